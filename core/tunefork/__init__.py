@@ -1,0 +1,48 @@
+"""An autotuner for Triton and PyTorch kernels. The names here and in `tunefork.kit` are the public API."""
+
+from ._adapters import Adapter, Binary, Launch, Program, Runtime
+from ._config import Config
+from ._contracts import Handler, Heuristic, KernelSource, Provider, Strategy
+from ._errors import Interrupted, TuneforkError, TuningError, UsageError
+from ._feed import Feed
+from ._hookspecs import hookimpl
+from ._problem import Device, Kernel, Problem
+from ._registry import installed, lookup
+from ._result import BaselineRun, Findings, Result, Status, Trial
+from ._search import Search
+from ._space import Space, pow2
+from ._tune import tune
+
+__all__ = [
+    "Adapter",
+    "BaselineRun",
+    "Binary",
+    "Config",
+    "Device",
+    "Feed",
+    "Findings",
+    "Handler",
+    "Heuristic",
+    "Interrupted",
+    "Kernel",
+    "KernelSource",
+    "Launch",
+    "Problem",
+    "Program",
+    "Provider",
+    "Result",
+    "Runtime",
+    "Search",
+    "Space",
+    "Status",
+    "Strategy",
+    "Trial",
+    "TuneforkError",
+    "TuningError",
+    "UsageError",
+    "hookimpl",
+    "installed",
+    "lookup",
+    "pow2",
+    "tune",
+]

@@ -1,0 +1,121 @@
+"""How a kind of function is identified, compiled and launched."""
+
+from __future__ import annotations
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from ._config import Config
+from ._problem import Device, Problem
+
+
+@attrs.frozen
+class Launch:
+    """What one config adds to the call. It is worked out in the caller's process."""
+
+    kwargs: Mapping[str, Any]
+    grid: tuple[int, ...] | None = None
+    effort: float = attrs.field(default=0.0, kw_only=True)
+    """A guess at its compile time, in any unit. Long compiles start first."""
+
+
+@attrs.frozen(kw_only=True)
+class Binary:
+    """A compiled config."""
+
+    digest: str
+    """Equal for launches that do exactly the same: same code, grid, launch options and run-time arguments."""
+    precision: str | None = None
+    """The narrowest float type in the code: a PyTorch dtype's name, or "tfloat32"."""
+    metrics: Mapping[str, float] = attrs.Factory(dict)
+    cached: bool = False
+    """Whether it came from the compiler's cache, so that its time says nothing of other compiles."""
+
+
+@attrs.frozen(kw_only=True)
+class Program:
+    """A function, made ready for a provider's worker processes."""
+
+    fn: Any
+    runtime: str
+    """The import path, `module:Class`, of the `Runtime` that workers make."""
+    launch: Callable[[Mapping[str, Any]], Launch] = Launch
+    """Turns a config, with its derived arguments, into a launch."""
+    compiled: bool = False
+    """Whether it has a compile step. Its workers then have no torch, and see a tensor as `dtype` and `data_ptr()`."""
+    precision: str | None = None
+    """A float type that it may compute in, whatever its arguments' types."""
+    warm_up: Callable[[], object] | None = None
+    """Run on a thread of the caller's process while the first configs compile."""
+
+
+class Runtime(ABC):
+    """An adapter's other half, which lives in a worker process."""
+
+    def __init__(self, fn: Any, device: Device) -> None:
+        self.fn = fn
+        self.device = device
+
+    @classmethod  # noqa: B027
+    def preload(cls) -> None:
+        """Do slow set-up once, in the process that workers are forked from. Leave no thread running."""
+
+    def compile(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Binary:
+        """Compile without touching the device. Only a compiled program needs this."""
+        raise NotImplementedError(f"{type(self).__name__} has no compile step")
+
+    def connect(self, stream: int, allocate: Callable[[int], int]) -> None:  # noqa: B027
+        """Receive the stream to launch on, and a way to get the address of so many bytes of scratch memory."""
+
+    @abstractmethod
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Callable[[], Any]:
+        """A call that runs the config once. It is what gets timed, so do all other work here."""
+
+    def metrics(self, call: Callable[[], Any]) -> Mapping[str, float]:
+        """Figures that are known only once `call`, a result of `bind`, is loaded."""
+        return {}
+
+
+class Adapter(ABC):
+    """Knows one kind of function."""
+
+    @abstractmethod
+    def priority(self, fn: Any) -> int | None:
+        """None if `fn` is not its kind. The highest priority wins; plain Python has 0."""
+
+    @abstractmethod
+    def program(self, problem: Problem) -> Program:
+        """Prepare the problem's function for workers, or raise `UsageError`."""
+
+    def unwrap(self, fn: Any) -> Any:
+        """The Python function whose name and parameters are those of `fn`."""
+        return fn
+
+    def configs(self, fn: Any) -> Sequence[Any] | None:
+        """The configs that `fn` carries, used when no space is given."""
+        return None
+
+    def snippet(self, config: Config) -> str:
+        """`config` as source code."""
+        return repr(dict(config))
+
+    def reduce(self, value: object) -> tuple[Any, ...] | None:
+        """Pickle an object of its kind that cannot pickle itself, as `__reduce__` would. None for any other."""
+        return None
+
+
+def parameter_names(fn: Any) -> tuple[str, ...]:
+    try:
+        parameters = inspect.signature(fn).parameters.values()
+    except (TypeError, ValueError):  # Many built-in functions have no signature.
+        return ()
+    names = []
+    for parameter in parameters:
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            break
+        names.append(parameter.name)
+    return tuple(names)

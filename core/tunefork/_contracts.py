@@ -1,0 +1,106 @@
+"""The base classes that plugins fill in. Each subclass is an attrs class whose fields are its options."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ._config import Config
+from ._problem import Device, Kernel, Problem
+from ._result import Findings, Result, Trial
+
+if TYPE_CHECKING:
+    from ._feed import Feed
+    from ._search import Search
+
+
+class Heuristic:
+    """Knows a kernel or a device: what to try first, and what cannot work. Override any of the methods."""
+
+    kernel: ClassVar[str | None] = None
+    """The name of the problem that it is for. None, here and below, matches any."""
+    device: ClassVar[str | None] = None
+    """The device's kind, vendor or arch."""
+    op: ClassVar[str | None] = None
+
+    def priority(self, device: Device) -> int | None:
+        """None if unsupported, 0 if generic, 100 for the device's vendor. It orders equally specific heuristics."""
+        return 0
+
+    def applies(self, problem: Problem) -> bool:
+        return True
+
+    def suggest(self, problem: Problem) -> Iterable[Mapping[str, Any]]:
+        """Configs to try early, best first. They are drawn lazily, and those outside the space are dropped."""
+        return ()
+
+    def reject(self, problem: Problem, config: Config) -> str | None:
+        """Why `config` certainly cannot work, or None. For a guess, use `defer`."""
+        return None
+
+    def defer(self, problem: Problem, config: Config) -> bool:
+        """Whether `config` is unlikely to work well, and so should be tried last."""
+        return False
+
+    def derive(self, problem: Problem, config: Config) -> Mapping[str, Any]:
+        """Keyword arguments that follow from the config and the call, such as EVEN_K."""
+        return {}
+
+    def adjust(self, problem: Problem) -> tuple[Sequence[Any], Mapping[str, Any]] | None:
+        """New (args, kwargs) for every candidate and the reference, or None to leave them."""
+        return None
+
+
+class Strategy(ABC):
+    """Decides what to try next. It sees configs and numbers, never a tensor or a device."""
+
+    @abstractmethod
+    def propose(self, search: Search) -> Iterator[Mapping[str, Any] | None]:
+        """Yield configs until there is nothing left worth trying. Yield None to wait for a pending trial.
+
+        Repeats are skipped, and budgets are not the strategy's concern.
+        """
+
+
+class Provider(ABC):
+    """Owns everything that runs: the baseline, compiling, checking, timing and isolation."""
+
+    def find_device(self, place: str | None) -> Device | None:
+        """Describe the device at `place` ("cpu", "cuda:1"), or for None the best one it can see."""
+        return None
+
+    def priority(self, device: Device) -> int | None:
+        """None if unsupported, 0 if generic, 100 for the device's vendor. With None it runs only when named."""
+        return None
+
+    @abstractmethod
+    def run(self, problem: Problem, feed: Feed) -> Iterator[Trial | Findings]:
+        """Take configs from `feed` and yield a trial for each, in any order.
+
+        A second trial for a config replaces the first. The generator is closed on Ctrl-C, so clean up in `finally`.
+        """
+
+
+class Handler:
+    """Receives a run as it goes, and its result. It ranks, judges, prints or saves, and never measures."""
+
+    def start(self, run: Result) -> None:
+        """Receive the setting: a result that has no trials yet."""
+
+    def trial(self, trial: Trial) -> None:
+        """Receive a finished trial. One for a config seen before replaces the earlier one."""
+
+    def finish(self, result: Result) -> None:
+        """Receive the result, also after Ctrl-C or when `result.ranked` is empty."""
+
+
+class KernelSource(ABC):
+    """A ready problem: a target of `tunefork tune` that has a name."""
+
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    """A target that is a file with one of these endings selects this source, with the file as its `path` option."""
+
+    @abstractmethod
+    def build(self, device: Device) -> Kernel:
+        """The kernel for `device`. Import torch and triton here, not at the top of the module."""

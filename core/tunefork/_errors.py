@@ -1,0 +1,60 @@
+"""What tunefork raises, and how a fault is put into words."""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ._result import Result, Trial
+
+# Faults that must not stop a run go to a logger: `warnings` would raise them under `-W error`.
+log = logging.getLogger("tunefork")
+
+
+class TuneforkError(Exception):
+    """A fault whose message is written for the user."""
+
+
+class UsageError(TuneforkError, ValueError):
+    """A bad target, space, shape, name or option."""
+
+
+class TuningError(TuneforkError):
+    """No config was usable. The message sums up the causes."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result)
+        self.result = result
+
+    @property
+    def trials(self) -> tuple[Trial, ...]:
+        return self.result.trials
+
+    def __str__(self) -> str:
+        causes: dict[str, list[str | None]] = {}
+        for trial in self.trials:
+            causes.setdefault(trial.status, []).append(trial.error)
+        parts = [f"{len(errors)} {status} ({first_line(errors[0] or '')})" for status, errors in causes.items()]
+        summary = "; ".join(parts) or f"nothing was tried (stopped: {self.result.stopped})"
+        return f"no usable config for {self.result.name}: {summary}"
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a run. `result` holds the trials so far, and the handlers have received it."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__()
+        self.result = result
+
+
+def first_line(text: str) -> str:
+    return text.strip().partition("\n")[0]
+
+
+def describe(error: BaseException) -> str:
+    """One line that names an exception."""
+    text = " ".join(str(error).split())
+    if isinstance(error, TuneforkError):
+        return text
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

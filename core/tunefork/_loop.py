@@ -1,0 +1,94 @@
+"""The loop: configs from the strategy to the provider, trials back to the strategy and on to the handlers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import attrs
+
+from ._advice import Advice
+from ._contracts import Handler, Provider, Strategy
+from ._errors import Interrupted, TuneforkError, TuningError, describe, first_line, log
+from ._feed import Feed
+from ._problem import Problem
+from ._result import Findings, Result, Trial
+
+
+class _Audience:
+    """The handlers. One that raises gets a warning, and still receives the result."""
+
+    def __init__(self, handlers: Sequence[tuple[str, Handler]]) -> None:
+        self._handlers = handlers
+        self._warned: set[int] = set()
+
+    def tell(self, event: Callable[[Handler], None]) -> None:
+        for position, (name, handler) in enumerate(self._handlers):
+            try:
+                event(handler)
+            except (Exception, SystemExit) as error:
+                if position not in self._warned:
+                    self._warned.add(position)
+                    log.warning("handler %s failed: %s", name, describe(error))
+
+
+def run_loop(
+    run: Result, advice: Advice, strategy: Strategy, provider: Provider, handlers: Sequence[tuple[str, Handler]]
+) -> Result:
+    """Carry out the run that `run`, a result without trials, describes."""
+    problem = advice.problem
+    audience = _Audience(handlers)
+    feed = Feed(run, advice, strategy, lambda trial: audience.tell(lambda handler: handler.trial(trial)))
+    findings, interrupted, fault = Findings(), False, None
+    try:
+        audience.tell(lambda handler: handler.start(run))
+        stream = iter(provider.run(problem, feed))
+        try:
+            for item in stream:
+                if isinstance(item, Findings):
+                    findings = item
+                elif isinstance(item, Trial):
+                    feed._record(item)
+                else:
+                    raise TypeError(f"run() must yield trials, not {item!r}")
+        finally:
+            getattr(stream, "close", lambda: None)()
+    except KeyboardInterrupt:
+        interrupted = True
+    except TuneforkError as error:
+        fault = error
+    except (Exception, SystemExit) as error:
+        fault = TuneforkError(f"provider {run.provider} failed: {describe(error)}")
+        fault.__cause__ = error
+
+    failure = fault or feed._fault
+    result = _complete(feed._outcome(), problem, findings, advice.notes)
+    if interrupted:
+        result = attrs.evolve(result, stopped="interrupted")
+    elif failure is not None:
+        result = attrs.evolve(result, stopped="error", notes=(*result.notes, describe(failure)))
+        if result.ranked:
+            log.warning("the run ended early: %s", describe(failure))
+    audience.tell(lambda handler: handler.finish(result))
+    if interrupted:
+        raise Interrupted(result)
+    if not result.ranked:
+        raise failure or TuningError(result)
+    return result
+
+
+def _complete(result: Result, problem: Problem, findings: Findings, advice_notes: Sequence[str]) -> Result:
+    notes = [*result.notes, *advice_notes, *findings.notes]
+    default = next((trial for trial in result.trials if trial.config == problem.default), None)
+    if result.ranked and default is not None and default.status != "ok":
+        cause = first_line(default.error or "")
+        notes.append(
+            f"the default config is unusable ({default.status}: {cause}); the baseline is the first that works"
+        )
+    return attrs.evolve(
+        result,
+        checked=findings.checked,
+        peer_us=findings.peer_us,
+        baseline_runs=findings.baseline_runs,
+        notes=tuple(notes),
+        snippet=problem.adapter.snippet(result.best.config) if result.ranked else None,
+    )

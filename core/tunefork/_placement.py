@@ -1,0 +1,85 @@
+"""Picks the device, the provider and the adapter, by priority."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from ._adapters import Adapter
+from ._contracts import Provider
+from ._errors import UsageError, describe, log
+from ._problem import Device
+from ._registry import installed
+
+T = TypeVar("T")
+A = TypeVar("A")
+
+_MAX_DEPTH = 8
+
+
+def find_arrays(values: Iterable[Any], depth: int = 0) -> Iterator[Any]:
+    """The tensors and arrays among `values`, also inside containers and objects."""
+    for value in values:
+        if isinstance(value, int | float | str | bytes | type):
+            continue
+        if hasattr(value, "dtype") and getattr(value, "shape", None) is not None:
+            yield value
+        elif depth < _MAX_DEPTH:
+            if isinstance(value, Mapping):
+                yield from find_arrays(value.values(), depth + 1)
+            elif isinstance(value, tuple | list):
+                yield from find_arrays(value, depth + 1)
+            elif depth < 2 and not callable(value):
+                yield from find_arrays(getattr(value, "__dict__", {}).values(), depth + 1)
+
+
+def place_of(arrays: Iterable[Any]) -> str:
+    """Where a call runs: on the first device other than the CPU that holds one of its tensors."""
+    places = (str(getattr(array, "device", "cpu")) for array in arrays)
+    return next((place for place in places if place != "cpu"), "cpu")
+
+
+def pick_device(place: str | None, named: Provider | None) -> Device:
+    """The device at `place`. With no place, the best one there is that the named provider supports."""
+    if named is not None and (device := named.find_device(place)) is not None:
+        return device
+    providers = installed(Provider)
+    found = _answers("provider", providers, lambda provider: provider.find_device(place))
+    if not found:
+        kind, _, index = (place or "cpu").partition(":")
+        return Device(kind, index=int(index or 0))
+
+    def merit(name: str) -> tuple[bool, bool, int]:
+        device = found[name]
+        supported = named is not None and named.priority(device) is not None
+        return supported, device.kind != "cpu", providers[name].priority(device) or 0
+
+    return found[max(found, key=merit)]
+
+
+def pick_provider(device: Device) -> tuple[str, Provider]:
+    providers = installed(Provider)
+    priorities = _answers("provider", providers, lambda provider: provider.priority(device))
+    if not priorities:
+        raise UsageError(f"no provider supports {device.place}: install one, or name one of {', '.join(providers)}")
+    name = max(priorities, key=priorities.__getitem__)
+    return name, providers[name]
+
+
+def pick_adapter(fn: Any) -> Adapter:
+    adapters = installed(Adapter)
+    priorities = _answers("adapter", adapters, lambda adapter: adapter.priority(fn))
+    if not priorities:
+        raise UsageError(f"cannot tune a {type(fn).__name__}: give a function, a Triton kernel or a tunefork.Kernel")
+    return adapters[max(priorities, key=priorities.__getitem__)]
+
+
+def _answers(kind: str, plugins: Mapping[str, T], question: Callable[[T], A | None]) -> dict[str, A]:
+    answers = {}
+    for name, plugin in plugins.items():
+        try:
+            if (answer := question(plugin)) is not None:
+                answers[name] = answer
+        except Exception as error:
+            log.warning("%s %s failed, and was passed over: %s", kind, name, describe(error))
+    return answers

@@ -1,0 +1,174 @@
+"""Finds plugins by entry point, and what they offer by name."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from importlib import metadata
+from typing import Any, TypeVar, cast
+
+import attrs
+import pluggy
+
+from . import _hookspecs
+from ._adapters import Adapter
+from ._contracts import Handler, Heuristic, KernelSource, Provider, Strategy
+from ._errors import UsageError, describe, log
+from ._options import instantiate, split_spelling
+
+T = TypeVar("T")
+
+GROUP = "tunefork.v1"
+HOOKS = {
+    "heuristic": "tunefork_heuristics",
+    "strategy": "tunefork_strategies",
+    "provider": "tunefork_providers",
+    "handler": "tunefork_handlers",
+    "adapter": "tunefork_adapters",
+    "kernel": "tunefork_kernels",
+    "command": "tunefork_commands",
+}
+_KINDS: Mapping[type, str] = {
+    Heuristic: "heuristic",
+    Strategy: "strategy",
+    Provider: "provider",
+    Handler: "handler",
+    Adapter: "adapter",
+    KernelSource: "kernel",
+}
+_NAME = re.compile(r"\w[\w.-]*")
+
+
+@attrs.frozen
+class Offer:
+    """One named thing that a plugin provides."""
+
+    kind: str
+    name: str
+    plugin: str
+    value: Any
+
+
+@attrs.frozen
+class Plugin:
+    name: str
+    origin: str
+    offers: tuple[Offer, ...] = ()
+    error: str | None = None
+
+
+@attrs.frozen
+class Registry:
+    plugins: tuple[Plugin, ...]
+
+    def offers(self, kind: str) -> dict[str, Offer]:
+        """The offers of one kind, under their shortest names: `plugin/name` only where two claim `name`."""
+        found = [offer for plugin in self.plugins for offer in plugin.offers if offer.kind == kind]
+        claims = Counter(offer.name for offer in found)
+        return {(offer.name if claims[offer.name] == 1 else f"{offer.plugin}/{offer.name}"): offer for offer in found}
+
+    def find(self, kind: str, name: str) -> Offer:
+        offers = self.offers(kind)
+        matches = {key: o for key, o in offers.items() if name in (o.name, f"{o.plugin}/{o.name}")}
+        if len(matches) == 1:
+            return next(iter(matches.values()))
+        if matches:
+            raise UsageError(f"more than one plugin has a {kind} {name!r}: write {' or '.join(matches)}")
+        broken = [plugin for plugin in self.plugins if plugin.error]
+        for plugin in broken:
+            if plugin.name == name.partition("/")[0]:
+                raise UsageError(f"{kind} {name!r} is unavailable: plugin {plugin.name} is broken: {plugin.error}")
+        causes = "".join(f"; it may be in the broken plugin {plugin.name} ({plugin.error})" for plugin in broken)
+        raise UsageError(f"unknown {kind} {name!r}: choose from {', '.join(sorted(offers)) or 'none'}{causes}")
+
+
+@functools.cache
+def registry() -> Registry:
+    return load(metadata.entry_points(group=GROUP))
+
+
+def load(entry_points: Iterable[metadata.EntryPoint]) -> Registry:
+    """Load each plugin on its own. pluggy's loader stops at the first import error and hides a repeated name."""
+    points = sorted(entry_points, key=lambda point: (point.name, point.value))
+    claims = Counter(point.name for point in points)
+    plugins = []
+    for point in points:
+        package = point.dist.name if point.dist else point.module
+        name = point.name if claims[point.name] == 1 else f"{package}.{point.name}"
+        origin = f"{package} {point.dist.version}" if point.dist else package
+        try:
+            plugins.append(Plugin(name, origin, _read_offers(name, point.load())))
+        except (Exception, SystemExit) as error:
+            plugins.append(Plugin(name, origin, error=describe(error)))
+            log.warning("plugin %s is broken, and was skipped: %s", name, describe(error))
+    return Registry(tuple(plugins))
+
+
+def _read_offers(plugin: str, module: object) -> tuple[Offer, ...]:
+    # A manager of its own, as a failed registration leaves some of a plugin's hooks behind.
+    manager = pluggy.PluginManager("tunefork")
+    manager.add_hookspecs(_hookspecs)
+    manager.register(module, plugin)
+    manager.check_pending()
+    if not manager.get_hookcallers(module):
+        raise UsageError("it implements no hook; mark each one with @tunefork.hookimpl")
+    offers = []
+    for kind, hook in HOOKS.items():
+        for table in getattr(manager.hook, hook)():
+            if not isinstance(table, Mapping):
+                raise UsageError(f"{hook} must return a dict by name, not a {type(table).__name__}")
+            for name, value in table.items():
+                _validate(kind, name, value)
+                offers.append(Offer(kind, name, plugin, value))
+    return tuple(offers)
+
+
+def _validate(kind: str, name: object, value: Any) -> None:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise UsageError(f"the {kind} name {name!r} may hold only letters, digits, '_', '.' and '-'")
+    if kind == "command":
+        import click
+
+        if not isinstance(value, click.Command):
+            raise UsageError(f"command {name} must be a click command")
+        return
+    base = next(base for base, its_kind in _KINDS.items() if its_kind == kind)
+    if not (isinstance(value, type) and issubclass(value, base) and attrs.has(value)):
+        raise UsageError(f"{kind} {name} must be an attrs class that derives from tunefork.{base.__name__}")
+    if inspect.isabstract(value):
+        raise UsageError(f"{kind} {name} must define {', '.join(sorted(value.__abstractmethods__))}")
+
+
+def lookup(base: type[T], choice: str | T) -> T:
+    """A fresh instance of the plugin class that `choice` spells, as in `lookup(Provider, "cuda:workers=4")`.
+
+    An instance of `base` is returned as it is.
+    """
+    if isinstance(choice, base):
+        return choice
+    kind = _KINDS[base]
+    if not isinstance(choice, str):
+        raise UsageError(f"a {kind} is given by name or as an instance of tunefork.{base.__name__}, not {choice!r}")
+    name, options = split_spelling(choice)
+    return cast(T, instantiate(registry().find(kind, name).value, f"{kind} {name}", options))
+
+
+def installed(base: type[T]) -> dict[str, T]:
+    """A fresh instance, by name, of every plugin class of one kind that needs no options."""
+    made = {}
+    for name, offer in registry().offers(_KINDS[base]).items():
+        if any(field.init and field.default is attrs.NOTHING for field in attrs.fields(offer.value)):
+            continue
+        try:
+            made[name] = offer.value()
+        except Exception as error:
+            log.warning("%s %s could not be made, and was skipped: %s", offer.kind, name, describe(error))
+    return made
+
+
+def label(choice: object) -> str:
+    """What results and warnings call something that was given by name or as an instance."""
+    return choice if isinstance(choice, str) else type(choice).__name__

@@ -1,0 +1,155 @@
+"""What a run produces. These records are plain data and hold no tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, get_args
+
+import attrs
+
+from ._config import Config, as_config
+from ._errors import TuningError
+from ._problem import Device
+
+Status = Literal[
+    "ok", "rejected", "duplicate", "compile_error", "launch_error", "timeout", "crash", "wrong", "unstable"
+]
+
+JSON_VERSION = 1
+
+
+def _floats(values: Iterable[float]) -> tuple[float, ...]:
+    return tuple(map(float, values))
+
+
+@attrs.frozen
+class Trial:
+    """What became of one config."""
+
+    config: Config = attrs.field(converter=as_config)
+    status: Status = attrs.field(validator=attrs.validators.in_(get_args(Status)))
+    time_us: float | None = attrs.field(default=None, converter=attrs.converters.optional(float))
+    """Set for `ok`, and for `duplicate`, where it is the time of the config that was measured."""
+    samples_us: tuple[float, ...] = attrs.field(default=(), converter=_floats, kw_only=True)
+    error: str | None = attrs.field(default=None, kw_only=True)
+    """The cause of any status but `ok`. Its first line stands alone."""
+    timer: str | None = attrs.field(default=None, kw_only=True)
+    device: str | None = attrs.field(default=None, kw_only=True)
+    """Which device measured it, such as "cuda:0"."""
+    compile_s: float | None = attrs.field(default=None, kw_only=True)
+    metrics: Mapping[str, float] = attrs.field(factory=dict, kw_only=True, hash=False)
+    derived: Mapping[str, Any] = attrs.field(factory=dict, kw_only=True, hash=False)
+    """The arguments that heuristics added to the config for this call."""
+    place: int | None = attrs.field(default=None, kw_only=True)
+    """Its rank in the provider's final, from 1. Placed trials rank ahead of all others."""
+
+    def __attrs_post_init__(self) -> None:
+        if self.status == "ok" and (self.time_us is None or not 0 < self.time_us < math.inf):
+            raise ValueError(f"an ok trial needs a positive, finite time_us, not {self.time_us}")
+
+    def to_dict(self) -> dict[str, Any]:
+        """The trial as strict JSON data."""
+        return {field.name: _plain(getattr(self, field.name)) for field in attrs.fields(Trial)}
+
+
+@attrs.frozen
+class BaselineRun:
+    """One measurement of the baseline. Several, spread over a run, show drift."""
+
+    device: str
+    time_us: float | None
+    """None if the measurement failed."""
+
+
+@attrs.frozen(kw_only=True)
+class Findings:
+    """What a provider learned about the run as a whole. A later one replaces an earlier one."""
+
+    checked: Literal["reference", "vote"] | None = None
+    """What the outputs were compared with. None means that the winner is unchecked."""
+    peer_us: float | None = None
+    baseline_runs: tuple[BaselineRun, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+@attrs.frozen(kw_only=True)
+class Result:
+    """A run: its setting, and its trials in the order tried."""
+
+    name: str
+    device: Device
+    shape: Mapping[str, int] = attrs.Factory(dict)
+    dtype: str | None = None
+    provider: str = ""
+    strategy: str = ""
+    heuristics: tuple[str, ...] = ()
+    space_size: int = 0
+    default: Config | None = None
+    budget_s: float | None = None
+    max_trials: int | None = None
+    seed: int = 0
+    flops: float | None = None
+    bytes_moved: float | None = None
+    trials: tuple[Trial, ...] = attrs.field(default=(), repr=lambda trials: f"<{len(trials)} trials>")
+    elapsed_s: float = 0.0
+    stopped: Literal["done", "budget", "max_trials", "interrupted", "error"] = "done"
+    checked: Literal["reference", "vote"] | None = None
+    peer_us: float | None = None
+    baseline_runs: tuple[BaselineRun, ...] = attrs.field(default=(), repr=False)
+    notes: tuple[str, ...] = ()
+    snippet: str | None = None
+    """The winner as source code, to paste."""
+
+    @property
+    def ranked(self) -> tuple[Trial, ...]:
+        """The `ok` trials, best first. Equal times keep the order tried."""
+        usable = (trial for trial in self.trials if trial.status == "ok")
+        return tuple(sorted(usable, key=lambda trial: (trial.place or math.inf, trial.time_us)))
+
+    @property
+    def best(self) -> Trial:
+        """The winner. With no usable config this raises `TuningError`."""
+        if not (ranked := self.ranked):
+            raise TuningError(self)
+        return ranked[0]
+
+    @property
+    def baseline(self) -> Trial:
+        """The first usable config, which is `default=` if that was given and works."""
+        return next((trial for trial in self.trials if trial.status == "ok"), None) or self.best
+
+    @property
+    def speedup(self) -> float:
+        """The baseline's time divided by the winner's."""
+        baseline_us, best_us = self.baseline.time_us, self.best.time_us
+        assert baseline_us is not None
+        assert best_us is not None
+        return baseline_us / best_us
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as strict JSON data, as `--json` prints it."""
+        usable = bool(self.ranked)
+        return {
+            "version": JSON_VERSION,
+            "best": self.best.to_dict() if usable else None,
+            "baseline": self.baseline.to_dict() if usable else None,
+            "speedup": _plain(self.speedup) if usable else None,
+            **{field.name: _plain(getattr(self, field.name)) for field in attrs.fields(Result)},
+        }
+
+
+def _plain(value: Any) -> Any:
+    if value is None or isinstance(value, bool | int | str):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    if isinstance(value, Trial | Device | BaselineRun):
+        return _plain(attrs.asdict(value, recurse=False))
+    if getattr(value, "shape", None) == () and hasattr(value, "item"):
+        return _plain(value.item())
+    return str(value)

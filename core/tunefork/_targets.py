@@ -1,0 +1,113 @@
+"""Turns a target (a ready kernel's name, `file.py:name`, or a data file) into a kernel, and a kernel into a call."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from ._contracts import KernelSource
+from ._errors import TuneforkError, UsageError, describe
+from ._options import instantiate
+from ._problem import Device, Kernel
+from ._registry import lookup, registry
+
+_DTYPES = {
+    "fp16": "float16",
+    "half": "float16",
+    "bf16": "bfloat16",
+    "fp32": "float32",
+    "float": "float32",
+    "fp64": "float64",
+    "double": "float64",
+}
+
+
+def dtype_name(dtype: object) -> str:
+    """PyTorch's name for a dtype or its abbreviation, without "torch."."""
+    name = str(dtype).strip().lower().removeprefix("torch.")
+    return _DTYPES.get(name, name)
+
+
+def find_target(target: str) -> tuple[str | None, Kernel | KernelSource]:
+    """The target's name, if it has one, and what it stands for."""
+    file, _, name = target.rpartition(":")
+    if file.endswith(".py"):
+        return name, _from_file(Path(file).expanduser(), name)
+    if target.endswith(".py"):
+        return None, _from_file(Path(target).expanduser(), None)
+    offers = registry().offers("kernel")
+    head = target.partition(":")[0]
+    if not any(head in (offer.name, f"{offer.plugin}/{offer.name}") for offer in offers.values()):
+        for key, offer in offers.items():
+            if target.lower().endswith(offer.value.suffixes):
+                return None, instantiate(offer.value, f"kernel {key}", {"path": target})
+        if Path(target).is_file():
+            endings = ", ".join(suffix for offer in offers.values() for suffix in offer.value.suffixes)
+            raise UsageError(f"cannot tune {target}: a file must be file.py:name, or end in one of {endings}")
+    return head.rpartition("/")[2], lookup(KernelSource, target)
+
+
+def build_kernel(name: str | None, source: Kernel | KernelSource, device: Device) -> Kernel:
+    kernel = source if isinstance(source, Kernel) else source.build(device)
+    return attrs.evolve(kernel, name=kernel.name or name)
+
+
+def make_call(
+    kernel: Kernel, shape: Mapping[str, int] | None, dtype: object, device: Device
+) -> tuple[dict[str, int], str | None, tuple[Any, ...]]:
+    """The full shape, the dtype, and the arguments made for them."""
+    name = kernel.name or "the kernel"
+    for size in shape or {}:
+        if size not in kernel.shape:
+            raise UsageError(f"{name} has no size {size!r}: its sizes are {', '.join(kernel.shape) or 'none'}")
+    sizes = {**kernel.shape, **(shape or {})}
+    supported = [dtype_name(each) for each in kernel.dtypes]
+    chosen = dtype_name(dtype) if dtype is not None else next(iter(supported), None)
+    if supported and chosen not in supported:
+        raise UsageError(f"{name} does not support the dtype {dtype!r}: choose from {', '.join(supported)}")
+    try:
+        args = kernel.make_args(sizes, chosen or "float32", device.place)
+    except TuneforkError:
+        raise
+    except Exception as error:
+        raise UsageError(f"cannot make the arguments of {name} at {sizes}: {describe(error)}") from error
+    if not isinstance(args, tuple | list):
+        raise UsageError(f"make_args of {name} must return a tuple of arguments, not a {type(args).__name__}")
+    return sizes, chosen, tuple(args)
+
+
+def _from_file(path: Path, name: str | None) -> Kernel | KernelSource:
+    if not path.is_file():
+        raise UsageError(f"no such file: {path}")
+    found = {key: value for key, value in _run_file(path).items() if isinstance(value, Kernel | KernelSource)}
+    if name is None and len(found) == 1:
+        return next(iter(found.values()))
+    if name not in found:
+        problem = f"{path} has no tunefork.Kernel named {name!r}" if name else f"write {path}:NAME"
+        raise UsageError(f"{problem}: it defines {', '.join(found) or 'no tunefork.Kernel'}")
+    return found[name]
+
+
+def _run_file(path: Path) -> dict[str, Any]:
+    # The name cannot be imported, so the file's functions reach workers by value and it runs only once.
+    name = f"_tunefork_target_{path.stem.replace('.', '_')}"
+    file = path.resolve()
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    if str(file.parent) not in sys.path:
+        sys.path.insert(0, str(file.parent))
+    try:
+        spec.loader.exec_module(module)
+    except (Exception, SystemExit) as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
+        where = f"{path}, line {lines[-1]}" if lines else path
+        raise UsageError(f"cannot load {where}: {describe(error)}") from error
+    return vars(module)

@@ -1,0 +1,67 @@
+"""The final: the best configs take turns, round after round, until the order at the top is settled."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Hashable, Mapping
+from typing import Generic, TypeVar
+
+from ._sampling import median_interval
+
+K = TypeVar("K", bound=Hashable)
+
+# Six rounds are the fewest that give a 95% interval.
+CONFIDENT_ROUNDS = 6
+MAX_ROUNDS = 60
+# The final ends when, with 95% confidence, no rival is faster than the leader by more than this share.
+MARGIN = 0.01
+# Within this share of the leader, and not surely slower, is a tie.
+TIE = 0.003
+
+
+class Final(Generic[K]):
+    """Each finalist's time in each round. Only times of one round are compared, so slow drift cancels."""
+
+    def __init__(self) -> None:
+        self._rounds: list[dict[K, float]] = []
+
+    @property
+    def rounds(self) -> int:
+        return len(self._rounds)
+
+    def add_round(self, times_us: Mapping[K, float]) -> None:
+        """A finalist that is missing from a round has left the final."""
+        self._rounds = [{key: earlier[key] for key in times_us} for earlier in self._rounds]
+        self._rounds.append(dict(times_us))
+
+    def times_us(self) -> dict[K, float]:
+        """Each finalist's median, after every round is scaled to the level of the typical one."""
+        if not self._rounds or not self._rounds[-1]:
+            return {}
+        plain = {key: statistics.median(times[key] for times in self._rounds) for key in self._rounds[-1]}
+        levels = [statistics.median(times[key] / plain[key] for key in plain) for times in self._rounds]
+        return {
+            key: statistics.median(times[key] / level for times, level in zip(self._rounds, levels, strict=True))
+            for key in plain
+        }
+
+    def settled(self) -> bool:
+        if self.rounds < CONFIDENT_ROUNDS:
+            return False
+        times = self.times_us()
+        if self.rounds >= MAX_ROUNDS or not times:
+            return True
+        leader = min(times, key=times.__getitem__)
+        return all(self._least_ratio(key, leader) >= 1 - MARGIN for key in times)
+
+    def order(self, precedence: Mapping[K, int]) -> list[K]:
+        """The finalists, fastest first. Among those tied with the fastest, the lowest precedence wins."""
+        times = self.times_us()
+        order = sorted(times, key=lambda key: (times[key], precedence[key]))
+        tied = [
+            key for key in order if times[key] <= times[order[0]] * (1 + TIE) and self._least_ratio(key, order[0]) <= 1
+        ]
+        return [*sorted(tied, key=precedence.__getitem__), *(key for key in order if key not in tied)]
+
+    def _least_ratio(self, key: K, leader: K) -> float:
+        return median_interval([times[key] / times[leader] for times in self._rounds])[0]

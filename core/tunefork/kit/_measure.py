@@ -1,0 +1,99 @@
+"""A whole provider run, given only a bench."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from typing import Any
+
+import attrs
+
+from .._config import Config
+from .._feed import Feed
+from .._problem import Problem
+from .._result import BaselineRun, Findings, Trial
+from ._bench import Bench
+from ._contest import Contest
+from ._entries import Entry
+from ._failure import Abandoned, Failure
+
+# Configs taken ahead, for each compile process. Compiles then go on while this thread is busy, longest first.
+_LOOKAHEAD = 4
+
+
+def measure(
+    bench: Bench, problem: Problem, feed: Feed, *, clock: Callable[[], float] = time.monotonic
+) -> Iterator[Trial | Findings]:
+    """What `Provider.run` yields: each config is timed as its compile ends, and a final follows the search.
+
+    Duplicates are timed once, clear losers are dropped after three samples, and drift is corrected.
+    """
+    contest = Contest(bench, clock)
+    device = problem.device.place
+
+    def news() -> Iterator[Trial | Findings]:
+        changed, contest.changed = contest.changed, {}
+        yield bench.findings()
+        for entry in changed:
+            entry.metrics = {**entry.metrics, **bench.metrics(entry.config)}
+            yield from entry.trials(bench.timer, device)
+
+    with contextlib.closing(bench):
+        with contextlib.suppress(Abandoned):
+            for _ in _search(contest, feed):
+                yield from news()
+        bench.end_search()
+        contest.finish()
+        yield from news()
+        peer_us = bench.time_peer() if contest.usable() else None
+        runs = tuple(BaselineRun(device, time_us) for time_us in contest.drift.marks_us)
+        yield attrs.evolve(bench.findings(), peer_us=peer_us, baseline_runs=runs)
+
+
+def _search(contest: Contest, feed: Feed) -> Iterator[None]:
+    """Yields after each step that changed an entry."""
+    bench = contest.bench
+    feed.set_width(bench.width)
+    depth = 1 if bench.width == 1 else _LOOKAHEAD * bench.width
+    built: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
+    pending: dict[Future[Any], tuple[Config, int]] = {}
+    by_digest: dict[str, Entry] = {}
+    taken, started = 0, False
+    while True:
+        while len(pending) < depth and (config := feed.take()) is not None:
+            future: Future[Any] = Future()
+            try:
+                future = bench.build(config, feed.derived(config))
+            except Failure as failure:
+                future.set_exception(failure)
+            pending[future] = (config, taken)
+            future.add_done_callback(built.put)
+            taken += 1
+        # A budget never costs the only chance of a result.
+        if not pending or (feed.time_left_s == 0 and contest.usable()):
+            return
+        if not started:
+            bench.start()
+            started = True
+        try:
+            future = built.get(timeout=0.05)
+        except queue.Empty:
+            continue
+        config, position = pending.pop(future)
+        try:
+            binary, compile_s = future.result()
+        except Failure as failure:
+            contest.changed[Entry(config, {config: (position, None)}, failure=failure)] = None
+        else:
+            if binary is not None and (twin := by_digest.get(binary.digest)) is not None:
+                twin.members[config] = (position, compile_s)
+                contest.changed[twin] = None
+            else:
+                entry = Entry(config, {config: (position, compile_s)}, binary.metrics if binary else {})
+                if binary is not None:
+                    by_digest[binary.digest] = entry
+                contest.screen(entry)
+        yield
