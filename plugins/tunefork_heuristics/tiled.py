@@ -1,0 +1,118 @@
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import attrs
+
+from tunefork import Config, Heuristic, Problem
+
+_TILE = re.compile(r"(?:B|BLOCK_?|BLOCK_SIZE_|TILE_?)([MNK])", re.IGNORECASE)
+_SMALLEST_TILE = 16
+_REGISTERS_PER_THREAD = 255
+
+# (M, N, K, warps, stages): from the largest tile, which has the most reuse, to the smallest, which has the most blocks.
+_TILES = (
+    (128, 256, 64, 8, 3),
+    (128, 128, 64, 8, 4),
+    (256, 128, 64, 8, 3),
+    (128, 128, 64, 4, 4),
+    (128, 64, 64, 4, 3),
+    (64, 128, 64, 4, 4),
+    (64, 64, 128, 4, 3),
+    (64, 64, 64, 4, 4),
+    (64, 32, 128, 4, 4),
+    (32, 32, 128, 2, 4),
+)
+
+
+@attrs.frozen
+class Tiled(Heuristic):
+    """For kernels tiled by BM, BN and BK: scales tiles to the shape, and defers those unlikely to fit the device.
+
+    BLOCK_M, BLOCK_SIZE_M and TILE_M are understood too. It derives EVEN_M, EVEN_N and EVEN_K for kernels that
+    leave them to it.
+    """
+
+    def applies(self, problem: Problem) -> bool:
+        return {"M", "N"} <= _tile_names(problem).keys()
+
+    def suggest(self, problem: Problem) -> Iterator[Mapping[str, Any]]:
+        names, tunables = _tile_names(problem), problem.space.tunables
+        rest = {name: values[len(values) // 2] for name, values in tunables.items()}
+        if problem.default is not None and problem.default in problem.space:
+            rest.update(problem.default)
+        configs = []
+        for *tile, warps, stages in _TILES:
+            scaled = {axis: min(size, _cover(problem, axis)) for axis, size in zip("MNK", tile, strict=True)}
+            wanted = {names[axis]: size for axis, size in scaled.items() if axis in names}
+            # A warp needs at least a 16 x 16 piece of the tile.
+            wanted.update(num_warps=max(1, min(warps, scaled["M"] * scaled["N"] // 256)), num_stages=stages)
+            nearest = {name: _nearest(tunables[name], value) for name, value in wanted.items() if name in tunables}
+            configs.append(Config({**rest, **nearest}))
+        likely = (config for config in configs if not self.defer(problem, config))
+        yield from sorted(likely, key=lambda config: _leaves_processors_idle(problem, config))
+
+    def defer(self, problem: Problem, config: Config) -> bool:
+        names, device = _tile_names(problem), problem.device
+        tile = {axis: config[name] for axis, name in names.items() if name in config}
+        if not {"M", "N"} <= tile.keys():
+            return False
+        for axis, size in tile.items():
+            # Tensor cores work on 64 rows at a time, so up to that a tile may pay even when it overhangs.
+            if size > max(64, _cover(problem, axis)) and size > _nearest(problem.space.tunables[names[axis]], 1):
+                return True
+        if device.shared_bytes is None:
+            return False
+        warps, stages = config.get("num_warps", 4), config.get("num_stages", 3)
+        if problem.op == "attention":
+            depth = problem.shape.get("D", 64)
+            staged, accumulators = depth * (tile["M"] + 2 * tile["N"] * stages), tile["M"] * (depth + tile["N"])
+        else:
+            staged, accumulators = (tile["M"] + tile["N"]) * tile.get("K", 0) * stages, tile["M"] * tile["N"]
+        return bool(
+            staged * (problem.itemsize or 2) > device.shared_bytes
+            or accumulators / (warps * (device.warp_size or 32)) > _REGISTERS_PER_THREAD
+        )
+
+    def derive(self, problem: Problem, config: Config) -> Mapping[str, Any]:
+        # Only from an argument of exactly that name: a wrong guess here would drop a mask that the kernel needs.
+        arguments = problem.arguments
+        return {
+            f"EVEN_{axis}": arguments[axis] % config[name] == 0
+            for axis, name in _tile_names(problem).items()
+            if f"EVEN_{axis}" in problem.parameters and isinstance(arguments.get(axis), int) and name in config
+        }
+
+
+def _tile_names(problem: Problem) -> dict[str, str]:
+    """The tunable that tiles each of M, N and K."""
+    return {
+        match[1].upper(): name
+        for name, values in problem.space.tunables.items()
+        if (match := _TILE.fullmatch(name)) and all(type(value) is int and value > 0 for value in values[:64])
+    }
+
+
+def _extent(problem: Problem, axis: str) -> int | None:
+    return problem.shape.get("S" if problem.op == "attention" else axis)
+
+
+def _cover(problem: Problem, axis: str) -> int:
+    """The smallest power of two that covers the problem along an axis."""
+    extent = _extent(problem, axis)
+    return 1 << 30 if extent is None else max(_SMALLEST_TILE, 1 << (extent - 1).bit_length())
+
+
+def _nearest(values: Any, wanted: int) -> Any:
+    if isinstance(values, range):
+        return values[min(max(round((wanted - values.start) / values.step), 0), len(values) - 1)]
+    return min(values, key=lambda value: abs(math.log2(max(value or 0, 0.5) / wanted)))
+
+
+def _leaves_processors_idle(problem: Problem, config: Config) -> bool:
+    names, rows, columns = _tile_names(problem), _extent(problem, "M"), _extent(problem, "N")
+    if problem.op == "attention" or not (rows and columns and problem.device.processors):
+        return False
+    blocks = math.ceil(rows / config[names["M"]]) * math.ceil(columns / config[names["N"]])
+    return bool(blocks < 0.75 * problem.device.processors)

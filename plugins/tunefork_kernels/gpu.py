@@ -1,0 +1,193 @@
+"""The ready kernels in Triton. They take contiguous tensors of any size, also past 2**31 elements."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _tile_product(
+    A: tl.tensor,
+    B: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    N: tl.tensor,
+    K: tl.tensor,
+    first: tl.tensor,
+    step: tl.tensor,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
+    BK: tl.constexpr,
+    EVEN_K: tl.constexpr,
+) -> tl.tensor:
+    """The sum over blocks of K, from `first` in strides of `step`. Rows and columns must lie inside A and B."""
+    inner = tl.arange(0, BK)
+    width = tl.cast(N, tl.int64)
+    left = A + rows.to(tl.int64)[:, None] * K + (first + inner)[None, :]
+    right = B + (first + inner)[:, None] * width + columns[None, :]
+    total = tl.zeros((BM, BN), tl.float32)
+    for start in range(first, K, step):
+        if EVEN_K:
+            a = tl.load(left)
+            b = tl.load(right)
+        else:
+            a = tl.load(left, inner[None, :] < K - start, 0.0)
+            b = tl.load(right, inner[:, None] < K - start, 0.0)
+        total = tl.dot(a, b, total)
+        left += step
+        right += step * width
+    return total
+
+
+@triton.jit
+def matmul(
+    A: tl.tensor,
+    B: tl.tensor,
+    C: tl.tensor,
+    M: tl.tensor,
+    N: tl.tensor,
+    K: tl.tensor,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
+    BK: tl.constexpr,
+    GROUP_M: tl.tensor = 8,
+    EVEN_K: tl.constexpr = False,
+) -> None:
+    # Tiles go down a band of GROUP_M tile rows before they go across, so that those in flight share data in L2.
+    tile = tl.program_id(0)
+    band_tiles = GROUP_M * tl.cdiv(N, BN)
+    band_top = tile // band_tiles * GROUP_M
+    band_height = tl.minimum(GROUP_M, tl.cdiv(M, BM) - band_top)
+    in_band = tile % band_tiles
+    rows = (band_top + in_band % band_height) * BM + tl.arange(0, BM)
+    columns = in_band // band_height * BN + tl.arange(0, BN)
+    total = _tile_product(A, B, rows % M, columns % N, N, K, 0, BK, BM, BN, BK, EVEN_K)
+    target = C + rows.to(tl.int64)[:, None] * N + columns[None, :]
+    tl.store(target, total.to(C.dtype.element_ty), (rows[:, None] < M) & (columns[None, :] < N))
+
+
+@triton.jit
+def splitk_matmul(
+    A: tl.tensor,
+    B: tl.tensor,
+    C: tl.tensor,
+    M: tl.tensor,
+    N: tl.tensor,
+    K: tl.tensor,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
+    BK: tl.constexpr,
+    SPLIT_K: tl.tensor,
+    EVEN_K: tl.constexpr = False,
+) -> None:
+    across = tl.cdiv(N, BN)
+    rows = tl.program_id(0) // across * BM + tl.arange(0, BM)
+    columns = tl.program_id(0) % across * BN + tl.arange(0, BN)
+    first = tl.program_id(1) * BK
+    total = _tile_product(A, B, rows % M, columns % N, N, K, first, SPLIT_K * BK, BM, BN, BK, EVEN_K)
+    target = C + rows.to(tl.int64)[:, None] * N + columns[None, :]
+    tl.atomic_add(target, total, (rows[:, None] < M) & (columns[None, :] < N), sem="relaxed")
+
+
+@triton.jit
+def _attend(
+    queries: tl.tensor,
+    K: tl.tensor,
+    V: tl.tensor,
+    mixed: tl.tensor,
+    peak: tl.tensor,
+    weight: tl.tensor,
+    rows: tl.tensor,
+    begin: tl.tensor,
+    end: tl.tensor,
+    S: tl.tensor,
+    D: tl.constexpr,
+    WIDTH: tl.constexpr,
+    BN: tl.constexpr,
+    CAUSAL: tl.constexpr,
+    EDGE: tl.constexpr,
+) -> tl.tuple:
+    """Fold the keys from `begin` to `end` into a running softmax. Only blocks at an EDGE need masks."""
+    depth = tl.arange(0, WIDTH)
+    for start in range(begin, end, BN):
+        columns = start + tl.arange(0, BN)
+        offsets = tl.cast(start, tl.int64) * D + (tl.arange(0, BN)[:, None] * D + depth[None, :])
+        present = depth[None, :] < D
+        if EDGE:
+            present = present & (columns[:, None] < S)
+        keys = tl.load(K + offsets, present, 0.0)
+        scores = tl.dot(queries, tl.trans(keys)) * (1.4426950408889634 * D**-0.5)  # log2(e), for exp2
+        if EDGE:
+            visible = columns[None, :] <= rows[:, None] if CAUSAL else columns[None, :] < S
+            scores = tl.where(visible, scores, float("-inf"))
+        new_peak = tl.maximum(peak, tl.max(scores, 1))
+        fade = tl.exp2(peak - new_peak)
+        shares = tl.exp2(scores - new_peak[:, None])
+        values = tl.load(V + offsets, present, 0.0)
+        mixed = tl.dot(shares.to(values.dtype), values, mixed * fade[:, None])
+        weight = weight * fade + tl.sum(shares, 1)
+        peak = new_peak
+    return mixed, peak, weight
+
+
+@triton.jit
+def attention(
+    Q: tl.tensor,
+    K: tl.tensor,
+    V: tl.tensor,
+    Out: tl.tensor,
+    S: tl.tensor,
+    D: tl.constexpr,
+    CAUSAL: tl.constexpr,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
+) -> None:
+    # D, rounded up to a power of two of at least 16.
+    WIDTH: tl.constexpr = 16 << ((D > 16) + (D > 32) + (D > 64) + (D > 128) + (D > 256) + (D > 512))
+    tl.static_assert(D <= WIDTH, "the head size D must be at most 1024")
+    # Late rows have the most keys to see, so they start first.
+    row_blocks = tl.cdiv(S, BM)
+    top = (row_blocks - 1 - tl.program_id(0) % row_blocks) * BM
+    head = (tl.program_id(0) // row_blocks).to(tl.int64) * S * D
+    rows = top + tl.arange(0, BM)
+    offsets = head + rows.to(tl.int64)[:, None] * D + tl.arange(0, WIDTH)[None, :]
+    present = (rows[:, None] < S) & (tl.arange(0, WIDTH)[None, :] < D)
+    queries = tl.load(Q + offsets, present, 0.0)
+    mixed = tl.zeros((BM, WIDTH), tl.float32)
+    peak = tl.full((BM,), float("-inf"), tl.float32)
+    weight = tl.zeros((BM,), tl.float32)
+    edge = (top if CAUSAL else S) // BN * BN
+    end = tl.minimum(top + BM, S) if CAUSAL else S
+    K += head
+    V += head
+    mixed, peak, weight = _attend(queries, K, V, mixed, peak, weight, rows, 0, edge, S, D, WIDTH, BN, CAUSAL, False)
+    mixed, peak, weight = _attend(queries, K, V, mixed, peak, weight, rows, edge, end, S, D, WIDTH, BN, CAUSAL, True)
+    tl.store(Out + offsets, (mixed / weight[:, None]).to(Out.dtype.element_ty), present)
+
+
+@triton.jit
+def rmsnorm(
+    X: tl.tensor,
+    W: tl.tensor,
+    Y: tl.tensor,
+    M: tl.tensor,
+    N: tl.tensor,
+    eps: tl.tensor,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    KEEP: tl.constexpr,
+) -> None:
+    rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    offsets = rows.to(tl.int64)[:, None] * N + tl.arange(0, BLOCK)[None, :]
+    energy = tl.zeros((ROWS, BLOCK), tl.float32)
+    for start in range(0, N, BLOCK):
+        present = (rows[:, None] < M) & (tl.arange(0, BLOCK)[None, :] < N - start)
+        # KEEP asks the cache to hold a row for the second pass.
+        x = tl.load(X + start + offsets, present, 0.0, eviction_policy="evict_last" if KEEP else "").to(tl.float32)
+        energy += x * x
+    gain = tl.rsqrt(tl.sum(energy, 1) / N + eps)[:, None]
+    for start in range(0, N, BLOCK):
+        in_row = tl.arange(0, BLOCK) < N - start
+        present = (rows[:, None] < M) & in_row[None, :]
+        x = tl.load(X + start + offsets, present, 0.0, eviction_policy="evict_first" if KEEP else "").to(tl.float32)
+        weight = tl.load(W + start + tl.arange(0, BLOCK), in_row).to(tl.float32)
+        tl.store(Y + start + offsets, (x * gain * weight[None, :]).to(Y.dtype.element_ty), present)

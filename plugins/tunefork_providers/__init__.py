@@ -1,0 +1,17 @@
+"""Benchmark providers: real measurements on an NVIDIA GPU or the CPU, and replays of recorded ones."""
+
+from tunefork import KernelSource, Provider, hookimpl
+
+from .cpu import Cpu
+from .cuda import Cuda
+from .replay import Recorded, Replay
+
+
+@hookimpl
+def tunefork_providers() -> dict[str, type[Provider]]:
+    return {"cpu": Cpu, "cuda": Cuda, "replay": Replay}
+
+
+@hookimpl
+def tunefork_kernels() -> dict[str, type[KernelSource]]:
+    return {"recorded": Recorded}

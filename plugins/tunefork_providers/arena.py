@@ -1,0 +1,57 @@
+"""The memory that this process shares with its worker for the length of a run."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from tunefork import Device, TuneforkError
+
+from .copies import Copies
+from .hardware import Hardware
+from .parcel import Parcel
+
+
+class Arena:
+    def __init__(self, hardware: type[Hardware], device: Device, parcel: Parcel) -> None:
+        self._hardware = hardware(device, True)
+        self._cached_bytes = _cached_bytes(device)
+        self.address: int | None = None
+        self.handle: Any = None
+        layout, memory = parcel.layout, None
+        with self.current() as here:
+            here.synchronize()  # The caller's work on other streams may still be writing the arguments.
+            if layout.blocks:
+                try:
+                    self.address = here.allocate(layout.size)
+                except MemoryError as error:
+                    raise TuneforkError(f"no memory for copies of the arguments: {error}") from None
+                self.handle, memory = here.handle(self.address), here.tensor(self.address, layout.size)
+            sources = [here.tensor(block.source, block.size) for block in layout.blocks]
+        self.copies = Copies(layout, parcel.slots, sources, memory)
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[Hardware]:
+        with self._hardware.current():
+            yield self._hardware
+
+    def synchronize(self) -> None:
+        with self.current() as here:
+            here.synchronize()
+
+    def close(self) -> None:
+        self.copies.drop()
+        with self.current() as here:
+            here.synchronize()
+            here.release()
+            if self.address is not None:
+                here.free(self.address)
+        if _cached_bytes(here.device) > self._cached_bytes:
+            sys.modules["torch"].cuda.empty_cache()
+
+
+def _cached_bytes(device: Device) -> int:
+    """What torch's allocator holds. It keeps the comparisons' temporaries unless told to let go."""
+    return int(sys.modules["torch"].cuda.memory_reserved(device.index)) if device.kind == "cuda" else 0

@@ -1,0 +1,247 @@
+"""The bench behind the `cuda` and `cpu` providers. Workers compile and launch; this process judges the outputs."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import statistics
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from tunefork import Binary, Config, Feed, Findings, Problem, TuneforkError, UsageError, kit
+from tunefork.kit import Failure
+
+from .ambient import keep_random_state, seed_all, torch_switches
+from .arena import Arena
+from .hardware import Hardware
+from .judge import Candidate, Judge
+from .parcel import Parcel, unpack, unpack_outputs
+from .services import Compiler, Job, call_and_watch
+from .station import Station
+from .timers import pick_timer
+
+# Compiles yield the CPU to the timing worker and to this process.
+_COMPILER_NICENESS = 5
+# Once the budget is spent, a running candidate gets this long to finish.
+_GRACE_S = 2.0
+_PEER_S, _MAX_PEER_TURNS = 0.05, 10
+
+
+class WorkerBench(kit.Bench):
+    def __init__(
+        self,
+        problem: Problem,
+        feed: Feed,
+        hardware: type[Hardware],
+        *,
+        isolate: bool = True,
+        compilers: int = 1,
+        cut: bool = False,
+        linger_s: float = 0.0,
+    ) -> None:
+        self._problem, self._feed, self._hardware, self._linger_s = problem, feed, hardware, linger_s
+        self._cut = cut and not problem.space.explicit
+        self.timer, timer = pick_timer(problem.timer, hardware)
+        program = self._program = problem.adapter.program(problem)
+        parcel = self._parcel = Parcel(problem, program.fn)
+        job = self._job = Job(
+            runtime=program.runtime,
+            compiled=program.compiled,
+            fn=parcel.fn,
+            call=parcel.call,
+            names=parcel.names,
+            layout=parcel.layout,
+            timer=timer,
+            seed=problem.seed,
+            switches=torch_switches(problem.device),
+        )
+        with_torch = not program.compiled and (bool(parcel.slots) or "torch" in sys.modules)
+        preload = (*["torch"] * with_torch, Job.__module__, hardware.__module__, f"{program.runtime}.preload")
+        self._station = Station(hardware, problem.device, job, preload)
+        if parcel.obstacle or not isolate:
+            self._station.go_local(parcel.obstacle or "isolate=false", warn=isolate)
+        self._pool: kit.CompilePool | None = None
+        if program.compiled and not parcel.obstacle:
+            service = f"{Compiler.__module__}:Compiler"
+            start = functools.partial(
+                kit.Worker, service, problem.device, job, preload=preload, niceness=_COMPILER_NICENESS
+            )
+            self._pool, self.width = kit.CompilePool(start, compilers, problem.timeout_s), compilers
+        self._cleanup = contextlib.ExitStack()
+        self._launches: dict[Config, bytes] = {}
+        self._builds: dict[Config, Future[tuple[Any, Any]]] = {}
+        self._loaded: dict[Config, int] = {}
+        self._launch_s: dict[Config, float] = {}
+        self._metrics: dict[Config, Mapping[str, float]] = {}
+        self._failed_samples: Counter[Config] = Counter()
+        self._judge: Judge | None = None
+        self._notes: list[str] = []
+        self._restored_for = 0
+        self._searching, self._timed_any = True, False
+
+    def build(self, config: Config, derived: Mapping[str, Any]) -> Future[tuple[Binary | None, float | None]]:
+        first = not self._builds
+        if first and self._station.obstacle is None:
+            self._station.begin()
+        self._builds[config] = super().build(config, derived)
+        try:
+            launch = self._program.launch({**config, **derived})
+            self._launches[config] = self._parcel.pack(launch)
+        except Exception as error:
+            raise Failure.of("launch_error", error) from None
+        if self._pool is not None:
+            # With time to finish them all, the longest compiles go first. On a budget, the strategy's order holds.
+            urgency = launch.effort if self._feed.time_left_s is None else 0.0
+            self._builds[config] = self._pool.submit(
+                self._launches[config], urgency=float("inf") if first else urgency, patient=first or not self._cut
+            )
+        return self._builds[config]
+
+    def start(self) -> None:
+        problem, parcel = self._problem, self._parcel
+        if self._program.warm_up is not None:
+            warming = threading.Thread(target=self._program.warm_up, name="tunefork-warm-up", daemon=True)
+            warming.start()
+            self._cleanup.callback(warming.join)
+        self._arena = self._cleanup.enter_context(contextlib.closing(Arena(self._hardware, problem.device, parcel)))
+        self._station.share(self._arena.address, self._arena.handle, parcel.kept)
+        self._judge = Judge(problem, self._arena.copies, self._program.precision)
+        if problem.check is not False:
+            if problem.reference is not None:
+                self._judge.expect(self._run_reference(problem.reference))
+            if problem.device.kind != "cpu":
+                self._judge.warm_up()
+
+    def check(self, config: Config) -> None:
+        assert self._judge is not None
+        self._judge.inspect(self._candidate(config))
+
+    def confirm(self, config: Config, runs: int) -> None:
+        assert self._judge is not None
+        self._judge.confirm(self._candidate(config), runs)
+
+    def sample(self, config: Config, count: int) -> Sequence[float]:
+        assert self._judge is not None
+        self._load(config)
+        if restore := self._restored_for != self._station.generation:
+            self._arena.copies.restore()
+            self._arena.synchronize()
+        self._restored_for = 0
+        # A timer may make a hundred calls for one sample, but only of a fast kernel.
+        timeout_s = self._problem.timeout_s + 10 * count * self._launch_s[config]
+        samples: list[float] = self._call(
+            "sample", config, count, sorted(self._judge.written_blocks), restore, timeout_s=timeout_s
+        )
+        self._restored_for, self._timed_any = self._station.generation, True
+        self._failed_samples[config] += count - len(samples)
+        return samples
+
+    def dissenters(self) -> Mapping[Config, str]:
+        return self._judge.dissenters() if self._judge else {}
+
+    def trusted(self, config: Config) -> bool:
+        return self._judge is not None and self._judge.trusted(config)
+
+    def metrics(self, config: Config) -> Mapping[str, float]:
+        failed = {"failed_samples": count} if (count := self._failed_samples[config]) else {}
+        return {**self._metrics.get(config, {}), **failed}
+
+    def end_search(self) -> None:
+        self._searching = False
+        if self._pool is not None:
+            self._pool.stop()
+
+    def findings(self) -> Findings:
+        notes = [*filter(None, [self._station.obstacle]), *(self._judge.notes() if self._judge else ()), *self._notes]
+        return Findings(checked=self._judge.checked if self._judge else None, notes=tuple(notes))
+
+    def time_peer(self) -> float | None:
+        if (peer := self._problem.peer) is None:
+            return None
+        try:
+            with keep_random_state(self._problem.device), self._arena.current() as hardware:
+                return self._time_here(peer, hardware)
+        except Exception as error:
+            self._notes.append(f"PyTorch's version could not be timed: {Failure.of('launch_error', error)}")
+            return None
+
+    def close(self) -> None:
+        with self._cleanup:
+            if self._pool is not None:
+                self._cleanup.callback(self._pool.close)
+                self._pool.stop()
+            # The judge and its candidates refer to each other and to this bench, and hold tensors.
+            if self._judge is not None:
+                vars(self._judge).clear()
+                self._judge = None
+            self._station.close(self._linger_s)
+
+    def _candidate(self, config: Config) -> Candidate:
+        def launch() -> dict[str, Any]:
+            self._load(config)
+            self._restored_for = 0
+            self._arena.synchronize()
+            started = time.monotonic()
+            outputs = self._call("launch", config, timeout_s=self._problem.timeout_s)
+            self._launch_s[config] = time.monotonic() - started
+            try:
+                return unpack_outputs(outputs)
+            except Exception as error:
+                raise Failure("launch_error", f"its outputs could not be read: {error}") from None
+
+        binary = self._builds[config].result()[0]
+        return Candidate(config, launch, binary.precision if binary else None)
+
+    def _load(self, config: Config) -> None:
+        self._station.ready(self._watch)
+        if self._loaded.get(config) != self._station.generation:
+            self._metrics[config] = self._call("load", config, timeout_s=None)
+            self._loaded[config] = self._station.generation
+
+    def _call(self, method: str, config: Config, *args: Any, timeout_s: float | None) -> Any:
+        return self._station.call(method, self._launches[config], *args, timeout_s=timeout_s, watch=self._watch)
+
+    def _watch(self, waited_s: float) -> None:
+        if self._searching and self._timed_any and waited_s > _GRACE_S and self._feed.time_left_s == 0:
+            raise kit.Abandoned
+
+    def _run_reference(self, reference: Callable[..., Any]) -> dict[str, Any]:
+        problem = self._problem
+        try:
+            copies = self._arena.copies.private()
+            args, kwargs = unpack(self._parcel.call, copies.view, self._parcel.kept)
+            with keep_random_state(problem.device), self._arena.current():
+                seed_all(problem.seed, problem.device)
+                call = functools.partial(reference, *args, **kwargs)
+                values, _ = call_and_watch(call, self._parcel.names, [*args, *kwargs.values()])
+        except Exception as error:
+            cause = " ".join(Failure.of("launch_error", error).message.split())
+            if isinstance(error, TypeError):
+                raise UsageError(f"the reference failed on the arguments of {problem.name}: {cause}") from error
+            raise TuneforkError(f"the reference failed: {cause}") from error
+        return {**copies.written()[0], **values}
+
+    def _time_here(self, peer: Callable[..., Any], hardware: Hardware) -> float:
+        """As candidates are timed, on the same memory and with the same resets."""
+        copies, blocks = self._arena.copies, self._parcel.layout.blocks
+        copies.restore()
+        args, kwargs = unpack(self._parcel.call, copies.view, self._parcel.kept)
+        call = functools.partial(peer, *args, **kwargs)
+        call()
+        written = [blocks[index] for index in copies.written()[1]]
+
+        def prepare() -> Callable[[], Any]:
+            for block in written:
+                hardware.copy((self._arena.address or 0) + block.offset, block.source, block.size)
+            return call
+
+        sampler = self._job.timer.sampler(hardware, prepare)
+        samples, until = sampler(3), time.monotonic() + _PEER_S
+        while len(samples) < 3 * _MAX_PEER_TURNS and time.monotonic() < until:
+            samples += sampler(3)
+        return statistics.median(samples)

@@ -1,0 +1,119 @@
+"""The copies of the caller's arrays, as the caller's process sees them: to restore, and to see what was written."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from .layout import GUARD_BYTES, Layout, Slot
+
+if TYPE_CHECKING:
+    import torch
+
+# NaN in every float type, and -1 in every signed integer.
+_POISON = 0xFF
+_CHUNK = 1 << 26
+
+
+def beyond(name: str) -> str:
+    """The output that stands for writes to a view's storage, outside the view."""
+    return f"the memory around {name}"
+
+
+class Copies:
+    def __init__(
+        self, layout: Layout, slots: Mapping[str, Slot], sources: Sequence[torch.Tensor], arena: torch.Tensor | None
+    ) -> None:
+        self.slots, self._layout, self._sources = slots, layout, sources
+        self.poisoned: set[str] = set()
+        """Outputs that start as poison, because the caller's already held the answer."""
+        self._blocks: list[torch.Tensor] = []
+        self._guards: list[torch.Tensor] = []
+        self._names = [[name for name, slot in slots.items() if slot.block == i] for i in range(len(layout.blocks))]
+        if arena is None:
+            return
+        import torch
+
+        for block in layout.blocks:
+            start, end = block.offset, block.offset + block.size
+            self._blocks.append(arena.new_empty(0).set_(arena.untyped_storage()[start:end]))
+            self._guards += [arena[start - GUARD_BYTES : start], arena[end : end + GUARD_BYTES]]
+        # Guards differ, so that copying one to another shows. Read as floats they are small, not NaN.
+        marks = torch.tensor([0x11 + index % 0x23 for index in range(len(self._guards))], dtype=torch.uint8)
+        self._intact = marks[:, None].repeat(1, GUARD_BYTES).to(arena.device)
+        self._mend_guards()
+
+    def private(self) -> Copies:
+        """Another set, in memory of its own."""
+        arena = self._sources[0].new_empty(self._layout.size) if self._sources else None
+        copies = Copies(self._layout, self.slots, self._sources, arena)
+        copies.restore()
+        return copies
+
+    def view(self, slot: Slot) -> Any:
+        return slot.view(self._blocks[slot.block])
+
+    def original(self, name: str) -> Any:
+        return self.slots[name].view(self._sources[self.slots[name].block])
+
+    def restore(self, also_poison: Collection[str] = ()) -> None:
+        for block, source in zip(self._blocks, self._sources, strict=True):
+            block.copy_(source)
+        for name in (*self.poisoned, *also_poison):
+            self.slots[name].bytes_in(self._blocks[self.slots[name].block]).fill_(_POISON)
+
+    def overrun(self) -> str | None:
+        """Where a guard was written to, if anywhere. The guards are whole again afterwards."""
+        if not self._guards:
+            return None
+        import torch
+
+        found = torch.stack(self._guards)
+        if _same(found.view(-1), self._intact.view(-1)):
+            return None
+        guard = int((found != self._intact).any(dim=1).nonzero()[0])
+        self._mend_guards()
+        return f"{'past the end' if guard % 2 else 'before the start'} of {' or '.join(self._names[guard // 2])}"
+
+    def written(self) -> tuple[dict[str, Any], set[int]]:
+        """The arrays that differ from the caller's, or that started as poison, and the blocks that hold them."""
+        arrays: dict[str, Any] = {}
+        blocks = set()
+        for index, names in enumerate(self._names):
+            block, source = self._blocks[index], self._sources[index]
+            if self.poisoned.isdisjoint(names) and _same(block, source):
+                continue
+            blocks.add(index)
+            slots = {name: self.slots[name] for name in names}
+            filled = any(slot.fills(self._layout.blocks[index]) for slot in slots.values())
+            for name, slot in slots.items():
+                certain = name in self.poisoned or (filled and len(slots) == 1)
+                if certain or not slot.bytes_in(block).equal(slot.bytes_in(source)):
+                    arrays[name] = self.view(slot)
+            if not filled:
+                rest = block.clone()
+                for slot in slots.values():
+                    slot.bytes_in(rest).copy_(slot.bytes_in(source))
+                if not _same(rest, source):
+                    arrays[beyond(names[0])] = True
+        order = {name: position for position, name in enumerate(self.slots)}
+        return dict(sorted(arrays.items(), key=lambda item: order.get(item[0], len(order)))), blocks
+
+    def drop(self) -> None:
+        """Let go of the memory, which is about to be freed."""
+        self._blocks, self._guards, self._sources, self._names = [], [], [], []
+        vars(self).pop("_intact", None)
+
+    def _mend_guards(self) -> None:
+        for guard, intact in zip(self._guards, self._intact, strict=True):
+            guard.copy_(intact)
+
+
+def _same(first: torch.Tensor, second: torch.Tensor) -> bool:
+    import torch
+
+    if not (len(first) % 8 or first.data_ptr() % 8 or second.data_ptr() % 8):
+        first, second = first.view(torch.int64), second.view(torch.int64)
+    # In chunks, as the comparison makes a temporary.
+    chunks = (slice(start, start + _CHUNK) for start in range(0, len(first), _CHUNK))
+    return all(first[chunk].equal(second[chunk]) for chunk in chunks)

@@ -1,0 +1,80 @@
+"""The CUDA driver API through ctypes: importing torch would cost a worker more than the whole tuning."""
+
+import ctypes
+from collections.abc import Callable
+from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from typing import Any
+
+OUT_OF_MEMORY = 2
+
+
+class IpcHandle(ctypes.Structure):
+    _fields_ = (("reserved", ctypes.c_ubyte * 64),)
+
+
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "cuInit": (c_uint,),
+    "cuDeviceGet": (POINTER(c_int), c_int),
+    "cuDevicePrimaryCtxRetain": (POINTER(c_void_p), c_int),
+    "cuCtxPushCurrent_v2": (c_void_p,),
+    "cuCtxPopCurrent_v2": (POINTER(c_void_p),),
+    "cuCtxSynchronize": (),
+    "cuCtxSetLimit": (c_int, c_size_t),
+    "cuMemAlloc_v2": (POINTER(c_uint64), c_size_t),
+    "cuMemFree_v2": (c_uint64,),
+    "cuMemGetInfo_v2": (POINTER(c_size_t), POINTER(c_size_t)),
+    "cuMemcpyDtoDAsync_v2": (c_uint64, c_uint64, c_size_t, c_void_p),
+    "cuMemsetD32Async": (c_uint64, c_uint, c_size_t, c_void_p),
+    "cuIpcGetMemHandle": (POINTER(IpcHandle), c_uint64),
+    "cuIpcOpenMemHandle_v2": (POINTER(c_uint64), IpcHandle, c_uint),
+    "cuIpcCloseMemHandle": (c_uint64,),
+    "cuStreamCreate": (POINTER(c_void_p), c_uint),
+    "cuEventCreate": (POINTER(c_void_p), c_uint),
+    "cuEventDestroy_v2": (c_void_p,),
+    "cuEventRecord": (c_void_p, c_void_p),
+    "cuEventElapsedTime": (POINTER(c_float), c_void_p, c_void_p),
+    "cuLaunchHostFunc": (c_void_p, c_void_p, c_void_p),
+    "cuStreamBeginCapture_v2": (c_void_p, c_int),
+    "cuStreamEndCapture": (c_void_p, POINTER(c_void_p)),
+    "cuGraphInstantiateWithFlags": (POINTER(c_void_p), c_void_p, c_uint64),
+    "cuGraphLaunch": (c_void_p, c_void_p),
+    "cuGraphDestroy": (c_void_p,),
+    "cuGraphExecDestroy": (c_void_p,),
+}
+
+
+class CudaError(RuntimeError):
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Driver:
+    """Each function of `_SIGNATURES` as a method that raises `CudaError`."""
+
+    def __init__(self) -> None:
+        self._library = ctypes.CDLL("libcuda.so.1")
+        self.cuInit(0)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name not in _SIGNATURES:
+            raise AttributeError(name)
+        function = self._library[name]
+        function.argtypes = _SIGNATURES[name]
+        function.errcheck = self._check
+        setattr(self, name, function)
+        return function
+
+    def make(self, name: str, *args: Any) -> Any:
+        """Call a function whose first parameter receives its result."""
+        result = _SIGNATURES[name][0]._type_()
+        getattr(self, name)(result, *args)
+        return getattr(result, "value", result)
+
+    def _check(self, code: Any, *_: Any) -> Any:
+        if code:
+            name, text = c_char_p(), c_char_p()
+            self._library.cuGetErrorName(code, ctypes.byref(name))
+            self._library.cuGetErrorString(code, ctypes.byref(text))
+            raise CudaError(code, f"{(text.value or b'error').decode()} ({(name.value or b'').decode() or code})")
+        return code

@@ -1,0 +1,155 @@
+"""An NVIDIA GPU as a device. Shared memory is a plain driver allocation, as IPC fails on some of torch's."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import types
+import weakref
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from tunefork import Device
+from tunefork.kit import Failure
+
+from .cuda_driver import OUT_OF_MEMORY, CudaError, Driver, IpcHandle
+from .hardware import Hardware, Prepare
+
+if TYPE_CHECKING:
+    import torch
+
+_LAZY_PEER_ACCESS = 1
+_CAPTURE_RELAXED = 2
+_STACK_SIZE, _DEFAULT_STACK_BYTES = 0, 1024
+# The stream sleeps this long for each sample before a batch, so that the host has queued a launch before it is due.
+_HEAD_START_US = 40
+
+
+class CudaHardware(Hardware):
+    timers = ("events", "graph", "clock", "inductor")
+    cold_by_default = True
+
+    def __init__(self, device: Device, with_torch: bool) -> None:
+        super().__init__(device, with_torch)
+        self._cuda = Driver()
+        self._context = self._cuda.make("cuDevicePrimaryCtxRetain", self._cuda.make("cuDeviceGet", device.index))
+        self._events: list[int] = []
+        self._sleep = ctypes.cast(ctypes.CDLL(None).usleep, ctypes.c_void_p)
+        self._stream = 0
+        if not with_torch:
+            with self.current():
+                self._stream = self._cuda.make("cuStreamCreate", 0)
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if self.with_torch:
+                import torch
+
+                stack.enter_context(torch.cuda.device(self.device.index))
+            self._cuda.cuCtxPushCurrent_v2(self._context)
+            try:
+                yield
+            finally:
+                with contextlib.suppress(CudaError):
+                    self._cuda.make("cuCtxPopCurrent_v2")
+
+    @property
+    def stream(self) -> int:
+        if not self.with_torch:
+            return self._stream
+        import torch
+
+        return int(torch.cuda.current_stream().cuda_stream)
+
+    def allocate(self, size: int) -> int:
+        if self.with_torch and size > self.free_bytes():
+            import torch
+
+            torch.cuda.empty_cache()
+        try:
+            return int(self._cuda.make("cuMemAlloc_v2", max(size, 1)))
+        except CudaError as error:
+            if error.code != OUT_OF_MEMORY:
+                raise
+            raise MemoryError(f"{size >> 20} MiB are not free on {self.device.place}") from None
+
+    def free(self, address: int) -> None:
+        self._cuda.cuMemFree_v2(address)
+
+    def free_bytes(self) -> int:
+        return int(self._cuda.make("cuMemGetInfo_v2", ctypes.c_size_t()))
+
+    def handle(self, address: int) -> Any:
+        return bytes(self._cuda.make("cuIpcGetMemHandle", address))
+
+    def open(self, handle: Any) -> int:
+        return int(self._cuda.make("cuIpcOpenMemHandle_v2", IpcHandle.from_buffer_copy(handle), _LAZY_PEER_ACCESS))
+
+    def close(self, address: int) -> None:
+        self._cuda.cuIpcCloseMemHandle(address)
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        self._cuda.cuMemcpyDtoDAsync_v2(target, source, size, self.stream)
+
+    def zero(self, address: int, size: int) -> None:
+        self._cuda.cuMemsetD32Async(address, 0, size // 4, self.stream)
+
+    def synchronize(self) -> None:
+        try:
+            self._cuda.cuCtxSynchronize()
+        except CudaError as error:
+            raise Failure("crash", str(error)) from None
+
+    def tensor(self, address: int, size: int) -> torch.Tensor:
+        import torch
+
+        interface = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 2}
+        return torch.as_tensor(types.SimpleNamespace(__cuda_array_interface__=interface), device=self.device.place)
+
+    def spans_us(self, prepare: Prepare, count: int) -> list[float]:
+        cuda, stream = self._cuda, self.stream
+        while len(self._events) < 2 * count:
+            self._events.append(cuda.make("cuEventCreate", 0))
+        pairs = list(zip(self._events[0 : 2 * count : 2], self._events[1 : 2 * count : 2], strict=True))
+        cuda.cuLaunchHostFunc(stream, self._sleep, _HEAD_START_US * (count + 1))
+        for start, end in pairs:
+            call = prepare()
+            cuda.cuEventRecord(start, stream)
+            output = call()
+            cuda.cuEventRecord(end, stream)
+            del output
+        self.synchronize()
+        return [1000 * cuda.make("cuEventElapsedTime", start, end) for start, end in pairs]
+
+    def capture(self, work: Callable[[], object]) -> Callable[[], object]:
+        if self.with_torch:
+            import torch
+
+            recorded = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(recorded, capture_error_mode="relaxed"):
+                work()
+            return recorded.replay
+        cuda = self._cuda
+        cuda.cuStreamBeginCapture_v2(self._stream, _CAPTURE_RELAXED)
+        graph = ctypes.c_void_p()
+        try:
+            work()
+        finally:
+            cuda.cuStreamEndCapture(self._stream, graph)
+        runnable = cuda.make("cuGraphInstantiateWithFlags", graph, 0)
+        cuda.cuGraphDestroy(graph)
+
+        def replay() -> None:
+            cuda.cuGraphLaunch(runnable, self._stream)
+
+        weakref.finalize(replay, cuda.cuGraphExecDestroy, runnable)
+        return replay
+
+    def release(self) -> None:
+        super().release()
+        while self._events:
+            self._cuda.cuEventDestroy_v2(self._events.pop())
+        if not self.with_torch:
+            # One candidate that spills makes the driver reserve local memory for every thread the card can hold.
+            self._cuda.cuCtxSetLimit(_STACK_SIZE, _DEFAULT_STACK_BYTES)

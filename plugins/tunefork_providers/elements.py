@@ -1,0 +1,113 @@
+"""Compares two tensors element by element, in chunks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import torch
+
+from .tolerance import Tolerance
+
+_CHUNK = 1 << 24
+_OUTLIER = 8
+
+
+class ExpectedTensor:
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.tensor = tensor
+        self._scales: torch.Tensor | None = None
+
+    def mismatch(self, actual: torch.Tensor, tolerance: Tolerance) -> str | None:
+        expected = self.tensor
+        if actual.shape != expected.shape:
+            return f"has shape {tuple(actual.shape)}, not {tuple(expected.shape)}"
+        if not expected.numel():
+            return None
+        actual = actual.to(expected.device)
+        rounds = any(tensor.is_floating_point() or tensor.is_complex() for tensor in (actual, expected))
+        if rounds or tolerance.given:
+            wrong = self._outside(actual, tolerance)
+        else:
+            wrong = (_integers(actual) != _integers(expected)).reshape(-1)
+        if not (count := int(wrong.count_nonzero())):
+            return None
+        first = int(wrong.view(torch.uint8).argmax())
+        index = tuple(int(part) for part in torch.unravel_index(torch.tensor(first), expected.shape or (1,)))
+        got, wanted = (tensor.reshape(expected.shape or (1,))[index].item() for tensor in (actual, expected))
+        where = (
+            f"at {list(index)} it is {got:.6g}, not {wanted:.6g}"
+            if rounds
+            else f"at {list(index)} it is {got}, not {wanted}"
+        )
+        return f"differs in {count:,} of {expected.numel():,} elements: {where}"
+
+    def _outside(self, actual: torch.Tensor, tolerance: Tolerance) -> torch.Tensor:
+        expected = self.tensor
+        rtol = tolerance.relative(str(actual.dtype), str(expected.dtype))
+        wide = _common_type(actual.dtype, expected.dtype)
+        if tolerance.atol is not None:
+            atol = torch.tensor(tolerance.atol, dtype=wide.to_real(), device=expected.device)
+        else:
+            # Near zero a float has fixed steps, so a relative limit alone would be finer than the type.
+            infos = [torch.finfo(tensor.dtype) for tensor in (actual, expected) if tensor.is_floating_point()]
+            atol = self._row_scales(wide) * rtol + max((i.smallest_normal * i.eps for i in infos), default=0.0)
+        got, wanted = _rows(actual), _rows(expected)
+        atol = atol.expand(len(wanted), 1)
+        wrong = torch.empty(wanted.shape, dtype=torch.bool, device=wanted.device)
+        for part in _parts(wanted):
+            a, e = got[part].to(wide), wanted[part].to(wide)
+            limit = _sizes(e).mul_(rtol).add_(atol[part[0]])
+            wrong[part] = ~(((a - e).abs() <= limit) | (a == e) | ((a != a) & (e != e)))
+        return wrong.reshape(-1)
+
+    def _row_scales(self, wide: torch.dtype) -> torch.Tensor:
+        """The typical size of the elements of each row, or of the whole tensor where that is larger.
+
+        A sum's error follows the size of its terms, not its own, and neighbours are the best guess at that.
+        Zeros and non-finite values do not count, and outliers are clipped so that one cannot excuse the rest.
+        """
+        if self._scales is None:
+            rows = _rows(self.tensor)
+            real = {"dtype": torch.float64, "device": rows.device}
+            counts = torch.zeros(len(rows), 1, **real)  # type: ignore[call-overload]
+            clip = torch.full_like(counts, float("inf"))
+            for first in (True, False, False):
+                sums = torch.zeros_like(counts)
+                for part in _parts(rows):
+                    sizes = _sizes(rows[part].to(wide))
+                    if first:
+                        counts[part[0]] += sizes.count_nonzero(dim=1)[:, None]
+                    sizes = torch.minimum(sizes, clip[part[0]].to(sizes.dtype))
+                    sums[part[0]] += sizes.sum(dim=1, keepdim=True, dtype=torch.float64)
+                overall = sums.sum() / counts.sum().clamp(min=1)
+                # A short row is too small a sample to have a scale of its own.
+                scales = (sums / counts.clamp(min=_OUTLIER * 2)).maximum(overall)
+                clip = scales * _OUTLIER
+            self._scales = scales
+        return self._scales.to(wide.to_real())
+
+
+def _common_type(*dtypes: torch.dtype) -> torch.dtype:
+    if any(dtype.is_complex for dtype in dtypes):
+        return torch.complex128
+    return torch.float32 if all(dtype.is_floating_point and dtype.itemsize <= 4 for dtype in dtypes) else torch.float64
+
+
+def _sizes(values: torch.Tensor) -> torch.Tensor:
+    return values.abs().nan_to_num_(0.0, 0.0, 0.0)
+
+
+def _integers(tensor: torch.Tensor) -> torch.Tensor:
+    # A poisoned bool holds 255, which must not pass for True.
+    return (tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor).to(torch.int64)
+
+
+def _rows(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.reshape(-1, tensor.shape[-1] if tensor.dim() else 1)
+
+
+def _parts(rows: torch.Tensor) -> Iterator[tuple[slice, slice]]:
+    height = max(1, _CHUNK // rows.shape[1])
+    for top in range(0, len(rows), height):
+        for left in range(0, rows.shape[1], _CHUNK):
+            yield slice(top, top + height), slice(left, left + _CHUNK)

@@ -1,0 +1,152 @@
+"""Where the copies of a call's arrays lie in one shared allocation, the arena.
+
+Arrays that share memory share a block, and a block keeps its address modulo 512. So strides, alignment and aliasing
+are all as in the caller's. A guard lies before and after each block.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+if TYPE_CHECKING:
+    import torch
+
+GUARD_BYTES = 64 << 10
+_ALIGNMENT = 512
+# A kernel may reach past a view into the rest of its storage, so that is copied too, unless it is far larger.
+_WHOLE_STORAGE_BYTES = 64 << 20
+
+
+@attrs.frozen
+class Block:
+    source: int
+    """Its address in the caller's memory."""
+    offset: int
+    size: int
+
+
+@attrs.frozen
+class Slot:
+    """An array inside a block. The offset, from the block's start, and the strides are in bytes."""
+
+    block: int
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: str
+    itemsize: int
+    kind: str
+    """One of "tensor", "parameter" and "numpy"."""
+    requires_grad: bool = False
+
+    def extent(self) -> tuple[int, int]:
+        """The offsets of its first byte and of the one after its last."""
+        reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        low, high = sum(reach for reach in reaches if reach < 0), sum(reach for reach in reaches if reach > 0)
+        return (self.offset + low, self.offset + high + self.itemsize) if all(self.shape) else (self.offset,) * 2
+
+    def view(self, block: torch.Tensor) -> Any:
+        """The array itself, over a block's bytes."""
+        import numpy
+        import torch
+
+        if self.kind == "numpy":
+            return numpy.ndarray(self.shape, self.dtype, block.numpy(), self.offset, self.strides)
+        skew = self.offset % self.itemsize
+        storage = block.untyped_storage()[skew : len(block)] if skew else block.untyped_storage()
+        tensor = torch.empty(0, dtype=getattr(torch, self.dtype), device=block.device)
+        tensor.set_(storage, self.offset // self.itemsize, self.shape, [step // self.itemsize for step in self.strides])
+        if self.kind == "parameter":
+            return torch.nn.Parameter(tensor, self.requires_grad)
+        return tensor.requires_grad_(self.requires_grad)
+
+    def bytes_in(self, block: torch.Tensor) -> torch.Tensor:
+        """Each of its bytes once, whatever its dtype."""
+        shape = [size if stride else 1 for size, stride in zip(self.shape, self.strides, strict=True)]
+        return block.as_strided([*shape, self.itemsize], [*map(abs, self.strides), 1], self.extent()[0])
+
+    def fills(self, block: Block) -> bool:
+        dense = all(stride or size == 1 for size, stride in zip(self.shape, self.strides, strict=True))
+        return dense and math.prod(self.shape) * self.itemsize == block.size and self.extent() == (0, block.size)
+
+
+@attrs.frozen
+class Pointer:
+    """Stands for a tensor in a worker that has no torch."""
+
+    address: int
+    dtype: str
+    shape: tuple[int, ...]
+
+    def data_ptr(self) -> int:
+        return self.address
+
+
+def describe_array(value: object, place: str) -> Slot | None:
+    """A dense tensor or numeric array on the device, as a slot whose offset is its address. None for all else."""
+    torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
+    slot = None
+    if torch is not None and type(value) in (torch.Tensor, torch.nn.Parameter):
+        tensor: Any = value
+        special = tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized
+        if str(tensor.device) == place and not (special or tensor.is_conj() or tensor.is_neg()):
+            size, dtype = tensor.element_size(), str(tensor.dtype).removeprefix("torch.")
+            strides = tuple(stride * size for stride in tensor.stride())
+            kind = "tensor" if type(tensor) is torch.Tensor else "parameter"
+            slot = Slot(0, tensor.data_ptr(), tuple(tensor.shape), strides, dtype, size, kind, tensor.requires_grad)
+    elif numpy is not None and type(value) is numpy.ndarray and place == "cpu":
+        array: Any = value
+        if array.dtype.kind in "biufc" and array.dtype.isnative and array.dtype.char not in "gG":
+            slot = Slot(0, array.ctypes.data, array.shape, array.strides, array.dtype.name, array.itemsize, "numpy")
+    return slot if slot and all(slot.shape) else None
+
+
+@attrs.frozen
+class Layout:
+    place: str
+    blocks: tuple[Block, ...]
+
+    @classmethod
+    def plan(cls, arrays: Iterable[Any], place: str) -> Layout:
+        spans: list[list[int]] = []
+        for start, end in sorted(_span(array, place) for array in arrays):
+            if spans and start < spans[-1][1]:
+                spans[-1][1] = max(spans[-1][1], end)
+            else:
+                spans.append([start, end])
+        blocks, offset = [], 0
+        for start, end in spans:
+            offset += GUARD_BYTES
+            offset += (start - offset) % _ALIGNMENT
+            blocks.append(Block(start, offset, end - start))
+            offset += end - start + GUARD_BYTES
+        return cls(place, tuple(blocks))
+
+    @property
+    def size(self) -> int:
+        return self.blocks[-1].offset + self.blocks[-1].size + GUARD_BYTES if self.blocks else 0
+
+    def locate(self, value: object) -> Slot | None:
+        """The slot of an array that lies within one of the blocks."""
+        if (found := describe_array(value, self.place)) is not None:
+            start, end = found.extent()
+            for index, block in enumerate(self.blocks):
+                if block.source <= start and end <= block.source + block.size:
+                    return attrs.evolve(found, block=index, offset=found.offset - block.source)
+        return None
+
+
+def _span(array: Any, place: str) -> tuple[int, int]:
+    slot = describe_array(array, place)
+    assert slot is not None
+    start, end = slot.extent()
+    if slot.kind != "numpy":
+        storage = array.untyped_storage()
+        if storage.nbytes() <= max(_WHOLE_STORAGE_BYTES, 2 * (end - start)):
+            return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
+    return start, end

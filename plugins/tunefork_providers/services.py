@@ -1,0 +1,186 @@
+"""What runs inside workers: one service compiles, and the other launches and times."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from tunefork import Binary, Device, Launch, Runtime, kit
+
+from .ambient import apply_switches, seed_all
+from .hardware import Hardware
+from .layout import Layout, Pointer, Slot
+from .parcel import fingerprints, pack_outputs, unpack
+from .timers import Sampler, Timer
+
+RETURN = "return"
+"""The name of the output that a call returns."""
+COMPARABLE = (list, dict, set, bytearray)
+"""Arguments of these types count as outputs when a call changes them."""
+
+# A sampler may hold a graph and its memory. This many cover a final.
+_MAX_SAMPLERS = 16
+# Loaded binaries are never unloaded, so a worker that has loaded this many is not kept for another run.
+_MAX_LOADED = 2000
+
+
+@attrs.frozen(kw_only=True)
+class Job:
+    """One run, as workers get it."""
+
+    runtime: str
+    compiled: bool
+    fn: bytes
+    call: bytes
+    names: tuple[str, ...]
+    layout: Layout
+    timer: Timer
+    seed: int
+    switches: Mapping[str, Any]
+
+
+def _pointer(layout: Layout, base: int, slot: Slot) -> Pointer:
+    return Pointer(base + layout.blocks[slot.block].offset + slot.offset, f"torch.{slot.dtype}", slot.shape)
+
+
+class Compiler:
+    def __init__(self, device: Device, job: Job) -> None:
+        # Only alignment matters to a compiler, and the arena's base is aligned.
+        view = functools.partial(_pointer, job.layout, 0)
+        self._unpack = functools.partial(unpack, view=view, kept={}, with_torch=False)
+        self._runtime: Runtime = kit.resolve(job.runtime)(self._unpack(job.fn), device)
+        self._args, self._kwargs = self._unpack(job.call)
+
+    def compile(self, launch: bytes) -> Binary:
+        return self._runtime.compile(self._args, self._kwargs, self._unpack(launch))
+
+
+class Runner:
+    """Holds the device between runs. `attach` and `detach` bracket a run."""
+
+    def __init__(self, hardware: type[Hardware], device: Device, with_torch: bool) -> None:
+        self._hardware = hardware(device, with_torch)
+        self._runtimes: dict[bytes, Runtime] = {}
+        self._loaded: set[tuple[int, bytes]] = set()
+        self._attached = contextlib.ExitStack()
+
+    def attach(self, job: Job, arena: Any, kept: Mapping[int, Any] | None = None) -> None:
+        """`arena` is a handle. In the caller's own process, which `kept` marks, it is an address."""
+        hardware = self._hardware
+        self._job, self._kept, self._base = job, kept or {}, arena or 0
+        self._calls: dict[bytes, Callable[[], Any]] = {}
+        self._samplers: dict[bytes, Sampler] = {}
+        self._changes_arguments: set[bytes] = set()
+        self._saved: dict[int, int] = {}
+        with self._device():
+            if kept is None and arena is not None:
+                self._base = hardware.open(arena)
+                self._attached.callback(hardware.close, self._base)
+            self._attached.callback(hardware.release)
+            if kept is None and hardware.with_torch and job.switches:
+                apply_switches(job.switches, hardware.device)
+            if job.fn not in self._runtimes:
+                self._runtimes[job.fn] = kit.resolve(job.runtime)(self._unpack(job.fn), hardware.device)
+            self._runtime = self._runtimes[job.fn]
+            self._runtime.connect(hardware.stream, functools.partial(hardware.scratch, "kernel"))
+            self._arguments = self._unpack(job.call)
+
+    def detach(self) -> bool:
+        """Give back the run's memory. Returns whether the worker is fit for another run."""
+        with self._device():
+            self._calls, self._samplers, self._arguments = {}, {}, None
+            self._attached.close()
+        return len(self._loaded) < _MAX_LOADED
+
+    def load(self, launch: bytes) -> Mapping[str, float]:
+        with self._device():
+            self._loaded.add((id(self._runtime), launch))
+            return self._runtime.metrics(self._call(launch))
+
+    def launch(self, launch: bytes) -> bytes:
+        """Run once, on memory that the caller has restored. Returns the outputs that are not in the arena."""
+        with self._device():
+            if self._job.compiled:
+                self._call(launch)()
+                self._hardware.synchronize()
+                return pack_outputs({})
+            args, kwargs = self._unpack(self._job.call)
+            call = self._runtime.bind(args, kwargs, self._unpack(launch))
+            seed_all(self._job.seed, self._hardware.device)
+            outputs, changed = call_and_watch(call, self._job.names, [*args, *kwargs.values()])
+            self._hardware.synchronize()
+            if changed:
+                self._changes_arguments.add(launch)
+            return pack_outputs(outputs)
+
+    def sample(self, launch: bytes, count: int, written: Sequence[int], restored: bool) -> list[float]:
+        """Time `count` runs, each from the same memory. `restored` says that the arena is as it should start."""
+        hardware, blocks = self._hardware, self._job.layout.blocks
+        with self._device():
+            if restored:
+                if self._saved.keys() != set(written):
+                    self._samplers.clear()
+                self._saved = {index: hardware.scratch(f"block {index}", blocks[index].size) for index in written}
+                for index, saved in self._saved.items():
+                    hardware.copy(saved, self._base + blocks[index].offset, blocks[index].size)
+            sampler = self._samplers.pop(launch, None) or self._sampler(launch)
+            self._samplers[launch] = sampler
+            if len(self._samplers) > _MAX_SAMPLERS:
+                del self._samplers[next(iter(self._samplers))]
+            return sampler(count)
+
+    def _sampler(self, launch: bytes) -> Sampler:
+        hardware, blocks, call = self._hardware, self._job.layout.blocks, self._call(launch)
+        resets = [(self._base + blocks[i].offset, saved, blocks[i].size) for i, saved in self._saved.items()]
+
+        def prepare() -> Callable[[], Any]:
+            for reset in resets:
+                hardware.copy(*reset)
+            if launch in self._changes_arguments:
+                args, kwargs = self._unpack(self._job.call)
+                return self._runtime.bind(args, kwargs, self._unpack(launch))
+            return call
+
+        return self._job.timer.sampler(hardware, prepare)
+
+    def _call(self, launch: bytes) -> Callable[[], Any]:
+        if launch not in self._calls:
+            args, kwargs = self._arguments
+            settings: Launch = self._unpack(launch)
+            self._calls[launch] = self._runtime.bind(args, kwargs, settings)
+        return self._calls[launch]
+
+    def _unpack(self, data: bytes) -> Any:
+        hardware, layout = self._hardware, self._job.layout
+
+        def view(slot: Slot) -> Any:
+            if not hardware.with_torch:
+                return _pointer(layout, self._base, slot)
+            block = layout.blocks[slot.block]
+            return slot.view(hardware.tensor(self._base + block.offset, block.size))
+
+        return unpack(data, view, self._kept, with_torch=not self._job.compiled or hardware.with_torch)
+
+    @contextlib.contextmanager
+    def _device(self) -> Iterator[None]:
+        with self._hardware.current():
+            try:
+                yield
+            except Exception:
+                # After an illegal access every call fails. This turns such an error into the crash that it is.
+                self._hardware.synchronize()
+                raise
+
+
+def call_and_watch(call: Callable[[], Any], names: Sequence[str], values: Sequence[Any]) -> tuple[dict[str, Any], bool]:
+    """A call's outputs other than arrays written in place, and whether it changed any argument but those."""
+    before = fingerprints(names, values)
+    returned = call()
+    after = fingerprints(names, values)
+    changed = {name: value for name, value in zip(names, values, strict=True) if before.get(name) != after.get(name)}
+    outputs = {name: value for name, value in changed.items() if isinstance(value, COMPARABLE)}
+    return outputs if returned is None else {**outputs, RETURN: returned}, bool(changed)

@@ -1,0 +1,89 @@
+from collections import Counter
+
+import attrs
+
+from tunefork import Config, Handler, Result
+
+from .text import columns, duration, show
+
+_STOPPED = {
+    "budget": ", stopped by the budget",
+    "max_trials": ", stopped at the trial limit",
+    "interrupted": ", interrupted before the final",
+    "error": ", stopped by an error",
+}
+_CHECKED = {
+    "reference": "matches the reference",
+    "vote": "agrees with most other configs",
+    None: "unchecked",
+}
+_MAX_CAUSES = 5
+
+
+@attrs.frozen
+class Table(Handler):
+    """Prints the fastest configs, the failures, and the winner with a config to paste."""
+
+    top: int = attrs.field(default=5, validator=attrs.validators.ge(0), metadata={"help": "rows to show; 0 for all"})
+
+    def finish(self, result: Result) -> None:
+        sections = [_heading(result), self._ranking(result), _failures(result), _winner(result)]
+        sections.append([f"note: {note}" for note in result.notes])
+        show([line for section in sections if section for line in (*section, "")][:-1])
+
+    def _ranking(self, result: Result) -> list[str]:
+        if not (trials := result.ranked[: self.top or None]):
+            return []
+        names = list(dict.fromkeys(name for trial in trials for name in trial.config))
+        rows = [["#", "time", *names]]
+        for rank, trial in enumerate(trials, 1):
+            rows.append([str(rank), duration(trial.time_us or 0), *(str(trial.config.get(name, "")) for name in names)])
+        return columns(rows)
+
+
+def _heading(result: Result) -> list[str]:
+    device = result.device
+    where = f"{device.name} ({device.kind})" if device.name else device.kind
+    what = " ".join(filter(None, [result.name, ",".join(f"{k}={v}" for k, v in result.shape.items()), result.dtype]))
+    counts = ", ".join(f"{count} {status}" for status, count in Counter(t.status for t in result.trials).most_common())
+    who = f"provider {result.provider}, strategy {result.strategy}, heuristics {', '.join(result.heuristics) or 'none'}"
+    effort = f"{len(result.trials)} trials in {result.elapsed_s:.1f} s{_STOPPED.get(result.stopped, '')}"
+    return [f"{what} on {where}", who, f"{effort}: {counts or 'none'}"]
+
+
+def _failures(result: Result) -> list[str]:
+    """For each status, how often it came up, and the first cause."""
+    failed = [trial for trial in result.trials if trial.status not in ("ok", "duplicate")]
+    lines = []
+    for status, count in Counter(trial.status for trial in failed).most_common(_MAX_CAUSES):
+        example = next(trial for trial in failed if trial.status == status)
+        cause = (example.error or "").partition("\n")[0][:200]
+        lines.append(f"  {count} {status}, such as {example.config}: {cause}")
+    return lines
+
+
+def _winner(result: Result) -> list[str]:
+    if not result.ranked:
+        return []
+    best, baseline = result.best, result.baseline
+    time_us = best.time_us or 0
+    rate = ""
+    if result.flops:
+        tera = result.flops / time_us / 1e6
+        rate = f", {tera:.{1 if tera >= 10 else 3}f} TFLOP/s"
+    elif result.bytes_moved:
+        rate = f", {result.bytes_moved / time_us / 1e3:.1f} GB/s"
+    beaten = "default" if baseline.config == result.default else "first usable"
+    rows = [
+        ("winner", f"{duration(time_us)}{rate} ({_CHECKED[result.checked]})"),
+        (
+            "speed-up",
+            f"{result.speedup:.2f}x over the {beaten} config, {duration(baseline.time_us or 0)} ({baseline.config})",
+        ),
+    ]
+    if result.peer_us:
+        rows.append(("PyTorch", f"{duration(result.peer_us)}; the winner is {result.peer_us / time_us:.2f}x as fast"))
+    rows.append(("config", result.snippet or repr(dict(best.config))))
+    if best.derived:
+        rows.append(("derived", f"{Config({k: str(v) for k, v in best.derived.items()})} (for this shape)"))
+    return [f"{label:<9} {text}" for label, text in rows]

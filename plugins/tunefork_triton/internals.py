@@ -1,0 +1,201 @@
+"""Every use of names that Triton does not promise to keep. Written against 3.4 to 3.9."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import importlib
+import inspect
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import triton
+from triton.backends import backends
+from triton.backends.compiler import GPUTarget
+from triton.runtime import driver
+
+from tunefork import Device
+
+_jit = importlib.import_module("triton.runtime.jit")
+_SINCE_3_5 = hasattr(_jit, "JITCallable")
+# The base that kernels share with constexpr functions.
+_SOURCE_CARRIER = _jit.JITCallable if _SINCE_3_5 else _jit.JITFunction
+_JIT_OPTIONS = ("version", "do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
+_IR_TYPES = (
+    ("f8E5M2", "float8_e5m2"),
+    ("f8E4M3", "float8_e4m3fn"),
+    ("bf16", "bfloat16"),
+    (r"inputPrecision = tf32\b.*xf32.* \* ", "tfloat32"),
+    (r"(?<!b)f16", "float16"),
+)
+
+
+def is_interpreted(value: object) -> bool:
+    interpreter = sys.modules.get("triton.runtime.interpreter")
+    return interpreter is not None and isinstance(value, interpreter.InterpretedFunction)
+
+
+def is_jitted(value: object) -> bool:
+    return isinstance(value, _SOURCE_CARRIER) or is_interpreted(value)
+
+
+def source_of(jitted: Any) -> tuple[list[str], int]:
+    """The lines as they were when it was defined, where Triton kept them, and the number of the first."""
+    if hasattr(jitted, "raw_src"):
+        return list(jitted.raw_src), jitted.starting_line_number
+    return inspect.getsourcelines(jitted.fn)
+
+
+def jit_settings(jitted: Any) -> tuple[dict[str, Any], str | None]:
+    """What `remake` needs beside the function: its options, and its text, which a library may have patched."""
+    if is_interpreted(jitted):
+        return {}, None
+    if not isinstance(jitted, _jit.JITFunction):
+        return {}, jitted.src
+    return {**{name: getattr(jitted, name) for name in _JIT_OPTIONS}, "repr": jitted._repr}, jitted.src
+
+
+def remake(kind: Any, fn: Callable[..., Any], options: Mapping[str, Any], text: str | None) -> Any:
+    jitted = kind(fn, **options)
+    if text is not None and jitted.src != text:
+        jitted._unsafe_update_src(text)
+    return jitted
+
+
+@functools.cache
+def option_names() -> frozenset[str]:
+    """The launch options of every backend, such as num_warps and waves_per_eu."""
+    names: set[str] = set()
+    for backend in backends.values():
+        for value in vars(sys.modules[backend.compiler.__module__]).values():
+            if dataclasses.is_dataclass(value) and "num_warps" in value.__dataclass_fields__:
+                names.update(value.__dataclass_fields__)
+    return frozenset(names)
+
+
+def _hash_triton() -> None:
+    """Triton hashes its 400 MB library before its first compile, and remembers the result."""
+    importlib.import_module("triton.runtime.cache" if _SINCE_3_5 else "triton.compiler.compiler").triton_key()
+
+
+def prepare_for_launch() -> None:
+    """Do what the caller's own first launch would wait for. The worker finds the driver's C module cached too."""
+    for step in (lambda: driver.active.utils, _hash_triton):
+        with contextlib.suppress(Exception):  # The launch meets the same error, and reports it.
+            step()
+
+
+def prepare_for_compiles() -> None:
+    """Do once what each compile process would do for itself, and cut the process off from torch's view of the GPU."""
+    hashing = threading.Thread(target=_hash_triton)
+    hashing.start()
+    try:
+        driver.set_active(_DetachedDriver())
+        importlib.import_module("triton.compiler.code_generator")
+        _specialize_without_torch()
+        with contextlib.suppress(Exception):
+            triton.compiler.make_backend(GPUTarget("cuda", 90, 32)).hash()
+            _ = triton.knobs.nvidia.ptxas
+    finally:
+        hashing.join()
+
+
+def _specialize_without_torch() -> None:
+    """Triton 3.6 tries to import torch the first time that it looks at an argument, and does without if it cannot."""
+    if "torch" not in sys.modules:
+        sys.modules["torch"] = None  # type: ignore[assignment]
+        try:
+            _jit.mangle_type(2)
+        finally:
+            del sys.modules["torch"]
+
+
+class _DetachedDriver:
+    """What Triton asks of a driver, without the torch that its own driver imports."""
+
+    target: Any = None
+    index = 0
+    stream = 0
+
+    def get_current_target(self) -> Any:
+        return self.target
+
+    def get_current_device(self) -> int:
+        return self.index
+
+    def get_current_stream(self, device: int | None = None) -> int:
+        return self.stream
+
+    @functools.cached_property
+    def utils(self) -> Any:
+        return importlib.import_module("triton.backends.nvidia.driver").CudaUtils()
+
+    @property
+    def launcher_cls(self) -> Any:
+        _ = self.utils  # The launcher's module needs it loaded first.
+        return importlib.import_module("triton.backends.nvidia.driver").CudaLauncher
+
+
+def aim_at(device: Device, stream: int = 0) -> bool:
+    """Point a worker's driver at a device. Returns False in the caller's process, which has Triton's own driver."""
+    if not isinstance(active := driver.active, _DetachedDriver):
+        return False
+    if device.arch.startswith("sm_"):
+        active.target = GPUTarget("cuda", int(device.arch.removeprefix("sm_")), 32)
+    else:
+        active.target = GPUTarget("hip", device.arch, device.warp_size or 64)
+    active.index, active.stream = device.index, stream
+    return True
+
+
+@contextlib.contextmanager
+def watch_cache() -> Iterator[list[bool]]:
+    """Collects, for each compile that reaches the disk cache, whether it was found there."""
+    hits: list[bool] = []
+    with triton.knobs.compilation.scope():
+        triton.knobs.compilation.listener = lambda **event: hits.append(event["cache_hit"])
+        yield hits
+
+
+def compile_kernel(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    return kernel.run(*args, grid=None, warmup=True, **kwargs)
+
+
+def machine_code(compiled: Any) -> bytes:
+    """The binary, and all that a launch reads beside it."""
+    launch = ("launch_pdl", "launch_cooperative_grid", "global_scratch_size", "tensordesc_meta")
+    settings = (compiled.packed_metadata, [getattr(compiled.metadata, name, None) for name in launch])
+    return bytes(compiled.kernel) + repr(settings).encode()
+
+
+def runtime_parameters(compiled: Any) -> list[str]:
+    return [name for name, kind in compiled.src.signature.items() if kind != "constexpr"]
+
+
+def narrowest_float(compiled: Any) -> str | None:
+    if (text := compiled.asm.get("ttir") or compiled.asm.get("ttgir")) is None:
+        return "tfloat32"  # Only the binary was kept, so a dot in TF32 cannot be ruled out.
+    text = re.sub(r'"[^"]*"|%\w+|@[\w.$]+', "", text)  # Names may hold anything.
+    return next((dtype for pattern, dtype in _IR_TYPES if re.search(pattern, text)), None)
+
+
+def shared_bytes(compiled: Any) -> int:
+    return int(compiled.metadata.shared)
+
+
+def register_use(compiled: Any) -> dict[str, float]:
+    return {"regs": compiled.n_regs, "spills": compiled.n_spills}
+
+
+def compile_error_text(error: BaseException) -> str:
+    """The innermost cause first. Triton's message starts with an excerpt of the source."""
+    root = error
+    while root.__cause__ is not None:
+        root = root.__cause__
+    lines = (getattr(root, "error_message", None) or str(root)).strip().splitlines()
+    cause = next((line for line in lines if "error" in line.lower() and "ptxas " in line), lines[0] if lines else "")
+    return f"{type(root).__name__}: {cause}".rstrip(": ") + (f"\n{error}" if str(error).strip() != cause else "")

@@ -1,0 +1,77 @@
+"""The half of the adapter that runs in workers."""
+
+import functools
+import hashlib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+import triton
+
+from tunefork import Binary, Launch, Runtime
+from tunefork.kit import Failure
+
+from . import internals
+
+
+@attrs.frozen
+class _Scratch:
+    address: int
+
+    def data_ptr(self) -> int:
+        return self.address
+
+
+class TritonRuntime(Runtime):
+    """Compiles into Triton's own disk cache, where the timing worker and the caller then find each binary."""
+
+    _stream: int | None = None
+
+    @classmethod
+    def preload(cls) -> None:
+        internals.prepare_for_compiles()
+
+    def compile(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Binary:
+        internals.aim_at(self.device)
+        with internals.watch_cache() as hits:
+            compiled = self._compiled(args, kwargs, launch)
+        # A tunable that is passed at run time, such as GROUP_M, changes the launch but not the binary.
+        passed = [(name, launch.kwargs.get(name)) for name in internals.runtime_parameters(compiled)]
+        return Binary(
+            digest=hashlib.sha256(internals.machine_code(compiled) + repr((launch.grid, passed)).encode()).hexdigest(),
+            precision=internals.narrowest_float(compiled),
+            metrics={"shared": internals.shared_bytes(compiled)},
+            cached=all(hits),
+        )
+
+    def connect(self, stream: int, allocate: Callable[[int], int]) -> None:
+        if internals.aim_at(self.device, stream):
+            self._stream = stream
+            triton.set_allocator(lambda size, alignment, stream: _Scratch(allocate(size)))
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Callable[[], Any]:
+        compiled = self._compiled(args, kwargs, launch)
+        signature = inspect.signature(self.fn.fn)
+        named = {name: value for name, value in {**kwargs, **launch.kwargs}.items() if name in signature.parameters}
+        bound = signature.bind(*args, **named)
+        bound.apply_defaults()
+        call = functools.partial(compiled[launch.grid], *bound.arguments.values(), stream=self._stream)
+        vars(call)["compiled"] = compiled
+        return call
+
+    def metrics(self, call: Callable[[], Any]) -> Mapping[str, float]:
+        return internals.register_use(vars(call)["compiled"])
+
+    def _compiled(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Any:
+        try:
+            return internals.compile_kernel(self.fn, args, {**kwargs, **launch.kwargs})
+        except Exception as error:
+            raise Failure("compile_error", internals.compile_error_text(error)) from None
+
+
+class InterpretedRuntime(Runtime):
+    """Under TRITON_INTERPRET=1 there is nothing to compile, and the kernel needs real tensors."""
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Callable[[], Any]:
+        return functools.partial(self.fn[launch.grid], *args, **{**kwargs, **launch.kwargs})

@@ -1,0 +1,104 @@
+"""Pickles a kernel as its source, with the kernels and constants that it uses.
+
+Importing the user's module in a worker would import torch, and is impossible for a notebook or a closure. The copy has
+the same name, text and line number, so Triton gives it the same hash and the two share cached binaries.
+"""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import sys
+import textwrap
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tunefork.kit import resolve
+
+from . import internals
+
+
+def reduce(value: Any) -> tuple[Any, ...] | None:
+    if not internals.is_jitted(value):
+        return None
+    fn = value.fn
+    if _is_tritons(fn.__module__) and "<" not in fn.__qualname__:
+        return resolve, (f"{fn.__module__}:{fn.__qualname__}",)
+    lines, first_line = internals.source_of(value)
+    options, text = internals.jit_settings(value)
+    paths = list(_dotted_names(ast.parse(text or textwrap.dedent("".join(lines)))))
+    cells = dict(zip(fn.__code__.co_freevars, (cell.cell_contents for cell in fn.__closure__ or ()), strict=True))
+    used = {path[0] for path in paths}
+    module_level = {name: fn.__globals__[name] for name in sorted(used) if name in fn.__globals__ and name not in cells}
+    parts = (fn.__code__, fn.__module__, fn.__qualname__, fn.__defaults__, fn.__kwdefaults__, fn.__annotations__)
+    # The names go in afterwards, as state, since kernels may refer to each other.
+    state = [{name: _slim(item, paths, (name,)) for name, item in scope.items()} for scope in (module_level, cells)]
+    return _rebuild, (type(value), parts, lines, first_line, options, text), state, None, None, _fill
+
+
+def _rebuild(
+    kind: Any, parts: tuple[Any, ...], lines: list[str], first_line: int, options: Mapping[str, Any], text: str | None
+) -> Any:
+    code, module, qualname, defaults, keyword_defaults, annotations = parts
+    closure = tuple(types.CellType(None) for _ in code.co_freevars)
+    fn = types.FunctionType(code, {"__name__": module, "__builtins__": __builtins__}, None, defaults, closure)
+    fn.__qualname__, fn.__kwdefaults__, fn.__annotations__ = qualname, keyword_defaults, annotations
+    # Triton reads the source through `inspect`. An entry with no time stamp is never checked against the disk.
+    known = list(linecache.getlines(code.co_filename))
+    if known[first_line - 1 : first_line - 1 + len(lines)] != lines:
+        known += ["\n"] * (first_line + len(lines) - len(known))
+        known[first_line - 1 : first_line + len(lines)] = [*lines, "pass\n"]
+        linecache.cache[code.co_filename] = (0, None, known, code.co_filename)
+    return internals.remake(kind, fn, options, text)
+
+
+def _fill(jitted: Any, state: list[dict[str, Any]]) -> None:
+    module_level, cells = state
+    fn = jitted.fn
+    fn.__globals__.update(module_level)
+    for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
+        cell.cell_contents = cells[name]
+
+
+def _dotted_names(tree: ast.AST) -> Iterator[tuple[str, ...]]:
+    """Each `name` and `name.attribute...` in a function, less its decorators and its parameters."""
+    function = next(node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+    local = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
+    for part in (function.args, *function.body):
+        for node in ast.walk(part):
+            steps: list[str] = []
+            while isinstance(node, ast.Attribute):
+                steps.insert(0, node.attr)
+                node = node.value
+            if isinstance(node, ast.Name) and (part is function.args or node.id not in local):
+                yield node.id, *steps
+
+
+def _is_tritons(module: str) -> bool:
+    return module.partition(".")[0] == "triton"
+
+
+def _slim(value: Any, paths: list[tuple[str, ...]], prefix: tuple[str, ...]) -> Any:
+    """A user's module travels as only the attributes that the kernel reads. Tensors that merely share a name stay."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor):
+        return None
+    if (
+        not isinstance(value, types.ModuleType)
+        or _is_tritons(value.__name__)
+        or value.__name__ in sys.stdlib_module_names
+    ):
+        return value
+    depth = len(prefix)
+    names = sorted({path[depth] for path in paths if path[:depth] == prefix and len(path) > depth})
+    attributes = {name: _slim(getattr(value, name), paths, (*prefix, name)) for name in names if hasattr(value, name)}
+    return _ModulePart(value.__name__, attributes)
+
+
+class _ModulePart:
+    def __init__(self, name: str, attributes: dict[str, Any]) -> None:
+        self._name, self._attributes = name, attributes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return types.ModuleType, (self._name,), self._attributes
