@@ -1,0 +1,67 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+import tunefork
+from support.compiling import compiler
+from support.problems import H100
+from tunefork import KernelSource
+
+AWKWARD = {
+    "matmul": "M=37,N=53,K=71",
+    "splitk_matmul": "M=19,N=45,K=301",
+    "attention": "B=2,H=3,S=77,D=24",
+    "attention:causal=false": "B=1,H=2,S=45,D=16",
+    "rmsnorm": "M=37,N=301",
+}
+
+
+@pytest.mark.parametrize("dtype", ["fp32", "bf16", "fp16"])
+@pytest.mark.parametrize("name", AWKWARD)
+def test_on_the_cpu_every_config_matches_pytorch_at_an_awkward_shape(name, dtype):
+    result = tunefork.tune(name, shape=AWKWARD[name], dtype=dtype, provider="cpu", strategy="random", max_trials=6)
+    assert [trial.status for trial in result.trials] == ["ok"] * 6
+    assert result.checked == "reference"
+    assert result.peer_us > 0
+    assert "blocked PyTorch implementation on the CPU" in result.notes[0]
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_the_triton_kernel_compiles_for_an_h100(name):
+    kernel = tunefork.lookup(KernelSource, name).build(H100)
+    args = kernel.make_args(dict.fromkeys(kernel.shape, 32), "bfloat16", "cpu")
+    assert kernel.default in kernel.space
+    with compiler(kernel.fn, args, kernel.grid) as compile_config:
+        assert compile_config(**kernel.default).precision == "bfloat16"
+
+
+INTERPRETED = """
+import sys, attrs, tunefork
+from tunefork import Device, KernelSource
+for name, shape in zip(sys.argv[1::2], sys.argv[2::2]):
+    kernel = tunefork.lookup(KernelSource, name).build(Device("cuda"))
+    kernel = attrs.evolve(kernel, peer=lambda *args: None)
+    result = tunefork.tune(kernel, shape=shape, dtype="fp32", provider="cpu", max_trials=2)
+    print(name, result.checked, *(trial.error or trial.status for trial in result.trials))
+"""
+
+
+def test_under_the_interpreter_the_triton_kernels_match_pytorch_at_awkward_shapes():
+    arguments = [part for pair in AWKWARD.items() for part in pair]
+    environment = {**os.environ, "TRITON_INTERPRET": "1"}
+    done = subprocess.run(
+        [sys.executable, "-c", INTERPRETED, *arguments], env=environment, capture_output=True, text=True
+    )
+    assert done.stdout.splitlines() == [f"{name} reference ok ok" for name in AWKWARD], done.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["fp32", "bf16", "fp16"])
+@pytest.mark.parametrize("name", AWKWARD)
+def test_on_the_gpu_every_config_matches_pytorch_at_an_awkward_shape(name, dtype):
+    result = tunefork.tune(name, shape=AWKWARD[name], dtype=dtype, strategy="random", max_trials=8)
+    assert result.provider == "cuda"
+    assert result.checked == "reference"
+    assert [(t.config, t.error) for t in result.trials if t.status in ("wrong", "unstable", "crash")] == []

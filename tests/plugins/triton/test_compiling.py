@@ -1,0 +1,139 @@
+"""Real compiles for sm_90, in real workers. No card is needed."""
+
+import json
+import linecache
+import os
+import types
+from pathlib import Path
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from support.compiling import compiler
+from tunefork.kit import Failure
+
+GAIN = tl.constexpr(3.0)
+
+
+@triton.jit
+def amplify(x):
+    return x * GAIN
+
+
+@triton.jit
+def scale(X, Y, n, shift, BLOCK: tl.constexpr):
+    tl.static_assert(BLOCK != 32, "32 is unlucky")
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(Y + at, amplify(tl.load(X + at, at < n)) + shift, at < n)
+
+
+@triton.jit
+def square(A, C, PRECISION: tl.constexpr):
+    at = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
+    bf16_like = tl.load(A + at)
+    tl.store(C + at, tl.dot(bf16_like, bf16_like, input_precision=PRECISION))
+
+
+def vectors():
+    return torch.ones(1024), torch.ones(1024), 1024
+
+
+def test_a_worker_compiles_without_importing_torch():
+    with compiler(scale, vectors()) as compile_config:
+        binary = compile_config(BLOCK=128, shift=2)
+        modules = compile_config.worker.call("modules", timeout_s=10)
+    assert binary.metrics == {"shared": 0}
+    assert "triton" in modules
+    assert "torch" not in modules
+
+
+def test_the_caller_finds_the_workers_binary_in_tritons_cache():
+    with compiler(scale, vectors()) as compile_config:
+        assert not compile_config(BLOCK=256, shift=2).cached
+        assert compile_config(BLOCK=256, shift=2).cached
+    before = set(Path(os.environ["TRITON_CACHE_DIR"]).glob("*/scale.json"))
+    options = max((json.loads(path.read_text()) for path in before), key=lambda each: each["hash"])
+    signature = {"X": "*fp32", "Y": "*fp32", "n": "i32", "shift": "i32", "BLOCK": "constexpr"}
+    aligned = {(index,): [["tt.divisibility", 16]] for index in range(3)}
+    source = ASTSource(scale, signature, {"BLOCK": 256}, {**aligned, (3,): []})
+    triton.compile(source, GPUTarget("cuda", 90, 32), {"debug": options["debug"]})
+    assert set(Path(os.environ["TRITON_CACHE_DIR"]).glob("*/scale.json")) == before
+
+
+def test_the_digest_is_equal_only_for_launches_that_do_the_same():
+    with compiler(scale, vectors(), grid=lambda meta: (meta["num_stages"] // 4 + 1,)) as compile_config:
+        first = compile_config(BLOCK=128, shift=2, num_stages=2).digest
+        assert compile_config(BLOCK=128, shift=2, num_stages=3).digest == first
+        assert compile_config(BLOCK=128, shift=3, num_stages=2).digest != first
+        assert compile_config(BLOCK=128, shift=2, num_stages=4).digest != first
+        assert compile_config(BLOCK=64, shift=2, num_stages=2).digest != first
+
+
+@pytest.mark.parametrize(("block", "cause"), [(32, "32 is unlucky"), (48, "power of 2")])
+def test_a_compile_error_names_its_cause_on_the_first_line(block, cause):
+    with compiler(scale, vectors()) as compile_config, pytest.raises(Failure) as caught:
+        compile_config(BLOCK=block, shift=2)
+    assert caught.value.status == "compile_error"
+    assert cause in caught.value.message.splitlines()[0]
+
+
+def test_the_narrowest_float_type_is_read_from_the_code():
+    with compiler(square, (torch.ones(32, 32), torch.ones(32, 32))) as compile_config:
+        assert compile_config(PRECISION="tf32").precision == "tfloat32"
+        assert compile_config(PRECISION="ieee").precision is None
+    with compiler(square, (torch.ones(32, 32).half(), torch.ones(32, 32))) as compile_config:
+        assert compile_config(PRECISION=None).precision == "float16"
+
+
+def test_a_kernel_from_a_closure_travels_with_what_it_captured():
+    def make(activation):
+        @triton.jit
+        def apply(X, BLOCK: tl.constexpr):
+            tl.store(X + tl.arange(0, BLOCK), activation(tl.load(X + tl.arange(0, BLOCK))))
+
+        return apply
+
+    digests = set()
+    for activation in (amplify, tl.sigmoid):
+        with compiler(make(activation), (torch.ones(64),)) as compile_config:
+            digests.add(compile_config(BLOCK=64).digest)
+    assert len(digests) == 2
+
+
+def test_a_kernel_from_a_notebook_cell_travels_as_source(monkeypatch):
+    cell = (
+        "@triton.jit\ndef fill(X, BLOCK: tl.constexpr):\n    tl.store(X + tl.arange(0, BLOCK), helpers.amplify(1.0))\n"
+    )
+    monkeypatch.setitem(linecache.cache, "<cell-3>", (len(cell), None, cell.splitlines(keepends=True), "<cell-3>"))
+    helpers = types.ModuleType("helpers")
+    helpers.amplify, helpers.torch = amplify, torch
+    scope = {"triton": triton, "tl": tl, "helpers": helpers, "__name__": "__main__"}
+    exec(compile(cell, "<cell-3>", "exec"), scope)
+    with compiler(scope["fill"], (torch.ones(64),)) as compile_config:
+        assert compile_config(BLOCK=64).digest
+        assert "torch" not in compile_config.worker.call("modules", timeout_s=10)
+
+
+def test_tuples_descriptors_and_kernels_as_arguments_reach_the_compiler_without_torch():
+    @triton.jit
+    def gather(source, pair, ACT: tl.constexpr):
+        tile = ACT(source.load([0, 0]))
+        tl.store(pair[0] + tl.arange(0, 16), tl.sum(tile, 1) + pair[1])
+
+    descriptor = TensorDescriptor.from_tensor(torch.ones(64, 64), [16, 16])
+    with compiler(gather, (descriptor, (torch.ones(16), 5))) as compile_config:
+        assert compile_config(ACT=amplify).metrics["shared"] > 0
+        assert "torch" not in compile_config.worker.call("modules", timeout_s=10)
+
+
+def test_tritons_heuristics_are_evaluated_for_each_config():
+    wrapped = triton.heuristics({"BLOCK": lambda args: args["n"] // args["shift"]})(scale)
+    with compiler(wrapped, vectors()) as compile_config:
+        assert compile_config(shift=2).digest
+        with pytest.raises(Failure, match="32 is unlucky"):
+            compile_config(shift=32)

@@ -1,0 +1,46 @@
+"""Compiles Triton kernels for an H100 in real workers, as the cuda provider does, but on tensors on the CPU."""
+
+import contextlib
+import inspect
+
+import attrs
+
+from support.problems import H100, make_problem
+from tunefork import Device, Space, kit
+from tunefork_providers.parcel import Parcel
+from tunefork_providers.services import Job
+from tunefork_providers.timers import Events
+
+
+@contextlib.contextmanager
+def compiler(kernel, args, grid=(1,)):
+    """Yields a function from a config to its binary, with the worker as its `worker` attribute."""
+    inner = kernel
+    while not inspect.isfunction(inner):
+        inner = inner.fn
+    problem = make_problem(
+        Space(), "triton", fn=kernel, args=args, grid=grid, parameters=tuple(inspect.signature(inner).parameters)
+    )
+    program = problem.adapter.program(problem)
+    parcel = Parcel(attrs.evolve(problem, device=Device("cpu")), program.fn)
+    assert parcel.obstacle is None
+    job = Job(
+        runtime=program.runtime,
+        compiled=True,
+        fn=parcel.fn,
+        call=parcel.call,
+        names=parcel.names,
+        layout=parcel.layout,
+        timer=Events(),
+        seed=0,
+        switches={},
+    )
+    with contextlib.closing(
+        kit.Worker("support.services:InspectableCompiler", H100, job, preload=[f"{program.runtime}.preload"])
+    ) as worker:
+
+        def compile_config(**config):
+            return worker.call("compile", parcel.pack(program.launch(config)), timeout_s=120)
+
+        compile_config.worker = worker
+        yield compile_config
