@@ -1,6 +1,7 @@
 """An autotuner for Triton and PyTorch kernels. The names here and in `tunefork.kit` are the public API."""
 
 from ._adapters import Adapter, Binary, Launch, Program, Runtime
+from ._choose import choose
 from ._config import Config
 from ._contracts import Handler, Heuristic, KernelSource, Provider, Strategy
 from ._errors import Interrupted, TuneforkError, TuningError, UsageError
@@ -40,6 +41,7 @@ __all__ = [
     "TuneforkError",
     "TuningError",
     "UsageError",
+    "choose",
     "hookimpl",
     "installed",
     "lookup",

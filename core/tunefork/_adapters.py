@@ -10,6 +10,7 @@ from typing import Any
 import attrs
 
 from ._config import Config
+from ._errors import UsageError
 from ._problem import Device, Problem
 
 
@@ -102,6 +103,12 @@ class Adapter(ABC):
     def snippet(self, config: Config) -> str:
         """`config` as source code."""
         return repr(dict(config))
+
+    def choose(
+        self, implementations: Mapping[str, Any], key: Any, groups: Sequence[Any], settings: Mapping[str, Any]
+    ) -> Any:
+        """Carry out `tunefork.choose` for functions of its kind."""
+        raise UsageError("choose takes Python functions: wrap each kernel's launch in one")
 
     def reduce(self, value: object) -> tuple[Any, ...] | None:
         """Pickle an object of its kind that cannot pickle itself, as `__reduce__` would. None for any other."""

@@ -87,6 +87,7 @@ def _complete(result: Result, problem: Problem, findings: Findings, advice_notes
     return attrs.evolve(
         result,
         checked=findings.checked,
+        left_out=findings.left_out,
         peer_us=findings.peer_us,
         baseline_runs=findings.baseline_runs,
         notes=tuple(notes),

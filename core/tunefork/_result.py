@@ -68,6 +68,8 @@ class Findings:
 
     checked: Literal["reference", "vote"] | None = None
     """What the outputs were compared with. None means that the winner is unchecked."""
+    left_out: tuple[str, ...] = ()
+    """Outputs that were written but could not be checked. "return" is the return value."""
     peer_us: float | None = None
     baseline_runs: tuple[BaselineRun, ...] = ()
     notes: tuple[str, ...] = ()
@@ -95,6 +97,7 @@ class Result:
     elapsed_s: float = 0.0
     stopped: Literal["done", "budget", "max_trials", "interrupted", "error"] = "done"
     checked: Literal["reference", "vote"] | None = None
+    left_out: tuple[str, ...] = ()
     peer_us: float | None = None
     baseline_runs: tuple[BaselineRun, ...] = attrs.field(default=(), repr=False)
     notes: tuple[str, ...] = ()

@@ -13,6 +13,8 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
 
+import attrs
+
 from tunefork import Binary, Config, Feed, Findings, Problem, TuneforkError, UsageError, kit
 from tunefork.kit import Failure
 
@@ -76,6 +78,7 @@ class WorkerBench(kit.Bench):
         self._launches: dict[Config, bytes] = {}
         self._builds: dict[Config, Future[tuple[Any, Any]]] = {}
         self._loaded: dict[Config, int] = {}
+        self._warm: dict[Config, int] = {}
         self._launch_s: dict[Config, float] = {}
         self._metrics: dict[Config, Mapping[str, float]] = {}
         self._failed_samples: Counter[Config] = Counter()
@@ -128,6 +131,10 @@ class WorkerBench(kit.Bench):
     def sample(self, config: Config, count: int) -> Sequence[float]:
         assert self._judge is not None
         self._load(config)
+        if self._warm.get(config) != self._station.generation:
+            # A new worker has not run it yet, and a first run may be slow: it may tune a function that it calls.
+            self._arena.copies.restore()
+            self._candidate(config).launch()
         if restore := self._restored_for != self._station.generation:
             self._arena.copies.restore()
             self._arena.synchronize()
@@ -157,8 +164,8 @@ class WorkerBench(kit.Bench):
             self._pool.stop()
 
     def findings(self) -> Findings:
-        notes = [*filter(None, [self._station.obstacle]), *(self._judge.notes() if self._judge else ()), *self._notes]
-        return Findings(checked=self._judge.checked if self._judge else None, notes=tuple(notes))
+        judged = self._judge.findings() if self._judge else Findings()
+        return attrs.evolve(judged, notes=(*filter(None, [self._station.obstacle]), *judged.notes, *self._notes))
 
     def time_peer(self) -> float | None:
         if (peer := self._problem.peer) is None:
@@ -188,7 +195,7 @@ class WorkerBench(kit.Bench):
             self._arena.synchronize()
             started = time.monotonic()
             outputs = self._call("launch", config, timeout_s=self._problem.timeout_s)
-            self._launch_s[config] = time.monotonic() - started
+            self._launch_s[config], self._warm[config] = time.monotonic() - started, self._station.generation
             try:
                 return unpack_outputs(outputs)
             except Exception as error:

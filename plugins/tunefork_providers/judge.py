@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any
 
 import attrs
 
-from tunefork import Config, Problem, UsageError
+from tunefork import Config, Findings, Problem, UsageError
 from tunefork.kit import Failure, Vote
 
 from .compare import Expected, as_tensor
@@ -112,23 +112,20 @@ class Judge:
         binding = self._binding()
         return bool(binding) and all(config in self._vote.majority(name) for name in binding)
 
-    @property
-    def checked(self) -> Literal["reference", "vote"] | None:
-        if self._covered:
-            return "reference"
-        return "vote" if any(self._is_real_output(name) for name in self._binding()) else None
-
-    def notes(self) -> list[str]:
+    def findings(self) -> Findings:
         if self._problem.check is False or not self._passed:
-            return []
-        notes = []
-        if left_out := [name for name in self._vote.outputs if name not in self._binding()]:
-            why = "the reference does not write it" if self._reference else "no group of configs agrees on it"
-            notes += [f"{'the return value' if name == RETURN else name} was not checked: {why}" for name in left_out]
-        if self.checked is None:
-            why = "no output could be compared" if left_out else "no config writes or returns anything"
-            notes.append(f"the winner is unchecked, and was picked on time alone: {why}")
-        return notes
+            return Findings()
+        binding = self._binding()
+        left_out = tuple(name for name in self._vote.outputs if name not in (*binding, *self._covered))
+        why = "the reference does not write it" if self._reference else "no group of configs agrees on it"
+        notes = [f"{'the return value' if name == RETURN else name} was not checked: {why}" for name in left_out]
+        findings = Findings(left_out=left_out, notes=tuple(notes))
+        if self._covered:
+            return attrs.evolve(findings, checked="reference")
+        if self._reference is None and any(map(self._is_real_output, binding)):
+            return attrs.evolve(findings, checked="vote")
+        why = "no output could be compared" if left_out else "no config writes or returns anything"
+        return attrs.evolve(findings, notes=(*notes, f"the winner is unchecked, and was picked on time alone: {why}"))
 
     def warm_up(self) -> None:
         """Load the comparison's own kernels while the candidates compile."""

@@ -22,6 +22,7 @@ Sampler = Callable[[int], list[float]]
 _FLUSH_TIMES_L2 = 3
 _UNKNOWN_L2_BYTES = {"cpu": 2 << 20, "cuda": 256 << 20}
 _SMALLEST_US = 0.001
+_MAX_FAILED_CALLS = 10
 _GRAPH_US, _MAX_GRAPH_CALLS = 100.0, 20
 
 
@@ -173,7 +174,7 @@ def _flushing(hardware: Hardware, prepare: Prepare, size: int) -> Prepare:
 
 
 def _surviving(spans_us: Callable[[Prepare, int], list[float]], prepare: Prepare, count: int) -> list[float]:
-    """The times of the calls that did not raise. If every one did, the last error is raised."""
+    """The times of the calls that did not raise. If ten in a row did, the last error is raised."""
     errors: list[Exception | None] = []
 
     def guarded() -> Callable[[], Any]:
@@ -189,7 +190,9 @@ def _surviving(spans_us: Callable[[Prepare, int], list[float]], prepare: Prepare
 
         return attempt
 
-    spans = [max(span, _SMALLEST_US) for span, error in zip(spans_us(guarded, count), errors, strict=True) if not error]
-    if not spans and errors[-1] is not None:
-        raise errors[-1]
-    return spans
+    while True:
+        timed = zip(spans_us(guarded, count), errors[-count:], strict=True)
+        if spans := [max(span, _SMALLEST_US) for span, error in timed if error is None]:
+            return spans
+        if len(errors) >= _MAX_FAILED_CALLS and errors[-1] is not None:
+            raise errors[-1]

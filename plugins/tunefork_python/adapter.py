@@ -7,6 +7,8 @@ import attrs
 
 from tunefork import Adapter, Launch, Problem, Program, Runtime, UsageError
 
+from .chooser import Chooser
+
 
 @attrs.frozen
 class PythonAdapter(Adapter):
@@ -22,6 +24,11 @@ class PythonAdapter(Adapter):
         # On a GPU, convolutions and Triton's dot compute fp32 in TF32 unless told otherwise.
         precision = "tfloat32" if problem.device.kind == "cuda" else None
         return Program(fn=problem.fn, runtime=f"{__name__}:PythonRuntime", precision=precision)
+
+    def choose(
+        self, implementations: Mapping[str, Any], key: Any, groups: Sequence[Any], settings: Mapping[str, Any]
+    ) -> Chooser:
+        return Chooser(implementations, key, groups, settings)
 
 
 class PythonRuntime(Runtime):

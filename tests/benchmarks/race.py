@@ -8,6 +8,7 @@ and every check are inside it. The winners are then timed in turns, by a timer t
 """
 
 import argparse
+import functools
 import itertools
 import json
 import os
@@ -19,6 +20,7 @@ import time
 
 import torch
 import triton
+from neutral import interleaved_us
 
 import tunefork
 import tunefork.kit
@@ -100,20 +102,6 @@ def in_fresh_process(name):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def retime_us(configs, rounds=300):
-    args, flush = arguments(), torch.empty(256 << 20, dtype=torch.uint8, device="cuda")
-    events = [[] for _ in configs]
-    for _ in range(rounds + 1):
-        for config, pairs in zip(configs, events, strict=True):
-            pairs.append([torch.cuda.Event(enable_timing=True) for _ in range(2)])
-            flush.zero_()
-            pairs[-1][0].record()
-            gpu.matmul[grid](*args, **FIXED, **config)
-            pairs[-1][1].record()
-    torch.cuda.synchronize()
-    return [1000 * statistics.median(start.elapsed_time(end) for start, end in pairs[1:]) for pairs in events]
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--repeats", type=int, default=3, help="runs of each tunefork contender")
@@ -131,7 +119,8 @@ def main():
         for _ in range(options.peer_repeats if name == "triton.autotune" else options.repeats)
     ]
     winners = list({json.dumps(run["config"], sort_keys=True): run["config"] for _, run in runs}.values())
-    times_us = retime_us(winners)
+    args = arguments()
+    times_us = interleaved_us([functools.partial(gpu.matmul[grid], *args, **FIXED, **each) for each in winners], 300)
     for _, run in runs:
         run["winner_us"] = times_us[winners.index(run["config"])]
     peer = [run for name, run in runs if name == "triton.autotune"] or [runs[0][1]]

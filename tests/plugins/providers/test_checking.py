@@ -1,0 +1,220 @@
+"""What counts as an output, and as the right one, through real workers."""
+
+import dataclasses
+import random
+
+import numpy
+import pytest
+import torch
+
+import tunefork
+from tunefork import Space, TuneforkError, UsageError
+
+VARIANTS = Space(variant=range(3))
+
+
+def statuses(fn, *args, space=VARIANTS, **settings):
+    return [trial.status for trial in tunefork.tune(fn, args, space=space, **settings).trials]
+
+
+def test_a_returned_reference_is_compared_with_the_return_value():
+    a, b = torch.randn(8, 16), torch.randn(16, 4)
+    assert statuses(lambda a, b, variant: a @ b + (variant > 0), a, b, reference=torch.mm) == ["ok", "wrong", "wrong"]
+
+
+def test_returned_values_are_compared_with_written_arguments_in_order_past_scratch():
+    def extremes(x, low, scratch, high, variant):
+        scratch.fill_(variant + 5)
+        low.copy_(x.amin(0) if variant != 2 else x.amax(0))
+        high.copy_(x.amax(0) if variant != 2 else x.amin(0))
+
+    args = (torch.randn(9, 4), *torch.zeros(3, 4).clone().unbind())
+    result = tunefork.tune(extremes, args, space=VARIANTS, reference=lambda x, *_: (x.amin(0), x.amax(0)))
+    assert [trial.status for trial in result.trials] == ["ok", "ok", "wrong"]
+    assert result.left_out == ("scratch",)
+
+
+def test_the_reference_is_called_once_on_its_own_copies():
+    calls = []
+
+    def reference(x):
+        calls.append(x.data_ptr())
+        x.add_(1)
+
+    x = torch.zeros(4)
+    assert statuses(lambda x, variant: x.add_(1 + variant // 2), x, reference=reference) == ["ok", "ok", "wrong"]
+    assert len(calls) == 1
+    assert calls[0] != x.data_ptr()
+    assert x.tolist() == [0] * 4
+
+
+def test_a_failing_reference_is_an_error_that_names_the_cause():
+    with pytest.raises(UsageError, match=r"the reference failed on the arguments.*takes 0 positional"):
+        statuses(lambda x, variant: x, torch.ones(2), reference=lambda: None)
+    with pytest.raises(TuneforkError, match="the reference failed: ZeroDivisionError"):
+        statuses(lambda x, variant: x, torch.ones(2), reference=lambda x: 1 / 0)
+
+
+def test_every_run_starts_from_the_same_memory_with_strides_alignment_and_aliasing_kept():
+    storage = torch.zeros(64)
+    first, second = storage[1:25].view(4, 6).T, storage[7:]
+    skew = first.data_ptr() % 256
+
+    def probe(first, second, variant):
+        assert (first.stride(), first.data_ptr() % 256, first.sum().item()) == ((1, 6), skew, 0)
+        first.add_(1)
+        assert second[0] == 1
+
+    result = tunefork.tune(probe, (first, second), space=VARIANTS)
+    assert [(trial.status, trial.metrics) for trial in result.trials] == [("ok", {})] * 3
+    assert not storage.any()
+
+
+@dataclasses.dataclass
+class Holder:
+    base: torch.Tensor
+
+
+def test_outputs_are_found_inside_tuples_dicts_and_objects():
+    def fill(pair, table, holder, variant):
+        for position, tensor in enumerate((pair[1], table["out"], holder.base)):
+            tensor.fill_(1 + (variant == position))
+
+    args = ((torch.ones(2), torch.zeros(2)), {"out": torch.zeros(2)}, Holder(torch.zeros(2)))
+    result = tunefork.tune(fill, args, space=Space(variant=range(5)))
+    assert [(trial.error or "ok").split()[0] for trial in result.trials] == [
+        "pair[1]",
+        "table[0]",
+        "holder[0]",
+        "ok",
+        "ok",
+    ]
+
+
+def test_a_write_between_the_rows_of_a_view_is_out_of_bounds():
+    def fill(out, variant):
+        out.as_strided((4, 3 + (variant == 0)), out.stride()).fill_(1)
+
+    view = torch.zeros(4, 8)[:, :3]
+    assert statuses(fill, view) == ["wrong", "ok", "ok"]
+    assert statuses(fill, view, reference=lambda out: torch.ones(4, 3)) == ["wrong", "ok", "ok"]
+
+
+def test_numpy_arrays_are_copied_reset_and_checked():
+    def increment(x, variant):
+        assert x.tolist() == [3, 2, 1, 0]
+        x += 1 + variant // 2
+
+    x = numpy.arange(4.0)[::-1]
+    result = tunefork.tune(increment, (x,), space=VARIANTS, reference=lambda x: x + 1)
+    assert [(trial.status, trial.metrics) for trial in result.trials] == [("ok", {}), ("ok", {}), ("wrong", {})]
+    assert x.tolist() == [3, 2, 1, 0]
+
+
+def test_a_list_changed_in_place_is_fresh_each_time_and_checked():
+    def sort(values, variant):
+        assert values == [3, 1, 2]
+        values.sort(reverse=variant == 0)
+
+    values = [3, 1, 2]
+    result = tunefork.tune(sort, (values,), space=VARIANTS, reference=sorted)
+    assert [(trial.status, trial.metrics) for trial in result.trials] == [("wrong", {}), ("ok", {}), ("ok", {})]
+    assert values == [3, 1, 2]
+
+
+def with_scratch(x, out, scratch, variant):
+    scratch[: variant + 1] = 7
+    out.copy_(x + (variant == 3))
+
+
+def test_scratch_that_depends_on_the_config_is_left_out_and_named():
+    result = tunefork.tune(with_scratch, tuple(map(torch.ones, (4, 4, 8))), space=Space(variant=range(4)))
+    assert [trial.status for trial in result.trials] == ["ok", "ok", "ok", "wrong"]
+    assert (result.checked, result.left_out) == ("vote", ("scratch",))
+    assert "scratch was not checked" in result.notes[0]
+
+
+def test_outputs_overrides_what_is_checked():
+    def fn(x, out, scratch, variant):
+        scratch.fill_(2 + (variant == 0))
+        out.copy_(x + 1)
+
+    args = tuple(map(torch.ones, (4, 4, 4)))
+    assert statuses(fn, *args) == ["wrong", "ok", "ok"]
+    assert statuses(fn, *args, outputs="out") == ["ok", "ok", "ok"]
+    with pytest.raises(UsageError, match=r"outputs names 'z'.*x, out, scratch, return"):
+        statuses(fn, *args, outputs=["z"])
+
+
+@pytest.mark.parametrize("answers", [[1, 2], [1, 1, 2, 2], [1]], ids=["all differ", "two equal groups", "alone"])
+def test_without_a_largest_group_the_result_is_unchecked(answers):
+    result = tunefork.tune(lambda variant: answers[variant], space=Space(variant=range(len(answers))))
+    assert {trial.status for trial in result.trials} == {"ok"}
+    assert result.checked is None
+    assert "unchecked" in result.notes[-1]
+
+
+def test_a_later_majority_overturns_an_early_one():
+    assert statuses(lambda variant: variant >= 2, space=Space(variant=range(5))) == ["wrong"] * 2 + ["ok"] * 3
+
+
+def test_a_kernel_that_appends_to_a_cache_is_not_poisoned():
+    def append(cache, out, variant):
+        cache[3] = 5
+        out.copy_(cache.sum(0))
+
+    def reference(cache, out):
+        append(cache, out, None)
+
+    assert statuses(append, torch.rand(64, 4) + 1, torch.zeros(4), reference=reference) == ["ok"] * 3
+
+
+def test_storing_and_accumulating_into_zeros_are_both_right():
+    def total(x, out, variant):
+        out.copy_(x.sum(0)) if variant == 0 else out.add_(x.sum(0))
+
+    assert statuses(total, torch.randn(8, 4), torch.zeros(4)) == ["ok"] * 3
+
+
+def test_candidates_and_the_reference_are_seeded_alike_and_the_callers_random_state_is_kept():
+    def noisy(x, variant=None):
+        return x + torch.rand(4) + random.random() + numpy.random.rand()
+
+    def state():
+        return torch.get_rng_state().tolist(), random.getstate(), numpy.random.get_state()[1].tolist()
+
+    before = state()
+    assert statuses(noisy, torch.ones(4), reference=noisy) == ["ok"] * 3
+    assert statuses(noisy, torch.ones(4), reference=noisy, provider="cpu:isolate=false") == ["ok"] * 3
+    assert state() == before
+
+
+@pytest.mark.parametrize(
+    ("check", "expected"),
+    [
+        (True, ["ok", "wrong", "wrong"]),
+        (False, ["ok", "ok", "ok"]),
+        ({"atol": 0.15}, ["ok", "ok", "wrong"]),
+        ("rtol=0.15,atol=0", ["ok", "ok", "wrong"]),
+        (lambda actual, expected: (actual - expected).abs() < 0.15, ["ok", "ok", "wrong"]),
+        (torch.testing.assert_close, ["ok", "wrong", "wrong"]),
+    ],
+)
+def test_the_tolerances_and_the_check_can_be_overridden(check, expected):
+    assert statuses(lambda x, variant: x + variant / 10, torch.ones(4), reference=lambda x: x, check=check) == expected
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float8_e4m3fn, torch.bool, torch.uint16, torch.complex64])
+def test_unusual_dtypes_travel_and_are_checked(dtype):
+    def convert(x, out, variant=1):
+        out.copy_((x * bool(variant)).to(dtype))
+        return out.clone()
+
+    assert statuses(convert, torch.ones(5), torch.zeros(5).to(dtype), reference=convert) == ["wrong", "ok", "ok"]
+
+
+def test_parameters_keep_their_gradients_switched_on():
+    def gradient(layer, x, variant):
+        return torch.autograd.grad(layer(x).sum() * (1 + variant // 2), layer.weight)
+
+    assert statuses(gradient, torch.nn.Linear(4, 2), torch.ones(3, 4)) == ["ok", "ok", "wrong"]

@@ -1,0 +1,120 @@
+"""Where and how functions run under the cpu provider."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+import threading
+import time
+
+import psutil
+import pytest
+import torch
+
+import tunefork
+from tunefork import Space, UsageError
+
+ONE = Space(x=[1])
+
+
+def test_the_faster_config_wins_and_the_default_is_the_baseline():
+    result = tunefork.tune(lambda ms: time.sleep(ms / 1000), space=Space(ms=[20, 0, 40]), default={"ms": 40})
+    assert (result.best.config, result.baseline.config) == ({"ms": 0}, {"ms": 40})
+    assert result.speedup == result.baseline.time_us / result.best.time_us
+    assert (result.provider, result.best.timer, result.best.device) == ("cpu", "clock:l2=warm", "cpu")
+    assert len(result.baseline_runs) >= 2
+
+
+def test_candidates_run_in_another_process_with_the_callers_torch_settings():
+    def describe(x):
+        return os.getpid() != caller, torch.is_grad_enabled(), torch.is_autocast_enabled("cpu")
+
+    caller = os.getpid()
+    with torch.no_grad(), torch.autocast("cpu"):
+        assert tunefork.tune(describe, space=ONE, reference=lambda: (True, False, True)).checked == "reference"
+
+
+def test_what_cannot_travel_is_tuned_in_this_process_on_copies_and_says_so_once(caplog):
+    lock, values = threading.Lock(), torch.zeros(4)
+
+    def locked(values, x):
+        with lock:
+            values.add_(1)
+
+    result = tunefork.tune(locked, (values,), space=Space(x=[1, 2]))
+    assert result.checked == "vote"
+    assert not values.any()
+    assert caplog.messages == [result.notes[0]]
+    assert "locked cannot be sent to a worker" in result.notes[0]
+
+
+def test_a_function_from_a_module_that_cannot_be_imported_by_name_travels_by_value(tmp_path, monkeypatch):
+    (tmp_path / "loose.py").write_text("import os\ndef helper(): return os.getpid()\ndef fn(x): return helper()\n")
+    spec = importlib.util.spec_from_file_location("loose", tmp_path / "loose.py")
+    module = importlib.util.module_from_spec(spec)
+    monkeypatch.setitem(sys.modules, "loose", module)
+    spec.loader.exec_module(module)
+    result = tunefork.tune(module.fn, space=ONE, reference=os.getpid, check=lambda worker, caller: worker != caller)
+    assert result.checked == "reference"
+
+
+SCRIPT = """
+import multiprocessing, sys, tunefork
+print("main ran")
+def work():
+    result = tunefork.tune(lambda x: 1, space={"x": [1, 2]})
+    print(result.checked, result.notes, "torch" in sys.modules, flush=True)
+work()
+daemon = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+daemon.start()
+daemon.join()
+"""
+
+
+def test_a_script_without_a_main_guard_runs_once_and_can_tune_inside_a_daemon(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.splitlines() == ["main ran", "vote () False", "vote () False"], done.stderr
+
+
+def test_failed_samples_are_dropped_and_a_config_fails_when_none_is_left():
+    calls = {"sometimes": 0, "after the first": 0}
+
+    def flaky(when):
+        calls[when] += 1
+        if calls[when] % 3 == 0 if when == "sometimes" else calls[when] > 1:
+            raise OSError("busy")
+        return 1
+
+    sometimes, always = tunefork.tune(flaky, space=Space(when=list(calls))).trials
+    assert sometimes.status == "ok"
+    assert sometimes.metrics["failed_samples"] > 0
+    assert (always.status, always.error) == ("launch_error", "OSError: busy")
+
+
+def test_workers_and_shared_memory_are_gone_afterwards():
+    tunefork.tune(lambda values, x: values + 1, (torch.ones(1000),), space=ONE)
+    me = psutil.Process()
+    assert [worker for server in me.children() for worker in server.children()] == []
+    assert not any("tunefork-arguments" in area.path for area in me.memory_maps())
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"timer": "sundial"}, "unknown timer 'sundial': choose from events, graph, clock, inductor"),
+        ({"timer": "graph"}, "timer graph needs a GPU"),
+        ({"timer": "clock:l2=tepid"}, "l2 must be cold or warm"),
+        ({"provider": "cuda"}, "provider cuda needs arguments on an NVIDIA GPU"),
+        ({"grid": (1,)}, "grid= is for Triton kernels"),
+        ({"space": Space(y=[1])}, "unexpected keyword argument 'y'"),
+    ],
+)
+def test_a_setting_that_cannot_work_is_refused(settings, message):
+    with pytest.raises(UsageError, match=message):
+        tunefork.tune(lambda x: x, **{"space": ONE, **settings})
+
+
+@pytest.mark.parametrize("timer", ["clock:l2=cold", "inductor:estimation_iters=2,memory_warmup_iters=1"])
+def test_each_trial_records_its_timer(timer):
+    assert tunefork.tune(lambda x: x, space=ONE, timer=timer).best.timer.startswith(timer)
