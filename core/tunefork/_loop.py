@@ -17,11 +17,18 @@ from ._result import Findings, Result, Trial
 class _Audience:
     """The handlers. One that raises gets a warning, and still receives the result."""
 
-    def __init__(self, handlers: Sequence[tuple[str, Handler]]) -> None:
-        self._handlers = handlers
+    def __init__(self, handlers: Sequence[tuple[str, Handler]], run: Result) -> None:
+        self._handlers, self._run = handlers, run
         self._warned: set[int] = set()
+        self.started = False
+
+    def start(self) -> None:
+        if not self.started:
+            self.started = True
+            self.tell(lambda handler: handler.start(self._run))
 
     def tell(self, event: Callable[[Handler], None]) -> None:
+        self.start()
         for position, (name, handler) in enumerate(self._handlers):
             try:
                 event(handler)
@@ -36,13 +43,13 @@ def run_loop(
 ) -> Result:
     """Carry out the run that `run`, a result without trials, describes."""
     problem = advice.problem
-    audience = _Audience(handlers)
+    audience = _Audience(handlers, run)
     feed = Feed(run, advice, strategy, lambda trial: audience.tell(lambda handler: handler.trial(trial)))
     findings, interrupted, fault = Findings(), False, None
     try:
-        audience.tell(lambda handler: handler.start(run))
         stream = iter(provider.run(problem, feed))
         try:
+            audience.start()
             for item in stream:
                 if isinstance(item, Findings):
                     findings = item
@@ -55,6 +62,8 @@ def run_loop(
     except KeyboardInterrupt:
         interrupted = True
     except TuneforkError as error:
+        if not audience.started:  # The provider refused the problem, so there was no run.
+            raise
         fault = error
     except (Exception, SystemExit) as error:
         fault = TuneforkError(f"provider {run.provider} failed: {describe(error)}")

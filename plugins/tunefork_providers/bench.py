@@ -21,7 +21,7 @@ from tunefork.kit import Failure
 from .ambient import keep_random_state, seed_all, torch_switches
 from .arena import Arena
 from .hardware import Hardware
-from .judge import Candidate, Judge
+from .judge import Candidate, Judge, wanted_outputs
 from .parcel import Parcel, unpack, unpack_outputs
 from .services import Compiler, Job, call_and_watch
 from .station import Station
@@ -51,6 +51,7 @@ class WorkerBench(kit.Bench):
         self.timer, timer = pick_timer(problem.timer, hardware)
         program = self._program = problem.adapter.program(problem)
         parcel = self._parcel = Parcel(problem, program.fn)
+        self._wanted = wanted_outputs(problem, parcel.slots)
         job = self._job = Job(
             runtime=program.runtime,
             compiled=program.compiled,
@@ -113,7 +114,7 @@ class WorkerBench(kit.Bench):
             self._cleanup.callback(warming.join)
         self._arena = self._cleanup.enter_context(contextlib.closing(Arena(self._hardware, problem.device, parcel)))
         self._station.share(self._arena.address, self._arena.handle, parcel.kept)
-        self._judge = Judge(problem, self._arena.copies, self._program.precision)
+        self._judge = Judge(problem, self._arena.copies, self._wanted, self._program.precision)
         if problem.check is not False:
             if problem.reference is not None:
                 self._judge.expect(self._run_reference(problem.reference))

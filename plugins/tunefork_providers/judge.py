@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import attrs
@@ -32,9 +32,8 @@ class Candidate:
 
 
 class Judge:
-    def __init__(self, problem: Problem, copies: Copies, precision: str | None) -> None:
-        self._problem, self._copies = problem, copies
-        self._wanted = _resolve_outputs(problem, copies)
+    def __init__(self, problem: Problem, copies: Copies, wanted: list[str] | None, precision: str | None) -> None:
+        self._problem, self._copies, self._wanted = problem, copies, wanted
         self._tolerance = Tolerance.of(problem.check, [precision, *(slot.dtype for slot in copies.slots.values())])
         self._loosest = self._tolerance
         self._reference: Reference | None = None
@@ -235,11 +234,12 @@ def _resembles(result: Any, start: Any) -> bool:
     return bool(4 * int(((result - start).abs() < 0.06 * start.abs()).count_nonzero()) > start.numel())
 
 
-def _resolve_outputs(problem: Problem, copies: Copies) -> list[str] | None:
+def wanted_outputs(problem: Problem, arrays: Iterable[str]) -> list[str] | None:
+    """The outputs that `outputs=` names. An argument's name stands for all the arrays inside it."""
     if problem.outputs is None:
         return None
     values = [name for name, value in problem.arguments.items() if isinstance(value, COMPARABLE)]
-    known = [*copies.slots, *values, RETURN]
+    known = [*arrays, *values, RETURN]
     wanted = []
     for output in problem.outputs:
         if not (found := [name for name in known if output in (name, name.rpartition("[")[0])]):

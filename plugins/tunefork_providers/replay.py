@@ -50,10 +50,14 @@ class Replay(Provider):
             raise UsageError(
                 f"{recording.path} does not record {', '.join(unknown)}: it has {', '.join(recording.tunables)}"
             )
-        yield Findings(notes=(f"the times are replayed from {recording.path}; nothing was run",))
-        for config in feed:
-            trial = trials.get(config) or Trial(config, "rejected", error="the recording has no row for it")
-            yield attrs.evolve(trial, config=config)
+        return _replay(recording.path, trials, feed)
+
+
+def _replay(path: Path, trials: Mapping[Config, Trial], feed: Feed) -> Iterator[Trial | Findings]:
+    yield Findings(notes=(f"the times are replayed from {path}; nothing was run",))
+    for config in feed:
+        trial = trials.get(config) or Trial(config, "rejected", error="the recording has no row for it")
+        yield attrs.evolve(trial, config=config)
 
 
 @attrs.frozen

@@ -27,6 +27,8 @@ class Table(Handler):
     top: int = attrs.field(default=5, validator=attrs.validators.ge(0), metadata={"help": "rows to show; 0 for all"})
 
     def finish(self, result: Result) -> None:
+        if result.stopped == "error" and not result.trials:
+            return
         sections = [_heading(result), self._ranking(result), _failures(result), _winner(result)]
         sections.append([f"note: {note}" for note in result.notes])
         show([line for section in sections if section for line in (*section, "")][:-1])

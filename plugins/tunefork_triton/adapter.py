@@ -20,8 +20,11 @@ class TritonAdapter(Adapter):
     """Kernels made by triton.jit, also under triton.heuristics and triton.autotune."""
 
     def priority(self, fn: Any) -> int | None:
-        triton = sys.modules.get("triton")
-        return 50 if triton is not None and isinstance(fn, triton.KernelInterface) else None
+        if "triton" not in sys.modules:
+            return None
+        from .internals import is_kernel
+
+        return 50 if is_kernel(fn) else None
 
     def unwrap(self, fn: Any) -> Any:
         return _layers(fn)[-1].fn

@@ -39,6 +39,10 @@ def is_interpreted(value: object) -> bool:
     return interpreter is not None and isinstance(value, interpreter.InterpretedFunction)
 
 
+def is_kernel(value: object) -> bool:
+    return isinstance(value, triton.KernelInterface) or is_interpreted(value)
+
+
 def is_jitted(value: object) -> bool:
     return isinstance(value, _SOURCE_CARRIER) or is_interpreted(value)
 

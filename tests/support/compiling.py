@@ -7,14 +7,14 @@ import attrs
 
 from support.problems import H100, make_problem
 from tunefork import Device, Space, kit
+from tunefork_providers.cuda_hardware import CudaHardware
 from tunefork_providers.parcel import Parcel
 from tunefork_providers.services import Job
-from tunefork_providers.timers import Events
+from tunefork_providers.timers import pick_timer
 
 
-@contextlib.contextmanager
-def compiler(kernel, args, grid=(1,)):
-    """Yields a function from a config to its binary, with the worker as its `worker` attribute."""
+def pack(kernel, args, grid, timer="events"):
+    """The job that workers get, and a function from a config to its launch."""
     inner = kernel
     while not inspect.isfunction(inner):
         inner = inner.fn
@@ -31,16 +31,23 @@ def compiler(kernel, args, grid=(1,)):
         call=parcel.call,
         names=parcel.names,
         layout=parcel.layout,
-        timer=Events(),
+        timer=pick_timer(timer, CudaHardware)[1],
         seed=0,
         switches={},
     )
+    return job, lambda **config: parcel.pack(program.launch(config))
+
+
+@contextlib.contextmanager
+def compiler(kernel, args, grid=(1,)):
+    """Yields a function from a config to its binary, with the worker as its `worker` attribute."""
+    job, launch = pack(kernel, args, grid)
     with contextlib.closing(
-        kit.Worker("support.services:InspectableCompiler", H100, job, preload=[f"{program.runtime}.preload"])
+        kit.Worker("support.services:InspectableCompiler", H100, job, preload=[f"{job.runtime}.preload"])
     ) as worker:
 
         def compile_config(**config):
-            return worker.call("compile", parcel.pack(program.launch(config)), timeout_s=120)
+            return worker.call("compile", launch(**config), timeout_s=120)
 
         compile_config.worker = worker
         yield compile_config

@@ -6,12 +6,20 @@ import subprocess
 import sys
 import time
 
-from tunefork_providers.services import Compiler
+from tunefork_providers.services import Compiler, Runner
 
 
-class InspectableCompiler(Compiler):
+class Inspectable:
     def modules(self):
         return set(sys.modules)
+
+
+class InspectableCompiler(Inspectable, Compiler):
+    pass
+
+
+class InspectableRunner(Inspectable, Runner):
+    pass
 
 
 class Errand:

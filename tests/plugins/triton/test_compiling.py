@@ -1,17 +1,14 @@
 """Real compiles for sm_90, in real workers. No card is needed."""
 
-import json
 import linecache
-import os
+import sys
 import types
-from pathlib import Path
 
 import pytest
 import torch
 import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from support.compiling import compiler
@@ -52,17 +49,18 @@ def test_a_worker_compiles_without_importing_torch():
     assert "torch" not in modules
 
 
-def test_the_caller_finds_the_workers_binary_in_tritons_cache():
+def test_the_caller_finds_the_workers_binary_in_tritons_cache(monkeypatch):
     with compiler(scale, vectors()) as compile_config:
         assert not compile_config(BLOCK=256, shift=2).cached
         assert compile_config(BLOCK=256, shift=2).cached
-    before = set(Path(os.environ["TRITON_CACHE_DIR"]).glob("*/scale.json"))
-    options = max((json.loads(path.read_text()) for path in before), key=lambda each: each["hash"])
-    signature = {"X": "*fp32", "Y": "*fp32", "n": "i32", "shift": "i32", "BLOCK": "constexpr"}
-    aligned = {(index,): [["tt.divisibility", 16]] for index in range(3)}
-    source = ASTSource(scale, signature, {"BLOCK": 256}, {**aligned, (3,): []})
-    triton.compile(source, GPUTarget("cuda", 90, 32), {"debug": options["debug"]})
-    assert set(Path(os.environ["TRITON_CACHE_DIR"]).glob("*/scale.json")) == before
+    target = GPUTarget("cuda", 90, 32)
+    card = types.SimpleNamespace(get_current_device=int, get_current_stream=int, get_current_target=lambda: target)
+    monkeypatch.setattr(sys.modules["triton.runtime.jit"], "driver", types.SimpleNamespace(active=card))
+    hits = []
+    with triton.knobs.compilation.scope():
+        triton.knobs.compilation.listener = lambda **event: hits.append(event["cache_hit"])
+        scale.run(*vectors(), 2, BLOCK=256, grid=(1,), warmup=True)
+    assert hits == [True]
 
 
 def test_the_digest_is_equal_only_for_launches_that_do_the_same():

@@ -1,0 +1,86 @@
+import operator
+import random
+import statistics
+
+import pytest
+
+from tunefork.kit import Vote
+from tunefork.kit._final import Final
+from tunefork.kit._sampling import median_interval, samples_wanted
+
+
+@pytest.mark.parametrize(("count", "ranks"), [(1, (1, 1)), (6, (1, 6)), (9, (2, 8)), (20, (6, 15)), (100, (40, 61))])
+def test_the_interval_of_a_median_has_the_ranks_of_the_sign_test(count, ranks):
+    assert median_interval(range(1, count + 1)) == ranks
+
+
+def samples_taken(draw, leader_us=None):
+    samples = []
+    while wanted := samples_wanted(samples, leader_us):
+        samples += [draw() for _ in range(wanted)]
+    return len(samples)
+
+
+def test_sampling_stops_when_the_median_is_known_or_the_config_has_lost():
+    rng = random.Random(0)
+    assert samples_taken(lambda: 13, leader_us=10) == 3
+    assert samples_taken(lambda: 12, leader_us=10) == 6
+    assert samples_taken(lambda: rng.gauss(10, 2)) == 48
+    assert samples_taken(lambda: rng.gauss(1e6, 2e5)) == 3
+
+
+def hold_final(times_us, disturb):
+    final = Final()
+    while not final.settled():
+        final.add_round(disturb(times_us))
+    return final
+
+
+def test_a_clear_final_takes_six_rounds_and_a_change_of_speed_cancels():
+    speeds = iter([1, 1, 1, 2, 2, 2])
+    final = hold_final({"a": 103, "b": 100}, lambda times: {k: v * s for s in [next(speeds)] for k, v in times.items()})
+    times = final.times_us()
+    assert (final.rounds, final.order({"a": 0, "b": 1})) == (6, ["b", "a"])
+    assert times["a"] / times["b"] == pytest.approx(1.03)
+
+
+def test_a_noisy_final_runs_longer_and_finds_the_faster_one():
+    rng = random.Random(0)
+    finals = [
+        hold_final({"a": 103, "b": 100}, lambda ts: {k: rng.gauss(v, 4) for k, v in ts.items()}) for _ in range(100)
+    ]
+    assert sum(final.order({"a": 0, "b": 1})[0] == "b" for final in finals) >= 95
+    assert statistics.median(final.rounds for final in finals) > 6
+
+
+def test_a_tie_goes_to_the_config_tried_first_whatever_the_noise():
+    rng = random.Random(0)
+    finals = [
+        hold_final({"a": 100, "b": 100}, lambda ts: {k: rng.gauss(v, 0.1) for k, v in ts.items()}) for _ in range(20)
+    ]
+    assert {final.order({"a": 1, "b": 0})[0] for final in finals} == {"b"}
+
+
+def vote_on(*ballots):
+    vote = Vote(operator.eq, lambda value: value, lambda name: "untouched")
+    for voter, ballot in enumerate(ballots):
+        vote.cast(voter, ballot if isinstance(ballot, dict) else {"out": ballot})
+    return vote
+
+
+@pytest.mark.parametrize(
+    ("ballots", "dissenters"),
+    [("a", None), ("ab", None), ("aabb", None), ("baa", [0]), ("aabbb", [0, 1]), ("abcdd", [0, 1, 2])],
+)
+def test_the_largest_group_is_right_if_it_has_two_members_and_no_equal(ballots, dissenters):
+    vote = vote_on(*ballots)
+    assert (sorted(vote.dissenters("out")) if vote.majority("out") else None) == dissenters
+
+
+def test_not_writing_an_output_is_a_vote_too():
+    vote = vote_on({}, {}, {"input": "clobbered"}, {})
+    assert (vote.dissenters("input"), vote.truth("input")) == ([2], "untouched")
+
+
+def test_a_majority_forms_after_more_loners_than_there_are_copies():
+    assert sorted(vote_on(*range(1, 31), 99, 99).dissenters("out")) == list(range(30))

@@ -1,0 +1,58 @@
+import pytest
+
+from support.problems import make_problem
+from tunefork import Config, Heuristic, Space, lookup, pow2
+
+TILED = lookup(Heuristic, "tiled")
+SPACE = Space(BM=pow2(16, 256), BN=pow2(32, 256), BK=pow2(32, 256), num_warps=[2, 4, 8], num_stages=range(2, 6))
+
+
+def matmul(M=4096, N=4096, K=4096, dtype="bfloat16", space=SPACE):
+    shape = {"M": M, "N": N, "K": K}
+    return make_problem(space, shape=shape, kwargs=shape, dtype=dtype, parameters=("M", "N", "K", "EVEN_K"))
+
+
+@pytest.mark.parametrize(
+    ("tunables", "applies"),
+    [
+        ({"BLOCK_SIZE_M": [16], "BLOCK_SIZE_N": [16]}, True),
+        ({"block_m": [16], "block_n": [16]}, True),
+        ({"BLOCK": [16]}, False),
+        ({"BM": ["big"], "BN": [16]}, False),
+    ],
+)
+def test_it_applies_to_kernels_tiled_in_two_dimensions(tunables, applies):
+    assert TILED.applies(matmul(space=Space(**tunables))) == applies
+
+
+def test_tiles_are_scaled_to_the_shape_and_stay_inside_the_space():
+    large, thin = list(TILED.suggest(matmul())), list(TILED.suggest(matmul(M=20)))
+    assert all(config in SPACE for config in large + thin)
+    assert (large[0]["BM"], large[0]["BN"]) == (128, 256)
+    assert {config["BM"] for config in thin} == {32}
+
+
+def test_tiles_that_leave_processors_idle_come_later():
+    first = next(TILED.suggest(matmul(M=512, N=1024)))
+    assert (512 // first["BM"]) * (1024 // first["BN"]) >= 99
+
+
+@pytest.mark.parametrize(
+    ("problem", "values", "deferred"),
+    [
+        (matmul(), (128, 256, 64, 8, 4), False),
+        (matmul(), (128, 256, 64, 8, 5), True),
+        (matmul(dtype="float32"), (128, 256, 64, 8, 3), True),
+        (matmul(), (128, 256, 32, 4, 2), True),
+        (matmul(M=16), (64, 64, 64, 4, 3), False),
+        (matmul(M=16), (128, 64, 64, 4, 3), True),
+    ],
+    ids=["fits", "shared memory", "wider dtype", "registers", "small overhang", "large overhang"],
+)
+def test_what_is_unlikely_to_fit_is_deferred_and_never_rejected(problem, values, deferred):
+    config = Config(dict(zip(SPACE.tunables, values, strict=True)))
+    assert (TILED.defer(problem, config), TILED.reject(problem, config)) == (deferred, None)
+
+
+def test_even_k_is_derived_for_each_config():
+    assert [TILED.derive(matmul(K=96), Config(BK=size)) for size in (32, 64)] == [{"EVEN_K": True}, {"EVEN_K": False}]

@@ -1,0 +1,100 @@
+"""The torch-free worker, with Triton's real compiler and launcher, on a scripted CUDA driver."""
+
+import contextlib
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+from support.compiling import pack
+from support.problems import H100
+from tunefork.kit import Failure, Worker
+from tunefork_providers import cuda_driver
+from tunefork_providers.cuda_hardware import CudaHardware
+
+NVIDIA = Path(triton.__file__).parent / "backends" / "nvidia"
+HANDLE, ARENA = bytes(63) + b"\x03", 3 << 32
+
+
+@triton.jit
+def double(X, n, BLOCK: tl.constexpr = 64):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(X + at, 2 * tl.load(X + at, at < n), at < n)
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    sources = [NVIDIA / "driver.c", NVIDIA / "driver.py", Path(cuda_driver.__file__)]
+    names = {name for source in sources for name in re.findall(r"\bcu[A-Z]\w+", source.read_text())}
+    names |= {f"{name}_v2" for name in names}
+    names -= {"cuEventElapsedTime"}
+    rest = "".join(f"__attribute__((weak)) int {name}() {{ return 0; }}\n" for name in names)
+    # The header may rename this one, while ctypes asks for it by its old name.
+    rest += "__attribute__((weak)) int cuEventElapsedTime(float *ms) { *ms = 0.125f; return 0; }\n"
+    (folder / "rest.c").write_text(rest)
+    scripted = Path(__file__).parents[2] / "support" / "scripted_driver.c"
+    flags = ["-shared", "-fPIC", f"-I{NVIDIA / 'include'}", "-o", "libcuda.so.1"]
+    subprocess.run(["cc", scripted, "rest.c", *flags], cwd=folder, check=True)
+    (folder / "libcuda.so").symlink_to("libcuda.so.1")
+    with pytest.MonkeyPatch.context() as patch:
+        for variable in ("LD_LIBRARY_PATH", "TRITON_LIBCUDA_PATH", "TRITON_CACHE_DIR"):
+            patch.setenv(variable, str(folder), prepend=":" if variable == "LD_LIBRARY_PATH" else None)
+        yield
+
+
+@pytest.fixture
+def attached(library, tmp_path, monkeypatch):
+    log = tmp_path / "log"
+    monkeypatch.setenv("DRIVER_LOG", str(log))
+
+    @contextlib.contextmanager
+    def attach(timer="events"):
+        job, launch = pack(double, (torch.ones(1000), 1000), lambda meta: (-(-1000 // meta["BLOCK"]),), timer)
+        preload = [f"{job.runtime}.preload"]
+        worker = Worker("support.services:InspectableRunner", CudaHardware, H100, False, preload=preload)
+
+        def call(method, *args):
+            log.write_text("")
+            return worker.call(method, *args, timeout_s=120), log.read_text().splitlines()
+
+        with contextlib.closing(worker):
+            call("attach", job, HANDLE)
+            yield call, launch, f"{ARENA + job.layout.blocks[0].offset:x}"
+
+    return attach
+
+
+def test_a_launch_gets_the_copy_the_grid_and_the_workers_stream_without_torch(attached):
+    with attached() as (call, launch, copy):
+        assert call("load", launch(num_warps=8))[0] == {"regs": 40, "spills": 0}
+        assert call("launch", launch(num_warps=8))[1] == [f"launch grid 16 threads 256 stream 0x7 on {copy}", "sync"]
+        assert "torch" not in call("modules")[0]
+
+
+def test_each_sample_resets_what_was_written_and_flushes_with_what_fits(attached):
+    with attached() as (call, launch, copy):
+        call("sample", launch(BLOCK=512), 1, [0], True)
+        samples, log = call("sample", launch(BLOCK=512), 2, [0], False)
+        assert call("detach") == (True, ["free", "free", "close"])
+    timed = ["event", f"launch grid 2 threads 128 stream 0x7 on {copy}", "event"]
+    assert samples == [125, 125]
+    assert log == [f"copy 500000000 to {copy}", f"zero {32 << 20}", *timed] * 2 + ["sync"]
+
+
+def test_the_graph_timer_launches_only_while_it_records(attached):
+    with attached("graph") as (call, launch, _):
+        assert any("launch" in line for line in call("sample", launch(), 1, [], True)[1])
+        assert call("sample", launch(), 1, [], False)[1] == ["event"] * 4 + ["sync"]
+
+
+def test_an_illegal_access_is_a_crash_that_ends_the_worker(attached):
+    with attached() as (call, _, _):
+        faulting = pack(double, (torch.ones(1000), 1000), (13,))[1]
+        with pytest.raises(Failure, match="an illegal memory access") as caught:
+            call("launch", faulting())
+    assert caught.value.status == "crash"

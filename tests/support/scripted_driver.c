@@ -1,0 +1,63 @@
+/* A scripted libcuda.so.1. It runs nothing, and appends what it is asked to do to the file $DRIVER_LOG.
+   Every function of the driver API that is not here is generated as one that succeeds. */
+#include <cuda.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static int faulted;
+
+static CUresult note(const char *format, ...) {
+  FILE *log = fopen(getenv("DRIVER_LOG"), "a");
+  va_list values;
+  va_start(values, format);
+  vfprintf(log, format, values);
+  va_end(values);
+  fclose(log);
+  return faulted ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context) { *context = (CUcontext)1; return 0; }
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) { *stream = (CUstream)7; return 0; }
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) { *value = 232448; return 0; }
+CUresult cuMemGetInfo(size_t *free, size_t *total) { *free = *total = 64 << 20; return 0; }
+CUresult cuEventElapsedTime(float *ms, CUevent start, CUevent end) { *ms = 0.125f; return 0; }
+CUresult cuGetErrorName(CUresult code, const char **name) { *name = "SCRIPTED"; return 0; }
+CUresult cuGetErrorString(CUresult code, const char **text) { *text = "an illegal memory access"; return 0; }
+CUresult cuCtxSynchronize(void) { return note("sync\n"); }
+CUresult cuEventRecord(CUevent event, CUstream stream) { return note("event\n"); }
+CUresult cuMemFree(CUdeviceptr address) { return note("free\n"); }
+CUresult cuIpcCloseMemHandle(CUdeviceptr address) { return note("close\n"); }
+
+CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction function) {
+  *value = which == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? 1024 : which == CU_FUNC_ATTRIBUTE_NUM_REGS ? 40 : 0;
+  return 0;
+}
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t size) { *address = 0x500000000; return note("allocate\n"); }
+
+CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags) {
+  *address = (CUdeviceptr)handle.reserved[63] << 32;
+  return 0;
+}
+
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute which, CUdeviceptr address) {
+  *(CUdeviceptr *)value = address;
+  return 0;
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr target, CUdeviceptr source, size_t size, CUstream stream) {
+  return note("copy %llx to %llx\n", source, target);
+}
+
+CUresult cuMemsetD32Async(CUdeviceptr address, unsigned value, size_t count, CUstream stream) {
+  return note("zero %zu\n", 4 * count);
+}
+
+/* A grid of 13 makes an illegal access. */
+CUresult cuLaunchKernelEx(const CUlaunchConfig *launch, CUfunction function, void **parameters, void **extra) {
+  note("launch grid %u threads %u stream %p on %llx\n", launch->gridDimX, launch->blockDimX, (void *)launch->hStream,
+       *(CUdeviceptr *)parameters[0]);
+  faulted |= launch->gridDimX == 13;
+  return 0;
+}

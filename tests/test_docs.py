@@ -1,0 +1,54 @@
+import os
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from support.command import tunefork
+from support.pages import ROOT, examples
+
+PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted((ROOT / "docs").glob("*.md")))]
+
+
+def run_python(source, folder, **variables):
+    (folder / "example.py").write_text(source)
+    environment = {**os.environ, **variables}
+    done = subprocess.run([sys.executable, "example.py"], cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("page", ["python", "checking", "measuring", "plugins"])
+def test_the_python_examples_run(page, tmp_path):
+    blocks = examples(f"docs/{page}.md", "python", tmp_path)
+    assert blocks
+    run_python("\n".join(blocks), tmp_path)
+
+
+def test_the_readmes_kernel_is_tuned_under_the_interpreter(tmp_path):
+    (source,) = examples("README.md", "python", tmp_path)
+    assert "matches the reference" in run_python(source.replace('"cuda"', '"cpu"'), tmp_path, TRITON_INTERPRET="1")
+
+
+@pytest.mark.gpu
+def test_the_readmes_kernel_is_tuned_on_the_gpu(tmp_path):
+    (source,) = examples("README.md", "python", tmp_path)
+    assert "matches the reference" in run_python(source, tmp_path)
+
+
+def test_the_commands_run(tmp_path):
+    lines = "".join(examples("docs/cli.md", "console", tmp_path)).splitlines()
+    assert lines
+    for line in lines:
+        done = tunefork(*shlex.split(line.removeprefix("$ tunefork")), cwd=tmp_path)
+        assert done.returncode == 0, (line, done.stderr)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", (ROOT / page).read_text()):
+        text = ((ROOT / page).parent / file if file else ROOT / page).read_text()
+        headings = {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall(r"#+ (.*)", text)}
+        assert not anchor or anchor in headings, (file, anchor)
