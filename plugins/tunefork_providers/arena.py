@@ -19,7 +19,6 @@ class Arena:
         self._hardware = hardware(device, True)
         self._cached_bytes = _cached_bytes(device)
         self.address: int | None = None
-        self.handle: Any = None
         layout, memory = parcel.layout, None
         with self.current() as here:
             here.synchronize()  # The caller's work on other streams may still be writing the arguments.
@@ -28,7 +27,7 @@ class Arena:
                     self.address = here.allocate(layout.size)
                 except MemoryError as error:
                     raise TuneforkError(f"no memory for copies of the arguments: {error}") from None
-                self.handle, memory = here.handle(self.address), here.tensor(self.address, layout.size)
+                memory = here.tensor(self.address, layout.size)
             sources = [here.tensor(block.source, block.size) for block in layout.blocks]
         self.copies = Copies(layout, parcel.slots, sources, memory)
 
@@ -36,6 +35,10 @@ class Arena:
     def current(self) -> Iterator[Hardware]:
         with self._hardware.current():
             yield self._hardware
+
+    def handle(self) -> Any:
+        with self.current() as here:
+            return None if self.address is None else here.handle(self.address)
 
     def synchronize(self) -> None:
         with self.current() as here:

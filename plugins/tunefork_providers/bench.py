@@ -113,7 +113,7 @@ class WorkerBench(kit.Bench):
             warming.start()
             self._cleanup.callback(warming.join)
         self._arena = self._cleanup.enter_context(contextlib.closing(Arena(self._hardware, problem.device, parcel)))
-        self._station.share(self._arena.address, self._arena.handle, parcel.kept)
+        self._station.share(self._arena, parcel.kept)
         self._judge = Judge(problem, self._arena.copies, self._wanted, self._program.precision)
         if problem.check is not False:
             if problem.reference is not None:

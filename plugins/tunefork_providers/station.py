@@ -12,6 +12,8 @@ from tunefork import Device, TuneforkError
 from tunefork.kit import Failure, Worker, WorkerUnavailable
 
 from .ambient import keep_random_state
+from .arena import Arena
+from .cuda_driver import CudaError
 from .hardware import Hardware
 from .services import Job, Runner
 
@@ -28,7 +30,6 @@ class Station:
         self._local: Runner | None = None
         self._attached = False
         self._ever_attached = False
-        self._arena: tuple[int | None, Any] = (None, None)
         self._kept: Mapping[int, Any] = {}
         self.obstacle: str | None = None
         """Why candidates run in this process."""
@@ -42,8 +43,8 @@ class Station:
             f"{Runner.__module__}:Runner", self._hardware, self._device, self._with_torch, preload=self._preload
         )
 
-    def share(self, address: int | None, handle: Any, kept: Mapping[int, Any]) -> None:
-        self._arena, self._kept = (address, handle), kept
+    def share(self, arena: Arena, kept: Mapping[int, Any]) -> None:
+        self._arena, self._kept = arena, kept
 
     def go_local(self, obstacle: str, warn: bool = True) -> None:
         self.obstacle = f"candidates ran in the caller's process, unprotected from crashes and hangs: {obstacle}"
@@ -59,8 +60,8 @@ class Station:
                     self.begin()
                 assert self._worker is not None
                 self._worker.wait_ready(watch)
-                self._worker.call("attach", self._job, self._arena[1], timeout_s=_SET_UP_TIMEOUT_S, watch=watch)
-            except (Failure, WorkerUnavailable) as error:
+                self._worker.call("attach", self._job, self._arena.handle(), timeout_s=_SET_UP_TIMEOUT_S, watch=watch)
+            except (Failure, WorkerUnavailable, CudaError) as error:
                 # Once candidates have killed a worker, running them here would kill the caller.
                 if self._ever_attached:
                     raise TuneforkError(f"the worker could not be restarted: {error}") from None
@@ -71,7 +72,7 @@ class Station:
                 self.generation += 1
         if self.obstacle is not None and self._local is None:
             self._local = Runner(self._hardware, self._device, self._with_torch or bool(self._job.layout.blocks))
-            self._local.attach(self._job, self._arena[0], self._kept)
+            self._local.attach(self._job, self._arena.address, self._kept)
             self.generation += 1
 
     def call(self, method: str, *args: Any, timeout_s: float | None, watch: Callable[[float], None] | None) -> Any:
