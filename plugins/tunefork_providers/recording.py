@@ -61,10 +61,14 @@ class Recording:
         return self._read[key]
 
     def _trial(self, row: dict[str, str]) -> Trial:
-        config = Config({name: self._value(row[name]) for name in self.tunables if row.get(name)})
+        config = Config({name: _whole(self._value(row[name])) for name in self.tunables if row.get(name)})
         word = row.get("status", "").lower()
         if not word:
             raise ValueError("status is empty")
+        if word not in _STATUSES and type(self._value(row.get("time_us", ""))) in (int, float):
+            raise ValueError(
+                f"the status {word!r} counts as a failure, but the row has a time: write ok, or drop the time"
+            )
         # A duplicate has a time like any other row, and replay never merges rows.
         status: Any = "ok" if word == "duplicate" else word if word in _STATUSES else "launch_error"
         compile_s = self._number("compile_s", row["compile_s"]) if row.get("compile_s") else None
@@ -161,6 +165,11 @@ def _read_shape(path: Path, line: int, text: str) -> _Shape:
     if not all(name.strip() and re.fullmatch(r"-?\d{1,30}", size.strip()) for name, _, size in pairs):
         raise UsageError(f"{path}, line {line}: a shape is written as M=16,N=4096, not {text!r}")
     return tuple((name.strip(), int(size)) for name, _, size in pairs)
+
+
+def _whole(value: Any) -> Any:
+    """pandas writes 16 as 16.0 in a column that has an empty cell."""
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
 def _spell(shape: Mapping[str, int]) -> str:

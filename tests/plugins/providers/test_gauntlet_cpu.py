@@ -8,21 +8,11 @@ import torch
 
 import tunefork
 from support.faulty_functions import faulty, reference
+from support.gauntlet import GOOD, WRONG_ANSWERS, run_gauntlet
 from support.processes import marked, marked_environment, survivors, wait_until
 from tunefork import Space
 
 N = 1003
-GOOD = [{"block": block, "fault": "none"} for block in (128, 256, 1024)]
-WRONG_ANSWERS = {
-    "wrong": ("wrong", "y"),
-    "one_wrong_element": ("wrong", "y"),
-    "nan": ("wrong", "y"),
-    "skips_the_tail": ("wrong", "y"),
-    "writes_nothing": ("wrong", "y"),
-    "past_the_end": ("wrong", "past the end of y"),
-    "before_the_start": ("wrong", "before the start of y"),
-    "corrupts_its_input": ("wrong", "x"),
-}
 DISASTERS = {
     "raises": ("launch_error", "ValueError: this tile is not supported"),
     "out_of_memory": ("launch_error", "allocate"),
@@ -40,49 +30,38 @@ def arguments(stale=False):
     return x, 2 * x + 1 if stale else torch.zeros_like(x)
 
 
-def run_gauntlet(faults, args, **settings):
-    before = [arg.clone() for arg in args]
-    bad = [{"block": 512, "fault": fault} for fault in faults]
-    result = tunefork.tune(faulty, args, space=[*bad, *GOOD], **settings)
-    assert all(map(torch.equal, args, before))
-    assert [trial.status for trial in result.trials[len(bad) :]] == ["ok"] * len(GOOD)
-    assert result.best.config["fault"] == result.baseline.config["fault"] == "none"
-    for trial, (status, cause) in zip(result.trials, faults.values(), strict=False):
-        assert (trial.status, trial.time_us) == (status, None), trial
-        assert cause in trial.error, trial
-    return result
-
-
 @pytest.mark.parametrize("stale", [False, True], ids=["fresh output", "output already holds the answer"])
 @pytest.mark.parametrize("check", ["reference", "vote"])
 def test_wrong_answers_lose_even_when_they_come_first(check, stale):
-    result = run_gauntlet(WRONG_ANSWERS, arguments(stale), reference=reference if check == "reference" else None)
+    result = run_gauntlet(
+        faulty, WRONG_ANSWERS, arguments(stale), reference=reference if check == "reference" else None
+    )
     assert result.checked == check
 
 
 def test_each_disaster_costs_one_trial_and_names_its_cause():
-    run_gauntlet(DISASTERS, arguments(), reference=reference, timeout=3)
+    run_gauntlet(faulty, DISASTERS, arguments(), reference=reference, timeout=3)
 
 
 def test_an_answer_that_is_different_each_time_is_unstable():
-    run_gauntlet({"race": ("unstable", "varies from run to run")}, arguments(), reference=reference)
+    run_gauntlet(faulty, {"race": ("unstable", "varies from run to run")}, arguments(), reference=reference)
 
 
 @pytest.mark.parametrize("check", [reference, None], ids=["reference", "vote"])
 def test_a_finalist_that_passed_its_first_check_and_then_varies_is_unstable(check):
-    run_gauntlet({"right_only_once": ("unstable", "varies from run to run")}, arguments(), reference=check)
+    run_gauntlet(faulty, {"right_only_once": ("unstable", "varies from run to run")}, arguments(), reference=check)
 
 
 def test_with_nothing_usable_the_error_sums_up_the_causes_and_carries_the_trials():
     with pytest.raises(tunefork.TuningError, match=r"2 launch_error \(ValueError.*2 crash \(.*SIGSEGV") as caught:
-        tunefork.tune(faulty, arguments(), space=Space(fault=["raises", "illegal_access"], block=[1, 2]))
+        tunefork.tune(faulty, arguments(), space=Space(FAULT=["raises", "illegal_access"], BLOCK=[1, 2]))
     assert len(caught.value.trials) == 4
 
 
 def test_the_budget_ends_a_hang_without_waiting_for_the_timeout():
     tunefork.tune(faulty, arguments(), space=GOOD[:1])  # So that start-up does not use up the budget.
     result = tunefork.tune(
-        faulty, arguments(), space=[GOOD[0], {"block": 1, "fault": "endless"}], budget=3, timeout=600
+        faulty, arguments(), space=[GOOD[0], {"BLOCK": 1, "FAULT": "endless"}], budget=3, timeout=600
     )
     assert [trial.status for trial in result.trials] == ["ok"]
     assert result.stopped == "budget"

@@ -12,6 +12,8 @@ import torch
 import triton
 
 import tunefork
+from support import gauntlet
+from support.gauntlet import GOOD, WRONG_ANSWERS
 from support.processes import marked, marked_environment, survivors, wait_until
 
 if not hasattr(triton, "constexpr_function"):
@@ -22,17 +24,6 @@ from support.faulty_kernels import faulty, grid, reference
 pytestmark = pytest.mark.gpu
 
 N = 100_003
-GOOD = [{"BLOCK": block, "FAULT": "none"} for block in (128, 256, 1024)]
-WRONG_ANSWERS = {
-    "wrong": ("wrong", "Y"),
-    "one_wrong_element": ("wrong", "Y"),
-    "nan": ("wrong", "Y"),
-    "skips_the_tail": ("wrong", "Y"),
-    "writes_nothing": ("wrong", "Y"),
-    "past_the_end": ("wrong", "past the end of Y"),
-    "before_the_start": ("wrong", "before the start of Y"),
-    "corrupts_its_input": ("wrong", "X"),
-}
 DISASTERS = {
     "compiler_error": ("compile_error", "this tile is not supported"),
     "compiler_abort": ("crash", "SIGABRT"),
@@ -51,22 +42,10 @@ def arguments(stale=False):
 
 
 def run_gauntlet(faults, args, **settings):
-    before = [arg.clone() for arg in args[:3]]
-    bad = [{"BLOCK": 512, "FAULT": fault, "debug": fault == "device_assert"} for fault in faults]
-    result = tunefork.tune(faulty, args, space=[*bad, *GOOD], grid=grid, heuristics=[], **settings)
-    assert all(map(torch.equal, args[:3], before))
-    assert [trial.status for trial in result.trials[len(bad) :]] == ["ok"] * len(GOOD)
-    assert result.best.config["FAULT"] == "none"
+    result = gauntlet.run_gauntlet(faulty, faults, args, grid=grid, **settings)
     args[1].zero_()
     faulty[grid](*args, **result.best.config)
     torch.testing.assert_close(args[1], 2 * args[0] + 1)
-    found = {trial.config["FAULT"]: (trial.status, trial.error) for trial in result.trials[: len(bad)]}
-    missed = {
-        fault: found[fault]
-        for fault, (status, cause) in faults.items()
-        if found[fault][0] != status or cause not in found[fault][1]
-    }
-    assert missed == {}
     return result
 
 

@@ -23,6 +23,7 @@ SAVED = {
     "title and blank rows": ("My results\n\n" + CLEAN + ",,,,\n\n").encode(),
     "header in other case": CLEAN.replace("status,time_us", " Status , TIME_US").encode(),
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace(";N", ",N").replace(".", ",").encode(),
+    "whole numbers with a point": CLEAN.replace(",32,", ",32.0,").encode(),
     "two files joined": (CLEAN + CLEAN).encode(),
 }
 
@@ -64,7 +65,7 @@ def test_as_a_provider_for_any_function_it_rejects_configs_with_no_row(replay, t
 
 @pytest.mark.parametrize("form", SAVED)
 def test_a_file_as_people_save_it_reads_like_a_clean_one(replay, form):
-    assert replay(SAVED[form]).trials == replay().trials
+    assert repr(replay(SAVED[form]).trials) == repr(replay().trials)
 
 
 @pytest.mark.parametrize(
@@ -75,6 +76,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(replay, form):
         ("status,time_us\nok,1\n", "no tunables"),
         ("x,x,status,time_us\n1,2,ok,1\n", "two columns named x"),
         ("x,status,time_us\n1,ok,fast\n", "line 2: time_us must be a plain number such as 1234.5, not 'fast'"),
+        ("x,status,time_us\n1,okay,5\n", "line 2: the status 'okay' counts as a failure, but the row has a time"),
         ("x,status,time_us\n1,ok,nan\n", "line 2: time_us must be a plain number"),
         ("x,status,time_us\n1,ok,1,5\n", "line 2: 4 cells, but the header has 3"),
         ("x,status,time_us\n1,ok,1\n1,ok,2\n", "line 3: x=1 has an earlier row"),
