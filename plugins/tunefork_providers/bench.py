@@ -4,34 +4,38 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import statistics
 import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
 
 import attrs
 
-from tunefork import Binary, Config, Feed, Findings, Problem, TuneforkError, UsageError, kit
+from tunefork import Binary, Config, Feed, Findings, Problem, kit
 from tunefork.kit import Failure
 
-from .ambient import keep_random_state, seed_all, torch_switches
+from .ambient import torch_switches
 from .arena import Arena
+from .by_reference import ByReference
+from .by_vote import ByVote
+from .callers_side import run_reference, time_peer
+from .compare import load_comparison_kernels
 from .hardware import Hardware
-from .judge import Candidate, Judge, wanted_outputs
-from .parcel import Parcel, unpack, unpack_outputs
-from .services import Compiler, Job, call_and_watch
+from .judge import Judge
+from .observer import Candidate, Observer, wanted_outputs
+from .parcel import Parcel, unpack_outputs
+from .services import Compiler, Job
 from .station import Station
 from .timers import pick_timer
+from .tolerance import Tolerance
 
 # Compiles yield the CPU to the timing worker and to this process.
 _COMPILER_NICENESS = 5
 # Once the budget is spent, a running candidate gets this long to finish.
 _GRACE_S = 2.0
-_PEER_S, _MAX_PEER_TURNS = 0.05, 10
 
 
 class WorkerBench(kit.Bench):
@@ -75,6 +79,9 @@ class WorkerBench(kit.Bench):
                 kit.Worker, service, problem.device, job, preload=preload, niceness=_COMPILER_NICENESS
             )
             self._pool, self.width = kit.CompilePool(start, compilers, problem.timeout_s), compilers
+        # With no pool, nobody reads the compiled code to see whether it computes in TF32.
+        precision = "tfloat32" if program.compiled and self._pool is None else program.precision
+        self._tolerance = Tolerance.of(problem.check, [precision, *(slot.dtype for slot in parcel.slots.values())])
         self._cleanup = contextlib.ExitStack()
         self._launches: dict[Config, bytes] = {}
         self._builds: dict[Config, Future[tuple[Any, Any]]] = {}
@@ -114,23 +121,20 @@ class WorkerBench(kit.Bench):
             self._cleanup.callback(warming.join)
         self._arena = self._cleanup.enter_context(contextlib.closing(Arena(self._hardware, problem.device, parcel)))
         self._station.share(self._arena, parcel.kept)
-        self._judge = Judge(problem, self._arena.copies, self._wanted, self._program.precision)
+        self._observer = Observer(problem, self._arena.copies, self._wanted)
         if problem.check is not False:
-            if problem.reference is not None:
-                self._judge.expect(self._run_reference(problem.reference))
+            self._judge = self._make_judge(self._observer)
             if problem.device.kind != "cpu":
-                self._judge.warm_up()
+                load_comparison_kernels({slot.dtype for slot in parcel.slots.values()}, problem.device.place)
 
     def check(self, config: Config) -> None:
-        assert self._judge is not None
-        self._judge.inspect(self._candidate(config))
+        (self._judge.inspect if self._judge else self._observer.observe)(self._candidate(config))
 
     def confirm(self, config: Config, runs: int) -> None:
-        assert self._judge is not None
-        self._judge.confirm(self._candidate(config), runs)
+        if self._judge is not None:
+            self._judge.confirm(self._candidate(config), runs)
 
     def sample(self, config: Config, count: int) -> Sequence[float]:
-        assert self._judge is not None
         self._load(config)
         if self._warm.get(config) != self._station.generation:
             # A new worker has not run it yet, and a first run may be slow: it may tune a function that it calls.
@@ -143,7 +147,7 @@ class WorkerBench(kit.Bench):
         # A timer may make a hundred calls for one sample, but only of a fast kernel.
         timeout_s = self._problem.timeout_s + 10 * count * self._launch_s[config]
         samples: list[float] = self._call(
-            "sample", config, count, sorted(self._judge.written_blocks), restore, timeout_s=timeout_s
+            "sample", config, count, sorted(self._observer.written_blocks), restore, timeout_s=timeout_s
         )
         self._restored_for, self._timed_any = self._station.generation, True
         self._failed_samples[config] += count - len(samples)
@@ -153,7 +157,7 @@ class WorkerBench(kit.Bench):
         return self._judge.dissenters() if self._judge else {}
 
     def trusted(self, config: Config) -> bool:
-        return self._judge is not None and self._judge.trusted(config)
+        return self._judge is None or self._judge.trusted(config)
 
     def metrics(self, config: Config) -> Mapping[str, float]:
         failed = {"failed_samples": count} if (count := self._failed_samples[config]) else {}
@@ -172,8 +176,7 @@ class WorkerBench(kit.Bench):
         if (peer := self._problem.peer) is None:
             return None
         try:
-            with keep_random_state(self._problem.device), self._arena.current() as hardware:
-                return self._time_here(peer, hardware)
+            return time_peer(peer, self._problem, self._parcel, self._arena, self._job.timer)
         except Exception as error:
             self._notes.append(f"PyTorch's version could not be timed: {Failure.of('launch_error', error)}")
             return None
@@ -183,10 +186,8 @@ class WorkerBench(kit.Bench):
             if self._pool is not None:
                 self._cleanup.callback(self._pool.close)
                 self._pool.stop()
-            # The judge and its candidates refer to each other and to this bench, and hold tensors.
-            if self._judge is not None:
-                vars(self._judge).clear()
-                self._judge = None
+            # The judge holds tensors, and its candidates refer back to this bench.
+            self._judge = None
             self._station.close(self._linger_s)
 
     def _candidate(self, config: Config) -> Candidate:
@@ -203,7 +204,7 @@ class WorkerBench(kit.Bench):
                 raise Failure("launch_error", f"its outputs could not be read: {error}") from None
 
         binary = self._builds[config].result()[0]
-        return Candidate(config, launch, binary.precision if binary else None)
+        return Candidate(config, launch, self._tolerance.including(binary.precision if binary else None))
 
     def _load(self, config: Config) -> None:
         self._station.ready(self._watch)
@@ -218,38 +219,10 @@ class WorkerBench(kit.Bench):
         if self._searching and self._timed_any and waited_s > _GRACE_S and self._feed.time_left_s == 0:
             raise kit.Abandoned
 
-    def _run_reference(self, reference: Callable[..., Any]) -> dict[str, Any]:
+    def _make_judge(self, observer: Observer) -> Judge:
         problem = self._problem
-        try:
-            copies = self._arena.copies.private()
-            args, kwargs = unpack(self._parcel.call, copies.view, self._parcel.kept)
-            with keep_random_state(problem.device), self._arena.current():
-                seed_all(problem.seed, problem.device)
-                call = functools.partial(reference, *args, **kwargs)
-                values, _ = call_and_watch(call, self._parcel.names, [*args, *kwargs.values()])
-        except Exception as error:
-            cause = " ".join(Failure.of("launch_error", error).message.split())
-            if isinstance(error, TypeError):
-                raise UsageError(f"the reference failed on the arguments of {problem.name}: {cause}") from error
-            raise TuneforkError(f"the reference failed: {cause}") from error
-        return {**copies.written()[0], **values}
-
-    def _time_here(self, peer: Callable[..., Any], hardware: Hardware) -> float:
-        """As candidates are timed, on the same memory and with the same resets."""
-        copies, blocks = self._arena.copies, self._parcel.layout.blocks
-        copies.restore()
-        args, kwargs = unpack(self._parcel.call, copies.view, self._parcel.kept)
-        call = functools.partial(peer, *args, **kwargs)
-        call()
-        written = [blocks[index] for index in copies.written()[1]]
-
-        def prepare() -> Callable[[], Any]:
-            for block in written:
-                hardware.copy((self._arena.address or 0) + block.offset, block.source, block.size)
-            return call
-
-        sampler = self._job.timer.sampler(hardware, prepare)
-        samples, until = sampler(3), time.monotonic() + _PEER_S
-        while len(samples) < 3 * _MAX_PEER_TURNS and time.monotonic() < until:
-            samples += sampler(3)
-        return statistics.median(samples)
+        if problem.reference is None:
+            return Judge(observer, ByVote(observer, self._tolerance))
+        return Judge(
+            observer, ByReference(observer, run_reference(problem.reference, problem, self._parcel, self._arena))
+        )

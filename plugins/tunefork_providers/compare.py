@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import cmath
-import copy
 import dataclasses
 import enum
 import statistics
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from .tolerance import Tolerance
+from .tolerance import Tolerance, rtol_of
 
 _MAX_DEPTH = 32
 
@@ -32,6 +31,25 @@ def as_tensor(value: Any) -> Any:
         return value.detach() if value.layout == torch.strided else value.detach().to_dense()
     array = numpy.array(value, order="C")
     return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=False))
+
+
+def spare_copy(tensor: Any) -> Any:
+    """A copy on the same device, or on the CPU if that is full."""
+    import torch
+
+    try:
+        return tensor.clone()
+    except torch.OutOfMemoryError:
+        return tensor.cpu()
+
+
+def load_comparison_kernels(dtypes: Iterable[str], place: str) -> None:
+    """torch loads each GPU kernel at its first use. This does it while the candidates compile."""
+    for dtype in filter(rtol_of, dtypes):
+        import torch
+
+        few = torch.zeros(4, 4, dtype=getattr(torch, dtype), device=place)
+        Expected(few).mismatch(few, Tolerance())
 
 
 class Expected:
@@ -63,8 +81,9 @@ class Expected:
             if actual == expected or (actual != actual and expected != expected):
                 return None
             rtol = tolerance.relative(*("float64" if isinstance(value, float | complex) else "int" for value in pair))
-            atol = rtol * self._scale if tolerance.atol is None else tolerance.atol
-            if (rtol or atol) and cmath.isfinite(expected) and abs(actual - expected) <= rtol * abs(expected) + atol:
+            size = abs(expected) if rtol and cmath.isfinite(expected) else 0
+            limit = rtol * max(size, self._scale) if tolerance.atol is None else rtol * size + tolerance.atol
+            if abs(actual - expected) <= limit:
                 return None
         elif all(number or is_array(value) for number, value in zip(numbers, pair, strict=True)):
             from .elements import ExpectedTensor
@@ -104,11 +123,15 @@ def _brief(value: Any) -> str:
     return text if len(text) <= 60 else text[:57] + "..."
 
 
-def _copied(value: Any) -> Any:
-    """Arrays may lie in memory that is about to be reused. Nested ones came from a worker, or from a private copy."""
+def _copied(value: Any, depth: int = 0) -> Any:
+    """Arrays may lie in memory that is about to be reused."""
     if is_array(value):
-        return value.detach().clone() if hasattr(value, "detach") else value.copy()
-    return copy.copy(value) if isinstance(value, list | dict | set | bytearray) else value
+        return spare_copy(value.detach()) if hasattr(value, "detach") else value.copy()
+    if depth < _MAX_DEPTH and type(value) in (tuple, list):
+        return type(value)(_copied(item, depth + 1) for item in value)
+    if depth < _MAX_DEPTH and type(value) is dict:
+        return {key: _copied(item, depth + 1) for key, item in value.items()}
+    return value
 
 
 def _has_no_equality(kind: type) -> bool:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from .compare import spare_copy
 from .layout import GUARD_BYTES, Layout, Slot
 
 if TYPE_CHECKING:
@@ -12,12 +14,13 @@ if TYPE_CHECKING:
 
 # NaN in every float type, and -1 in every signed integer.
 _POISON = 0xFF
-_CHUNK = 1 << 26
+_CHUNK = 1 << 24
+_BEYOND = "the memory around "
 
 
-def beyond(name: str) -> str:
-    """The output that stands for writes to a view's storage, outside the view."""
-    return f"the memory around {name}"
+def is_beyond(output: str) -> bool:
+    """Whether an output stands for writes to a view's storage, outside the view."""
+    return output.startswith(_BEYOND)
 
 
 class Copies:
@@ -44,9 +47,13 @@ class Copies:
         self._mend_guards()
 
     def private(self) -> Copies:
-        """Another set, in memory of its own."""
-        arena = self._sources[0].new_empty(self._layout.size) if self._sources else None
-        copies = Copies(self._layout, self.slots, self._sources, arena)
+        """Another set, in memory of its own. If there is no room for one, this set, restored."""
+        copies = self
+        if self._sources:
+            import torch
+
+            with contextlib.suppress(torch.OutOfMemoryError):
+                copies = Copies(self._layout, self.slots, self._sources, self._sources[0].new_empty(self._layout.size))
         copies.restore()
         return copies
 
@@ -91,11 +98,11 @@ class Copies:
                 if certain or not slot.bytes_in(block).equal(slot.bytes_in(source)):
                     arrays[name] = self.view(slot)
             if not filled:
-                rest = block.clone()
+                rest = spare_copy(block)
                 for slot in slots.values():
                     slot.bytes_in(rest).copy_(slot.bytes_in(source))
-                if not _same(rest, source):
-                    arrays[beyond(names[0])] = True
+                if not _same(rest, source.to(rest.device)):
+                    arrays[_BEYOND + names[0]] = True
         order = {name: position for position, name in enumerate(self.slots)}
         return dict(sorted(arrays.items(), key=lambda item: order.get(item[0], len(order)))), blocks
 

@@ -18,14 +18,23 @@ class ExpectedTensor:
         self._scales: torch.Tensor | None = None
 
     def mismatch(self, actual: torch.Tensor, tolerance: Tolerance) -> str | None:
+        try:
+            return self._mismatch(actual, tolerance)
+        except torch.OutOfMemoryError:
+            self.tensor, self._scales = self.tensor.cpu(), None
+        return self._mismatch(actual, tolerance)
+
+    def _mismatch(self, actual: torch.Tensor, tolerance: Tolerance) -> str | None:
         expected = self.tensor
+        if tolerance.same_dtype and actual.dtype != expected.dtype:
+            return f"is of type {actual.dtype}, not {expected.dtype}"
         if actual.shape != expected.shape:
             return f"has shape {tuple(actual.shape)}, not {tuple(expected.shape)}"
         if not expected.numel():
             return None
         actual = actual.to(expected.device)
         rounds = any(tensor.is_floating_point() or tensor.is_complex() for tensor in (actual, expected))
-        if rounds or tolerance.given:
+        if rounds or (tolerance.atol or 0) >= 1:
             wrong = self._outside(actual, tolerance)
         else:
             wrong = (_integers(actual) != _integers(expected)).reshape(-1)
@@ -56,7 +65,8 @@ class ExpectedTensor:
         wrong = torch.empty(wanted.shape, dtype=torch.bool, device=wanted.device)
         for part in _parts(wanted):
             a, e = got[part].to(wide), wanted[part].to(wide)
-            limit = _sizes(e).mul_(rtol).add_(atol[part[0]])
+            relative = _sizes(e).mul_(rtol)
+            limit = relative.maximum(atol[part[0]]) if tolerance.atol is None else relative.add_(atol[part[0]])
             wrong[part] = ~(((a - e).abs() <= limit) | (a == e) | ((a != a) & (e != e)))
         return wrong.reshape(-1)
 

@@ -41,7 +41,7 @@ class Slot:
     dtype: str
     itemsize: int
     kind: str
-    """One of "tensor", "parameter" and "numpy"."""
+    """One of "tensor", "parameter", "numpy", and "result" for a tensor that autograd computed."""
     requires_grad: bool = False
 
     def extent(self) -> tuple[int, int]:
@@ -63,6 +63,10 @@ class Slot:
         tensor.set_(storage, self.offset // self.itemsize, self.shape, [step // self.itemsize for step in self.strides])
         if self.kind == "parameter":
             return torch.nn.Parameter(tensor, self.requires_grad)
+        if self.kind == "result":
+            from .autograd import as_result
+
+            return as_result(tensor)
         return tensor.requires_grad_(self.requires_grad)
 
     def bytes_in(self, block: torch.Tensor) -> torch.Tensor:
@@ -87,6 +91,29 @@ class Pointer:
         return self.address
 
 
+@attrs.frozen
+class Empty:
+    """Stands for a tensor with no elements, which has no memory to share."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    place: str
+
+    @classmethod
+    def of(cls, value: Any) -> Empty | None:
+        torch = sys.modules.get("torch")
+        if torch is None or type(value) is not torch.Tensor or value.numel() or value.requires_grad:
+            return None
+        return cls(tuple(value.shape), str(value.dtype), str(value.device))
+
+    def make(self, with_torch: bool) -> Any:
+        if not with_torch:
+            return Pointer(0, self.dtype, self.shape)
+        import torch
+
+        return torch.empty(self.shape, dtype=getattr(torch, self.dtype.removeprefix("torch.")), device=self.place)
+
+
 def describe_array(value: object, place: str) -> Slot | None:
     """A dense tensor or numeric array on the device, as a slot whose offset is its address. None for all else."""
     torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
@@ -97,7 +124,7 @@ def describe_array(value: object, place: str) -> Slot | None:
         if str(tensor.device) == place and not (special or tensor.is_conj() or tensor.is_neg()):
             size, dtype = tensor.element_size(), str(tensor.dtype).removeprefix("torch.")
             strides = tuple(stride * size for stride in tensor.stride())
-            kind = "tensor" if type(tensor) is torch.Tensor else "parameter"
+            kind = "result" if tensor.grad_fn else "tensor" if type(tensor) is torch.Tensor else "parameter"
             slot = Slot(0, tensor.data_ptr(), tuple(tensor.shape), strides, dtype, size, kind, tensor.requires_grad)
     elif numpy is not None and type(value) is numpy.ndarray and place == "cpu":
         array: Any = value

@@ -15,9 +15,11 @@ from typing import Any
 
 import cloudpickle
 
-from tunefork import Adapter, Problem, installed
+from tunefork import Adapter, Problem, UsageError, installed
 
-from .layout import Layout, Slot, describe_array
+from .layout import Empty, Layout, Slot, describe_array
+
+_MAX_KEPT = 200
 
 
 class Parcel:
@@ -36,9 +38,9 @@ class Parcel:
             def collect(item: object, found: dict[int, Any] = found) -> object:
                 return describe_array(item, place) and id(found.setdefault(id(item), item))
 
-            if self._try_pack(f"the argument {name}", value, collect) is not None:
-                alone = id(value) in found
-                arrays.update({name if alone else f"{name}[{i}]": item for i, item in enumerate(found.values())})
+            self._pack_leniently(f"the argument {name}", value, collect)
+            alone = id(value) in found
+            arrays.update({name if alone else f"{name}[{i}]": item for i, item in enumerate(found.values())})
         self.layout = Layout.plan(arrays.values(), place)
         self.slots: dict[str, Slot] = {}
         """By the argument's name. The arrays inside an argument are numbered, as in `pair[1]`."""
@@ -47,21 +49,32 @@ class Parcel:
                 self.slots[name] = slot
         self.names = tuple(problem.arguments)
         self.call = self.pack((problem.args, dict(problem.kwargs)))
-        self.fn = self._try_pack(problem.name, fn, self._reference) or self.pack(fn)
+        self.fn = self._pack_leniently(problem.name, fn, self._reference)
 
     def pack(self, value: object) -> bytes:
         return _dumps(value, self._reference, self._adapters)
 
     def _reference(self, value: object) -> object:
-        return id(value) if id(value) in self.kept else self.layout.locate(value)
+        return id(value) if id(value) in self.kept else self.layout.locate(value) or Empty.of(value)
 
-    def _try_pack(self, what: str, value: object, reference: Callable[[object], object]) -> bytes | None:
-        try:
-            return _dumps(value, reference, self._adapters)
-        except Exception as error:
-            self.kept[id(value)] = value
-            self.obstacle = self.obstacle or f"{what} cannot be sent to a worker ({error})"
-            return None
+    def _pack_leniently(self, what: str, value: object, reference: Callable[[object], object]) -> bytes:
+        """Keep each part that cannot be pickled, and only that part: the arrays around it must still be copied."""
+        latest = value
+
+        def watch(item: object) -> object:
+            nonlocal latest
+            latest = item
+            return id(item) if id(item) in self.kept else reference(item)
+
+        while True:
+            try:
+                return _dumps(value, watch, self._adapters)
+            except Exception as error:
+                holds_arrays = any(hasattr(item, "dtype") for item in getattr(latest, "__dict__", {}).values())
+                if holds_arrays or id(latest) in self.kept or len(self.kept) >= _MAX_KEPT:
+                    raise UsageError(f"{what} cannot be copied, so tuning could change it: {error}") from None
+                self.kept[id(latest)] = latest
+                self.obstacle = self.obstacle or f"{what} cannot be sent to a worker ({error})"
 
 
 def unpack(data: bytes, view: Callable[[Slot], Any], kept: Mapping[int, Any], with_torch: bool = True) -> Any:
@@ -69,6 +82,8 @@ def unpack(data: bytes, view: Callable[[Slot], Any], kept: Mapping[int, Any], wi
 
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, key: Any) -> Any:
+            if isinstance(key, Empty):
+                return key.make(with_torch)
             if not isinstance(key, Slot):
                 return kept[key]
             if key not in views:

@@ -99,6 +99,6 @@ class Station:
             local.detach()
 
     def _drop_dead_worker(self) -> None:
-        if self._worker is not None and self._attached:
+        if self._worker is not None and (self._attached or self._worker.closed):
             self._worker.close()
             self._worker, self._attached = None, False

@@ -80,8 +80,9 @@ class Graph(_CacheAware):
         def sample(count: int) -> list[float]:
             turns = iter([whole, resets] * count)
             spans = hardware.spans_us(lambda: next(turns), 2 * count)
-            pairs = zip(spans[::2], spans[1::2], strict=True)
-            return [max(_SMALLEST_US, (both - reset) / len(calls)) for both, reset in pairs]
+            gaps = [both - reset for both, reset in zip(spans[::2], spans[1::2], strict=True)]
+            # A disturbed reset can outlast the whole. That sample is void. If all are, the whole is an upper bound.
+            return [gap / len(calls) for gap in [gap for gap in gaps if gap > 0] or spans[::2]]
 
         return sample
 

@@ -29,15 +29,17 @@ def rtol_of(dtype: str | None) -> float:
 
 @attrs.frozen
 class Tolerance:
-    """An element passes if |actual - expected| <= rtol * |expected| + atol.
+    """An element passes if |actual - expected| <= rtol * max(|expected|, the data's typical size).
 
-    By default rtol follows the narrowest float type in play, and atol is rtol times the data's typical size.
+    With an atol, the limit is rtol * |expected| + atol. By default rtol follows the narrowest float type in play.
+    It never applies to integers.
     """
 
     in_play: float = 0.0
     rtol: float | None = None
     atol: float | None = None
     custom: Callable[[Any, Any], object] | None = None
+    same_dtype: bool = False
 
     @classmethod
     def of(cls, check: object, dtypes: Iterable[str | None]) -> Tolerance:
@@ -45,16 +47,10 @@ class Tolerance:
         in_play = max(map(rtol_of, dtypes), default=0.0)
         return cls(in_play, limits.get("rtol"), limits.get("atol"), check if callable(check) else None)
 
-    @property
-    def given(self) -> bool:
-        return self.rtol is not None or self.atol is not None
-
     def including(self, dtype: str | None) -> Tolerance:
         return attrs.evolve(self, in_play=max(self.in_play, rtol_of(dtype)))
 
     def relative(self, *dtypes: str) -> float:
         """The rtol for comparing values of these types."""
-        if self.rtol is not None:
-            return self.rtol
         own = max(map(rtol_of, dtypes))
-        return own and max(own, self.in_play)
+        return own and (max(own, self.in_play) if self.rtol is None else self.rtol)

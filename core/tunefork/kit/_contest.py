@@ -34,6 +34,7 @@ class Contest:
         self.entries: dict[Config, Entry] = {}
         self.changed: dict[Entry, None] = {}
         self.drift = Drift()
+        self.baseline_us: list[float] = []
         self._yardstick: Entry | None = None
         self._next_mark = 0.0
         self._dissenters: set[Config] = set()
@@ -54,17 +55,30 @@ class Contest:
         self._follow_vote()
         if entry.usable and self.bench.trusted(entry.config) and self._leader and entry.time_us < self._leader.time_us:
             self._leader = entry
-        if self._yardstick is None and entry.usable:
-            self._yardstick = entry
-            self.drift.marks_us.append(entry.time_us)
-            self._next_mark = self._clock() + _MARK_EVERY_S
+        self._follow_baseline(entry)
+
+    def _follow_baseline(self, newcomer: Entry | None = None) -> None:
+        """The yardstick is the baseline: the first usable config in the order tried, which may compile late."""
+        old = self._yardstick
+        entries = [old, newcomer] if old is not None and old.usable else self.usable()
+        new = min((each for each in entries if each and each.usable), key=lambda each: each.position, default=None)
+        if new is None or new is old:
+            return
+        self._mark()
+        self._yardstick, self.baseline_us = new, []
+        with self._blame(new):
+            self.baseline_us.append(self._measure_yardstick(new))
+            self.drift.continue_with(self.baseline_us[0])
+        self._next_mark = self._clock() + _MARK_EVERY_S
+        self._follow_baseline()
 
     def finish(self) -> None:
         """Correct for drift, then hold finals until one has a winner whose outputs hold still."""
+        self._follow_baseline()
         self._mark()
         self._correct_drift()
         while (usable := self.usable()) and not self._hold_final(usable):
-            pass
+            self._follow_baseline()
 
     def _sample(self, entry: Entry) -> None:
         if self._leader is None or not self._leader.usable or not self.bench.trusted(self._leader.config):
@@ -81,9 +95,13 @@ class Contest:
             return
         started = self._clock()
         with self._blame(yardstick):
-            count = max(FIRST_SAMPLES, _turn(yardstick)) if yardstick.time_us < 1e5 else 1
-            self.drift.marks_us.append(statistics.median(self.bench.sample(yardstick.config, count)))
+            self.baseline_us.append(self._measure_yardstick(yardstick))
+            self.drift.marks_us.append(self.baseline_us[-1])
         self._next_mark = self._clock() + max(_MARK_EVERY_S, 20 * (self._clock() - started))
+
+    def _measure_yardstick(self, yardstick: Entry) -> float:
+        count = max(FIRST_SAMPLES, _turn(yardstick)) if yardstick.time_us < 1e5 else 1
+        return statistics.median(self.bench.sample(yardstick.config, count))
 
     def _correct_drift(self) -> None:
         """Scale each time to the device's usual speed. Measure again the contenders whose stretch saw a change."""

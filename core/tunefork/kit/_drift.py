@@ -18,6 +18,10 @@ class Drift:
     def stretch(self) -> int:
         return len(self.marks_us)
 
+    def continue_with(self, first_us: float) -> None:
+        """Change to another yardstick, measured just after the last mark, by scaling the marks to it."""
+        self.marks_us = [mark * first_us / self.marks_us[-1] for mark in self.marks_us] or [first_us]
+
     def level_us(self) -> float:
         """The yardstick's usual time."""
         return statistics.median(self.marks_us)

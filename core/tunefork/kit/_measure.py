@@ -49,7 +49,7 @@ def measure(
         contest.finish()
         yield from news()
         peer_us = bench.time_peer() if contest.usable() else None
-        runs = tuple(BaselineRun(device, time_us) for time_us in contest.drift.marks_us)
+        runs = tuple(BaselineRun(device, time_us) for time_us in contest.baseline_us)
         yield attrs.evolve(bench.findings(), peer_us=peer_us, baseline_runs=runs)
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import attrs
 
 from ._failure import Abandoned, Failure
-from ._workers import Worker
+from ._workers import Worker, WorkerUnavailable
 
 _MIN_COMPILES = 8
 _FLOOR_S = 3.0
@@ -94,7 +94,8 @@ class CompilePool:
                     return
                 except Exception as error:
                     if (job := job or self._next_job()) is not None:
-                        job.future.set_exception(error)
+                        no_worker = isinstance(error, WorkerUnavailable)
+                        job.future.set_exception(Failure("crash", str(error)) if no_worker else error)
         finally:
             if worker is not None:
                 worker.close()

@@ -73,8 +73,12 @@ class Worker:
             self._calls.send(self._greeting)
 
     @property
+    def closed(self) -> bool:
+        return self._calls.closed
+
+    @property
     def alive(self) -> bool:
-        return not self._calls.closed and not wait([self._leash], 0)
+        return not self.closed and not wait([self._leash], 0)
 
     def wait_ready(self, watch: Callable[[float], None] | None = None) -> None:
         """Wait until the service is made, or raise `WorkerUnavailable`."""

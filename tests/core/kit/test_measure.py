@@ -84,18 +84,27 @@ def test_compiles_run_ahead_of_timing():
     assert [event for event, _ in device.log[:9]] == ["build"] * 8 + ["sample"]
 
 
+class Reversed(Device):
+    """The compiles finish in the opposite order to the one tried."""
+
+    def build(self, config, derived):
+        self.log.append((future := Future(), Binary(digest=self.digest(config["x"]))))
+        return future
+
+    def start(self):
+        for future, binary in reversed(self.log):
+            future.set_result((binary, 0.5))
+        self.log.clear()
+
+
+def test_the_baselines_runs_are_its_own_even_if_it_compiles_last():
+    result = Reversed([100, 120, 900], width=4).tune()
+    assert {run.time_us for run in result.baseline_runs} == {100}
+    assert [trial.time_us for trial in result.trials] == [100, 120, 900]
+
+
 def test_duplicates_are_timed_once_and_the_first_tried_stands_for_them():
-    class Reversed(Device):
-        def build(self, config, derived):
-            self.log.append(future := Future())
-            return future
-
-        def start(self):
-            for future in reversed(self.log):
-                future.set_result((Binary(digest="same"), 0.5))
-            self.log.clear()
-
-    device = Reversed([100, 100, 100], width=4)
+    device = Reversed([100, 100, 100], digest=lambda x: "same", width=4)
     result = device.tune()
     assert [(trial.status, trial.time_us) for trial in result.trials] == [("ok", 100)] + [("duplicate", 100)] * 2
     assert list(device.samples()) == [2]

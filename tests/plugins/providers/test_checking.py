@@ -96,7 +96,7 @@ def test_a_write_between_the_rows_of_a_view_is_out_of_bounds():
         out.as_strided((4, 3 + (variant == 0)), out.stride()).fill_(1)
 
     view = torch.zeros(4, 8)[:, :3]
-    assert statuses(fill, view) == ["wrong", "ok", "ok"]
+    assert statuses(fill, view) == statuses(fill, view, outputs="out") == ["wrong", "ok", "ok"]
     assert statuses(fill, view, reference=lambda out: torch.ones(4, 3)) == ["wrong", "ok", "ok"]
 
 
@@ -218,3 +218,54 @@ def test_parameters_keep_their_gradients_switched_on():
         return torch.autograd.grad(layer(x).sum() * (1 + variant // 2), layer.weight)
 
     assert statuses(gradient, torch.nn.Linear(4, 2), torch.ones(3, 4)) == ["ok", "ok", "wrong"]
+
+
+@pytest.mark.parametrize("splits", [[1, 2], [1, 2, 4, 8]])
+def test_a_workspace_that_only_some_configs_need_condemns_nobody_beside_a_reference(splits):
+    def total(x, workspace, out, split):
+        if split > 1:
+            workspace[:split] = x.view(split, -1).sum(1)
+        out.copy_(x.sum() if split == 1 else workspace[:split].sum())
+
+    args = (torch.rand(64), torch.zeros(8), torch.zeros(()))
+    result = tunefork.tune(total, args, space=Space(split=splits), reference=lambda x, *_: x.sum())
+    assert ([trial.status for trial in result.trials], result.left_out) == (["ok"] * len(splits), ("workspace",))
+
+
+def test_writing_an_input_is_wrong_beside_a_reference_even_if_most_configs_do():
+    def double(x, out, variant):
+        out.copy_(x.mul_(2) if variant else x * 2)
+
+    assert statuses(double, torch.rand(4), torch.zeros(4), reference=lambda x, out: x * 2) == ["ok", "wrong", "wrong"]
+
+
+def test_an_accumulator_that_holds_the_answer_does_not_hide_a_wrong_output():
+    def double(x, wide, out, variant):
+        wide.copy_(x * 2)
+        out[: 4 if variant else 2] = wide[: 4 if variant else 2]
+
+    args = (torch.rand(4) + 1, torch.zeros(4), torch.zeros(4).half())
+    assert statuses(double, *args, reference=lambda x, *_: x * 2) == ["wrong", "ok", "ok"]
+
+
+def test_an_update_that_changes_nothing_passes_unchecked_but_a_lazy_copy_does_not():
+    result = tunefork.tune(
+        lambda x, variant: x.relu_() and None, (torch.ones(1),), space=VARIANTS, reference=torch.relu
+    )
+    assert ([trial.status for trial in result.trials], result.checked) == (["ok"] * 3, None)
+
+    def copy(x, out, variant):
+        if variant:
+            out.copy_(x)
+
+    assert statuses(copy, torch.rand(4), torch.zeros(4), reference=lambda x, out: x) == ["wrong", "ok", "ok"]
+
+
+def test_a_tensor_that_autograd_computed_can_be_changed_in_place():
+    hidden = torch.ones(4, requires_grad=True) * 2
+    assert statuses(lambda x, variant: x.mul_(2), hidden, reference=lambda x: x.mul_(2)) == ["ok"] * 3
+    assert hidden.tolist() == [2] * 4
+
+
+def test_a_config_that_returns_a_narrower_type_disagrees():
+    assert statuses(lambda x, variant: x if variant else x.half(), torch.rand(4)) == ["wrong", "ok", "ok"]

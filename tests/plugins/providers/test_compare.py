@@ -82,3 +82,15 @@ def test_nested_outputs_name_the_part_that_differs():
     assert mismatch({"loss": (1.0, "b")}, {"loss": (1.0 + 1e-12, "a")}) == "['loss'][1] is 'b', not 'a'"
     assert "another structure" in mismatch([1, 2], [1, 2, 3])
     assert "has shape (2,), not (1, 2)" in mismatch(torch.ones(2), torch.ones(1, 2))
+
+
+def test_a_relative_tolerance_leaves_indices_exact_and_an_absolute_one_reaches_them():
+    expected = Expected((torch.tensor([1.0]), torch.tensor([1000]), 1000))
+    assert "[1] differs" in expected.mismatch((torch.tensor([1.001]), torch.tensor([1001]), 1000), Tolerance(rtol=0.01))
+    assert "[2] is 1001" in expected.mismatch((torch.tensor([1.0]), torch.tensor([1000]), 1001), Tolerance(rtol=0.01))
+    assert expected.mismatch((torch.tensor([1.0]), torch.tensor([1001]), 1001), Tolerance(atol=1)) is None
+
+
+def test_a_sum_of_squares_that_misses_its_tail_is_caught_in_bf16():
+    squares = normal(64, 4400).square()
+    assert mismatch(squares[:, :4096].sum(1), squares.sum(1), "bfloat16")

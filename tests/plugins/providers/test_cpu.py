@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+import types
 
 import psutil
 import pytest
@@ -118,3 +119,43 @@ def test_a_setting_that_cannot_work_is_refused(settings, message):
 @pytest.mark.parametrize("timer", ["clock:l2=cold", "inductor:estimation_iters=2,memory_warmup_iters=1"])
 def test_each_trial_records_its_timer(timer):
     assert tunefork.tune(lambda x: x, space=ONE, timer=timer).best.timer.startswith(timer)
+
+
+def test_tensors_beside_something_that_cannot_travel_are_still_copied():
+    state = types.SimpleNamespace(lock=threading.Lock(), total=torch.ones(4))
+    assert tunefork.tune(lambda state, x: state.total.add_(1), (state,), space=Space(x=[1, 2])).checked == "vote"
+    assert state.total.tolist() == [1] * 4
+
+
+def test_an_argument_whose_tensors_cannot_be_copied_is_refused():
+    class Sealed:
+        def __init__(self):
+            self.total = torch.ones(4)
+
+        def __reduce__(self):
+            raise TypeError("sealed")
+
+    with pytest.raises(UsageError, match="the argument state cannot be copied"):
+        tunefork.tune(lambda state, x: None, (Sealed(),), space=ONE)
+
+
+def test_a_budget_that_ends_while_a_worker_restarts_still_has_its_final(tmp_path, monkeypatch):
+    def arrive():
+        if crashed.exists() and not restarting.exists():
+            restarting.touch()
+            time.sleep(600)
+
+    class SlowToArrive:
+        def __reduce__(self):
+            return arrive, ()
+
+    def fn(_, x):
+        if x == 1:
+            crashed.touch()
+            os.abort()
+
+    crashed, restarting = tmp_path / "crashed", tmp_path / "restarting"
+    # The budget ends once the second worker has begun to unpack its arguments.
+    monkeypatch.setattr(tunefork.Feed, "time_left_s", property(lambda feed: 0 if restarting.exists() else 9))
+    result = tunefork.tune(fn, (SlowToArrive(),), space=Space(x=[0, 1, 2]))
+    assert ([trial.status for trial in result.trials], result.best.place) == (["ok", "crash"], 1)

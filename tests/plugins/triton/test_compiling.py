@@ -124,7 +124,7 @@ def test_tuples_descriptors_and_kernels_as_arguments_reach_the_compiler_without_
         tl.store(pair[0] + tl.arange(0, 16), tl.sum(tile, 1) + pair[1])
 
     descriptor = TensorDescriptor.from_tensor(torch.ones(64, 64), [16, 16])
-    with compiler(gather, (descriptor, (torch.ones(16), 5))) as compile_config:
+    with compiler(gather, (descriptor, (torch.ones(16), 5, torch.ones(0)))) as compile_config:
         assert compile_config(ACT=amplify).metrics["shared"] > 0
         assert "torch" not in compile_config.worker.call("modules", timeout_s=10)
 

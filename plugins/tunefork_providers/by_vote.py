@@ -1,0 +1,66 @@
+"""Judging with no reference."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import attrs
+
+from tunefork import Config, Findings
+from tunefork.kit import Vote
+
+from .compare import Expected
+from .copies import is_beyond
+from .observer import Candidate, Observer, spoken
+from .tolerance import Tolerance
+
+
+class ByVote:
+    def __init__(self, observer: Observer, tolerance: Tolerance) -> None:
+        self._observer = observer
+        self._loosest = attrs.evolve(tolerance, same_dtype=True)
+        # A proxy, so that no cycle keeps the vote's tensors alive after the run.
+        me = weakref.proxy(self)
+        self._vote: Vote[Config] = Vote(
+            lambda value, kept: not kept.mismatch(value, me._loosest), Expected, observer.untouched
+        )
+
+    def awaited(self, outputs: Mapping[str, Any]) -> Collection[str]:
+        return () if outputs else self._observer.copies.slots
+
+    def admit(self, candidate: Candidate, outputs: Mapping[str, Any]) -> bool:
+        self._loosest = attrs.evolve(self._loosest, in_play=max(self._loosest.in_play, candidate.tolerance.in_play))
+        self._vote.cast(candidate.config, outputs)
+        return False
+
+    def withdraw(self, config: Config) -> None:
+        self._vote.withdraw(config)
+
+    def deviation(self, candidate: Candidate, outputs: Mapping[str, Any]) -> str | None:
+        truths = {name: self._vote.truth(name) for name in self._decided()}
+        return self._observer.difference(truths, outputs, self._loosest)
+
+    def dissenters(self) -> dict[Config, str]:
+        return {
+            config: f"{spoken(name)} differs from what most configs give; if it is scratch, name the real outputs="
+            for name in self._decided()
+            for config in self._vote.dissenters(name)
+        }
+
+    def trusted(self, config: Config) -> bool:
+        decided = self._decided()
+        return not self._vote.outputs or (bool(decided) and all(config in self._vote.majority(n) for n in decided))
+
+    def findings(self) -> Findings:
+        decided = self._decided()
+        left_out = tuple(name for name in self._vote.outputs if name not in decided)
+        return Findings(
+            checked="vote" if not all(map(is_beyond, decided)) else None,
+            left_out=left_out,
+            notes=tuple(f"{spoken(name)} was not checked: no group of configs agrees on it" for name in left_out),
+        )
+
+    def _decided(self) -> list[str]:
+        return [name for name in self._vote.outputs if self._vote.majority(name)]
