@@ -29,7 +29,9 @@ def test_the_python_examples_run(page, tmp_path):
 
 def test_the_readmes_kernel_is_tuned_under_the_interpreter(tmp_path):
     (source,) = examples("README.md", "python", tmp_path)
-    assert "matches the reference" in run_python(source.replace('"cuda"', '"cpu"'), tmp_path, TRITON_INTERPRET="1")
+    printed = run_python(source.replace('"cuda"', '"cpu"'), tmp_path, TRITON_INTERPRET="1")
+    assert "matches the reference" in printed
+    assert "its times say nothing of a GPU" in printed
 
 
 @pytest.mark.gpu

@@ -58,7 +58,8 @@ def test_it_installs_and_tunes_outside_the_checkout(source, tmp_path, route):
     )
     assert all(origin.startswith(str(tmp_path)) for origin in origins.split())
     printed = environment.run("tunefork", "tune", "matmul", "--shape", "M=64,N=64,K=64", "--max-trials", 2, "--json")
-    assert (json.loads(printed)["checked"], json.loads(printed)["notes"][1:]) == ("reference", [])
+    assert json.loads(printed)["checked"] == "reference"
+    assert "in the caller's process" not in printed
 
 
 def test_the_tutorials_package_adds_all_four_kinds_of_plugin(source, tmp_path):

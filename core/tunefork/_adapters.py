@@ -50,6 +50,8 @@ class Program:
     """Whether it has a compile step. Its workers then have no torch, and see a tensor as `dtype` and `data_ptr()`."""
     precision: str | None = None
     """A float type that it may compute in, whatever its arguments' types."""
+    note: str | None = None
+    """Shown with the result."""
     warm_up: Callable[[], object] | None = None
     """Run on a thread of the caller's process while the first configs compile."""
 

@@ -106,7 +106,7 @@ def _rank(heuristic: Heuristic, problem: Problem, named: bool) -> tuple[bool, bo
     device = problem.device
     priority = heuristic.priority(device)
     matches = (
-        heuristic.kernel in (None, problem.name)
+        heuristic.kernel in (None, problem.name, getattr(problem.adapter.unwrap(problem.fn), "__name__", None))
         and heuristic.op in (None, problem.op)
         and heuristic.device in (None, device.kind, device.vendor, device.arch)
     )

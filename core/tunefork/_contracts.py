@@ -19,7 +19,7 @@ class Heuristic:
     """Knows a kernel or a device: what to try first, and what cannot work. Override any of the methods."""
 
     kernel: ClassVar[str | None] = None
-    """The name of the problem that it is for. None, here and below, matches any."""
+    """The name of the target or function that it is for. None, here and below, matches any."""
     device: ClassVar[str | None] = None
     """The device's kind, vendor or arch."""
     op: ClassVar[str | None] = None

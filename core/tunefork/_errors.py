@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -10,6 +11,8 @@ if TYPE_CHECKING:
 
 # Faults that must not stop a run go to a logger: `warnings` would raise them under `-W error`.
 log = logging.getLogger("tunefork")
+
+_MAX_CAUSES = 4
 
 
 class TuneforkError(Exception):
@@ -32,10 +35,10 @@ class TuningError(TuneforkError):
         return self.result.trials
 
     def __str__(self) -> str:
-        causes: dict[str, list[str | None]] = {}
-        for trial in self.trials:
-            causes.setdefault(trial.status, []).append(trial.error)
-        parts = [f"{len(errors)} {status} ({first_line(errors[0] or '')})" for status, errors in causes.items()]
+        causes = Counter((trial.status, first_line(trial.error or "")) for trial in self.trials)
+        parts = [f"{count} {status} ({cause})" for (status, cause), count in causes.most_common(_MAX_CAUSES)]
+        if others := Counter(status for (status, _), n in causes.most_common()[_MAX_CAUSES:] for _ in range(n)):
+            parts += [f"{count} more {status}" for status, count in others.items()]
         summary = "; ".join(parts) or f"nothing was tried (stopped: {self.result.stopped})"
         return f"no usable config for {self.result.name}: {summary}"
 

@@ -49,7 +49,8 @@ def _heading(result: Result) -> list[str]:
     what = " ".join(filter(None, [result.name, ",".join(f"{k}={v}" for k, v in result.shape.items()), result.dtype]))
     counts = ", ".join(f"{count} {status}" for status, count in Counter(t.status for t in result.trials).most_common())
     who = f"provider {result.provider}, strategy {result.strategy}, heuristics {', '.join(result.heuristics) or 'none'}"
-    effort = f"{len(result.trials)} trials in {result.elapsed_s:.1f} s{_STOPPED.get(result.stopped, '')}"
+    tried = "1 trial" if len(result.trials) == 1 else f"{len(result.trials)} trials"
+    effort = f"{tried} in {result.elapsed_s:.1f} s{_STOPPED.get(result.stopped, '')}"
     return [f"{what} on {where}", who, f"{effort}: {counts or 'none'}"]
 
 

@@ -1,5 +1,6 @@
 """Numbers and other people's text, as a terminal shows them."""
 
+import sys
 from collections.abc import Sequence
 
 
@@ -21,4 +22,9 @@ def columns(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def show(lines: Sequence[str]) -> None:
-    print("\n".join(map(printable, lines)), flush=True)
+    text = "\n".join(map(printable, lines))
+    try:
+        print(text, flush=True)
+    except OSError:  # Ctrl-C also ends the reader of a pipe, and the result must not go with it.
+        print(text, file=sys.stderr, flush=True)
+        raise

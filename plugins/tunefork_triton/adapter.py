@@ -11,6 +11,7 @@ from typing import Any
 import attrs
 
 from tunefork import Adapter, Config, Launch, Problem, Program, UsageError
+from tunefork.kit import Failure
 
 _CONFIG_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 
@@ -54,7 +55,7 @@ class TritonAdapter(Adapter):
             raise UsageError(f"the Triton kernel {problem.name} needs grid=: a tuple, or a function of its arguments")
         interpreted = internals.is_interpreted(kernel)
         if problem.device.kind == "cpu" and not interpreted:
-            raise UsageError(f"the Triton kernel {problem.name} needs tensors on a GPU, or TRITON_INTERPRET=1")
+            raise UsageError(f"{problem.name} needs tensors on a GPU, or TRITON_INTERPRET=1 set before Python starts")
         for wrapper in wrappers:
             if getattr(wrapper, "user_defined_pre_hook", False) or getattr(wrapper, "early_config_prune", None):
                 raise UsageError(f"{problem.name} has a pre_hook or a pruner: tune its .fn on configs that are safe")
@@ -64,6 +65,7 @@ class TritonAdapter(Adapter):
             runtime=f"{__package__}.runtime:{'InterpretedRuntime' if interpreted else 'TritonRuntime'}",
             launch=functools.partial(_launch, problem, wrappers, _defaults(kernel)),
             compiled=not interpreted,
+            note="Triton's interpreter ran the kernel: its times say nothing of a GPU" if interpreted else None,
             warm_up=None if interpreted else internals.prepare_for_launch,
         )
 
@@ -102,7 +104,10 @@ def _launch(
     for wrapper in wrappers:
         for name, heuristic in getattr(wrapper, "values", {}).items():
             added[name] = heuristic({**problem.arguments, **added})
-    grid = problem.grid({**defaults, **problem.arguments, **added}) if callable(problem.grid) else problem.grid
+    try:
+        grid = problem.grid({**defaults, **problem.arguments, **added}) if callable(problem.grid) else problem.grid
+    except Exception as error:
+        raise Failure("launch_error", f"the grid function raised {type(error).__name__}: {error}") from None
     if not isinstance(grid, tuple | list) or not 1 <= len(grid) <= 3:
         raise ValueError(f"the grid must be a tuple of one to three numbers, not {grid!r}")
     # Compile time grows with the elements that each thread handles, as its code is unrolled.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from .._config import Config
 from ._bench import Bench
-from ._drift import THRESHOLD, Drift
+from ._drift import MAX_FACTOR, Drift, correctable
 from ._entries import Entry
 from ._failure import Failure
 from ._final import Final
@@ -42,6 +42,11 @@ class Contest:
 
     def usable(self) -> list[Entry]:
         return [entry for entry in self.entries.values() if entry.usable]
+
+    @property
+    def disturbed(self) -> bool:
+        """Whether other work on the device has made single measurements unreliable."""
+        return self.drift.swing() >= MAX_FACTOR
 
     def screen(self, entry: Entry) -> None:
         """Check an entry, and sample it until it is a clear loser or its time is known well enough."""
@@ -111,14 +116,13 @@ class Contest:
         level_us = drift.level_us()
 
         def correct(entry: Entry) -> None:
-            if abs((factor := drift.factor(entry.stretch, level_us)) - 1) > THRESHOLD / 2:
+            if correctable(factor := drift.factor(entry.stretch, level_us)):
                 entry.time_us /= factor
                 self.changed[entry] = None
 
         for entry in usable:
             correct(entry)
-        swing = max(drift.marks_us) / min(drift.marks_us)
-        reach_us = min(entry.time_us for entry in usable) * LOSER_RATIO * swing
+        reach_us = min(entry.time_us for entry in usable) * LOSER_RATIO * drift.swing()
         touched = [entry for entry in usable if drift.touched(entry.stretch) and entry.time_us <= reach_us]
         until = self._clock() + FINAL_S
         for entry in sorted(touched, key=lambda entry: entry.time_us):
@@ -132,7 +136,7 @@ class Contest:
 
     def _hold_final(self, usable: Sequence[Entry]) -> bool:
         baseline = min(usable, key=lambda entry: entry.position)
-        contenders = _contenders(usable)
+        contenders = _contenders(usable, self.disturbed)
         finalists = list(dict.fromkeys([*contenders, baseline]))
         for entry in finalists:
             with self._blame(entry):
@@ -160,7 +164,7 @@ class Contest:
             del order[0]
         order = [entry for entry in order if entry.usable]
         # If the best contender fell, configs that it kept out of the final deserve one.
-        if not order or not (contenders[0].usable or set(_contenders(self.usable())) <= set(finalists)):
+        if not order or not (contenders[0].usable or {*_contenders(self.usable(), self.disturbed)} <= {*finalists}):
             return False
         if min(self.usable(), key=lambda entry: entry.position) is not baseline:
             return False
@@ -170,7 +174,7 @@ class Contest:
     def _crown(self, order: list[Entry], times_us: dict[Entry, float], samples: dict[Entry, list[float]]) -> None:
         # The final ran at one speed of the device, and screening perhaps at another.
         shift = statistics.median(times_us[entry] / entry.time_us for entry in order)
-        if abs(shift - 1) > THRESHOLD / 2:
+        if correctable(shift):
             for entry in self.usable():
                 entry.time_us *= shift
                 self.changed[entry] = None
@@ -205,7 +209,7 @@ def _turn(entry: Entry) -> int:
     return int(min(9, _TURN_US // entry.time_us)) | 1
 
 
-def _contenders(usable: Sequence[Entry]) -> list[Entry]:
+def _contenders(usable: Sequence[Entry], disturbed: bool) -> list[Entry]:
     """The entries that could be the fastest, best first: as many as fit the final's time, but at least two."""
 
     def interval_us(entry: Entry) -> tuple[float, float]:
@@ -218,4 +222,6 @@ def _contenders(usable: Sequence[Entry]) -> list[Entry]:
     reach_us = min(interval_us(ranked[0])[1], best_us * LOSER_RATIO) * (1 + _FINALIST_MARGIN)
     close = [entry for entry in ranked if interval_us(entry)[0] <= reach_us]
     room = int(min(MAX_FINALISTS, max(2, FINAL_S * 1e6 / (3 * best_us))))
+    if disturbed:  # Other work only ever adds time, so a config's best sample says the most.
+        close = list(dict.fromkeys([ranked[0], *sorted(usable, key=lambda entry: min(entry.samples_us))]))
     return (close if len(close) > 1 else ranked[:2])[:room]

@@ -50,7 +50,13 @@ def measure(
         yield from news()
         peer_us = bench.time_peer() if contest.usable() else None
         runs = tuple(BaselineRun(device, time_us) for time_us in contest.baseline_us)
-        yield attrs.evolve(bench.findings(), peer_us=peer_us, baseline_runs=runs)
+        findings = attrs.evolve(bench.findings(), peer_us=peer_us, baseline_runs=runs)
+        if contest.disturbed:
+            note = (
+                f"the baseline's time varied {contest.drift.swing():.0f}-fold: other work on {device} disturbed the run"
+            )
+            findings = attrs.evolve(findings, notes=(*findings.notes, note))
+        yield findings
 
 
 def _search(contest: Contest, feed: Feed) -> Iterator[None]:

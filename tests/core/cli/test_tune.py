@@ -162,3 +162,11 @@ def test_plugins_with_a_name_shows_its_options_and_origin():
     assert first.startswith("strategy")
     assert "[search, tunefork " in first
     assert [line.split()[0] for line in options] == ["starts=8", "beam=3"]
+
+
+def test_when_stdout_is_gone_the_table_goes_to_stderr(folder):
+    (folder / "one.csv").write_text("ms,status,time_us\n0,ok,1\n")
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "tunefork", "tune", "one.csv"]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert "config    {'ms': 0}" in done.stderr

@@ -135,3 +135,12 @@ def test_in_heavy_noise_the_winner_is_within_two_percent_of_the_best():
         result = Device(times_us, lambda now_s: rng.lognormvariate(0, 0.08) * (20 if rng.random() < 0.03 else 1)).tune()
         hits += times_us[result.best.config["x"]] <= 1.02 * min(times_us)
     assert hits >= 38
+
+
+@pytest.mark.parametrize("busy", [(0.0, 0.35), (0.25, 0.6), (0.25, 1.0), (0.0, 1.0)])
+def test_a_burst_of_other_work_is_not_taken_for_drift(busy):
+    times_us = [100 if x == 5 else 300 + x for x in range(20)]
+    result = Device(times_us, lambda now_s: 50 if busy[0] < now_s < busy[1] else 1).tune()
+    assert (result.best.config, result.best.time_us) == ({"x": 5}, 100)
+    assert all(min(t.samples_us) / 2 <= t.time_us <= 2 * max(t.samples_us) for t in result.trials)
+    assert "other work on cpu disturbed the run" in result.notes[0]

@@ -151,7 +151,7 @@ def test_without_a_largest_group_the_result_is_unchecked(answers):
     result = tunefork.tune(lambda variant: answers[variant], space=Space(variant=range(len(answers))))
     assert {trial.status for trial in result.trials} == {"ok"}
     assert result.checked is None
-    assert "unchecked" in result.notes[-1]
+    assert any("the winner is unchecked" in note for note in result.notes)
 
 
 def test_a_later_majority_overturns_an_early_one():

@@ -64,7 +64,7 @@ import multiprocessing, sys, tunefork
 print("main ran")
 def work():
     result = tunefork.tune(lambda x: 1, space={"x": [1, 2]})
-    print(result.checked, result.notes, "torch" in sys.modules, flush=True)
+    print(result.checked, "caller" in str(result.notes), "torch" in sys.modules, flush=True)
 work()
 daemon = multiprocessing.get_context("fork").Process(target=work, daemon=True)
 daemon.start()
@@ -75,7 +75,7 @@ daemon.join()
 def test_a_script_without_a_main_guard_runs_once_and_can_tune_inside_a_daemon(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert done.stdout.splitlines() == ["main ran", "vote () False", "vote () False"], done.stderr
+    assert done.stdout.splitlines() == ["main ran", "vote False False", "vote False False"], done.stderr
 
 
 def test_failed_samples_are_dropped_and_a_config_fails_when_none_is_left():

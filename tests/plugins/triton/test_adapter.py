@@ -1,0 +1,56 @@
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+import tunefork
+from support.problems import make_problem
+from support.scripted import Formula
+from tunefork import Space, UsageError
+from tunefork.kit import Failure
+
+CONFIGS = [triton.Config({"BLOCK": 64}), triton.Config({"BLOCK": 128}, num_warps=8)]
+
+
+@triton.jit
+def fill(X, n, BLOCK: tl.constexpr, VALUE: tl.constexpr = 1):
+    tl.store(X + tl.arange(0, BLOCK), VALUE)
+
+
+def program(fn=fill, **fields):
+    defaults = {"args": (None, 100), "grid": (1,), "parameters": ("X", "n", "BLOCK", "VALUE"), "space": Space(BLOCK=64)}
+    problem = make_problem(adapter="triton", fn=fn, **{**defaults, **fields})
+    return problem.adapter.program(problem)
+
+
+def test_an_autotuned_kernel_brings_its_configs_and_the_winner_pastes_back():
+    kernel = triton.autotune(CONFIGS, key=["n"])(fill)
+    result = tunefork.tune(kernel, (None, 100), grid=(1,), provider=Formula(lambda BLOCK, **_: 1 / BLOCK))
+    assert (result.name, result.shape, len(result.trials)) == ("fill", {"n": 100}, 2)
+    assert eval(result.snippet).all_kwargs() == CONFIGS[1].all_kwargs()
+
+
+def test_the_grid_sees_the_arguments_the_defaults_and_the_config():
+    launch = program(grid=lambda meta: (meta["n"] // meta["BLOCK"], meta["VALUE"] + 1)).launch({"BLOCK": 10})
+    assert launch.grid == (10, 2, 1)
+    with pytest.raises(Failure, match="the grid function raised KeyError: 'BLOK'"):
+        program(grid=lambda meta: (meta["BLOK"],)).launch({"BLOCK": 10})
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"grid": None}, "needs grid="),
+        ({"space": Space(BLOK=[1], num_warps=[4])}, "^BLOK is neither a launch option nor a parameter"),
+        ({"args": (1, 2, 3, 4, 5)}, "takes 4 arguments, but got 5"),
+        ({"fn": triton.autotune(CONFIGS, key=[], pre_hook=print)(fill)}, "has a pre_hook or a pruner"),
+    ],
+)
+def test_a_call_that_no_config_could_make_is_refused(fields, message):
+    with pytest.raises(UsageError, match=message):
+        program(**fields)
+
+
+def test_tensors_on_the_cpu_need_the_interpreter():
+    with pytest.raises(UsageError, match="needs tensors on a GPU, or TRITON_INTERPRET=1"):
+        tunefork.tune(fill, (torch.ones(128), 128), space=CONFIGS, grid=(1,))
