@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Collection, Mapping
 from typing import Any, Protocol
 
@@ -51,10 +50,9 @@ class Judge:
             start_changed |= self._truth.admit(candidate, outputs)
         except Failure as failure:
             # An answer that is wrong in another way each time points to a race, which is worth saying.
-            with contextlib.suppress(Failure):
-                if observer.difference(keep(outputs), observer.observe(candidate), candidate.tolerance):
-                    failure = _unstable(failure.message)
-            raise failure from None
+            if self._varies(candidate, outputs):
+                raise _unstable(failure.message) from None
+            raise
         finally:
             if start_changed:
                 self._inspect_again()
@@ -90,6 +88,13 @@ class Judge:
         why = "no output could be compared" if findings.left_out else "no config changes or returns anything"
         note = f"the winner is unchecked, and was picked on time alone: {why}"
         return attrs.evolve(findings, notes=(*findings.notes, note))
+
+    def _varies(self, candidate: Candidate, outputs: Mapping[str, Any]) -> bool:
+        first = keep(outputs)
+        try:
+            return bool(self._observer.difference(first, self._observer.observe(candidate), candidate.tolerance))
+        except Failure:
+            return False
 
     def _inspect_again(self) -> None:
         for earlier in self._admitted:

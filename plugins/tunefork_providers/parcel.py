@@ -78,28 +78,29 @@ class Parcel:
 
 
 def unpack(data: bytes, view: Callable[[Slot], Any], kept: Mapping[int, Any], with_torch: bool = True) -> Any:
-    views: dict[Slot, Any] = {}
+    return _Unpickler(data, view, kept, with_torch).load()
 
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, key: Any) -> Any:
-            if isinstance(key, Empty):
-                return key.make(with_torch)
-            if not isinstance(key, Slot):
-                return kept[key]
-            if key not in views:
-                views[key] = view(key)
-            return views[key]
 
-        def find_class(self, module: str, name: str) -> Any:
-            # A tensor descriptor holds a torch.Size, and a reinterpreted tensor holds a torch.device.
-            if not with_torch and (module, name) in (("torch", "Size"), ("torch", "device")):
-                return tuple if name == "Size" else lambda *parts: ":".join(map(str, parts))
-            return super().find_class(module, name)
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, data: bytes, view: Callable[[Slot], Any], kept: Mapping[int, Any], with_torch: bool) -> None:
+        super().__init__(io.BytesIO(data))
+        self._view, self._kept, self._with_torch = view, kept, with_torch
+        self._views: dict[Slot, Any] = {}
 
-    try:
-        return Unpickler(io.BytesIO(data)).load()
-    finally:
-        views.clear()  # The class above is garbage only to the cycle collector, and must not hold tensors till then.
+    def persistent_load(self, key: Any) -> Any:
+        if isinstance(key, Empty):
+            return key.make(self._with_torch)
+        if not isinstance(key, Slot):
+            return self._kept[key]
+        if key not in self._views:
+            self._views[key] = self._view(key)
+        return self._views[key]
+
+    def find_class(self, module: str, name: str) -> Any:
+        # A tensor descriptor holds a torch.Size, and a reinterpreted tensor holds a torch.device.
+        if not self._with_torch and (module, name) in (("torch", "Size"), ("torch", "device")):
+            return tuple if name == "Size" else lambda *parts: ":".join(map(str, parts))
+        return super().find_class(module, name)
 
 
 def fingerprints(names: Sequence[str], values: Sequence[Any]) -> dict[str, bytes]:

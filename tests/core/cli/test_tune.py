@@ -49,7 +49,7 @@ def test_matmul_ends_with_the_winner_its_speed_up_pytorchs_time_a_rate_and_a_con
     assert "x over the default config" in lines["speed-up"]
     assert "x as fast" in lines["PyTorch"]
     assert set(json.loads(lines["config"].removeprefix("config").replace("'", '"'))) == {"BM", "BN", "BK"}
-    assert "on the CPU" in lines["note:"]
+    assert "note: no GPU is in use" in done.stdout
     assert "tried 4/4, failed 0, best" in done.stderr
     assert "\x1b" not in done.stderr
 

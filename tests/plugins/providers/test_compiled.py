@@ -1,0 +1,69 @@
+"""The path that Triton kernels take on a GPU, with a C compiler and the CPU in their place."""
+
+import functools
+import gc
+
+import pytest
+import torch
+
+import tunefork
+from support.c_adapter import CProvider
+from support.processes import is_gone
+from tunefork import Space
+
+SOURCE = """
+#if FAULT == 1
+#error no such tile
+#endif
+void kernel(float *x, float *y, int n) {
+  if (FAULT == 2) *(volatile int *)8 = 0;
+  for (int pass = 0; pass < PASSES; pass++)
+    for (int i = 0; i < n + (FAULT == 3) - (FAULT == 4); i++) y[i] = 2 * x[i];
+}
+"""
+
+
+@pytest.fixture
+def tune(tmp_path):
+    (tmp_path / "kernel.c").write_text(SOURCE)
+
+    def run(space, n=4096, linger_s=0, **settings):
+        fn = functools.partial(lambda x, y, n, folder: None, folder=str(tmp_path))
+        args = (torch.rand(n), torch.zeros(n), n)
+        return tunefork.tune(fn, args, space=space, provider=CProvider(linger_s), **settings)
+
+    return run
+
+
+@pytest.mark.parametrize("reference", [None, lambda x, y, n: 2 * x], ids=["vote", "reference"])
+def test_configs_are_compiled_in_a_pool_deduplicated_checked_and_timed_without_torch(tune, reference):
+    faulty = [{"FAULT": fault, "PASSES": 1} for fault in range(1, 5)]
+    result = tune([*faulty, *Space(FAULT=0, PASSES=[200, 2], UNUSED=[0, 1])], reference=reference)
+    statuses = [trial.status for trial in result.trials]
+    assert statuses == ["compile_error", "crash", "wrong", "wrong", "ok", "duplicate", "ok", "duplicate"]
+    assert result.best.config == {"FAULT": 0, "PASSES": 2, "UNUSED": 0}
+    assert result.best.compile_s > 0
+    assert not result.best.metrics["torch"]
+
+
+def test_the_worker_lingers_for_the_next_run_at_another_size(tune):
+    space = Space(FAULT=0, PASSES=[1, 2])
+    first, second = tune(space, 64, linger_s=600), tune(space, 100_000)
+    assert first.best.metrics["pid"] == second.best.metrics["pid"]
+    assert second.checked == "vote"
+    assert is_gone(second.best.metrics["pid"])
+
+
+@pytest.mark.parametrize("reference", [None, lambda x, y, n: 2 * x], ids=["vote", "reference"])
+def test_no_copy_waits_for_the_garbage_collector(tune, reference):
+    def tensors():
+        return [each for each in gc.get_objects() if type(each) is torch.Tensor and each.numel() >= 12_345]
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = {id(each) for each in tensors()}
+        tune(Space(FAULT=[0, 3, 4], PASSES=[1, 2]), 12_345, reference=reference)
+        assert [each.shape for each in tensors() if id(each) not in before] == []
+    finally:
+        gc.enable()
