@@ -32,6 +32,8 @@ class Binary:
     """Equal for launches that do exactly the same: same code, grid, launch options and run-time arguments."""
     precision: str | None = None
     """The narrowest float type in the code: a PyTorch dtype's name, or "tfloat32"."""
+    narrow_atomics: bool = False
+    """Whether it adds atomically in a 16-bit float type, which rounds at every addition."""
     metrics: Mapping[str, float] = attrs.Factory(dict)
     cached: bool = False
     """Whether it came from the compiler's cache, so that its time says nothing of other compiles."""

@@ -206,7 +206,7 @@ class WorkerBench(kit.Bench):
                 raise Failure("launch_error", f"its outputs could not be read: {error}") from None
 
         binary = self._builds[config].result()[0]
-        return Candidate(config, launch, self._tolerance.including(binary.precision if binary else None))
+        return Candidate(config, launch, self._tolerance.for_binary(binary))
 
     def _load(self, config: Config) -> None:
         self._station.ready(self._watch)

@@ -7,6 +7,8 @@ from typing import Any
 
 import attrs
 
+from tunefork import Binary
+
 # A few roundings of each type. fp32 and fp64 get more, as long sums are accumulated in the type itself.
 _RTOL = {
     "float64": 1e-9,
@@ -19,6 +21,8 @@ _RTOL = {
 }
 # One step of the type, and a little more.
 _FP8_RTOL = {"e4m3": 0.14, "e5m2": 0.27}
+# Enough for a sum of about 32 parts, each rounded as it is added, in any order.
+_NARROW_ATOMICS = 2.5
 
 
 def rtol_of(dtype: str | None) -> float:
@@ -47,8 +51,11 @@ class Tolerance:
         in_play = max(map(rtol_of, dtypes), default=0.0)
         return cls(in_play, limits.get("rtol"), limits.get("atol"), check if callable(check) else None)
 
-    def including(self, dtype: str | None) -> Tolerance:
-        return attrs.evolve(self, in_play=max(self.in_play, rtol_of(dtype)))
+    def for_binary(self, binary: Binary | None) -> Tolerance:
+        if binary is None:
+            return self
+        in_play = max(self.in_play, rtol_of(binary.precision))
+        return attrs.evolve(self, in_play=in_play * (_NARROW_ATOMICS if binary.narrow_atomics else 1))
 
     def relative(self, *dtypes: str) -> float:
         """The rtol for comparing values of these types."""

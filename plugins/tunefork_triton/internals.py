@@ -187,6 +187,11 @@ def narrowest_float(compiled: Any) -> str | None:
     return next((dtype for pattern, dtype in _IR_TYPES if re.search(pattern, text)), None)
 
 
+def has_narrow_atomics(compiled: Any) -> bool:
+    adds = re.findall(r"(?:atomic_rmw fadd|descriptor_reduce add).*", compiled.asm.get("ttir", ""))
+    return any(re.search(r"[x<]b?f16>", line) for line in adds)
+
+
 def shared_bytes(compiled: Any) -> int:
     return int(compiled.metadata.shared)
 

@@ -41,6 +41,7 @@ class TritonRuntime(Runtime):
         return Binary(
             digest=hashlib.sha256(internals.machine_code(compiled) + repr((launch.grid, passed)).encode()).hexdigest(),
             precision=internals.narrowest_float(compiled),
+            narrow_atomics=internals.has_narrow_atomics(compiled),
             metrics={"shared": internals.shared_bytes(compiled)},
             cached=all(hits),
         )

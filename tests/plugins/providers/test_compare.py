@@ -1,3 +1,4 @@
+import functools
 import math
 
 import pytest
@@ -5,6 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tunefork import Binary
 from tunefork_providers import elements
 from tunefork_providers.compare import Expected
 from tunefork_providers.tolerance import Tolerance
@@ -94,3 +96,14 @@ def test_a_relative_tolerance_leaves_indices_exact_and_an_absolute_one_reaches_t
 def test_a_sum_of_squares_that_misses_its_tail_is_caught_in_bf16():
     squares = normal(64, 4400).square()
     assert mismatch(squares[:, :4096].sum(1), squares.sum(1), "bfloat16")
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_atomic_sums_in_a_narrow_type_agree_in_any_order(dtype):
+    def added(parts):
+        return functools.reduce(torch.add, (part.to(dtype) for part in parts))
+
+    parts = list(normal(32, 512, 512))
+    tolerance = Tolerance.of(True, [str(dtype)]).for_binary(Binary(digest="", narrow_atomics=True))
+    assert Expected(added(parts)).mismatch(added(parts[::-1]), tolerance) is None
+    assert Expected(added(parts)).mismatch(added(parts[1:]), tolerance)

@@ -135,3 +135,13 @@ def test_tritons_heuristics_are_evaluated_for_each_config():
         assert compile_config(shift=2).digest
         with pytest.raises(Failure, match="32 is unlucky"):
             compile_config(shift=32)
+
+
+@pytest.mark.parametrize(("dtype", "narrow"), [(torch.float16, True), (torch.float32, False)])
+def test_atomic_additions_in_a_narrow_type_are_noticed(dtype, narrow):
+    @triton.jit
+    def total(X, Total):
+        tl.atomic_add(Total + tl.arange(0, 64), tl.load(X + tl.arange(0, 64)).to(Total.dtype.element_ty))
+
+    with compiler(total, (torch.ones(64).half(), torch.ones(64, dtype=dtype))) as compile_config:
+        assert compile_config().narrow_atomics == narrow
