@@ -55,7 +55,7 @@ class Program:
     note: str | None = None
     """Shown with the result."""
     warm_up: Callable[[], object] | None = None
-    """Run on a thread of the caller's process while the first configs compile."""
+    """Run on a thread of the caller's process while the workers start."""
 
 
 class Runtime(ABC):
@@ -75,6 +75,9 @@ class Runtime(ABC):
 
     def connect(self, stream: int, allocate: Callable[[int], int]) -> None:  # noqa: B027
         """Receive the stream to launch on, and a way to get the address of so many bytes of scratch memory."""
+
+    def anticipate(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> None:  # noqa: B027
+        """Do the part of `bind` that needs no binary, while the first one compiles. An error here is ignored."""
 
     @abstractmethod
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Callable[[], Any]:

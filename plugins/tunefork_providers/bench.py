@@ -97,8 +97,8 @@ class WorkerBench(kit.Bench):
 
     def build(self, config: Config, derived: Mapping[str, Any]) -> Future[tuple[Binary | None, float | None]]:
         first = not self._builds
-        if first and self._station.obstacle is None:
-            self._station.begin()
+        if first:
+            self._begin()
         self._builds[config] = super().build(config, derived)
         try:
             launch = self._program.launch({**config, **derived})
@@ -115,10 +115,6 @@ class WorkerBench(kit.Bench):
 
     def start(self) -> None:
         problem, parcel = self._problem, self._parcel
-        if self._program.warm_up is not None:
-            warming = threading.Thread(target=self._program.warm_up, name="tunefork-warm-up", daemon=True)
-            warming.start()
-            self._cleanup.callback(warming.join)
         self._arena = self._cleanup.enter_context(contextlib.closing(Arena(self._hardware, problem.device, parcel)))
         self._station.share(self._arena, parcel.kept)
         self._observer = Observer(problem, self._arena.copies, self._wanted)
@@ -126,6 +122,10 @@ class WorkerBench(kit.Bench):
             self._judge = self._make_judge(self._observer)
             if problem.device.kind != "cpu":
                 load_comparison_kernels({slot.dtype for slot in parcel.slots.values()}, problem.device.place)
+        if self._pool is not None and self._launches:
+            self._station.ready(self._watch)
+            with contextlib.suppress(Failure):
+                self._call("anticipate", next(iter(self._launches)), timeout_s=problem.timeout_s)
 
     def check(self, config: Config) -> None:
         (self._judge.inspect if self._judge else self._observer.observe)(self._candidate(config))
@@ -191,6 +191,14 @@ class WorkerBench(kit.Bench):
             # The judge holds tensors, and its candidates refer back to this bench.
             self._judge = None
             self._station.close(self._linger_s)
+
+    def _begin(self) -> None:
+        if self._station.obstacle is None:
+            self._station.begin()
+        if self._program.warm_up is not None:
+            warming = threading.Thread(target=self._program.warm_up, name="tunefork-warm-up", daemon=True)
+            warming.start()
+            self._cleanup.callback(warming.join)
 
     def _candidate(self, config: Config) -> Candidate:
         def launch() -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import statistics
 import time
 from collections.abc import Callable
@@ -27,7 +28,7 @@ def run_reference(reference: Callable[..., Any], problem: Problem, parcel: Parce
     try:
         with keep_random_state(problem.device), arena.current():
             seed_all(problem.seed, problem.device)
-            call = functools.partial(reference, *args, **kwargs)
+            call = functools.partial(reference, *args, **_accepted(reference, kwargs))
             values, _ = call_and_watch(call, parcel.names, [*args, *kwargs.values()])
     except Exception as error:
         cause = " ".join(Failure.of("launch_error", error).message.split())
@@ -43,7 +44,7 @@ def time_peer(peer: Callable[..., Any], problem: Problem, parcel: Parcel, arena:
     copies = arena.copies
     copies.restore()
     args, kwargs = unpack(parcel.call, copies.view, parcel.kept)
-    call = functools.partial(peer, *args, **kwargs)
+    call = functools.partial(peer, *args, **_accepted(peer, kwargs))
     with keep_random_state(problem.device), arena.current() as hardware:
         call()
         written = [parcel.layout.blocks[index] for index in copies.written()[1]]
@@ -58,3 +59,14 @@ def time_peer(peer: Callable[..., Any], problem: Problem, parcel: Parcel, arena:
         while len(samples) < _MAX_PEER_SAMPLES and time.monotonic() < until:
             samples += sampler(3)
     return statistics.median(samples)
+
+
+def _accepted(fn: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The keyword arguments that `fn` names. A kernel's call often has more, such as num_warps or a block size."""
+    try:
+        parameters = inspect.signature(fn).parameters
+    except (TypeError, ValueError):
+        return kwargs
+    if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        return kwargs
+    return {name: value for name, value in kwargs.items() if name in parameters}

@@ -96,6 +96,11 @@ class Runner:
             self._attached.close()
         return len(self._loaded) < _MAX_LOADED
 
+    def anticipate(self, launch: bytes) -> None:
+        args, kwargs = self._arguments
+        with self._device():
+            self._runtime.anticipate(args, kwargs, self._unpack(launch))
+
     def load(self, launch: bytes) -> Mapping[str, float]:
         with self._device():
             self._loaded.add((id(self._runtime), launch))

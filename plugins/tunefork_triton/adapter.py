@@ -70,6 +70,11 @@ class TritonAdapter(Adapter):
         )
 
 
+@attrs.frozen
+class KeyedLaunch(Launch):
+    build_key: tuple[str, str] = attrs.field(kw_only=True)
+
+
 def _layers(fn: Any) -> list[Any]:
     """The decorators from the outside in, then the kernel itself."""
     layers = [fn]
@@ -100,6 +105,8 @@ def _check_names(problem: Problem) -> None:
 def _launch(
     problem: Problem, wrappers: Sequence[Any], defaults: Mapping[str, Any], config: Mapping[str, Any]
 ) -> Launch:
+    from . import internals
+
     added = dict(config)
     for wrapper in wrappers:
         for name, heuristic in getattr(wrapper, "values", {}).items():
@@ -113,7 +120,10 @@ def _launch(
     # Compile time grows with the elements that each thread handles, as its code is unrolled.
     tile = math.prod(v for name, v in config.items() if type(v) is int and v >= 16 and name not in _CONFIG_OPTIONS)
     effort = tile / (config.get("num_warps") or 4)
-    return Launch(added, (*map(operator.index, grid), 1, 1)[:3], effort=effort)
+    grid = (*map(operator.index, grid), 1, 1)[:3]
+    if internals.is_interpreted(_layers(problem.fn)[-1]):
+        return Launch(added, grid)
+    return KeyedLaunch(added, grid, effort=effort, build_key=internals.build_key())
 
 
 def _source(value: Any) -> str:

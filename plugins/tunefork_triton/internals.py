@@ -7,9 +7,10 @@ import dataclasses
 import functools
 import importlib
 import inspect
+import os
 import re
 import sys
-import threading
+import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -24,6 +25,7 @@ _jit = importlib.import_module("triton.runtime.jit")
 _SINCE_3_5 = hasattr(_jit, "JITCallable")
 # The base that kernels share with constexpr functions.
 _SOURCE_CARRIER = _jit.JITCallable if _SINCE_3_5 else _jit.JITFunction
+_KEY_HOME = importlib.import_module("triton.runtime.cache" if _SINCE_3_5 else "triton.compiler.compiler")
 _JIT_OPTIONS = ("version", "do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
 _IR_TYPES = (
     ("f8E5M2", "float8_e5m2"),
@@ -81,31 +83,59 @@ def option_names() -> frozenset[str]:
     return frozenset(names)
 
 
-def _hash_triton() -> None:
-    """Triton hashes its 400 MB library before its first compile, and remembers the result."""
-    importlib.import_module("triton.runtime.cache" if _SINCE_3_5 else "triton.compiler.compiler").triton_key()
+def build_key() -> tuple[str, str]:
+    """Triton's hash of its own 400 MB, which every compile needs, and a stamp of the files that it was made from."""
+    return _KEY_HOME.triton_key(), _stamp()
+
+
+def adopt_build_key(key: str, stamp: str) -> None:
+    """Take over the caller's hash. It works it out while workers start, so they need not spend as long again."""
+    if stamp == _stamp():
+        vars(_KEY_HOME)["triton_key"] = lambda: key
+
+
+@functools.cache
+def _stamp() -> str:
+    library = importlib.import_module("triton._C.libtriton").__file__ or ""
+    status = os.stat(library)
+    return f"{triton.__version__} {library} {status.st_size} {status.st_mtime_ns}"
+
+
+def _load_compiler(target: Any) -> None:
+    importlib.import_module("triton.compiler.code_generator")
+    triton.compiler.make_backend(target).hash()
 
 
 def prepare_for_launch() -> None:
     """Do what the caller's own first launch would wait for. The worker finds the driver's C module cached too."""
-    for step in (lambda: driver.active.utils, _hash_triton):
-        with contextlib.suppress(Exception):  # The launch meets the same error, and reports it.
-            step()
+    with contextlib.suppress(Exception):  # The launch meets the same error, and reports it.
+        _load_compiler(driver.active.get_current_target())
 
 
 def prepare_for_compiles() -> None:
     """Do once what each compile process would do for itself, and cut the process off from torch's view of the GPU."""
-    hashing = threading.Thread(target=_hash_triton)
-    hashing.start()
-    try:
-        driver.set_active(_DetachedDriver())
-        importlib.import_module("triton.compiler.code_generator")
-        _specialize_without_torch()
-        with contextlib.suppress(Exception):
-            triton.compiler.make_backend(GPUTarget("cuda", 90, 32)).hash()
-            _ = triton.knobs.nvidia.ptxas
-    finally:
-        hashing.join()
+    driver.set_active(_DetachedDriver())
+    _specialize_without_torch()
+    _load_compiler(GPUTarget("cuda", 90, 32))
+    _ = triton.knobs.nvidia.ptxas
+
+
+def build_launcher(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    """Older Tritons build a C module for each signature. That is as slow as a compile, and can run beside one."""
+    found: list[Any] = []
+
+    def note_and_skip(**event: Any) -> bool:
+        found.append(event["compile"])
+        return True
+
+    with triton.knobs.runtime.scope():
+        triton.knobs.runtime.jit_cache_hook = note_and_skip
+        compile_kernel(kernel, args, kwargs)
+    for each in found:
+        if "tensordesc" not in repr(each["signature"]):  # Theirs depends on what the compiler makes of them.
+            source = types.SimpleNamespace(fn=kernel, signature=each["signature"], constants=each["constants"])
+            with contextlib.suppress(AttributeError):  # It looks at the metadata once the module is built.
+                driver.active.launcher_cls(source, None)
 
 
 def _specialize_without_torch() -> None:

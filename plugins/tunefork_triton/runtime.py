@@ -13,6 +13,7 @@ from tunefork import Binary, Launch, Runtime
 from tunefork.kit import Failure
 
 from . import internals
+from .adapter import KeyedLaunch
 
 
 @attrs.frozen
@@ -51,6 +52,10 @@ class TritonRuntime(Runtime):
             self._stream = stream
             triton.set_allocator(lambda size, alignment, stream: _Scratch(allocate(size)))
 
+    def anticipate(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> None:
+        if self._stream is not None:  # In the caller's process, the hook that this sets would reach other threads.
+            internals.build_launcher(self.fn, args, {**kwargs, **launch.kwargs})
+
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Callable[[], Any]:
         compiled = self._compiled(args, kwargs, launch)
         signature = inspect.signature(self.fn.fn)
@@ -65,6 +70,8 @@ class TritonRuntime(Runtime):
         return internals.register_use(vars(call)["compiled"])
 
     def _compiled(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Any:
+        if isinstance(launch, KeyedLaunch):
+            internals.adopt_build_key(*launch.build_key)
         try:
             return internals.compile_kernel(self.fn, args, {**kwargs, **launch.kwargs})
         except Exception as error:

@@ -269,3 +269,12 @@ def test_a_tensor_that_autograd_computed_can_be_changed_in_place():
 
 def test_a_config_that_returns_a_narrower_type_disagrees():
     assert statuses(lambda x, variant: x if variant else x.half(), torch.rand(4)) == ["wrong", "ok", "ok"]
+
+
+def test_a_reference_gets_only_the_keywords_that_it_names():
+    def scale(x, factor, chunk, how):
+        return x * factor
+
+    kwargs = {"factor": 3, "chunk": 64}
+    result = tunefork.tune(scale, (torch.ones(4),), kwargs, space={"how": [1]}, reference=lambda x, factor: x * factor)
+    assert result.checked == "reference"

@@ -76,6 +76,16 @@ def test_a_launch_gets_the_copy_the_grid_and_the_workers_stream_without_torch(at
         assert "torch" not in call("modules")[0]
 
 
+def test_the_launcher_is_built_before_any_binary_is(attached, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    with attached() as (call, launch, _):
+        call("anticipate", launch())
+        modules = set(tmp_path.rglob("*.so"))
+        assert not list(tmp_path.rglob("*.cubin"))
+        call("load", launch(BLOCK=128))
+    assert modules == set(tmp_path.rglob("*.so"))
+
+
 def test_each_sample_resets_what_was_written_and_flushes_with_what_fits(attached):
     with attached() as (call, launch, copy):
         call("sample", launch(BLOCK=512), 1, [0], True)
