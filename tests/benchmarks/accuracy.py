@@ -97,7 +97,7 @@ def main():
         kernel = tunefork.lookup(tunefork.KernelSource, name).build(device)
         args = kernel.make_args(shape, "bfloat16", device.place)
         by_tunefork(kernel, args, configs)  # Compiles them all, for both tuners.
-        true_us = interleaved_us([functools.partial(kernel.fn[kernel.grid], *args, **each) for each in configs], 600)
+        true_us = interleaved_us([functools.partial(kernel.fn[kernel.grid], *args, **each) for each in configs], 1000)
         print(f"{name}, true times in us: {' '.join(f'{each:.2f}' for each in sorted(true_us))}")
         cases.append((name, kernel, args, configs, true_us))
     for setting, surroundings in {"quiet": contextlib.nullcontext, "loaded": load}.items():

@@ -1,16 +1,23 @@
 """A timer that belongs to neither tuner."""
 
+import random
 import statistics
 
 import torch
 
 
 def interleaved_us(launches, rounds):
-    """Each launch's median time over rounds in which all take turns, with the L2 cache flushed before each."""
+    """Each launch's median time over rounds in which all take turns, with the L2 cache flushed before each.
+
+    The order is shuffled in every round. The cost of a launch cycles with its place in the stream, so in a fixed order
+    a 5 us kernel keeps an advantage or a handicap of up to 1 us.
+    """
     flush = torch.empty(256 << 20, dtype=torch.uint8, device="cuda")
     events = [[] for _ in launches]
+    turns, rng = list(zip(launches, events, strict=True)), random.Random(0)
     for _ in range(rounds + 1):
-        for launch, pairs in zip(launches, events, strict=True):
+        rng.shuffle(turns)
+        for launch, pairs in turns:
             pairs.append([torch.cuda.Event(enable_timing=True) for _ in range(2)])
             flush.zero_()
             pairs[-1][0].record()

@@ -13,7 +13,7 @@ from ._drift import MAX_FACTOR, Drift, correctable
 from ._entries import Entry
 from ._failure import Failure
 from ._final import Final
-from ._sampling import FIRST_SAMPLES, LOSER_RATIO, median_interval, samples_wanted
+from ._sampling import FIRST_SAMPLES, LOSER_RATIO, median_interval, samples_wanted, steady_mean
 
 # The final takes at least 3 rounds. Past that it ends after this long, settled or not.
 FINAL_S = 1.0
@@ -106,7 +106,7 @@ class Contest:
 
     def _measure_yardstick(self, yardstick: Entry) -> float:
         count = max(FIRST_SAMPLES, _turn(yardstick)) if yardstick.time_us < 1e5 else 1
-        return statistics.median(self.bench.sample(yardstick.config, count))
+        return steady_mean(self.bench.sample(yardstick.config, count))
 
     def _correct_drift(self) -> None:
         """Scale each time to the device's usual speed. Measure again the contenders whose stretch saw a change."""
@@ -152,7 +152,7 @@ class Contest:
                     with self._blame(entry):
                         turn = self.bench.sample(entry.config, _turn(entry))
                         samples[entry] += turn
-                        times[entry] = statistics.median(turn)
+                        times[entry] = steady_mean(turn)
             final.add_round(times)
         order = final.order({entry: entry.position for entry in finalists})
         while order:

@@ -13,6 +13,18 @@ LOSER_RATIO = 1.25
 PRECISION = 0.02
 MAX_SAMPLES = 48
 MAX_SAMPLED_US = 20_000.0
+# A sample this many times the median was disturbed.
+_OUTLIER_RATIO = 1.5
+
+
+def steady_mean(samples_us: Sequence[float]) -> float:
+    """The mean of the undisturbed samples.
+
+    On a GPU the cost of a launch cycles by about 1 us over every eight launches. A mean over a cycle holds still, where
+    a median jumps between its levels.
+    """
+    limit_us = _OUTLIER_RATIO * statistics.median(samples_us)
+    return statistics.fmean(sample for sample in samples_us if sample <= limit_us)
 
 
 def median_interval(values: Sequence[float]) -> tuple[float, float]:

@@ -6,7 +6,7 @@ import pytest
 
 from tunefork.kit import Vote
 from tunefork.kit._final import Final
-from tunefork.kit._sampling import median_interval, samples_wanted
+from tunefork.kit._sampling import median_interval, samples_wanted, steady_mean
 
 
 @pytest.mark.parametrize(("count", "ranks"), [(1, (1, 1)), (6, (1, 6)), (9, (2, 8)), (20, (6, 15)), (100, (40, 61))])
@@ -84,3 +84,7 @@ def test_not_writing_an_output_is_a_vote_too():
 
 def test_a_majority_forms_after_more_loners_than_there_are_copies():
     assert sorted(vote_on(*range(1, 31), 99, 99).dissenters("out")) == list(range(30))
+
+
+def test_a_steady_mean_ignores_the_phase_of_a_cycle_and_a_disturbed_sample():
+    assert steady_mean([4, 4, 6, 6, 5]) == steady_mean([5, 4, 6, 4, 6, 500]) == 5
