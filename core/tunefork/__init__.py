@@ -1,6 +1,7 @@
 """An autotuner for Triton and PyTorch kernels. The names here and in `tunefork.kit` are the public API."""
 
 from ._adapters import Adapter, Binary, Launch, Program, Runtime
+from ._autotune import autotune, install
 from ._choose import choose
 from ._config import Config
 from ._contracts import Handler, Heuristic, KernelSource, Provider, Strategy
@@ -41,8 +42,10 @@ __all__ = [
     "TuneforkError",
     "TuningError",
     "UsageError",
+    "autotune",
     "choose",
     "hookimpl",
+    "install",
     "installed",
     "lookup",
     "pow2",

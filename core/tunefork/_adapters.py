@@ -5,13 +5,17 @@ from __future__ import annotations
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import attrs
 
 from ._config import Config
 from ._errors import UsageError
 from ._problem import Device, Problem
+
+if TYPE_CHECKING:
+    from ._tuner import Tuner
 
 
 @attrs.frozen
@@ -22,6 +26,8 @@ class Launch:
     grid: tuple[int, ...] | None = None
     effort: float = attrs.field(default=0.0, kw_only=True)
     """A guess at its compile time, in any unit. Long compiles start first."""
+    call: tuple[Sequence[Any], Mapping[str, Any]] | None = attrs.field(default=None, kw_only=True)
+    """The arguments as `Program.set_up` left them. The provider fills it in, and passes them to the runtime."""
 
 
 @attrs.frozen(kw_only=True)
@@ -56,6 +62,12 @@ class Program:
     """Shown with the result."""
     warm_up: Callable[[], object] | None = None
     """Run on a thread of the caller's process while the workers start."""
+    set_up: Callable[[Config, Sequence[Any], Mapping[str, Any]], object] | None = None
+    """A step of every launch, run in the caller's process on (config, args, kwargs). Its device time counts."""
+    around: Callable[[Config, Sequence[Any], Mapping[str, Any]], AbstractContextManager[object]] | None = None
+    """Surrounds a launch during tuning only. What it writes as it ends is undone before the outputs are judged."""
+    user_timer: Callable[[Config, Sequence[Any], Mapping[str, Any]], float] | None = None
+    """The timer `user`: times a config in the caller's process, hooks and all, in microseconds."""
 
 
 class Runtime(ABC):
@@ -91,6 +103,9 @@ class Runtime(ABC):
 class Adapter(ABC):
     """Knows one kind of function."""
 
+    host: ClassVar[str | None] = None
+    """The module that has an autotuner of its own, for `install`."""
+
     @abstractmethod
     def priority(self, fn: Any) -> int | None:
         """None if `fn` is not its kind. The highest priority wins; plain Python has 0."""
@@ -103,13 +118,40 @@ class Adapter(ABC):
         """The Python function whose name and parameters are those of `fn`."""
         return fn
 
-    def configs(self, fn: Any) -> Sequence[Any] | None:
-        """The configs that `fn` carries, used when no space is given."""
+    def configs(self, fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """The space or the configs that `fn` carries for a call, used when no space is given."""
         return None
 
     def snippet(self, config: Config) -> str:
         """`config` as source code."""
         return repr(dict(config))
+
+    def identify(self, value: object) -> object | None:
+        """What decides how an object of its kind behaves, as data for the store to digest. None for any other."""
+        return None
+
+    def toolchain(self) -> str:
+        """The versions of the tools that make and run the code. Stored results hold only for the same."""
+        return ""
+
+    def autotune(self, fn: Any, configs: Any, options: Mapping[str, Any], settings: Mapping[str, Any]) -> Any:
+        """Carry out `tunefork.autotune`. `options` has Triton's arguments, and `settings` is for a `kit.Tuner`."""
+        raise UsageError(f"autotune cannot decorate a {type(fn).__name__}: use tunefork.tune")
+
+    def install(self) -> None:  # noqa: B027
+        """Take over the autotuner of the module `host`, which has been imported. It may be called twice."""
+
+    def tuner(self, value: object) -> Tuner | None:
+        """The tuner behind an autotuned function of its kind. None for any other value."""
+        return None
+
+    def note(self, value: object, inner: Callable[[Any], Any]) -> Any:
+        """An argument of its kind as JSON data, for `record` mode, with `inner` for its parts. None for any other."""
+        return None
+
+    def rebuild(self, data: Any, inner: Callable[[Any], Any]) -> Any:
+        """An argument like the one that `note` described. The data comes from a file, so trust none of it."""
+        raise NotImplementedError
 
     def choose(
         self, implementations: Mapping[str, Any], key: Any, groups: Sequence[Any], settings: Mapping[str, Any]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -11,13 +12,14 @@ import attrs
 from ._config import Config, as_config
 from ._contracts import Heuristic
 from ._errors import describe, log
-from ._problem import Problem
+from ._problem import Problem, integers
 from ._registry import installed, label, lookup
 
 T = TypeVar("T")
 
 # A heuristic is no longer asked for suggestions after this many in a row that are repeats or outside the space.
 _MAX_USELESS = 10_000
+_MAX_KNOWN_CALLS = 4096
 
 
 def named_heuristics(choices: Sequence[str | Heuristic] | None) -> dict[str, Heuristic] | None:
@@ -33,7 +35,7 @@ def named_heuristics(choices: Sequence[str | Heuristic] | None) -> dict[str, Heu
 class Advice:
     """The heuristics for one problem, most specific first. One that raises is dropped with a warning."""
 
-    def __init__(self, problem: Problem, named: Mapping[str, Heuristic] | None) -> None:
+    def __init__(self, problem: Problem, named: Mapping[str, Heuristic] | None, adjustable: bool = True) -> None:
         self.problem = problem
         self.notes: list[str] = []
         self._active = dict(installed(Heuristic) if named is None else named)
@@ -43,7 +45,7 @@ class Advice:
         order = sorted((rank, position, name) for position, (name, rank) in enumerate(ranks.items()) if rank)
         self._active = {name: self._active[name] for *_, name in order}
         self.names = tuple(self._active)
-        for name, (args, kwargs) in self._answers(lambda h: _adjusted(h, problem)):
+        for name, (args, kwargs) in self._answers(lambda h: _adjusted(h, problem) if adjustable else None):
             self.problem = attrs.evolve(problem, args=args, kwargs=kwargs)
             self.notes.append(f"heuristic {name} adjusted the arguments; the winner is for the adjusted call")
             break
@@ -76,13 +78,33 @@ class Advice:
     def defer(self, config: Config) -> bool:
         return any(self._answers(lambda h: h.defer(self.problem, config)))
 
-    def derive(self, config: Config) -> dict[str, Any]:
+    def derive(self, config: Config, problem: Problem | None = None) -> dict[str, Any]:
         """For each argument, the most specific heuristic's value. What the call or the config sets is left alone."""
+        call = problem or self.problem
         derived: dict[str, Any] = {}
-        for _, arguments in self._answers(lambda h: dict(h.derive(self.problem, config))):
+        for _, arguments in self._answers(lambda h: dict(h.derive(call, config))):
             derived = {**arguments, **derived}
-        given = self.problem.arguments if derived else {}
+        given = call.arguments if derived else {}
         return {name: value for name, value in derived.items() if name not in config and name not in given}
+
+    def deriver(self, config: Config) -> Callable[[Sequence[Any], Mapping[str, Any]], dict[str, Any]] | None:
+        """`derive` for other calls than this one, or None if it adds nothing. It keeps no tensor alive."""
+        if not self.derive(config):
+            return None
+        bare = copy.copy(self)
+        problem = bare.problem = attrs.evolve(self.problem, args=(), kwargs={}, grid=None)
+        known: dict[tuple[Any, ...], dict[str, Any]] = {}
+
+        def derive(args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+            traits = (*kwargs, *map(_traits, (*args, *kwargs.values())))
+            if (derived := known.get(traits)) is None:
+                if len(known) >= _MAX_KNOWN_CALLS:
+                    known.clear()
+                call = attrs.evolve(problem, args=tuple(args), kwargs=kwargs)
+                derived = known[traits] = bare.derive(config, attrs.evolve(call, shape=integers(call.arguments)))
+            return derived
+
+        return derive
 
     def _answers(self, question: Callable[[Heuristic], T | None]) -> Iterator[tuple[str, T]]:
         for name in list(self._active):
@@ -99,6 +121,15 @@ class Advice:
             self.notes.append(f"heuristic {name} failed, and was dropped: {describe(error)}")
             log.warning("%s", self.notes[-1])
             return None
+
+
+def _traits(value: Any) -> Any:
+    """What derived arguments may follow from. A value of any other kind is never taken for one seen before."""
+    if value is None or type(value) in (int, bool, float, str):
+        return value
+    if hasattr(value, "stride") and hasattr(value, "data_ptr"):
+        return value.shape, value.stride(), value.dtype, value.data_ptr() % 16
+    return object()
 
 
 def _rank(heuristic: Heuristic, problem: Problem, named: bool) -> tuple[bool, bool, bool, int] | None:

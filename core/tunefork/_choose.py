@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from ._errors import UsageError
 from ._placement import pick_adapter
-from ._tune import tune
-
-_OWN_SETTINGS = ("fn", "args", "kwargs", "space", "grid", "default", "shape", "dtype")
+from ._policy import Policy
 
 
 def choose(
@@ -30,13 +27,13 @@ def choose(
         groups: Pairs of (priority, members), where members is a list of names or a dict of names to priorities.
             Only the highest-ranked implementations are tried, and the next only if all of those fail. A priority
             is an int or a function of the arguments, and a negative one means "never".
-        settings: Passed on to `tune`, such as `reference=` or `timer=`.
+        settings: Those of `autotune`, such as `reference=`, `timer=` or `mode=`.
     """
     if not isinstance(implementations, Mapping) or not implementations:
         raise UsageError('choose takes a dict of functions by name, such as {"flash": f, "sdpa": g}')
-    valid = [name for name in inspect.signature(tune).parameters if name not in _OWN_SETTINGS]
-    if unknown := [name for name in settings if name not in valid]:
-        raise UsageError(f"choose has no setting {unknown[0]!r}: its settings are key, groups, {', '.join(valid)}")
+    if "default" in settings:
+        raise UsageError("choose has no setting 'default': the first implementation is the baseline")
+    Policy.read(settings, "choose")
     adapters = [pick_adapter(fn) for fn in implementations.values()]
     if len(set(map(type, adapters))) > 1:
         raise UsageError("choose takes functions of one kind: wrap each kernel's launch in a Python function")

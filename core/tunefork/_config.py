@@ -11,10 +11,12 @@ from ._errors import UsageError
 class Config(Mapping[str, Any]):
     """A value for each tunable: a hashable, read-only mapping that equals a dict of the same items."""
 
-    __slots__ = ("_hash", "_values")
+    __slots__ = ("_hash", "_values", "origin")
 
     def __init__(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> None:
         self._values = {**(values or {}), **more}
+        self.origin: Any = None
+        """The object that it was read from, such as a `triton.Config`. Copies and equal configs do not have it."""
         try:
             self._hash = hash(frozenset(self._values.items()))
         except TypeError as error:
@@ -50,10 +52,9 @@ def as_config(value: object) -> Config:
     """Read a mapping, or anything with `all_kwargs()` such as a `triton.Config`."""
     if isinstance(value, Config):
         return value
-    if hasattr(value, "all_kwargs"):
-        if getattr(value, "pre_hook", None) is not None:
-            raise UsageError("a config with a pre_hook cannot be tuned: tune a Python function that does both steps")
-        value = value.all_kwargs()
-    if not isinstance(value, Mapping) or not all(isinstance(name, str) for name in value):
-        raise UsageError(f"a config is a mapping of names to values or a triton.Config, not {value!r}")
-    return Config(value)
+    values = value.all_kwargs() if hasattr(value, "all_kwargs") else value
+    if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
+        raise UsageError(f"a config is a mapping of names to values or a triton.Config, not {values!r}")
+    config = Config(values)
+    config.origin = None if values is value else value
+    return config

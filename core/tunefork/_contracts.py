@@ -74,6 +74,10 @@ class Provider(ABC):
         """None if unsupported, 0 if generic, 100 for the device's vendor. With None it runs only when named."""
         return None
 
+    def capturing(self, device: Device) -> bool:
+        """Whether this thread is recording a graph, which any measuring would break."""
+        return False
+
     @abstractmethod
     def run(self, problem: Problem, feed: Feed) -> Iterator[Trial | Findings]:
         """Take configs from `feed` and yield a trial for each, in any order.

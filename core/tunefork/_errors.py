@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 from collections import Counter
 from typing import TYPE_CHECKING
@@ -49,6 +50,11 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, result: Result) -> None:
         super().__init__()
         self.result = result
+
+
+@functools.lru_cache(maxsize=4096)
+def warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 def first_line(text: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import attrs
@@ -13,11 +13,13 @@ from ._advice import Advice
 from ._config import Config, as_config
 from ._contracts import Strategy
 from ._errors import TuneforkError, UsageError, describe
+from ._rematch import Rematch
 from ._result import Result, Trial
 from ._search import Search
 
 # The search ends after this many proposals in a row that are repeats or rejected.
 _MAX_USELESS = 100_000
+_A_MOMENT_S = 1e-3
 
 
 class Feed:
@@ -26,19 +28,30 @@ class Feed:
     A provider that measures one config at a time iterates over it. One that overlaps its work calls `take`.
     """
 
-    def __init__(self, run: Result, advice: Advice, strategy: Strategy, publish: Callable[[Trial], None]) -> None:
+    def __init__(
+        self,
+        run: Result,
+        advice: Advice,
+        strategy: Strategy,
+        publish: Callable[[Trial], None],
+        earlier: Sequence[Trial] = (),
+        spent_s: float = 0.0,
+    ) -> None:
         self._run, self._advice, self._strategy, self._publish = run, advice, strategy, publish
-        self._started = time.monotonic()
+        self._started, self._spent_s = time.monotonic(), spent_s
+        self._rematch = Rematch(earlier)
         self._search = Search(
             space=advice.problem.space,
             rng=random.Random(run.seed),
             suggestions=advice.suggestions(),
             deferred=advice.defer,
             limited=run.budget_s is not None or run.max_trials is not None,
+            trials={trial.config: trial for trial in earlier},
+            history=list(earlier),
         )
         self._proposals = self._propose()
-        self._derived: dict[Config, Mapping[str, Any]] = {}  # In the order tried.
-        self._counted = 0
+        self._derived = {trial.config: trial.derived for trial in earlier}  # In the order tried.
+        self._counted = len(earlier)
         self._exhausted = False
         self._stopped: Literal["done", "budget", "max_trials", "error"] = "done"
         self._fault: Exception | None = None
@@ -46,11 +59,14 @@ class Feed:
     def take(self) -> Config | None:
         """The next config, or None if there is none for now. With no trial pending, None means the end."""
         search, problem = self._search, self._advice.problem
+        if (config := self._rematch.take()) is not None:
+            search.pending.add(config)
+            return config
         for _ in range(_MAX_USELESS):
             if self._run.max_trials is not None and self._counted >= self._run.max_trials:
                 self._stopped = "max_trials"
                 return None
-            if self._derived and self.time_left_s == 0:
+            if self._derived and self._left_s() == 0:
                 self._stopped = "budget"
                 return None
             self._stopped = "done"
@@ -84,9 +100,14 @@ class Feed:
     @property
     def time_left_s(self) -> float | None:
         """What is left of the time budget, if there is one. At 0, drop pending work once a config is usable."""
+        left_s = self._left_s()
+        # The stored leaders must reach the final, or a worse config would win it.
+        return _A_MOMENT_S if left_s == 0 and self._rematch.outstanding else left_s
+
+    def _left_s(self) -> float | None:
         if self._run.budget_s is None:
             return None
-        return max(0.0, self._run.budget_s - (time.monotonic() - self._started))
+        return max(0.0, self._run.budget_s - self._spent_s - (time.monotonic() - self._started))
 
     def _propose(self) -> Iterator[Config | None]:
         if (default := self._advice.problem.default) is not None:
@@ -112,6 +133,7 @@ class Feed:
         search.trials[config] = trial
         search.pending.discard(config)
         search.history.append(trial)
+        self._rematch.record(trial)
         self._publish(trial)
 
     def _outcome(self) -> Result:
@@ -120,6 +142,7 @@ class Feed:
         return attrs.evolve(
             self._run,
             trials=tuple(finished[config] for config in self._derived if config in finished),
+            reused=self._rematch.reused,
             elapsed_s=time.monotonic() - self._started,
             stopped="budget" if cut else self._stopped,
         )

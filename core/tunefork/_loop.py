@@ -12,6 +12,7 @@ from ._errors import Interrupted, TuneforkError, TuningError, describe, first_li
 from ._feed import Feed
 from ._problem import Problem
 from ._result import Findings, Result, Trial
+from .store._memory import Memory
 
 
 class _Audience:
@@ -27,6 +28,9 @@ class _Audience:
             self.started = True
             self.tell(lambda handler: handler.start(self._run))
 
+    def trial(self, trial: Trial) -> None:
+        self.tell(lambda handler: handler.trial(trial))
+
     def tell(self, event: Callable[[Handler], None]) -> None:
         self.start()
         for position, (name, handler) in enumerate(self._handlers):
@@ -38,18 +42,41 @@ class _Audience:
                     log.warning("handler %s failed: %s", name, describe(error))
 
 
+def replay_result(result: Result, handlers: Sequence[tuple[str, Handler]]) -> Result:
+    """Give the handlers a stored result as they would get a new one."""
+    audience = _Audience(handlers, attrs.evolve(result, trials=()))
+    for trial in result.trials:
+        audience.trial(trial)
+    audience.tell(lambda handler: handler.finish(result))
+    return result
+
+
 def run_loop(
-    run: Result, advice: Advice, strategy: Strategy, provider: Provider, handlers: Sequence[tuple[str, Handler]]
+    run: Result,
+    advice: Advice,
+    strategy: Strategy,
+    provider: Provider,
+    handlers: Sequence[tuple[str, Handler]],
+    memory: Memory | None = None,
+    earlier: Sequence[Trial] = (),
 ) -> Result:
-    """Carry out the run that `run`, a result without trials, describes."""
+    """Carry out the run that `run`, a result without trials, describes. It goes on from the `earlier` trials."""
     problem = advice.problem
     audience = _Audience(handlers, run)
-    feed = Feed(run, advice, strategy, lambda trial: audience.tell(lambda handler: handler.trial(trial)))
+
+    def publish(trial: Trial) -> None:
+        if memory is not None:
+            memory.note(trial)
+        audience.trial(trial)
+
+    feed = Feed(run, advice, strategy, publish, earlier, memory.spent_s if memory else 0.0)
     findings, interrupted, fault = Findings(), False, None
     try:
         stream = iter(provider.run(problem, feed))
         try:
             audience.start()
+            for trial in earlier:
+                audience.trial(trial)
             for item in stream:
                 if isinstance(item, Findings):
                     findings = item
@@ -77,6 +104,8 @@ def run_loop(
         result = attrs.evolve(result, stopped="error", notes=(*result.notes, describe(failure)))
         if result.ranked:
             log.warning("the run ended early: %s", describe(failure))
+    if memory is not None:
+        memory.keep(result)
     audience.tell(lambda handler: handler.finish(result))
     if interrupted:
         raise Interrupted(result)

@@ -111,3 +111,8 @@ class Problem:
         """Bytes per element of `dtype`."""
         bits = "".join(filter(str.isdigit, (self.dtype or "").partition("_")[0]))
         return max(1, int(bits) // 8) if bits else None
+
+
+def integers(arguments: Mapping[str, Any]) -> dict[str, int]:
+    """The shape of a call that was not given one."""
+    return {name: value for name, value in arguments.items() if type(value) is int}

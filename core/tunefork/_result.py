@@ -94,6 +94,8 @@ class Result:
     flops: float | None = None
     bytes_moved: float | None = None
     trials: tuple[Trial, ...] = attrs.field(default=(), repr=lambda trials: f"<{len(trials)} trials>")
+    reused: int = 0
+    """How many of the trials came from the store. If all did, nothing ran, and `elapsed_s` is the stored run's."""
     elapsed_s: float = 0.0
     stopped: Literal["done", "budget", "max_trials", "interrupted", "error"] = "done"
     checked: Literal["reference", "vote"] | None = None

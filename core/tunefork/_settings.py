@@ -6,19 +6,25 @@ import math
 import numbers
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
+import attrs
+
+from ._contracts import Handler, Heuristic, Provider, Strategy
 from ._errors import UsageError
 from ._options import parse_pairs, read_value
+from ._preferences import read_explain, read_store
 from ._problem import Check
+from ._registry import lookup
 
-_SECONDS = {"": 1.0, "ms": 0.001, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
+_SECONDS = {"": 1.0, "ms": 0.001, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 
 
 def duration_s(name: str, value: float | str) -> float:
     """Seconds, from a number or from text such as "500ms", "10s" or "2m"."""
     seconds: object = value
-    if isinstance(value, str) and (match := re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(ms|s|m|min|h|)\s*", value)):
+    if isinstance(value, str) and (match := re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(ms|s|m|min|h|d|)\s*", value)):
         seconds = float(match[1]) * _SECONDS[match[2]]
     if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real) or not 0 < float(seconds) < math.inf:
         raise UsageError(f"{name} must be a positive time such as 10, 500ms, 10s or 2m, not {value!r}")
@@ -58,3 +64,52 @@ def read_check(check: Check | str) -> Check:
 def as_list(value: Any) -> list[Any]:
     """Several choices, or one on its own."""
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def _optional_list(value: Any) -> list[Any] | None:
+    return None if value is None else as_list(value)
+
+
+def _budget(value: float | str | None) -> float | None:
+    return None if value is None else duration_s("budget", value)
+
+
+def _max_trials(value: int | None) -> int | None:
+    return None if value is None else whole_number("max_trials", value, 1)
+
+
+def _timeout(value: float | str) -> float:
+    return duration_s("timeout", value)
+
+
+def _seed(value: int) -> int:
+    return whole_number("seed", value, 0)
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Settings:
+    """How to search, as `tune` documents it. Making one checks it. Times are in seconds."""
+
+    heuristics: list[Any] | None = attrs.field(default=None, converter=_optional_list)
+    strategy: str | Strategy = "auto"
+    provider: str | Provider | None = None
+    handlers: list[Any] = attrs.field(default=(), converter=as_list)
+    budget: float | None = attrs.field(default=None, converter=_budget)
+    max_trials: int | None = attrs.field(default=None, converter=_max_trials)
+    timeout: float = attrs.field(default=60.0, converter=_timeout)
+    timer: str | None = None
+    seed: int = attrs.field(default=0, converter=_seed)
+    store: Path | None = attrs.field(default=None, converter=read_store)
+    retune: bool = False
+    explain: bool = attrs.field(default=None, converter=read_explain)
+
+    def __attrs_post_init__(self) -> None:
+        named: dict[type, list[Any]] = {
+            Strategy: [self.strategy],
+            Provider: [] if self.provider is None else [self.provider],
+            Heuristic: self.heuristics or [],
+            Handler: self.handlers,
+        }
+        for base, choices in named.items():
+            for choice in choices:
+                lookup(base, choice)

@@ -85,7 +85,7 @@ def make_call(
 def _from_file(path: Path, name: str | None) -> Kernel | KernelSource:
     if not path.is_file():
         raise UsageError(f"no such file: {path}")
-    found = {key: value for key, value in _run_file(path).items() if isinstance(value, Kernel | KernelSource)}
+    found = {key: value for key, value in run_file(path).items() if isinstance(value, Kernel | KernelSource)}
     if name is None and len(found) == 1:
         return next(iter(found.values()))
     if name not in found:
@@ -94,7 +94,7 @@ def _from_file(path: Path, name: str | None) -> Kernel | KernelSource:
     return found[name]
 
 
-def _run_file(path: Path) -> dict[str, Any]:
+def run_file(path: Path) -> dict[str, Any]:
     # The name cannot be imported, so the file's functions reach workers by value and it runs only once.
     name = f"_tunefork_target_{path.stem.replace('.', '_')}"
     file = path.resolve()

@@ -1,3 +1,4 @@
+import inspect
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -81,8 +82,16 @@ class Tiled(Heuristic):
         return {
             f"EVEN_{axis}": arguments[axis] % config[name] == 0
             for axis, name in _tile_names(problem).items()
-            if f"EVEN_{axis}" in problem.parameters and isinstance(arguments.get(axis), int) and name in config
+            if _requires(problem, f"EVEN_{axis}") and isinstance(arguments.get(axis), int) and name in config
         }
+
+
+def _requires(problem: Problem, name: str) -> bool:
+    """A parameter with a default is the kernel's own business."""
+    if name not in problem.parameters:
+        return False
+    parameter = inspect.signature(problem.adapter.unwrap(problem.fn)).parameters[name]
+    return parameter.default is parameter.empty
 
 
 def _tile_names(problem: Problem) -> dict[str, str]:

@@ -14,6 +14,10 @@ from .hardware import Hardware
 from .parcel import Parcel
 
 
+class NoMemory(TuneforkError):
+    """No config is to blame."""
+
+
 class Arena:
     def __init__(self, hardware: type[Hardware], device: Device, parcel: Parcel) -> None:
         self._hardware = hardware(device, True)
@@ -26,7 +30,7 @@ class Arena:
                 try:
                     self.address = here.allocate(layout.size)
                 except MemoryError as error:
-                    raise TuneforkError(f"no memory for copies of the arguments: {error}") from None
+                    raise NoMemory(f"no memory for copies of the arguments: {error}") from None
                 memory = here.tensor(self.address, layout.size)
             sources = [here.tensor(block.source, block.size) for block in layout.blocks]
         self.copies = Copies(layout, parcel.slots, sources, memory)

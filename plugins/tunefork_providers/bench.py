@@ -18,12 +18,13 @@ from tunefork import Binary, Config, Feed, Findings, Problem, kit
 from tunefork.kit import Failure
 
 from .ambient import torch_switches
-from .arena import Arena
+from .arena import Arena, NoMemory
 from .by_reference import ByReference
 from .by_vote import ByVote
 from .callers_side import run_reference, time_peer
 from .compare import load_comparison_kernels
 from .hardware import Hardware
+from .hooks import Hooks
 from .judge import Judge
 from .observer import Candidate, Observer, wanted_outputs
 from .parcel import Parcel, unpack_outputs
@@ -31,6 +32,7 @@ from .services import Compiler, Job
 from .station import Station
 from .timers import pick_timer
 from .tolerance import Tolerance
+from .turns import Turns
 
 # Compiles yield the CPU to the timing worker and to this process.
 _COMPILER_NICENESS = 5
@@ -49,6 +51,7 @@ class WorkerBench(kit.Bench):
         compilers: int = 1,
         cut: bool = False,
         linger_s: float = 0.0,
+        shared_as: str | None = None,
     ) -> None:
         self._problem, self._feed, self._hardware, self._linger_s = problem, feed, hardware, linger_s
         self._cut = cut and not problem.space.explicit
@@ -82,6 +85,9 @@ class WorkerBench(kit.Bench):
         # With no pool, nobody reads the compiled code to see whether it computes in TF32.
         precision = "tfloat32" if program.compiled and self._pool is None else program.precision
         self._tolerance = Tolerance.of(problem.check, [precision, *(slot.dtype for slot in parcel.slots.values())])
+        # A Python function may tune another as it runs, which would wait for the turn that its caller holds.
+        self._turns = Turns(shared_as if program.compiled else None, 2 * problem.timeout_s)
+        self._hooked = program.set_up is not None or program.around is not None
         self._cleanup = contextlib.ExitStack()
         self._launches: dict[Config, bytes] = {}
         self._builds: dict[Config, Future[tuple[Any, Any]]] = {}
@@ -101,8 +107,14 @@ class WorkerBench(kit.Bench):
             self._begin()
         self._builds[config] = super().build(config, derived)
         try:
-            launch = self._program.launch({**config, **derived})
-            self._launches[config] = self._parcel.pack(launch)
+            launch, arena = self._program.launch({**config, **derived}), None
+            if self._program.set_up is not None:
+                launch = attrs.evolve(launch, call=(call := self._fresh_call()))
+                self._program.set_up(self._completed(config), *call)
+                arena = vars(self).get("_arena")
+            self._launches[config] = self._parcel.pack(launch, arena and arena.address)
+        except NoMemory:
+            raise
         except Exception as error:
             raise Failure.of("launch_error", error) from None
         if self._pool is not None:
@@ -115,33 +127,45 @@ class WorkerBench(kit.Bench):
 
     def start(self) -> None:
         problem, parcel = self._problem, self._parcel
-        self._arena = self._cleanup.enter_context(contextlib.closing(Arena(self._hardware, problem.device, parcel)))
         self._station.share(self._arena, parcel.kept)
         self._observer = Observer(problem, self._arena.copies, self._wanted)
         if problem.check is not False:
             self._judge = self._make_judge(self._observer)
             if problem.device.kind != "cpu":
-                load_comparison_kernels({slot.dtype for slot in parcel.slots.values()}, problem.device.place)
+                load_comparison_kernels(frozenset(slot.dtype for slot in parcel.slots.values()), problem.device.place)
         if self._pool is not None and self._launches:
             self._station.ready(self._watch)
             with contextlib.suppress(Failure):
                 self._call("anticipate", next(iter(self._launches)), timeout_s=problem.timeout_s)
 
     def check(self, config: Config) -> None:
-        (self._judge.inspect if self._judge else self._observer.observe)(self._candidate(config))
+        self._station.ready(self._watch)
+        with self._turns.take():
+            (self._judge.inspect if self._judge else self._observer.observe)(self._candidate(config))
 
     def confirm(self, config: Config, runs: int) -> None:
         if self._judge is not None:
-            self._judge.confirm(self._candidate(config), runs)
+            with self._turns.take():
+                self._judge.confirm(self._candidate(config), runs)
 
     def sample(self, config: Config, count: int) -> Sequence[float]:
         self._load(config)
+        with self._turns.take():
+            if not self._hooked:
+                return self._sample(config, count)
+            cost_us = self._hooks.cost_us(self._completed(config))
+            self._restored_for = 0  # Each config's hooks may leave memory in another state.
+            return [sample + cost_us for sample in self._sample(config, count)]
+
+    def _sample(self, config: Config, count: int) -> Sequence[float]:
         if self._warm.get(config) != self._station.generation:
             # A new worker has not run it yet, and a first run may be slow: it may tune a function that it calls.
             self._arena.copies.restore()
             self._candidate(config).launch()
         if restore := self._restored_for != self._station.generation:
             self._arena.copies.restore()
+            with self._around(config):
+                pass
             self._arena.synchronize()
         self._restored_for = 0
         # A timer may make a hundred calls for one sample, but only of a fast kernel.
@@ -192,6 +216,28 @@ class WorkerBench(kit.Bench):
             self._judge = None
             self._station.close(self._linger_s)
 
+    @functools.cached_property
+    def _arena(self) -> Arena:
+        return self._cleanup.enter_context(
+            contextlib.closing(Arena(self._hardware, self._problem.device, self._parcel))
+        )
+
+    @functools.cached_property
+    def _hooks(self) -> Hooks:
+        return Hooks(self._program, self._parcel, self._arena)
+
+    def _around(self, config: Config) -> contextlib.AbstractContextManager[None]:
+        return self._hooks.around(self._completed(config)) if self._hooked else contextlib.nullcontext()
+
+    def _completed(self, config: Config) -> Config:
+        return Config({**config, **self._feed.derived(config)})
+
+    def _fresh_call(self) -> tuple[Any, Any]:
+        """The arguments, for code that runs in this process."""
+        self._restored_for = 0
+        self._arena.copies.restore()
+        return self._hooks.call()
+
     def _begin(self) -> None:
         if self._station.obstacle is None:
             self._station.begin()
@@ -202,11 +248,12 @@ class WorkerBench(kit.Bench):
 
     def _candidate(self, config: Config) -> Candidate:
         def launch() -> dict[str, Any]:
-            self._load(config)
             self._restored_for = 0
-            self._arena.synchronize()
-            started = time.monotonic()
-            outputs = self._call("launch", config, timeout_s=self._problem.timeout_s)
+            with self._around(config):
+                self._load(config)
+                self._arena.synchronize()
+                started = time.monotonic()
+                outputs = self._call("launch", config, timeout_s=self._problem.timeout_s)
             self._launch_s[config], self._warm[config] = time.monotonic() - started, self._station.generation
             try:
                 return unpack_outputs(outputs)

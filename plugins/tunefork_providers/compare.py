@@ -5,9 +5,10 @@ from __future__ import annotations
 import cmath
 import dataclasses
 import enum
+import functools
 import statistics
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .tolerance import Tolerance, rtol_of
@@ -43,12 +44,14 @@ def spare_copy(tensor: Any) -> Any:
         return tensor.cpu()
 
 
-def load_comparison_kernels(dtypes: Iterable[str], place: str) -> None:
+@functools.cache
+def load_comparison_kernels(dtypes: frozenset[str], place: str) -> None:
     """torch loads each GPU kernel at its first use. This does it while the candidates compile."""
     for dtype in filter(rtol_of, dtypes):
         import torch
 
-        few = torch.zeros(4, 4, dtype=getattr(torch, dtype), device=place)
+        # NaN is not equal to itself, so no shortcut is taken.
+        few = torch.full((4, 4), cmath.nan, dtype=getattr(torch, dtype), device=place)
         Expected(few).mismatch(few, Tolerance())
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .compare import spare_copy
@@ -68,6 +68,14 @@ class Copies:
             block.copy_(source)
         for name in (*self.poisoned, *also_poison):
             self.slots[name].bytes_in(self._blocks[self.slots[name].block]).fill_(_POISON)
+
+    @contextlib.contextmanager
+    def preserved(self) -> Iterator[None]:
+        """Undo what the block writes."""
+        saved = [spare_copy(block) for block in self._blocks]
+        yield
+        for block, content in zip(self._blocks, saved, strict=True):
+            block.copy_(content)
 
     def overrun(self) -> str | None:
         """Where a guard was written to, if anywhere. The guards are whole again afterwards."""

@@ -31,12 +31,12 @@ class Cpu(Provider):
         return 0 if device.kind == "cpu" else None
 
     def run(self, problem: Problem, feed: Feed) -> Iterator[Trial | Findings]:
-        from .bench import WorkerBench
         from .cpu_hardware import CpuHardware
+        from .user_timed import open_bench
 
         if problem.device.kind != "cpu":
             raise UsageError(f"provider cpu needs arguments on the CPU, but these are on {problem.device.place}")
-        return kit.measure(WorkerBench(problem, feed, CpuHardware, isolate=self.isolate), problem, feed)
+        return kit.measure(open_bench(problem, feed, CpuHardware, isolate=self.isolate), problem, feed)
 
 
 def _read(path: str) -> str:

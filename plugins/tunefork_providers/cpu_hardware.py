@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class CpuHardware(Hardware):
-    timers = ("clock", "inductor")
+    timers = ("clock", "inductor", "user")
     cold_by_default = False
 
     def __init__(self, device: Device, with_torch: bool) -> None:

@@ -57,14 +57,22 @@ class Cuda(Provider):
     def priority(self, device: Device) -> int | None:
         return 0 if (device.kind, device.vendor) == ("cuda", "nvidia") else None
 
+    def capturing(self, device: Device) -> bool:
+        import torch
+
+        return device.kind == "cuda" and torch.cuda.is_available() and torch.cuda.is_current_stream_capturing()
+
     def run(self, problem: Problem, feed: Feed) -> Iterator[Trial | Findings]:
-        from .bench import WorkerBench
         from .cuda_hardware import CudaHardware
+        from .user_timed import open_bench
 
         if self.priority(problem.device) is None:
             where = f"these are on {problem.device.place}" if self.find_device(None) else "PyTorch finds none here"
             raise UsageError(f"provider cuda needs arguments on an NVIDIA GPU, but {where}")
-        bench = WorkerBench(
+        import torch
+
+        card: Any = torch.cuda.get_device_properties(problem.device.index)
+        bench = open_bench(
             problem,
             feed,
             CudaHardware,
@@ -72,5 +80,6 @@ class Cuda(Provider):
             compilers=self.workers or min(kit.usable_cores(), _MAX_WORKERS),
             cut=self.cut,
             linger_s=self.linger,
+            shared_as=str(card.uuid),
         )
         return kit.measure(bench, problem, feed)

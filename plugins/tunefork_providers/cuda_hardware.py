@@ -26,7 +26,7 @@ _HEAD_START_US = 40
 
 
 class CudaHardware(Hardware):
-    timers = ("events", "graph", "clock", "inductor")
+    timers = ("events", "graph", "clock", "inductor", "user")
     cold_by_default = True
 
     def __init__(self, device: Device, with_torch: bool) -> None:

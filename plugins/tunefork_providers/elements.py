@@ -10,18 +10,20 @@ from .tolerance import Tolerance
 
 _CHUNK = 1 << 24
 _OUTLIER = 8
+_PLAIN_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
 class ExpectedTensor:
     def __init__(self, tensor: torch.Tensor) -> None:
         self.tensor = tensor
         self._scales: torch.Tensor | None = None
+        self._passed: tuple[torch.Tensor, Tolerance] | None = None
 
     def mismatch(self, actual: torch.Tensor, tolerance: Tolerance) -> str | None:
         try:
             return self._mismatch(actual, tolerance)
         except torch.OutOfMemoryError:
-            self.tensor, self._scales = self.tensor.cpu(), None
+            self.tensor, self._scales, self._passed = self.tensor.cpu(), None, None
         return self._mismatch(actual, tolerance)
 
     def _mismatch(self, actual: torch.Tensor, tolerance: Tolerance) -> str | None:
@@ -33,12 +35,19 @@ class ExpectedTensor:
         if not expected.numel():
             return None
         actual = actual.to(expected.device)
+        # Most configs give the very same bits as another, which is far quicker to see.
+        known = self._passed[0] if self._passed and self._passed[1] == tolerance else expected
+        comparable = actual.dtype in _PLAIN_FLOATS
+        if comparable and actual.dtype == known.dtype and actual.equal(known):
+            return None
         rounds = any(tensor.is_floating_point() or tensor.is_complex() for tensor in (actual, expected))
         if rounds or (tolerance.atol or 0) >= 1:
             wrong = self._outside(actual, tolerance)
         else:
             wrong = (_integers(actual) != _integers(expected)).reshape(-1)
         if not (count := int(wrong.count_nonzero())):
+            if comparable and actual.numel() <= _CHUNK:
+                self._passed = (actual.clone(), tolerance)
             return None
         first = int(wrong.view(torch.uint8).argmax())
         index = tuple(int(part) for part in torch.unravel_index(torch.tensor(first), expected.shape or (1,)))

@@ -158,6 +158,10 @@ class Layout:
     def size(self) -> int:
         return self.blocks[-1].offset + self.blocks[-1].size + GUARD_BYTES if self.blocks else 0
 
+    def moved_to(self, base: int) -> Layout:
+        """The layout that locates views of the copies, in an arena at `base`."""
+        return Layout(self.place, tuple(attrs.evolve(block, source=base + block.offset) for block in self.blocks))
+
     def locate(self, value: object) -> Slot | None:
         """The slot of an array that lies within one of the blocks."""
         if (found := describe_array(value, self.place)) is not None:

@@ -51,8 +51,12 @@ class Parcel:
         self.call = self.pack((problem.args, dict(problem.kwargs)))
         self.fn = self._pack_leniently(problem.name, fn, self._reference)
 
-    def pack(self, value: object) -> bytes:
-        return _dumps(value, self._reference, self._adapters)
+    def pack(self, value: object, arena: int | None = None) -> bytes:
+        """With the arena's address, it may hold views of the copies as well."""
+        if arena is None:
+            return _dumps(value, self._reference, self._adapters)
+        moved = self.layout.moved_to(arena)
+        return _dumps(value, lambda item: moved.locate(item) or self._reference(item), self._adapters)
 
     def _reference(self, value: object) -> object:
         return id(value) if id(value) in self.kept else self.layout.locate(value) or Empty.of(value)

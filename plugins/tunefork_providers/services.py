@@ -53,10 +53,12 @@ class Compiler:
         view = functools.partial(_pointer, job.layout, 0)
         self._unpack = functools.partial(unpack, view=view, kept={}, with_torch=False)
         self._runtime: Runtime = kit.resolve(job.runtime)(self._unpack(job.fn), device)
-        self._args, self._kwargs = self._unpack(job.call)
+        self._call: tuple[Any, Any] = self._unpack(job.call)
 
     def compile(self, launch: bytes) -> Binary:
-        return self._runtime.compile(self._args, self._kwargs, self._unpack(launch))
+        settings: Launch = self._unpack(launch)
+        args, kwargs = settings.call or self._call
+        return self._runtime.compile(args, kwargs, settings)
 
 
 class Runner:
@@ -97,9 +99,8 @@ class Runner:
         return len(self._loaded) < _MAX_LOADED
 
     def anticipate(self, launch: bytes) -> None:
-        args, kwargs = self._arguments
         with self._device():
-            self._runtime.anticipate(args, kwargs, self._unpack(launch))
+            self._runtime.anticipate(*self._open(launch, self._arguments))
 
     def load(self, launch: bytes) -> Mapping[str, float]:
         with self._device():
@@ -113,8 +114,8 @@ class Runner:
                 self._call(launch)()
                 self._hardware.synchronize()
                 return pack_outputs({})
-            args, kwargs = self._unpack(self._job.call)
-            call = self._runtime.bind(args, kwargs, self._unpack(launch))
+            args, kwargs, settings = self._open(launch, self._unpack(self._job.call))
+            call = self._runtime.bind(args, kwargs, settings)
             seed_all(self._job.seed, self._hardware.device)
             outputs, changed = call_and_watch(call, self._job.names, [*args, *kwargs.values()])
             self._hardware.synchronize()
@@ -146,18 +147,20 @@ class Runner:
             for reset in resets:
                 hardware.copy(*reset)
             if launch in self._changes_arguments:
-                args, kwargs = self._unpack(self._job.call)
-                return self._runtime.bind(args, kwargs, self._unpack(launch))
+                return self._runtime.bind(*self._open(launch, self._unpack(self._job.call)))
             return call
 
         return self._job.timer.sampler(hardware, prepare)
 
     def _call(self, launch: bytes) -> Callable[[], Any]:
         if launch not in self._calls:
-            args, kwargs = self._arguments
-            settings: Launch = self._unpack(launch)
-            self._calls[launch] = self._runtime.bind(args, kwargs, settings)
+            self._calls[launch] = self._runtime.bind(*self._open(launch, self._arguments))
         return self._calls[launch]
+
+    def _open(self, launch: bytes, call: Any) -> tuple[Any, Any, Launch]:
+        settings: Launch = self._unpack(launch)
+        args, kwargs = settings.call or call
+        return args, kwargs, settings
 
     def _unpack(self, data: bytes) -> Any:
         hardware, layout = self._hardware, self._job.layout

@@ -127,7 +127,18 @@ class Inductor(Timer):
         return lambda count: [benchmark() for _ in range(count)]
 
 
-_TIMERS: dict[str, type[Timer]] = {"events": Events, "graph": Graph, "clock": Clock, "inductor": Inductor}
+@attrs.frozen
+class User(Timer):
+    """The adapter's own timer, such as a Triton autotuner's `do_bench`. It runs in the caller's process."""
+
+    copies: bool = True
+    """False times on the caller's own arguments, unchecked."""
+
+    def sampler(self, hardware: Hardware, prepare: Prepare) -> Sampler:
+        raise TypeError("the timer user does not run in a worker")
+
+
+_TIMERS: dict[str, type[Timer]] = {"events": Events, "graph": Graph, "clock": Clock, "inductor": Inductor, "user": User}
 
 
 def pick_timer(spelling: str | None, hardware: type[Hardware]) -> tuple[str, Timer]:

@@ -1,12 +1,17 @@
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from importlib import metadata
 from typing import Any
 
 import attrs
 
 from tunefork import Adapter, Launch, Problem, Program, Runtime, UsageError
+from tunefork.kit import Tuner
 
+from . import noting
+from .autotuned import Autotuned
 from .chooser import Chooser
 
 
@@ -21,9 +26,37 @@ class PythonAdapter(Adapter):
         if problem.grid is not None:
             raise UsageError(f"grid= is for Triton kernels, and {problem.name} is a Python function")
         _check_call(problem)
+        if problem.space.explicit and any(getattr(config.origin, "pre_hook", None) for config in problem.space):
+            raise UsageError("a config's pre_hook is for Triton kernels: a function can do that work itself")
         # On a GPU, convolutions and Triton's dot compute fp32 in TF32 unless told otherwise.
         precision = "tfloat32" if problem.device.kind == "cuda" else None
-        return Program(fn=problem.fn, runtime=f"{__name__}:PythonRuntime", precision=precision)
+        return Program(fn=_bare(problem.fn), runtime=f"{__name__}:PythonRuntime", precision=precision)
+
+    def unwrap(self, fn: Any) -> Any:
+        return _bare(fn)
+
+    def configs(self, fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return fn.tuner.describe(tuple(args), kwargs).space if isinstance(fn, Autotuned) else None
+
+    def toolchain(self) -> str:
+        return _toolchain()
+
+    def identify(self, value: object) -> object | None:
+        if isinstance(value, Chooser):
+            return value.implementations
+        return [value.fn] if isinstance(value, Autotuned) else None
+
+    def autotune(self, fn: Any, configs: Any, options: Mapping[str, Any], settings: Mapping[str, Any]) -> Autotuned:
+        return Autotuned(fn, configs, options, settings)
+
+    def tuner(self, value: object) -> Tuner | None:
+        return value.tuner if isinstance(value, Autotuned) else None
+
+    def note(self, value: object, inner: Callable[[Any], Any]) -> Any:
+        return noting.note(value)
+
+    def rebuild(self, data: Any, inner: Callable[[Any], Any]) -> Any:
+        return noting.rebuild(data)
 
     def choose(
         self, implementations: Mapping[str, Any], key: Any, groups: Sequence[Any], settings: Mapping[str, Any]
@@ -36,10 +69,23 @@ class PythonRuntime(Runtime):
         return functools.partial(self.fn, *args, **kwargs, **launch.kwargs)
 
 
+def _bare(fn: Any) -> Any:
+    return fn.fn if isinstance(fn, Autotuned) else fn
+
+
+@functools.cache
+def _toolchain() -> str:
+    python = f"python {sys.version_info.major}.{sys.version_info.minor}"
+    try:
+        return f"{python}, torch {metadata.version('torch')}"
+    except metadata.PackageNotFoundError:
+        return python
+
+
 def _check_call(problem: Problem) -> None:
     """Refuse at once a call that no config could make."""
     try:
-        signature = inspect.signature(problem.fn, follow_wrapped=False)
+        signature = inspect.signature(_bare(problem.fn), follow_wrapped=False)
     except (TypeError, ValueError):
         return
     try:

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 import attrs
 
 from tunefork import BaselineRun, Handler, Result, Trial
+from tunefork.kit import columns, duration
 
-from .text import columns, duration, show
+from .output import show
 
 _DRIFT_RATIO = 1.03
 

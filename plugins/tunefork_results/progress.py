@@ -6,8 +6,7 @@ import time
 import attrs
 
 from tunefork import Config, Handler, Result, Trial
-
-from .text import duration, printable
+from tunefork.kit import duration, printable
 
 _REDRAW_S = 0.1
 
@@ -19,6 +18,10 @@ class Progress(Handler):
     every: float = attrs.field(
         default=2.0, validator=attrs.validators.gt(0), metadata={"help": "seconds between lines when piped"}
     )
+    after: float = attrs.field(
+        default=0.0, validator=attrs.validators.ge(0), metadata={"help": "seconds of silence at the start"}
+    )
+    _shown: bool = attrs.field(default=False, init=False)
     _run: Result | None = attrs.field(default=None, init=False)
     _times_us: dict[Config, float | None] = attrs.field(factory=dict, init=False)
     _failed: set[Config] = attrs.field(factory=set, init=False)
@@ -29,9 +32,13 @@ class Progress(Handler):
     def start(self, run: Result) -> None:
         self._run, self._started = run, time.monotonic()
         self._times_us, self._failed, self._done = {}, set(), threading.Event()
-        _write(f"tuning {run.name} on {run.device.name or run.device.kind}, among {run.space_size:,} configs", "\n")
+        self._shown = False
+        if run.reused:  # It is all from the store.
+            return
+        if not self.after:
+            self._announce(run)
         # A thread keeps the clock moving while a trial is slow.
-        self._ticker = threading.Thread(target=self._tick, name="tunefork-progress", daemon=True)
+        self._ticker = threading.Thread(target=self._tick, args=(run,), name="tunefork-progress", daemon=True)
         self._ticker.start()
 
     def trial(self, trial: Trial) -> None:
@@ -44,13 +51,21 @@ class Progress(Handler):
         self._done.set()
         if self._ticker is not None:
             self._ticker.join()
+        if not self._shown:
+            return
         best = (
             f"best {duration(result.best.time_us or 0)} with {result.best.config}" if result.ranked else "none usable"
         )
         _write(f"{self._counts()}, {best}, {result.elapsed_s:.1f} s", "\n")
 
-    def _tick(self) -> None:
-        live = sys.stderr.isatty()
+    def _announce(self, run: Result) -> None:
+        self._shown = True
+        _write(f"tuning {run.name} on {run.device.name or run.device.kind}, among {run.space_size:,} configs", "\n")
+
+    def _tick(self, run: Result) -> None:
+        if self.after and not self._done.wait(self.after):
+            self._announce(run)
+        live = self._shown and sys.stderr.isatty()
         while not self._done.wait(_REDRAW_S if live else self.every):
             _write(self._status(), "" if live else "\n")
 

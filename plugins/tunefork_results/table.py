@@ -3,8 +3,9 @@ from collections import Counter
 import attrs
 
 from tunefork import Config, Handler, Result
+from tunefork.kit import columns, duration
 
-from .text import columns, duration, show
+from .output import show
 
 _STOPPED = {
     "budget": ", stopped by the budget",
@@ -51,7 +52,11 @@ def _heading(result: Result) -> list[str]:
     who = f"provider {result.provider}, strategy {result.strategy}, heuristics {', '.join(result.heuristics) or 'none'}"
     tried = "1 trial" if len(result.trials) == 1 else f"{len(result.trials)} trials"
     effort = f"{tried} in {result.elapsed_s:.1f} s{_STOPPED.get(result.stopped, '')}"
-    return [f"{what} on {where}", who, f"{effort}: {counts or 'none'}"]
+    lines = [f"{what} on {where}", who, f"{effort}: {counts or 'none'}"]
+    if result.reused:
+        share = "all" if result.reused == len(result.trials) else result.reused
+        lines.append(f"{share} of them came from the store; retune starts afresh")
+    return lines
 
 
 def _failures(result: Result) -> list[str]:

@@ -1,17 +1,16 @@
 """The half of the adapter that runs in the caller's process. It imports Triton only once it meets a kernel."""
 
 import functools
-import inspect
 import math
 import operator
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
 
 from tunefork import Adapter, Config, Launch, Problem, Program, UsageError
-from tunefork.kit import Failure
+from tunefork.kit import Failure, Tuner
 
 _CONFIG_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 
@@ -20,18 +19,67 @@ _CONFIG_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 class TritonAdapter(Adapter):
     """Kernels made by triton.jit, also under triton.heuristics and triton.autotune."""
 
+    host = "triton"
+
     def priority(self, fn: Any) -> int | None:
         if "triton" not in sys.modules:
             return None
-        from .internals import is_kernel
+        from .internals.jit import is_kernel
 
         return 50 if is_kernel(fn) else None
 
     def unwrap(self, fn: Any) -> Any:
-        return _layers(fn)[-1].fn
+        from .internals.autotuner import layers
 
-    def configs(self, fn: Any) -> Sequence[Any] | None:
-        return next((layer.configs for layer in _layers(fn) if hasattr(layer, "configs")), None)
+        return layers(fn)[-1].fn
+
+    def configs(self, fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        tuner = self.tuner(fn)
+        return None if tuner is None else tuner.describe(tuple(args), kwargs).space
+
+    def toolchain(self) -> str:
+        return f"triton {sys.modules['triton'].__version__}"
+
+    def identify(self, value: object) -> object | None:
+        if "triton.language" not in sys.modules:
+            return None
+        from .sources import identify
+        from .tuner import Winner
+
+        return [value.choice.config] if isinstance(value, Winner) else identify(value)
+
+    def autotune(self, fn: Any, configs: Any, options: Mapping[str, Any], settings: Mapping[str, Any]) -> Any:
+        from . import dropin, graphs
+
+        graphs.watch()
+        return dropin.decorate(fn, configs, options, settings)
+
+    def install(self) -> None:
+        from . import dropin, graphs
+        from .internals import autotuner
+
+        autotuner.take_over(dropin.run, dropin.bench)
+        graphs.watch()
+
+    def tuner(self, value: object) -> Tuner | None:
+        if self.priority(value) is None:
+            return None
+        from .dropin import driver_of
+        from .internals.autotuner import outermost
+
+        return None if (owner := outermost(value)) is None else driver_of(owner).tuner
+
+    def note(self, value: object, inner: Callable[[Any], Any]) -> Any:
+        if "triton" not in sys.modules:
+            return None
+        from .noting import note
+
+        return note(value, inner)
+
+    def rebuild(self, data: Any, inner: Callable[[Any], Any]) -> Any:
+        from .noting import rebuild
+
+        return rebuild(data, inner)
 
     def snippet(self, config: Config) -> str:
         values = {name: value for name, value in config.items() if name not in _CONFIG_OPTIONS}
@@ -48,53 +96,42 @@ class TritonAdapter(Adapter):
         return reduce(value)
 
     def program(self, problem: Problem) -> Program:
-        from . import internals
+        from .hooks import Hooks
+        from .internals import autotuner, jit
 
-        *wrappers, kernel = _layers(problem.fn)
+        kernel = autotuner.layers(problem.fn)[-1]
         if problem.grid is None:
             raise UsageError(f"the Triton kernel {problem.name} needs grid=: a tuple, or a function of its arguments")
-        interpreted = internals.is_interpreted(kernel)
+        interpreted = jit.is_interpreted(kernel)
         if problem.device.kind == "cpu" and not interpreted:
             raise UsageError(f"{problem.name} needs tensors on a GPU, or TRITON_INTERPRET=1 set before Python starts")
-        for wrapper in wrappers:
-            if getattr(wrapper, "user_defined_pre_hook", False) or getattr(wrapper, "early_config_prune", None):
-                raise UsageError(f"{problem.name} has a pre_hook or a pruner: tune its .fn on configs that are safe")
+        hooks = Hooks(problem)
         _check_names(problem)
         return Program(
             fn=kernel,
             runtime=f"{__package__}.runtime:{'InterpretedRuntime' if interpreted else 'TritonRuntime'}",
-            launch=functools.partial(_launch, problem, wrappers, _defaults(kernel)),
+            launch=functools.partial(_launch, problem, autotuner.defaults(kernel), hooks),
             compiled=not interpreted,
             note="Triton's interpreter ran the kernel: its times say nothing of a GPU" if interpreted else None,
-            warm_up=None if interpreted else internals.prepare_for_launch,
+            warm_up=None if interpreted else jit.prepare_for_launch,
+            **hooks.steps(),
         )
 
 
 @attrs.frozen
 class KeyedLaunch(Launch):
     build_key: tuple[str, str] = attrs.field(kw_only=True)
-
-
-def _layers(fn: Any) -> list[Any]:
-    """The decorators from the outside in, then the kernel itself."""
-    layers = [fn]
-    while not inspect.isfunction(layers[-1].fn):
-        layers.append(layers[-1].fn)
-    return layers
-
-
-def _defaults(kernel: Any) -> dict[str, Any]:
-    parameters = inspect.signature(kernel.fn).parameters
-    return {name: each.default for name, each in parameters.items() if each.default is not each.empty}
+    hook: int = attrs.field(kw_only=True)
+    """Configs with one binary are not the same if their hooks differ."""
 
 
 def _check_names(problem: Problem) -> None:
     """Refuse at once what every config would fail on."""
-    from . import internals
+    from .internals import jit
 
     if len(problem.args) > len(problem.parameters):
         raise UsageError(f"{problem.name} takes {len(problem.parameters)} arguments, but got {len(problem.args)}")
-    known = {*problem.parameters, *internals.option_names()}
+    known = {*problem.parameters, *jit.option_names()}
     if unknown := [name for name in (*problem.space.tunables, *problem.kwargs) if name not in known]:
         raise UsageError(
             f"{', '.join(unknown)} is neither a launch option nor a parameter of {problem.name}: "
@@ -102,11 +139,10 @@ def _check_names(problem: Problem) -> None:
         )
 
 
-def _launch(
-    problem: Problem, wrappers: Sequence[Any], defaults: Mapping[str, Any], config: Mapping[str, Any]
-) -> Launch:
-    from . import internals
+def _launch(problem: Problem, defaults: Mapping[str, Any], hooks: Any, config: Mapping[str, Any]) -> Launch:
+    from .internals import autotuner, jit
 
+    *wrappers, kernel = autotuner.layers(problem.fn)
     added = dict(config)
     for wrapper in wrappers:
         for name, heuristic in getattr(wrapper, "values", {}).items():
@@ -121,9 +157,9 @@ def _launch(
     tile = math.prod(v for name, v in config.items() if type(v) is int and v >= 16 and name not in _CONFIG_OPTIONS)
     effort = tile / (config.get("num_warps") or 4)
     grid = (*map(operator.index, grid), 1, 1)[:3]
-    if internals.is_interpreted(_layers(problem.fn)[-1]):
+    if jit.is_interpreted(kernel):
         return Launch(added, grid)
-    return KeyedLaunch(added, grid, effort=effort, build_key=internals.build_key())
+    return KeyedLaunch(added, grid, effort=effort, build_key=jit.build_key(), hook=id(hooks.of(config)))
 
 
 def _source(value: Any) -> str:

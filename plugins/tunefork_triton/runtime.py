@@ -12,8 +12,8 @@ import triton
 from tunefork import Binary, Launch, Runtime
 from tunefork.kit import Failure
 
-from . import internals
 from .adapter import KeyedLaunch
+from .internals import jit
 
 
 @attrs.frozen
@@ -31,30 +31,31 @@ class TritonRuntime(Runtime):
 
     @classmethod
     def preload(cls) -> None:
-        internals.prepare_for_compiles()
+        jit.prepare_for_compiles()
 
     def compile(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Binary:
-        internals.aim_at(self.device)
-        with internals.watch_cache() as hits:
+        jit.aim_at(self.device)
+        with jit.watch_cache() as hits:
             compiled = self._compiled(args, kwargs, launch)
         # A tunable that is passed at run time, such as GROUP_M, changes the launch but not the binary.
-        passed = [(name, launch.kwargs.get(name)) for name in internals.runtime_parameters(compiled)]
+        passed = [(name, launch.kwargs.get(name)) for name in jit.runtime_parameters(compiled)]
+        rest = (launch.grid, passed, getattr(launch, "hook", None))
         return Binary(
-            digest=hashlib.sha256(internals.machine_code(compiled) + repr((launch.grid, passed)).encode()).hexdigest(),
-            precision=internals.narrowest_float(compiled),
-            narrow_atomics=internals.has_narrow_atomics(compiled),
-            metrics={"shared": internals.shared_bytes(compiled)},
+            digest=hashlib.sha256(jit.machine_code(compiled) + repr(rest).encode()).hexdigest(),
+            precision=jit.narrowest_float(compiled),
+            narrow_atomics=jit.has_narrow_atomics(compiled),
+            metrics={"shared": jit.shared_bytes(compiled)},
             cached=all(hits),
         )
 
     def connect(self, stream: int, allocate: Callable[[int], int]) -> None:
-        if internals.aim_at(self.device, stream):
+        if jit.aim_at(self.device, stream):
             self._stream = stream
             triton.set_allocator(lambda size, alignment, stream: _Scratch(allocate(size)))
 
     def anticipate(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> None:
         if self._stream is not None:  # In the caller's process, the hook that this sets would reach other threads.
-            internals.build_launcher(self.fn, args, {**kwargs, **launch.kwargs})
+            jit.build_launcher(self.fn, args, {**kwargs, **launch.kwargs})
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Callable[[], Any]:
         compiled = self._compiled(args, kwargs, launch)
@@ -67,15 +68,15 @@ class TritonRuntime(Runtime):
         return call
 
     def metrics(self, call: Callable[[], Any]) -> Mapping[str, float]:
-        return internals.register_use(vars(call)["compiled"])
+        return jit.register_use(vars(call)["compiled"])
 
     def _compiled(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Any:
         if isinstance(launch, KeyedLaunch):
-            internals.adopt_build_key(*launch.build_key)
+            jit.adopt_build_key(*launch.build_key)
         try:
-            return internals.compile_kernel(self.fn, args, {**kwargs, **launch.kwargs})
+            return jit.compile_kernel(self.fn, args, {**kwargs, **launch.kwargs})
         except Exception as error:
-            raise Failure("compile_error", internals.compile_error_text(error)) from None
+            raise Failure("compile_error", jit.compile_error_text(error)) from None
 
 
 class InterpretedRuntime(Runtime):

@@ -6,29 +6,27 @@ the same name, text and line number, so Triton gives it the same hash and the tw
 
 from __future__ import annotations
 
-import ast
 import linecache
 import sys
-import textwrap
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from tunefork.kit import resolve
 
-from . import internals
+from .internals import jit
+from .sources import cells_of, dotted_names, is_tritons, is_users_module, parse
 
 
 def reduce(value: Any) -> tuple[Any, ...] | None:
-    if not internals.is_jitted(value):
+    if not jit.is_jitted(value):
         return None
     fn = value.fn
-    if _is_tritons(fn.__module__) and "<" not in fn.__qualname__:
+    if is_tritons(fn.__module__) and "<" not in fn.__qualname__:
         return resolve, (f"{fn.__module__}:{fn.__qualname__}",)
-    lines, first_line = internals.source_of(value)
-    options, text = internals.jit_settings(value)
-    paths = list(_dotted_names(ast.parse(text or textwrap.dedent("".join(lines)))))
-    cells = dict(zip(fn.__code__.co_freevars, (cell.cell_contents for cell in fn.__closure__ or ()), strict=True))
+    lines, first_line = jit.source_of(value)
+    options, text = jit.jit_settings(value)
+    paths, cells = list(dotted_names(parse(value))), cells_of(fn)
     used = {path[0] for path in paths}
     module_level = {name: fn.__globals__[name] for name in sorted(used) if name in fn.__globals__ and name not in cells}
     parts = (fn.__code__, fn.__module__, fn.__qualname__, fn.__defaults__, fn.__kwdefaults__, fn.__annotations__)
@@ -50,7 +48,7 @@ def _rebuild(
         known += ["\n"] * (first_line + len(lines) - len(known))
         known[first_line - 1 : first_line + len(lines)] = [*lines, "pass\n"]
         linecache.cache[code.co_filename] = (0, None, known, code.co_filename)
-    return internals.remake(kind, fn, options, text)
+    return jit.remake(kind, fn, options, text)
 
 
 def _fill(jitted: Any, state: list[dict[str, Any]]) -> None:
@@ -61,34 +59,12 @@ def _fill(jitted: Any, state: list[dict[str, Any]]) -> None:
         cell.cell_contents = cells[name]
 
 
-def _dotted_names(tree: ast.AST) -> Iterator[tuple[str, ...]]:
-    """Each `name` and `name.attribute...` in a function, less its decorators and its parameters."""
-    function = next(node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
-    local = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
-    for part in (function.args, *function.body):
-        for node in ast.walk(part):
-            steps: list[str] = []
-            while isinstance(node, ast.Attribute):
-                steps.insert(0, node.attr)
-                node = node.value
-            if isinstance(node, ast.Name) and (part is function.args or node.id not in local):
-                yield node.id, *steps
-
-
-def _is_tritons(module: str) -> bool:
-    return module.partition(".")[0] == "triton"
-
-
 def _slim(value: Any, paths: list[tuple[str, ...]], prefix: tuple[str, ...]) -> Any:
     """A user's module travels as only the attributes that the kernel reads. Tensors that merely share a name stay."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
         return None
-    if (
-        not isinstance(value, types.ModuleType)
-        or _is_tritons(value.__name__)
-        or value.__name__ in sys.stdlib_module_names
-    ):
+    if not is_users_module(value):
         return value
     depth = len(prefix)
     names = sorted({path[depth] for path in paths if path[:depth] == prefix and len(path) > depth})

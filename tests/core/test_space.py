@@ -112,7 +112,6 @@ def test_a_config_is_a_hashable_mapping_whatever_its_order():
         (lambda: Space(a=[[1]]), "must be hashable"),
         (lambda: Space(a=range(10**30)), "more than 2"),
         (lambda: Space.of([3]), "a config is a mapping"),
-        (lambda: Space.of([triton.Config({}, pre_hook=print)]), "pre_hook"),
         (lambda: pow2(5, 7), "is empty"),
         (lambda: pow2(0, 4), "from 1 up"),
     ],

@@ -35,3 +35,14 @@ def tune(space, cost=lambda **config: 1.0, width=1, **settings):
 
 def tried(result, name="x"):
     return [trial.config[name] for trial in result.trials]
+
+
+class Meter(Formula):
+    """A formula that lists what it measures. To the store, all meters are the same provider."""
+
+    def __init__(self, cost=lambda x, **_: x):
+        self.measured = []
+        super().__init__(lambda **config: self.measured.append(config.get("x")) or cost(**config))
+
+    def __reduce__(self):
+        return Meter, ()

@@ -11,6 +11,9 @@ import click
 from .._errors import TuneforkError, UsageError, describe, log
 from .._registry import registry
 from ._plugins import plugins
+from ._prepare import prepare
+from ._run import run
+from ._show import show
 from ._stdout import stdout_to_stderr
 from ._tune import tune
 
@@ -33,7 +36,11 @@ class _Commands(click.Group):
         return command
 
 
-@click.group(cls=_Commands, commands=[tune, plugins], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    commands=[tune, run, prepare, show, plugins],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="tunefork", prog_name="tunefork")
 def _group() -> None:
     """Find the fastest correct config of a GPU kernel."""

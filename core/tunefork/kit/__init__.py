@@ -1,6 +1,11 @@
-"""What every provider needs, free of torch: process supervision, sampling rules, the vote and the final."""
+"""Parts for providers, adapters and handlers, free of torch: workers, sampling rules, the vote, the final, modes."""
 
+from .._boot._tunefork_imports import after_import
+from .._errors import warn_once
+from .._locks import locked
 from .._options import read_value, select
+from .._text import columns, duration, printable
+from .._tuner import Call, Choice, Tuner
 from ._bench import Bench
 from ._cores import usable_cores
 from ._failure import Abandoned, Failure
@@ -13,14 +18,23 @@ from ._workers import Worker, WorkerUnavailable
 __all__ = [
     "Abandoned",
     "Bench",
+    "Call",
+    "Choice",
     "CompilePool",
     "Failure",
+    "Tuner",
     "Vote",
     "Worker",
     "WorkerUnavailable",
+    "after_import",
+    "columns",
+    "duration",
+    "locked",
     "measure",
+    "printable",
     "read_value",
     "resolve",
     "select",
     "usable_cores",
+    "warn_once",
 ]

@@ -7,9 +7,9 @@ TILED = lookup(Heuristic, "tiled")
 SPACE = Space(BM=pow2(16, 256), BN=pow2(32, 256), BK=pow2(32, 256), num_warps=[2, 4, 8], num_stages=range(2, 6))
 
 
-def matmul(M=4096, N=4096, K=4096, dtype="bfloat16", space=SPACE):
+def matmul(M=4096, N=4096, K=4096, dtype="bfloat16", space=SPACE, fn=lambda M, N, K, EVEN_K: None):
     shape = {"M": M, "N": N, "K": K}
-    return make_problem(space, shape=shape, kwargs=shape, dtype=dtype, parameters=("M", "N", "K", "EVEN_K"))
+    return make_problem(space, fn=fn, shape=shape, kwargs=shape, dtype=dtype, parameters=("M", "N", "K", "EVEN_K"))
 
 
 @pytest.mark.parametrize(
@@ -56,3 +56,7 @@ def test_what_is_unlikely_to_fit_is_deferred_and_never_rejected(problem, values,
 
 def test_even_k_is_derived_for_each_config():
     assert [TILED.derive(matmul(K=96), Config(BK=size)) for size in (32, 64)] == [{"EVEN_K": True}, {"EVEN_K": False}]
+
+
+def test_an_even_k_with_a_default_is_left_to_the_kernel():
+    assert TILED.derive(matmul(fn=lambda M, N, K, EVEN_K=False: None), Config(BK=32)) == {}

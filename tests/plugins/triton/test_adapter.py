@@ -30,6 +30,11 @@ def test_an_autotuned_kernel_brings_its_configs_and_the_winner_pastes_back():
     assert eval(result.snippet).all_kwargs() == CONFIGS[1].all_kwargs()
 
 
+def test_an_autotuned_kernel_brings_its_pruner():
+    kernel = triton.autotune(CONFIGS, ["n"], {"early_config_prune": lambda configs, named, **_: configs[1:]})(fill)
+    assert [trial.config["BLOCK"] for trial in tunefork.tune(kernel, (None, 9), provider=Formula()).trials] == [128]
+
+
 def test_the_grid_sees_the_arguments_the_defaults_and_the_config():
     launch = program(grid=lambda meta: (meta["n"] // meta["BLOCK"], meta["VALUE"] + 1)).launch({"BLOCK": 10})
     assert launch.grid == (10, 2, 1)
@@ -43,7 +48,6 @@ def test_the_grid_sees_the_arguments_the_defaults_and_the_config():
         ({"grid": None}, "needs grid="),
         ({"space": Space(BLOK=[1], num_warps=[4])}, "^BLOK is neither a launch option nor a parameter"),
         ({"args": (1, 2, 3, 4, 5)}, "takes 4 arguments, but got 5"),
-        ({"fn": triton.autotune(CONFIGS, key=[], pre_hook=print)(fill)}, "has a pre_hook or a pruner"),
     ],
 )
 def test_a_call_that_no_config_could_make_is_refused(fields, message):

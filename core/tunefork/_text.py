@@ -1,6 +1,5 @@
 """Numbers and other people's text, as a terminal shows them."""
 
-import sys
 from collections.abc import Sequence
 
 
@@ -16,15 +15,8 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
-def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+def columns(rows: Sequence[Sequence[str]], left: int = 0) -> list[str]:
+    """The first `left` columns are aligned to the left, and the rest to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  " + "  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
-
-
-def show(lines: Sequence[str]) -> None:
-    text = "\n".join(map(printable, lines))
-    try:
-        print(text, flush=True)
-    except OSError:  # Ctrl-C also ends the reader of a pipe, and the result must not go with it.
-        print(text, file=sys.stderr, flush=True)
-        raise
+    aligned = (((str.ljust if i < left else str.rjust)(cell, widths[i]) for i, cell in enumerate(row)) for row in rows)
+    return [("  " + "  ".join(cells)).rstrip() for cells in aligned]

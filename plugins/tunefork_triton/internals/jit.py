@@ -1,4 +1,4 @@
-"""Every use of names that Triton does not promise to keep. Written against 3.4 to 3.9."""
+"""Jitted functions, the compiler and the driver."""
 
 from __future__ import annotations
 

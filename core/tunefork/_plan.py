@@ -1,0 +1,177 @@
+"""A run that is ready to start: its problem, its plugins, and its place in the store."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from ._adapters import parameter_names
+from ._advice import Advice, named_heuristics
+from ._config import as_config
+from ._contracts import Handler, Provider, Strategy
+from ._errors import UsageError, log
+from ._identity import Unidentifiable, digest
+from ._loop import replay_result, run_loop
+from ._placement import find_arrays, pick_adapter, pick_device, pick_provider, place_of
+from ._preferences import session
+from ._problem import Device, Kernel, Problem, integers
+from ._registry import label, lookup
+from ._result import Result
+from ._settings import Settings, as_list, read_check
+from ._space import as_space
+from ._targets import dtype_name
+from .store._keys import Key, call_key, spell
+from .store._memory import Memory
+from .store._misses import explain_miss
+from .store._shelves import Shelf
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Request:
+    """A call to tune. What is None is worked out from the arguments."""
+
+    kernel: Kernel
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+    shape: Mapping[str, int] | None = None
+    dtype: object = None
+    device: Device | None = None
+    key: Mapping[str, Any] | None = None
+    source: str | None = None
+    """A digest of the function."""
+    adjustable: bool = True
+    """Whether heuristics may change the arguments."""
+
+
+class Plan:
+    def __init__(self, request: Request, settings: Settings) -> None:
+        self._request, self._settings = request, settings
+        # Under `tunefork run --retune`, what one process has just tuned holds for the others.
+        shared = session().get("settings", {}).get("retune")
+        self._since = 0.0 if not settings.retune else session()["started"] if shared else time.time()
+        self._named = None if settings.provider is None else lookup(Provider, settings.provider)
+        problem = _describe(request, self._named)
+        problem = attrs.evolve(problem, timer=settings.timer, timeout_s=settings.timeout, seed=settings.seed)
+        self.advice = Advice(problem, named_heuristics(settings.heuristics), request.adjustable)
+        kernel, moved = request.kernel, request.kernel.elements_moved
+        self._run = Result(
+            name=problem.name,
+            device=problem.device,
+            shape=problem.shape,
+            dtype=problem.dtype,
+            strategy=label(settings.strategy),
+            heuristics=self.advice.names,
+            space_size=problem.space.size,
+            default=problem.default,
+            budget_s=settings.budget,
+            max_trials=settings.max_trials,
+            seed=settings.seed,
+            flops=kernel.flops(problem.shape) if kernel.flops else None,
+            bytes_moved=moved(problem.shape) * problem.itemsize if moved and problem.itemsize else None,
+            notes=(kernel.note,) if kernel.note else (),
+        )
+        self.memory: Memory | None = None
+        try:
+            self.memory = self._open_memory(problem)
+        except Unidentifiable as error:
+            self._run = attrs.evolve(self._run, notes=(*self._run.notes, f"the result is not stored: {error}"))
+
+    @functools.cached_property
+    def _provider(self) -> tuple[str, Provider]:
+        named = self._named
+        return pick_provider(self._run.device) if named is None else (label(self._settings.provider), named)
+
+    @property
+    def capturing(self) -> bool:
+        try:
+            return self._provider[1].capturing(self._run.device)
+        except UsageError:  # No provider knows the device.
+            return False
+
+    def stored(self) -> Result | None:
+        """The result, if the store has all that is asked for. Nothing runs, and no handler hears of it."""
+        return self.memory.settled(self._since) if self.memory else None
+
+    def carry_out(self) -> Result:
+        handlers = [(label(choice), lookup(Handler, choice)) for choice in self._settings.handlers]
+        if (result := self.stored()) is not None:
+            return replay_result(result, handlers)
+        if self.capturing:
+            raise UsageError(f"{self._run.name} cannot be tuned during graph capture: tune it before")
+        name, provider = self._provider
+        run, strategy = attrs.evolve(self._run, provider=name), lookup(Strategy, self._settings.strategy)
+        if self.memory is None:
+            return run_loop(run, self.advice, strategy, provider, handlers)
+        with self.memory.shelf.lock():
+            if (result := self.stored()) is None:  # Another process may have been at it.
+                self.explain()
+                earlier = self.memory.resume(afresh=self._settings.retune)
+                return run_loop(run, self.advice, strategy, provider, handlers, self.memory, earlier)
+        return replay_result(result, handlers)
+
+    def explain(self) -> None:
+        if self._settings.explain and self.memory is not None:
+            why = "retune was asked for" if self._settings.retune else explain_miss(self.memory)
+            log.warning("no stored winner for %s (%s): %s", self._run.name, spell(self.memory.shelf.key.call), why)
+
+    def _open_memory(self, problem: Problem) -> Memory | None:
+        request, settings = self._request, self._settings
+        if settings.store is None:
+            return None
+        device = problem.device
+        key = Key(
+            kernel=problem.name,
+            source=request.source or digest([problem.fn, request.kernel.make_args] if request.device else problem.fn),
+            device=" ".join(filter(None, [device.name or device.kind, device.arch and f"({device.arch})"])),
+            toolchain=problem.adapter.toolchain(),
+            call=call_key(problem.arguments if request.key is None else request.key),
+        )
+        judging = [problem.reference, problem.check, problem.outputs, problem.timer, settings.provider]
+        searching = [problem.default, settings.strategy, settings.heuristics, settings.seed]
+        # With a key of the caller's, the grid may close over sizes that are meant not to count.
+        method = digest([judging, searching, problem.grid if request.key is None else None])
+        return Memory(Shelf(settings.store, key), self.advice, self._run, method, digest(problem.space))
+
+
+def _describe(request: Request, named: Provider | None) -> Problem:
+    kernel, device, dtype = request.kernel, request.device, request.dtype
+    arrays = list(find_arrays([*request.args, *request.kwargs.values()]))
+    if device is None or (place_of(arrays) != device.place and (arrays or named is None)):
+        device = pick_device(place_of(arrays), named)
+    if dtype is None:
+        dtype = next((array.dtype for array in arrays if "float" in str(array.dtype)), None)
+    adapter = pick_adapter(kernel.fn)
+    inner = adapter.unwrap(kernel.fn)
+    space = adapter.configs(kernel.fn, request.args, request.kwargs) if kernel.space is None else kernel.space
+    if callable(space):
+        space = space(request.shape or {})
+    if space is None:
+        raise UsageError("give the configs to choose from, as in space=Space(BLOCK=pow2(64, 1024))")
+    if kernel.reference is not None and not callable(kernel.reference):
+        raise UsageError(f"reference must be a function of the arguments, not a {type(kernel.reference).__name__}")
+    problem = Problem(
+        name=kernel.name or getattr(inner, "__name__", None) or type(inner).__name__,
+        fn=kernel.fn,
+        adapter=adapter,
+        space=as_space(space),
+        device=kernel.device or device,
+        args=request.args,
+        kwargs=dict(request.kwargs),
+        parameters=parameter_names(inner),
+        grid=kernel.grid,
+        reference=kernel.reference,
+        peer=kernel.peer,
+        default=None if kernel.default is None else as_config(kernel.default),
+        check=read_check(kernel.check),
+        outputs=None if kernel.outputs is None else tuple(as_list(kernel.outputs)),
+        op=kernel.op,
+        dtype=None if dtype is None else dtype_name(dtype),
+    )
+    arguments = problem.arguments
+    if twice := [name for name in problem.space.tunables if name in arguments]:
+        raise UsageError(f"{', '.join(twice)} is both a tunable and an argument of the call: remove it from one")
+    return attrs.evolve(problem, shape=integers(arguments) if request.shape is None else request.shape)

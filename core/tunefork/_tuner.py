@@ -1,0 +1,221 @@
+"""The part of `autotune` that is the same for every kind of function: modes, keys, the store and threads."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import attrs
+
+from . import _session
+from ._config import Config, as_config
+from ._errors import TuneforkError, TuningError, UsageError, log, warn_once
+from ._guesses import Origin, guesses
+from ._identity import Unidentifiable, digest
+from ._placement import pick_adapter
+from ._plan import Plan, Request
+from ._policy import Policy
+from ._problem import Kernel
+from ._result import Result
+from .store._calls import note_call
+from .store._keys import call_key, differences, distance, spell
+
+# A warning names an argument once it has had this many values.
+MANY_VALUES = 8
+# Each guess may cost a compile.
+_MAX_GUESSES = 64
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Call:
+    """One call of a self-tuning function."""
+
+    fn: Any
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+    key: Mapping[str, Any]
+    """Named values, before bucketing. A tensor stands for its shape, strides and dtype."""
+    space: Any
+    """The configs that are allowed for this call."""
+    default: Any = None
+    grid: Any = None
+
+
+@attrs.frozen(eq=False)
+class Choice:
+    config: Config
+    origin: Origin
+    result: Result | None = None
+    """The search that it won. A guess has none."""
+    derive: Callable[[Sequence[Any], Mapping[str, Any]], Mapping[str, Any]] | None = None
+    """If heuristics add arguments to the config: gives them for (args, kwargs). Use it for every call."""
+
+
+class Tuner(ABC):
+    """Picks the config of each key, once. An adapter subclasses it, and keeps its own quick path for known keys."""
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self.settings = dict(settings)
+        self.lock = threading.RLock()
+        self._sources: dict[int, tuple[Any, str | None]] = {}
+        self._choices: dict[tuple[str, frozenset[tuple[str, Any]]], list[Choice]] = {}
+        self._values: dict[str, set[Any]] | None = {}
+        self._searching = False
+
+    @abstractmethod
+    def describe(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], grid: Any = None) -> Call: ...
+
+    @property
+    def policy(self) -> Policy:
+        """The settings as they are now. Adapters may read its `mode`, `widen` and `timer`."""
+        return Policy.read(self.settings)
+
+    def capturing(self, call: Call) -> bool:
+        return self._plan(call, {"store": False})[0].capturing
+
+    def report(self, call: Call, choice: Choice, seconds: float = 0.0) -> None:
+        """Count a choice in the summary of `tunefork run`. `pick` does this itself."""
+        name = getattr(pick_adapter(call.fn).unwrap(call.fn), "__name__", type(call.fn).__name__)
+        _session.report(name, choice.origin, choice.result, seconds)
+
+    def usable(self, call: Call, choice: Choice) -> bool:
+        """Whether a config that was not just tuned can be launched for this call. Launch nothing to find out."""
+        return True
+
+    def note_grid(self, call: Call) -> Any:
+        """The call's grid as JSON data, for `record` mode."""
+        return None
+
+    def rebuild_grid(self, data: Any) -> Any:
+        return None
+
+    def rehearse(self, call: Call) -> Choice:
+        """Tune a call that was rebuilt from a record. Its arguments are made up, so they may well crash a kernel."""
+        return Tuner.search(self, call)
+
+    def pick(self, call: Call) -> Choice:
+        """The config for a call whose key the adapter has not met. It may tune, on copies of the arguments."""
+        with self.lock:
+            started = time.monotonic()
+            plan, key = self._plan(call, {})
+            problem, mode = plan.advice.problem, self.policy.mode
+            earlier = self._choices.setdefault((problem.device.name, frozenset(key.items())), [])
+            for choice in earlier:  # Of another call in the same bucket.
+                if (choice.config == problem.default or choice.config in problem.space) and self.usable(call, choice):
+                    return choice
+            if mode == "record":
+                note_call(plan, functools.partial(self.note_grid, call))
+            # A reference that calls the function that it judges must not start the same search again.
+            if mode != "tune" or self._searching or plan.capturing:
+                choice = self.stored(call) or self.guess(call)
+                if mode == "tune" and choice.result is None and not self._searching:
+                    warn_once(f"{problem.name} met a new key during graph capture, and keeps a guess: call it before")
+            else:
+                choice = self._search_and_watch(call, plan, key)
+            if not self._searching:
+                earlier.append(choice)
+                self.report(call, choice, time.monotonic() - started)
+            return choice
+
+    def search(self, call: Call, **settings: Any) -> Choice:
+        """The stored winner, or else a new one. Override it to fall back on another search when this one raises."""
+        plan, _ = self._plan(call, settings)
+        choice = _winner(plan, plan.carry_out())
+        if choice.origin == "stored" and not self.usable(call, choice):
+            # The key does not cover all that decides whether a config works.
+            plan, _ = self._plan(call, {**settings, "retune": True})
+            choice = _winner(plan, plan.carry_out())
+        return choice
+
+    def stored(self, call: Call, **settings: Any) -> Choice | None:
+        """The winner of the very search that `search` would make."""
+        plan, _ = self._plan(call, settings)
+        result = plan.stored()
+        return choice if result is not None and self.usable(call, choice := _winner(plan, result)) else None
+
+    def guesses(self, call: Call) -> Iterator[Choice]:
+        """Usable configs, best first, found without timing: stored ones, the nearest shapes', then the heuristics'."""
+        plan, _ = self._plan(call, {})
+        seen: set[Config] = set()
+        for config, origin, result in guesses(plan):
+            if config not in seen and len(seen) < _MAX_GUESSES:
+                seen.add(config)
+                if self.usable(call, choice := _choice(plan, config, origin, result)):
+                    yield choice
+
+    def guess(self, call: Call) -> Choice:
+        """The first of `guesses`. If there is none, the first config, whose launch will show what is wrong."""
+        for choice in islice(self.guesses(call), 1):
+            return choice
+        plan, _ = self._plan(call, {})
+        first = next(iter(plan.advice.problem.space)) if call.default is None else as_config(call.default)
+        return _choice(plan, first, "heuristic", None)
+
+    def must_raise(self, error: TuneforkError) -> bool:
+        """Whether a failed search is the user's to hear of, as going on would overrule one of their settings."""
+        given = {name for name, value in self.settings.items() if value is not None}
+        if isinstance(error, TuningError):
+            return bool(given & {"reference", "check"}) and any(t.status in ("wrong", "unstable") for t in error.trials)
+        return "reference" in given or (
+            isinstance(error, UsageError) and bool(given & {"outputs", "timer", "provider"})
+        )
+
+    def _search_and_watch(self, call: Call, plan: Plan, key: Mapping[str, Any]) -> Choice:
+        name = plan.advice.problem.name
+        if plan.memory is None and self.policy.settings.explain:
+            met = (dict(other) for (_, other), choices in self._choices.items() if choices)
+            closest = min(met, key=lambda other: (len(differences(key, other)), distance(key, other)), default=key)
+            why = "; ".join(["no store is in use", *differences(key, closest)])
+            log.warning("no stored winner for %s (%s): %s", name, spell(key), why)
+        self._searching = True
+        try:
+            choice = self.search(call)
+        finally:
+            self._searching = False
+        if choice.origin == "tuned" and self._values is not None:
+            for part, value in key.items():
+                self._values.setdefault(part, set()).add(value)
+            if restless := [part for part, values in self._values.items() if len(values) >= MANY_VALUES]:
+                self._values = None
+                log.warning(
+                    "%s has been tuned for %d values of %s: round them with bucket= or TUNEFORK_BUCKET=pow2",
+                    *(name, MANY_VALUES, " and ".join(restless)),
+                )
+        return choice
+
+    def _plan(self, call: Call, overrides: Mapping[str, Any]) -> tuple[Plan, dict[str, Any]]:
+        policy = Policy.read({**self.settings, **overrides})
+        if id(call.fn) not in self._sources:
+            # Once only: state that the function refers to may change as it runs.
+            self._sources[id(call.fn)] = (call.fn, None)
+            with contextlib.suppress(Unidentifiable):
+                self._sources[id(call.fn)] = (call.fn, digest(call.fn))
+        settings = policy.settings
+        try:
+            key = policy.buckets.apply(call_key(call.key))
+        except Unidentifiable:
+            key, settings = {"call": object()}, attrs.evolve(settings, store=False)
+        fields = {**policy.kernel, "default": call.default}
+        request = Request(
+            kernel=Kernel(fn=call.fn, space=call.space, grid=call.grid, **fields),
+            args=call.args,
+            kwargs=call.kwargs,
+            key=key,
+            source=self._sources[id(call.fn)][1],
+            adjustable=False,
+        )
+        return Plan(request, settings), key
+
+
+def _winner(plan: Plan, result: Result) -> Choice:
+    return _choice(plan, result.best.config, "stored" if result.reused == len(result.trials) else "tuned", result)
+
+
+def _choice(plan: Plan, config: Config, origin: Origin, result: Result | None) -> Choice:
+    return Choice(config, origin, result, plan.advice.deriver(config))

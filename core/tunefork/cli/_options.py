@@ -1,0 +1,49 @@
+"""Flags that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+SPELLING = "NAME[:KEY=VALUE,...]"
+
+store_flag = click.option("--store", metavar="DIR", help="The store's folder.  [default: ~/.cache/tunefork]")
+bucket_flag = click.option("--bucket", metavar="RULE", help="Round the sizes in keys up: pow2, or anchor[:base=...].")
+widen_flag = click.option("--widen", is_flag=True, help="Search beyond the given configs too.")
+
+_SEARCH_FLAGS = (
+    click.option("--heuristic", "heuristics", metavar=SPELLING, multiple=True, help="Use only these, or 'none'."),
+    click.option("--strategy", metavar=SPELLING, help="How to search.  [default: auto]"),
+    click.option("--provider", metavar=SPELLING, help="Who measures. By default, the best for the device."),
+    click.option("--handler", "handlers", metavar=SPELLING, multiple=True, help="Who gets the result."),
+    click.option("--budget", metavar="TIME", help="How long to search, such as 10s or 2m."),
+    click.option("--max-trials", type=int, help="The most configs to try."),
+    click.option("--timeout", metavar="TIME", help="The limit for one candidate.  [default: 60s]"),
+    click.option("--timer", metavar=SPELLING, help="events, graph, clock, inductor or user."),
+    click.option("--check", metavar="off|rtol=..,atol=..", help="Turn the check off, or set its tolerances."),
+    click.option("--seed", type=int, help="Seeds the search and the candidates.  [default: 0]"),
+    store_flag,
+    click.option("--no-store", is_flag=True, help="Neither read nor keep results."),
+    click.option("--retune", is_flag=True, help="Start afresh, and replace what is stored."),
+    click.option("--explain", is_flag=True, help="Say why the store has no answer."),
+)
+
+
+def search_flags(command: Callable[..., Any]) -> Callable[..., Any]:
+    for flag in reversed(_SEARCH_FLAGS):
+        command = flag(command)
+    return command
+
+
+def given_settings(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that were given, as the settings that Python takes."""
+    settings = {name: value for name, value in flags.items() if value is not False and value not in (None, ())}
+    if settings.pop("no_store", False):
+        if "store" in settings:
+            raise click.UsageError("give --store or --no-store, not both")
+        settings["store"] = False
+    if "heuristics" in settings:
+        settings["heuristics"] = [name for name in settings["heuristics"] if name != "none"]
+    return settings

@@ -1,0 +1,141 @@
+"""Reads and writes the store's files. A fault is a warning and a miss, and what was not read is not overwritten."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import stat
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from .._errors import describe, warn_once
+
+T = TypeVar("T")
+
+VERSION = 1
+MAX_BYTES = 64 << 20
+_MALFORMED = (ValueError, TypeError, KeyError, IndexError, AttributeError, OverflowError, RecursionError)
+
+
+class _Newer(Exception):
+    pass
+
+
+def names_in(folder: Path) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        warn_once(f"the store's folder {folder} cannot be read, and is ignored: {error.strerror}")
+        return []
+
+
+def read(path: Path, parse: Callable[[Any], T]) -> T | None:
+    with _tolerating(path):
+        return _parse(_text(path), parse)
+    return None
+
+
+def read_lines(path: Path, parse: Callable[[Any], T]) -> tuple[list[T], bool]:
+    """The entries of a log, and whether all of it was understood. A last line that was cut short is no fault."""
+    entries: list[T] = []
+    with _tolerating(path):
+        lines = [line for line in _text(path).replace("\r", "\n").split("\n") if line.strip()]
+        for number, line in enumerate(lines, 1):
+            with contextlib.suppress(*[json.JSONDecodeError] * (number == len(lines))):
+                entries.append(_parse(line, parse))
+        return entries, True
+    return entries, False
+
+
+def write(path: Path, data: Mapping[str, Any], parse: Callable[[Any], object], root: Path) -> bool:
+    """Put a whole file in place by rename. A damaged one is set aside, and a newer or unreadable one is left."""
+    temporary = path.with_name(f".{path.name}.{os.urandom(6).hex()}.tmp")
+    try:
+        content = _layout({"version": VERSION, **data}).encode()
+        if len(content) > MAX_BYTES:
+            raise OSError(0, f"{path.name} would be larger than {MAX_BYTES >> 20} MiB")
+        try:
+            _parse(_text(path), parse)
+        except FileNotFoundError:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except _Newer:
+            return False
+        except _MALFORMED:
+            path.rename(path.with_name(f"{path.name}.damaged-{time.time_ns()}"))
+        with temporary.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        cannot_write(root, error)
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+        return False
+    return True
+
+
+def append(path: Path, data: Mapping[str, Any], root: Path) -> bool:
+    try:
+        with path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps({"version": VERSION, **data}, allow_nan=False) + "\n")
+    except OSError as error:
+        cannot_write(root, error)
+        return False
+    return True
+
+
+def cannot_write(root: Path, error: OSError) -> None:
+    warn_once(f"the store {root} cannot be written, so results are not kept: {error.strerror or error}")
+
+
+@contextlib.contextmanager
+def _tolerating(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except _Newer as newer:
+        warn_once(f"{path} has format {newer}, from a newer tunefork than this one: it is ignored and left as it is")
+    except OSError as error:
+        warn_once(f"{path} cannot be read, and is ignored: {error.strerror}")
+    except _MALFORMED as error:
+        warn_once(f"{path} is damaged, and is ignored: {describe(error)[:200]}")
+
+
+def _text(path: Path) -> str:
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError(0, "it is not a plain file")
+    if status.st_size > MAX_BYTES:
+        raise OSError(0, f"it is larger than {MAX_BYTES >> 20} MiB")
+    content = path.read_bytes()
+    return content.decode(json.detect_encoding(content))
+
+
+def _parse(text: str, parse: Callable[[Any], T]) -> T:
+    def refuse(constant: str) -> None:
+        raise ValueError(f"{constant} is not JSON")
+
+    data = json.loads(text, parse_constant=refuse)
+    if not isinstance(data, dict) or type(data.get("version")) is not int or data["version"] < 1:
+        raise ValueError("it has no version")
+    if data["version"] > VERSION:
+        raise _Newer(data["version"])
+    return parse(data)
+
+
+def _layout(data: Mapping[str, Any]) -> str:
+    """One line for each field and each trial, so that a diff is readable."""
+
+    def field(name: str, value: Any) -> str:
+        if name != "trials":
+            return f"{json.dumps(name)}: {json.dumps(value, allow_nan=False)}"
+        return '"trials": [\n' + ",\n".join(json.dumps(trial, allow_nan=False) for trial in value) + "\n]"
+
+    return "{\n" + ",\n".join(field(name, value) for name, value in data.items()) + "\n}\n"

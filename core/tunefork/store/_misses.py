@@ -1,0 +1,35 @@
+"""Says why the store has no answer."""
+
+from __future__ import annotations
+
+from ._keys import Key, differences, distance
+from ._memory import Memory
+from ._shelves import LOG, RECORD, shelves
+
+_MAX_DIFFERENCES = 8
+
+
+def explain_miss(memory: Memory) -> str:
+    shelf, key = memory.shelf, memory.shelf.key
+    records = shelf.records()
+    if any(name.startswith(memory.name) for name in shelf.files(LOG)):
+        return "its search was interrupted"
+    if f"{memory.name}.json" in records:
+        return "the stored search had a smaller budget or timeout, or its winner no longer works"
+    if any(name.startswith(memory.method) for name in records):
+        return "the configs have changed"
+    if records:
+        return "it was tuned with another reference, check, timer, default, strategy, heuristics, provider or seed"
+    if shelf.files(RECORD):
+        return "its record cannot be read"
+    others = [other.key for other in shelves(shelf.root, key.kernel) if other.files(RECORD)]
+    if not others:
+        return f"{shelf.root} has no kernel of that name"
+    closest = min(others, key=lambda other: (len(_differences(key, other)), distance(key.call, other.call)))
+    return f"against the closest record, {'; '.join(_differences(key, closest)[:_MAX_DIFFERENCES])}"
+
+
+def _differences(key: Key, other: Key) -> list[str]:
+    setting = [{"the device": each.device, "the toolchain": each.toolchain} for each in (key, other)]
+    source = ["the source has changed"] * (key.source != other.source)
+    return [*source, *differences(*setting), *differences(key.call, other.call)]

@@ -1,0 +1,116 @@
+"""The store's folders: `<kernel>/<edition>/<key>/`. A lookup goes straight to its path, however many there are."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from .._errors import log
+from .._locks import locked
+from . import _files
+from ._keys import Key, distance
+from ._records import Record
+
+CALL = "call.json"
+RECORD = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}\.json")
+LOG = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}-\d+\.jsonl")
+_KEY = "key.json"
+_PATIENCE_S = 60.0
+
+
+def _read_key(data: Any) -> Key:
+    return Key.from_json(data["key"])
+
+
+def _folder_name(kernel: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]", "_", kernel)[:80] or "_"
+
+
+@attrs.frozen
+class Shelf:
+    """All that is stored for one key: records of finished searches, logs of unfinished ones, and a noted call."""
+
+    root: Path
+    key: Key
+
+    @property
+    def folder(self) -> Path:
+        return self.root / _folder_name(self.key.kernel) / self.key.edition / self.key.id
+
+    def files(self, pattern: re.Pattern[str]) -> list[str]:
+        return [name for name in _files.names_in(self.folder) if pattern.fullmatch(name)]
+
+    def record(self, name: str) -> Record | None:
+        return _files.read(self.folder / name, Record.from_json)
+
+    def records(self, prefix: str = "") -> dict[str, Record]:
+        """By file name, oldest first."""
+        found = ((name, self.record(name)) for name in self.files(RECORD) if name.startswith(prefix))
+        return dict(sorted(((name, each) for name, each in found if each), key=lambda item: item[1].finished))
+
+    def open(self) -> bool:
+        """Make the folder, if it is not there."""
+        path = self.folder / _KEY
+        if _files.read(path, _read_key) is not None:
+            return True
+        return _files.write(path, {"key": self.key.to_json()}, _read_key, self.root)
+
+    def write(self, name: str, data: Mapping[str, Any], parse: Callable[[Any], object]) -> bool:
+        return self.open() and _files.write(self.folder / name, data, parse, self.root)
+
+    def remove(self, *names: str) -> None:
+        """Remove files, and the shelf itself once it holds nothing else."""
+        try:
+            for name in names:
+                (self.folder / name).unlink(missing_ok=True)
+            if _files.names_in(self.folder) == [_KEY] and _files.read(self.folder / _KEY, _read_key) is not None:
+                (self.folder / _KEY).unlink()
+                self.folder.rmdir()
+        except OSError as error:
+            _files.cannot_write(self.root, error)
+
+    @contextlib.contextmanager
+    def lock(self) -> Iterator[None]:
+        """Be the only one to tune this key. Where the store takes no lock, go on without."""
+        locks = self.root / ".locks"
+        with contextlib.ExitStack() as stack:
+            try:
+                if not locks.is_dir():
+                    locks.mkdir(parents=True, exist_ok=True)
+                    (locks / ".gitignore").write_text("*\n")
+                try:
+                    stack.enter_context(locked(locks / self.key.id, _PATIENCE_S))
+                except TimeoutError:
+                    log.warning("still waiting for another process that is tuning %s", self.key.kernel)
+                    stack.enter_context(locked(locks / self.key.id))
+            except OSError as error:
+                _files.cannot_write(self.root, error)
+            yield
+
+    def neighbours(self) -> list[Shelf]:
+        """The other calls of this edition that differ only in sizes, nearest first."""
+        others = (shelf for shelf in _shelves_in(self.root, self.folder.parent) if shelf.key.id != self.key.id)
+        ranked = sorted((distance(self.key.call, shelf.key.call), shelf.key.id, shelf) for shelf in others)
+        return [shelf for gap, _, shelf in ranked if gap < math.inf]
+
+
+def shelves(root: Path, kernel: str | None = None) -> Iterator[Shelf]:
+    for name in _files.names_in(root) if kernel is None else [_folder_name(kernel)]:
+        if not name.startswith("."):
+            for edition in _files.names_in(root / name):
+                yield from (
+                    each for each in _shelves_in(root, root / name / edition) if kernel in (None, each.key.kernel)
+                )
+
+
+def _shelves_in(root: Path, edition: Path) -> Iterator[Shelf]:
+    for name in _files.names_in(edition):
+        key = _files.read(edition / name / _KEY, _read_key)
+        if key is not None and (shelf := Shelf(root, key)).folder == edition / name:
+            yield shelf

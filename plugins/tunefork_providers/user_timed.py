@@ -1,0 +1,72 @@
+"""Benches for the timer `user`, with which the adapter times each config once, in the caller's process."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+
+from tunefork import Config, Feed, Findings, Problem, UsageError
+from tunefork.kit import Failure
+
+from .ambient import keep_random_state
+from .bench import WorkerBench
+from .hardware import Hardware
+from .timers import User, pick_timer
+
+_SMALLEST_US = 1e-9
+
+
+def open_bench(problem: Problem, feed: Feed, hardware: type[Hardware], **options: Any) -> WorkerBench:
+    timer = pick_timer(problem.timer, hardware)[1]
+    if not isinstance(timer, User):
+        return WorkerBench(problem, feed, hardware, **options)
+    if timer.copies:
+        return UserTimedBench(problem, feed, hardware, **options)
+    return InPlaceBench(problem, feed, hardware, **{**options, "isolate": False})
+
+
+class UserTimedBench(WorkerBench):
+    """A config is checked in the worker first, so one that crashes never runs in the caller's process."""
+
+    def __init__(self, problem: Problem, feed: Feed, hardware: type[Hardware], **options: Any) -> None:
+        super().__init__(problem, feed, hardware, **options)
+        if self._program.user_timer is None:
+            raise UsageError(f"the timer user is for Triton kernels, and {problem.name} is not one")
+        self._times_us: dict[Config, float] = {}
+
+    def sample(self, config: Config, count: int) -> Sequence[float]:
+        assert self._program.user_timer is not None
+        if config not in self._times_us:
+            call = self._fresh_call()
+            try:
+                with self._turns.take(), keep_random_state(self._problem.device):
+                    time_us = self._program.user_timer(self._completed(config), *call)
+            except Exception as error:
+                raise Failure.of("launch_error", error) from None
+            if not math.isfinite(time_us):
+                raise Failure("launch_error", f"the timer gave {time_us}")
+            self._times_us[config] = max(time_us, _SMALLEST_US)
+        return [self._times_us[config]] * count
+
+    def time_peer(self) -> float | None:
+        return None
+
+
+class InPlaceBench(UserTimedBench):
+    """For arguments that cannot be copied. Only the compiles are isolated, and nothing is checked."""
+
+    def start(self) -> None:
+        pass
+
+    def check(self, config: Config) -> None:
+        pass
+
+    def findings(self) -> Findings:
+        note = "the winner is unchecked: configs were timed on the caller's own arguments, as triton.autotune does it"
+        return attrs.evolve(Findings(), notes=(*filter(None, [self._program.note]), note))
+
+    def _fresh_call(self) -> tuple[Any, Any]:
+        return self._problem.args, self._problem.kwargs

@@ -1,0 +1,231 @@
+"""What stands in for Triton's `Autotuner.run`, in `tunefork.autotune` and after `install`."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import math
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import triton
+from triton.runtime.autotuner import Autotuner
+
+from tunefork import Space, TuneforkError, TuningError, UsageError
+from tunefork.kit import Call, Choice, warn_once
+
+from . import configs
+from .internals import autotuner
+from .internals.shortcuts import Extra, Shortcuts
+from .tuner import KernelTuner
+
+_ABSENT: Any = object()
+
+
+class Driver:
+    """tunefork's side of one autotuner. The configs that were chosen stay in the autotuner's own `cache`."""
+
+    def __init__(self, owner: Any, space: Space | None = None, settings: Mapping[str, Any] | None = None) -> None:
+        self.owner, self._space, self._settings = owner, space, dict(settings or {})
+        self.tuner = KernelTuner(owner, space, self._settings)
+        self.shortcuts = Shortcuts(owner)
+        self.active = autotuner.is_plain(owner)
+        """False leaves everything to Triton."""
+        self.keyed = True
+        """False until the first call shows which arguments are integers, if no key was given."""
+        self.choices: dict[tuple[Any, ...], Choice] = {}
+        self._timings: dict[tuple[Any, ...], dict[Any, list[float]]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It travels to a worker inside a function that is being tuned. Its state is made again there."""
+        return _Travelling, (self._space, {k: v for k, v in self._settings.items() if k != "handlers"}, self.keyed)
+
+    def launch(self, args: tuple[Any, ...], kwargs: dict[str, Any], how: dict[str, Any]) -> Any:
+        """`how` has the grid and `warmup`, if they were given."""
+        owner = self.owner
+        named = {**dict(zip(owner.arg_names, args, strict=False)), **kwargs}
+        key, config, doubtful = None, owner.configs[0], False
+        if self.active and self.has_choice:
+            key = self.key_of(named)
+            if (config := owner.cache.get(key)) is None:
+                config, doubtful = self._decide(key, args, kwargs, how)
+        if not self.active:
+            with autotuner.as_stock():
+                return autotuner.STOCK_RUN(owner, *args, **kwargs, **how)
+        if config is None:
+            with self.tuner.lock, autotuner.as_stock():
+                return autotuner.STOCK_RUN(owner, *args, **kwargs, **how)
+        owner.best_config, owner.nargs = config, None
+        values = config.all_kwargs()
+        if config.pre_hook is not None:
+            config.pre_hook({**named, **kwargs, **how, **values})
+        derive = self.choices[key].derive if key in self.choices else None
+        compiled = owner.fn.run(*args, **kwargs, **how, **values, **(derive(args, kwargs) if derive else {}))
+        if doubtful:
+            owner.cache.setdefault(key, config)
+        if not how.get("warmup"):
+            self.shortcuts.remember((args, kwargs), key, config, self._extra(values, derive), compiled)
+        return compiled
+
+    @property
+    def has_choice(self) -> bool:
+        return self._space is not None or len(self.owner.configs) > 1
+
+    def key_of(self, named: Mapping[str, Any]) -> tuple[Any, ...]:
+        if not self.keyed:
+            self.owner.keys = [name for name in self.owner.arg_names if isinstance(named.get(name), int)]
+            self.keyed = True
+        return autotuner.key_of(self.owner, named)
+
+    def timing(self, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """For a subclass that compares configs itself: times by which it picks tunefork's winner, or None."""
+        how = {name: kwargs.pop(name) for name in ("grid", "warmup") if name in kwargs}
+        key = self.key_of({**dict(zip(self.owner.arg_names, args, strict=False)), **kwargs})
+        with self.tuner.lock:
+            if self.active and key not in self._timings and self.tuner.policy.mode != "off":
+                call = self.tuner.describe(args, kwargs, how.get("grid"))
+                with contextlib.suppress(TuneforkError):
+                    self._timings[key] = _timings(self.tuner, call, self.tuner.pick(call))
+                self._timings.setdefault(key, {})
+        return self._timings[key].get(config, [math.inf] * 3) if self._timings.get(key) else None
+
+    def _decide(
+        self, key: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any], how: dict[str, Any]
+    ) -> tuple[Any, bool]:
+        """The config, or None to leave it to Triton. And whether to keep it only if its launch works."""
+        owner, tuner = self.owner, self.tuner
+        with tuner.lock:
+            if key in owner.cache:
+                return owner.cache[key], False
+            if (mode := tuner.policy.mode) == "off" and self._space is None:
+                self.active = False
+                return None, False
+            if clash := {name for config in owner.configs for name in config.kwargs if name in kwargs}:
+                raise UsageError(f"Conflicting meta-parameters: {', '.join(sorted(clash))} is also set by a config")
+            started, call = time.monotonic(), tuner.describe(args, kwargs, how.get("grid"))
+            if how.get("warmup"):  # Nothing is launched, so nothing can be learned.
+                return tuner.to_triton(call, tuner.guess(call).config), False
+            if call.space.size == 1 and self._space is None and not tuner.policy.widen:
+                config = tuner.to_triton(call, next(iter(call.space)))
+                if autotuner.TIMES_A_LONE_CONFIG:
+                    self._reset(call, config, how)
+                return owner.cache.setdefault(key, config), False
+            try:
+                choice = tuner.pick(call if mode == "tune" else tuner.untimed(call))
+            except TuneforkError as error:
+                if tuner.must_raise(error):
+                    raise
+                if mode == "tune" and not isinstance(error, TuningError):
+                    warn_once(f"{owner.base_fn.__name__} is left to Triton's own autotuner: {error}")
+                    return None, False
+                warn_once(f"{owner.base_fn.__name__} is launched with its first config: {error}")
+                return tuner.to_triton(call, next(iter(call.space))), True
+            config = tuner.to_triton(call, choice.config)
+            self._reset(call, config, how)
+            owner.configs_timings, owner.bench_time = _timings(tuner, call, choice), time.monotonic() - started
+            self.choices[key], owner.cache[key] = choice, config
+            autotuner.announce(owner, key, choice.origin == "tuned")
+            return config, False
+
+    def _reset(self, call: Call, config: Any, how: Mapping[str, Any]) -> None:
+        """As Triton does after tuning, so that a first call gives the same result with or without a store."""
+        if self.tuner.capturing(call):  # It would be repeated with every replay.
+            return
+        self.tuner.reset_to_zero(call)
+        if self.owner.user_defined_pre_hook:
+            named = dict(zip(self.owner.arg_names, call.args, strict=False))
+            self.owner.pre_hook({**named, **call.kwargs, **how, **config.all_kwargs()}, reset_only=True)
+
+    def _extra(self, values: Mapping[str, Any], derive: Extra | None) -> Extra | None:
+        """What heuristics, tunefork's and the kernel's own, add to a config for a call."""
+        names = self.owner.arg_names
+        rules = [rule for layer in autotuner.layers(self.owner)[1:-1] for rule in layer.values.items()]
+
+        def extra(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
+            added = dict(derive(args, kwargs)) if derive else {}
+            named = {**dict(zip(names, args, strict=False)), **kwargs, **values, **added}
+            for name, rule in rules:
+                named[name] = added[name] = rule(named)
+            return added
+
+        return extra if rules else derive
+
+
+class _Travelling:
+    owner = None
+
+    def __init__(self, *parts: Any) -> None:
+        self.parts = parts
+
+
+def driver_of(owner: Any) -> Driver:
+    found = vars(owner).get("_tunefork")
+    if found is None:
+        found = vars(owner).setdefault("_tunefork", Driver(owner))
+    elif found.owner is not owner:  # The autotuner is a copy.
+        space, settings, keyed = found.parts if isinstance(found, _Travelling) else found.__reduce__()[1]
+        found = owner._tunefork = Driver(owner, space, settings)
+        found.keyed = keyed
+    return found  # type: ignore[no-any-return]
+
+
+def run(self: Any, /, *args: Any, grid: Any = _ABSENT, warmup: Any = _ABSENT, **kwargs: Any) -> Any:
+    driver = self.__dict__.get("_tunefork")
+    if driver is None or driver.owner is not self:
+        driver = driver_of(self)
+    if warmup is False and (compiled := driver.shortcuts.launch(grid, args, kwargs)) is not None:
+        return compiled
+    return driver.launch(args, kwargs, {k: v for k, v in (("grid", grid), ("warmup", warmup)) if v is not _ABSENT})
+
+
+def bench(self: Any, /, *args: Any, config: Any, **kwargs: Any) -> Any:
+    timing = None if autotuner.STOCK.get() else driver_of(self).timing(config, args, dict(kwargs))
+    return autotuner.STOCK_BENCH(self, *args, config=config, **kwargs) if timing is None else timing
+
+
+class Tuned(Autotuner):  # type: ignore[misc]
+    """A kernel under `tunefork.autotune`."""
+
+    run = run
+
+    @property
+    def results(self) -> dict[tuple[Any, ...], Any]:
+        """The `Result` behind each key of `cache` that was tuned or stored."""
+        return {key: choice.result for key, choice in driver_of(self).choices.items() if choice.result}
+
+
+def decorate(fn: Any, given: Any, options: Mapping[str, Any], settings: Mapping[str, Any]) -> Tuned:
+    space = given if isinstance(given, Space) else None
+    # Whoever else reads `configs` compiles them all, so of a space it has one.
+    listed = list(given or ()) if space is None else [settings.get("default") or configs.first_of(space)]
+    if not all(isinstance(each, triton.Config | Mapping) for each in listed):
+        raise UsageError(f"autotune takes a Space, or a list of triton.Configs or dicts, not {given!r}")
+    if space is not None or not isinstance(given, list) or any(isinstance(each, Mapping) for each in listed):
+        given = [configs.to_triton(each) if isinstance(each, Mapping) else each for each in listed]
+    named = {**options, "key": options["key"] or []}
+    tuned = Tuned(fn, fn.arg_names, given, **named)
+    for name in (*named["key"], *tuned.reset_to_zero, *tuned.restore_value):
+        if name not in inspect.signature(tuned.base_fn).parameters:
+            warn_once(f"{tuned.base_fn.__name__} has no parameter {name!r}, so naming it to autotune does nothing")
+    driver = tuned._tunefork = Driver(tuned, space, settings)
+    driver.keyed = options["key"] is not None
+    return tuned
+
+
+def _timings(tuner: KernelTuner, call: Call, choice: Choice) -> dict[Any, list[float]]:
+    """As Triton has them: the median and the 20th and 80th percentiles, in ms. The winner's is the least."""
+    winner = tuner.to_triton(call, choice.config)
+    if choice.result is None:
+        return {winner: [0.0] * 3}
+    least = min(trial.time_us or math.inf for trial in choice.result.trials if trial.config == choice.config)
+    given = {config: config.origin for config in call.space if config.origin} if call.space.explicit else {}
+    timings = {}
+    for trial in choice.result.trials:
+        time_us = trial.time_us or math.inf
+        time_us = time_us if trial.config == choice.config else max(time_us, least * (1 + 1e-9))
+        spread = statistics.quantiles(trial.samples_us, n=5)[::3] if len(trial.samples_us) > 1 else [time_us] * 2
+        config = given.get(trial.config) or configs.to_triton(trial.config, call.kwargs, winner.pre_hook)
+        timings[config] = [each / 1000 for each in (time_us, *spread)]
+    return timings

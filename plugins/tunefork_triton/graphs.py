@@ -1,0 +1,134 @@
+"""Under torch.compile and wrap_triton, hands the graph the winner in place of the autotuner.
+
+A compiled graph never calls an autotuner's `run`: Inductor compiles and times its `configs`. Both tracers pass through
+one private method of PyTorch, which is wrapped here. Without it, a graph gets the listed configs, or one of a space.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import sys
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import attrs
+import triton
+from triton.runtime.autotuner import Autotuner
+
+from tunefork.kit import Call, after_import, warn_once
+
+from .dropin import Driver, Tuned, driver_of
+from .internals import autotuner
+
+_TRACER = "torch._higher_order_ops.triton_kernel_wrap"
+# With no winner in `tune` mode, Inductor times this many guesses.
+SHORTLIST = 4
+# For a size that only the data will tell.
+_UNKNOWN_SIZE = 4096
+_NARROWED = contextvars.ContextVar("narrowed", default=False)
+
+
+@functools.cache
+def watch() -> None:
+    after_import(_TRACER, _wrap)
+
+
+def _wrap() -> None:
+    tracer: Any = getattr(sys.modules[_TRACER], "TritonHOPifier", None)
+    if (stock := getattr(tracer, "call_triton_kernel", None)) is None:
+        return
+
+    def call_triton_kernel(self: Any, variable: Any, args: Any, kwargs: Any, *rest: Any, **more: Any) -> Any:
+        # It calls itself with autotuners of its own making.
+        if not _NARROWED.get() and (narrow := _narrowed(variable.kernel, args, kwargs)) is not None:
+            variable = type(variable)(kernel=narrow, kernel_idx=None, grid=variable.grid)
+        token = _NARROWED.set(True)
+        try:
+            return stock(self, variable, args, kwargs, *rest, **more)
+        finally:
+            _NARROWED.reset(token)
+
+    tracer.call_triton_kernel = call_triton_kernel
+
+
+def _narrowed(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if not (isinstance(kernel, Tuned) or (isinstance(kernel, Autotuner) and autotuner.taken_over())):
+        return None
+    driver = driver_of(kernel)
+    if not (driver.active and driver.has_choice) or (driver.tuner.policy.mode == "off" and not driver.tuner.space):
+        return None
+    try:
+        chosen = _configs(driver, tuple(map(_traced, args)), {name: _traced(each) for name, each in kwargs.items()})
+    except Exception as error:
+        warn_once(f"a graph gets the configs of {kernel.base_fn.__name__} as they are: {type(error).__name__}: {error}")
+        return None
+    resets = {"reset_to_zero": kernel.reset_to_zero, "restore_value": kernel.restore_value}
+    return Autotuner(kernel.fn, kernel.arg_names, chosen, [], **resets)
+
+
+def _configs(driver: Driver, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
+    tuner, owner = driver.tuner, driver.owner
+    # The pruner sees symbolic sizes, so that the graph is guarded on what it decides.
+    call = tuner.untimed(tuner.describe(args, kwargs, lambda meta: (1,)))
+    call = attrs.evolve(call, args=tuple(map(_example, args)), kwargs={k: _example(v) for k, v in kwargs.items()})
+    key = driver.key_of({**dict(zip(owner.arg_names, call.args, strict=False)), **call.kwargs})
+    call = attrs.evolve(call, key=tuner.key(call.args, call.kwargs))
+    with tuner.lock:
+        known = driver.choices.get(key)
+        if known is not None and (known.config in call.space or known.config == call.default):
+            choices = [known]
+        else:
+            found = tuner.guesses(call)
+            choices = list(islice(found, 1)) or [tuner.guess(call)]
+            if choices[0].origin != "stored" and tuner.policy.mode == "tune":
+                choices += islice(found, SHORTLIST - 1)
+                warn_once(f"{owner.base_fn.__name__} has no winner for a compiled graph: call it once outside of one")
+            tuner.report(call, choices[0])
+    return [_complete(driver, call, choice, args, kwargs) for choice in choices]
+
+
+def _complete(driver: Driver, call: Call, choice: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    config = driver.tuner.to_triton(call, choice.config)
+    if choice.derive is None:
+        return config
+    # Derived arguments hold for these sizes only, and `int` makes the graph say so.
+    exact = [int(each) if _is_symbolic(each) else _example(each) for each in (*args, *kwargs.values())]
+    derived = choice.derive(exact[: len(args)], dict(zip(kwargs, exact[len(args) :], strict=True)))
+    options = {name: getattr(config, name) for name in ("num_warps", "num_stages", "num_ctas", "maxnreg")}
+    return triton.Config({**config.kwargs, **derived}, **options)
+
+
+def _traced(value: Any) -> Any:
+    """The fake tensor, symbolic number or constant behind one of Dynamo's variables."""
+    if not hasattr(value, "is_python_constant"):
+        return value
+    if hasattr(value, "to_metadata"):  # A tensor descriptor.
+        value = value.get_tensor()
+    return value.as_python_constant() if value.is_python_constant() else value.as_proxy().node.meta["example_value"]
+
+
+def _is_symbolic(value: object) -> bool:
+    return type(value).__name__ == "SymInt"
+
+
+@attrs.frozen
+class _Tensor:
+    """Enough of a tensor to find a record and to compile."""
+
+    dtype: Any
+    shape: tuple[int, ...]
+    device: Any
+
+    def data_ptr(self) -> int:
+        return 0
+
+
+def _example(value: Any) -> Any:
+    """What a traced value was in the call that is being traced."""
+    if type(value).__name__ in ("SymInt", "SymFloat", "SymBool"):
+        return _UNKNOWN_SIZE if value.node.hint is None else value.node.hint
+    if hasattr(value, "dtype") and hasattr(value, "device"):
+        return _Tensor(value.dtype, tuple(map(_example, value.shape)), value.device)
+    return value

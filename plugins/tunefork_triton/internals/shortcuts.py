@@ -1,0 +1,156 @@
+"""Launches a kernel that has been launched alike before, with one lookup in place of Triton's three layers.
+
+Triton's own binder says how the arguments specialise, so a change of dtype or alignment never meets a wrong binary.
+"""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import attrs
+import triton
+from triton import knobs
+from triton.runtime import driver
+
+from .autotuner import layers
+
+Extra = Callable[[Sequence[Any], Mapping[str, Any]], Mapping[str, Any]]
+
+_JIT_RUN = triton.JITFunction.run
+_RUNTIME = knobs.runtime
+# Triton reads these at each launch, and compiles anew when one changes.
+_SWITCHES = [("runtime", "debug"), ("runtime", "add_stages_inspection_hook")]
+_SWITCHES += [("compilation", "instrumentation_mode"), ("compilation", "fpsan_homomorphic_casts")]
+_switches = operator.attrgetter(
+    *(f"{group}.{name}" for group, name in _SWITCHES if hasattr(getattr(knobs, group), name))
+)
+
+
+@attrs.define
+class _Route:
+    """What calls with one key and one specialisation have in common."""
+
+    key: tuple[Any, ...] | None
+    config: Any
+    configs: Any
+    count: int
+    kwargs: dict[str, Any]
+    values: dict[str, Any]
+    extra: Extra | None
+    caches: Any
+    constants: list[tuple[str, Any, dict[str, Any]]]
+    binaries: dict[tuple[Any, ...], Any] = attrs.Factory(dict)
+
+
+class Shortcuts:
+    def __init__(self, tuner: Any) -> None:
+        self._tuner, self._kernel = tuner, layers(tuner)[-1]
+        self._routes: dict[tuple[Any, ...], _Route] = {}
+        # The binder needs a value for each parameter, and these are known only once the route is.
+        self._blanks: dict[str, None] = {}
+        self._key_values: Callable[[Any], Any] = type
+
+    def launch(self, grid: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """The compiled kernel that it launched, or None if this call must go the long way."""
+        if not self._routes:
+            return None
+        tuner, kernel, active = self._tuner, self._kernel, driver.active
+        device = active.get_current_device()
+        caches = kernel.device_caches[device]
+        try:
+            bound, traits, options = caches[-1](*args, **kwargs, **self._blanks)
+            route = self._routes.get((device, _switches(knobs), self._key_values(bound), *traits, *options.items()))
+        except TypeError:  # A wrong call, or a constant with no hash.
+            return None
+        enter, leave = _RUNTIME.launch_enter_hook, _RUNTIME.launch_exit_hook
+        if (
+            route is None
+            or route.caches is not caches
+            or not caches[0]
+            or tuner.configs is not route.configs
+            or len(route.configs) != route.count
+            or (tuner.cache.get(route.key) if route.key is not None else route.configs[0]) is not route.config
+            or route.config.kwargs != route.kwargs
+            or kernel.pre_run_hooks
+            or getattr(enter, "calls", enter)
+            or getattr(leave, "calls", leave)
+        ):
+            return None
+        for name, value, scope in route.constants:
+            if scope.get(name) is not value:
+                return None
+        bound.update(route.values)
+        if route.extra is None:
+            binary = route.binaries.get(())
+        else:
+            bound.update(extra := route.extra(args, kwargs))
+            binary = route.binaries.get(tuple(extra.values()))
+        if binary is None:
+            return None
+        tuner.best_config = route.config
+        if callable(grid):
+            grid = grid(bound)
+        size, stream = len(grid), active.get_current_stream(device)
+        x, y, z = grid[0], grid[1] if size > 1 else 1, grid[2] if size > 2 else 1
+        binary.run(x, y, z, stream, binary.function, binary.packed_metadata, None, None, None, *bound.values())
+        return binary
+
+    def remember(
+        self,
+        call: tuple[Sequence[Any], Mapping[str, Any]],
+        key: tuple[Any, ...] | None,
+        config: Any,
+        extra: Extra | None,
+        binary: Any,
+    ) -> None:
+        """Note a launch that went the long way. `extra` gives the arguments that are worked out for each call."""
+        tuner, kernel = self._tuner, self._kernel
+        if (
+            config.pre_hook is not None  # It may change how the arguments specialise.
+            or not isinstance(binary, triton.compiler.CompiledKernel)
+            or getattr(kernel.run, "__func__", None) is not _JIT_RUN
+            or getattr(_RUNTIME, "add_stages_inspection_hook", None) is not None
+        ):
+            return
+        args, kwargs = call
+        added, values = dict(extra(args, kwargs)) if extra else {}, config.all_kwargs()
+        # A binary is found by the extra values, so they must be few: constants, not run-time numbers or tensors.
+        if added.keys() - {each.name for each in kernel.params if each.is_constexpr}:
+            return
+        blanks = self._widen_blanks([*values, *added])
+        device = driver.active.get_current_device()
+        caches = kernel.device_caches[device]
+        try:
+            bound, traits, options = caches[-1](*args, **kwargs, **blanks)
+            place = (device, _switches(knobs), self._key_values(bound), *traits, *options.items())
+            route = self._routes.get(place)
+            hash(tuple(added.values()))
+        except TypeError:
+            return
+        parameters = inspect.signature(kernel.fn).parameters
+        fresh = _Route(
+            key=key,
+            config=config,
+            configs=tuner.configs,
+            count=len(tuner.configs),
+            kwargs=dict(config.kwargs),
+            values={name: values.get(name, parameters[name].default) for name in blanks},
+            extra=extra,
+            caches=caches,
+            constants=[(name, scope.get(name), scope) for (name, _), (_, scope) in kernel.used_global_vals.items()],
+        )
+        if route is not None and route.config is config and route.kwargs == fresh.kwargs and route.caches is caches:
+            fresh.binaries.update(route.binaries)
+        fresh.binaries[tuple(added.values())] = binary
+        self._routes[place] = fresh
+
+    def _widen_blanks(self, names: Iterable[str]) -> dict[str, None]:
+        parameters = self._kernel.arg_names
+        if new := [name for name in names if name in parameters and name not in self._blanks]:
+            self._routes, self._blanks = {}, dict.fromkeys([*self._blanks, *new])
+        if keys := [name for name in self._tuner.keys if name in parameters]:
+            self._key_values = operator.itemgetter(*keys)
+        return self._blanks

@@ -1,0 +1,94 @@
+"""Reads a kernel's source: the names that it uses, and what decides how it behaves."""
+
+from __future__ import annotations
+
+import ast
+import sys
+import textwrap
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import triton.language as tl
+
+from .internals import autotuner, jit
+
+
+def parse(jitted: Any) -> ast.FunctionDef:
+    tree = ast.parse(jit.jit_settings(jitted)[1] or textwrap.dedent("".join(jit.source_of(jitted)[0])))
+    return next(node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+
+
+def dotted_names(function: ast.FunctionDef) -> Iterator[tuple[str, ...]]:
+    """Each `name` and `name.attribute...` in a function, less its decorators and its parameters."""
+    local = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
+    for part in (function.args, *function.body):
+        for node in ast.walk(part):
+            steps: list[str] = []
+            while isinstance(node, ast.Attribute):
+                steps.insert(0, node.attr)
+                node = node.value
+            if isinstance(node, ast.Name) and (part is function.args or node.id not in local):
+                yield node.id, *steps
+
+
+def cells_of(fn: Any) -> dict[str, Any]:
+    return dict(zip(fn.__code__.co_freevars, (cell.cell_contents for cell in fn.__closure__ or ()), strict=True))
+
+
+def is_tritons(module: object) -> bool:
+    return str(module).partition(".")[0] == "triton"
+
+
+def identify(value: Any) -> object | None:
+    """Comments, layout, decorators and the line number do not count. Called kernels and constants do."""
+    if isinstance(value, tl.constexpr):
+        return ["constexpr", value.value]
+    if isinstance(value, tl.dtype):
+        return repr(value)
+    if (jit.is_jitted(value) or isinstance(value, types.FunctionType)) and is_tritons(
+        getattr(value, "fn", value).__module__
+    ):
+        return f"triton's {getattr(value, 'fn', value).__qualname__}"
+    if not jit.is_jitted(value):
+        return [autotuner.layers(value)[-1]] if jit.is_kernel(value) and hasattr(value, "fn") else None
+    function = parse(value)
+    function.decorator_list = []
+    if ast.get_docstring(function) is not None:
+        function.body = function.body[1:] or [ast.Pass()]
+    return [ast.unparse(function), dict(sorted(_references(value, function).items())), value.fn.__defaults__]
+
+
+def makes_pointers(jitted: Any) -> bool:
+    """Whether a kernel, or one that it calls, may turn a number into an address."""
+    todo, seen = [jitted], {id(jitted)}
+    while todo:
+        function = parse(current := todo.pop())
+        body = "\n".join(map(ast.unparse, function.body))
+        if "pointer_type" in body or "pi32_t" in body:
+            return True
+        for value in _references(current, function).values():
+            if jit.is_jitted(value) and id(value) not in seen and not is_tritons(value.fn.__module__):
+                seen.add(id(value))
+                todo.append(value)
+    return False
+
+
+def _references(jitted: Any, function: ast.FunctionDef) -> dict[str, Any]:
+    """The globals and closure variables that it reads. Of the user's modules, the attributes that it reads."""
+    scope = {**jitted.fn.__globals__, **cells_of(jitted.fn)}
+    found = {}
+    for first, *steps in dotted_names(function):
+        if first in scope and first not in jitted.fn.__code__.co_varnames:
+            name, value = first, scope[first]
+            while steps and is_users_module(value) and hasattr(value, steps[0]):
+                name, value = f"{name}.{steps[0]}", getattr(value, steps.pop(0))
+            if not isinstance(value, types.ModuleType):
+                found[name] = value
+    return found
+
+
+def is_users_module(value: object) -> bool:
+    return isinstance(value, types.ModuleType) and not (
+        is_tritons(value.__name__) or value.__name__ in sys.stdlib_module_names
+    )

@@ -1,0 +1,190 @@
+"""Decides the config of an autotuned kernel's new key, and falls back on Triton's own procedure where it must."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from tunefork import Config, Space, TuneforkError, TuningError
+from tunefork.kit import Call, Choice, Tuner, warn_once
+
+from . import configs, noting, sources
+from .internals import autotuner, jit
+
+_IN_PLACE = "user:copies=false"
+# No count or index is this large, and every address is.
+_LOWEST_ADDRESS = 1 << 40
+
+
+class KernelTuner(Tuner):
+    def __init__(self, owner: Any, space: Space | None, settings: Mapping[str, Any]) -> None:
+        super().__init__(settings)
+        self.owner, self.space = owner, space
+        self._kernel = autotuner.layers(owner)[-1]
+
+    def describe(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], grid: Any = None) -> Call:
+        space, key = self.allowed(self.space, args, kwargs, grid), self.key(args, kwargs)
+        return Call(
+            fn=self.owner, args=args, kwargs=kwargs, key=key, space=space, default=self._default(space), grid=grid
+        )
+
+    def key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """Triton's key, with names."""
+        owner = self.owner
+        named = {**dict(zip(owner.arg_names, args, strict=False)), **kwargs}
+        key = {name: named[name] for name in owner.keys if name in named and name in owner.arg_names}
+        for name in owner.arg_names:
+            value = named.get(name)
+            if (
+                dtype := getattr(value if hasattr(value, "dtype") else getattr(value, "base", None), "dtype", None)
+            ) is not None:
+                key[f"{name}.dtype"] = str(dtype).removeprefix("torch.")
+        return key
+
+    def allowed(self, space: Space | None, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any) -> Space:
+        return configs.allowed(self.owner, space, args, {"grid": grid, "warmup": False, **kwargs})
+
+    def to_triton(self, call: Call, config: Config) -> Any:
+        """The very object that the user listed, if there is one."""
+        given = [each.origin for each in call.space if each == config] if call.space.explicit else []
+        given += [each for each in self.owner.configs if self.space is None and each.all_kwargs() == config]
+        made = configs.to_triton(config, call.kwargs, configs.common_hook(self.owner.configs))
+        return next((each for each in given if hasattr(each, "all_kwargs")), made)
+
+    def usable(self, call: Call, choice: Choice) -> bool:
+        if self.to_triton(call, choice.config).pre_hook is not None:  # It may be needed to compile, and may write.
+            return True
+        derived = choice.derive(call.args, call.kwargs) if choice.derive else {}
+        values = self.to_triton(call, choice.config).all_kwargs()
+        return autotuner.loads(self.owner, call.args, {**call.kwargs, **values, **derived})
+
+    def search(self, call: Call, **settings: Any) -> Choice:
+        settings = {**self._timing(), **settings}
+        choice = self.stored(call, **settings) or self.stored(call, **{**settings, "timer": _IN_PLACE})
+        if choice is None:
+            self.reset_to_zero(call)
+            try:
+                self._refuse_pointers(call)
+                choice = super().search(call, **settings)
+            except TuneforkError as error:
+                if self.must_raise(error):
+                    raise
+                cause = "no config ran on copies of its arguments" if isinstance(error, TuningError) else error
+                choice = super().search(call, **{**settings, "timer": _IN_PLACE})
+                warn_once(f"{self._kernel.fn.__name__} is tuned in place as Triton does it, and is unchecked: {cause}")
+        return self._search_wider(call, choice, settings)
+
+    def rehearse(self, call: Call) -> Choice:
+        self.reset_to_zero(call)
+        return self._search_wider(call, Tuner.search(self, call, **self._timing()), self._timing())
+
+    def stored(self, call: Call, **settings: Any) -> Choice | None:
+        return super().stored(call, **{**self._timing(), **settings})
+
+    def untimed(self, call: Call) -> Call:
+        """The call as modes that never search see it: a winner from a widened space holds if that is asked for."""
+        wider = self._wider(call)
+        return (
+            call if wider is None else attrs.evolve(call, space=wider, default=call.default or next(iter(call.space)))
+        )
+
+    def reset_to_zero(self, call: Call) -> None:
+        """Triton leaves these zeroed after tuning, so candidates may as well start from that."""
+        if not self.owner.user_defined_pre_hook:
+            named = {**dict(zip(self.owner.arg_names, call.args, strict=False)), **call.kwargs}
+            for name in self.owner.reset_to_zero:
+                if named.get(name) is not None:
+                    named[name].zero_()
+
+    def note_grid(self, call: Call) -> Any:
+        self._refuse_pointers(call)
+        return noting.note_grid(call)
+
+    def rebuild_grid(self, data: Any) -> Any:
+        return noting.rebuild_grid(data)
+
+    def _timing(self) -> dict[str, str]:
+        """The timer that Triton's own arguments ask for."""
+        if self.policy.timer is not None:
+            return {}
+        if jit.is_interpreted(self._kernel):
+            return {"timer": "user"} if autotuner.has_own_timer(self.owner) else {}
+        return {"timer": "graph"} if self.owner.use_cuda_graph else {}
+
+    def _default(self, space: Space) -> Any:
+        if (default := self.settings.get("default")) is None:
+            return None
+        pruned = self.owner.early_config_prune or self.owner.perf_model
+        config = next(iter(Space.of([default])))
+        return config if not pruned or config in space else None
+
+    def _wider(self, call: Call) -> Space | None:
+        if not self.policy.widen or self.space is not None or (space := configs.widened(self.owner.configs)) is None:
+            return None
+        return self.allowed(space, call.args, call.kwargs, call.grid)
+
+    def _search_wider(self, call: Call, choice: Choice, settings: Mapping[str, Any]) -> Choice:
+        """The given configs' winner is the reference, as new configs that are wrong alike could outvote the given."""
+        result = choice.result
+        if result is None or not result.checked or (wider := self._wider(call)) is None:
+            return choice
+        if self.settings.get("reference") is None:
+            settings = {
+                **settings,
+                "reference": Winner(self.owner, self.to_triton(call, choice.config), call.grid, choice),
+            }
+            named = {**dict(zip(self.owner.arg_names, call.args, strict=False)), **call.kwargs}
+            if result.left_out and self.settings.get("outputs") is None:
+                tensors = (name for name, value in named.items() if hasattr(value, "data_ptr") and value.numel())
+                settings["outputs"] = [name for name in tensors if name not in result.left_out]
+        self.reset_to_zero(call)
+        try:
+            return Tuner.search(self, attrs.evolve(call, space=wider, default=choice.config), **settings)
+        except TuneforkError as error:
+            warn_once(f"{self._kernel.fn.__name__} keeps the best of its given configs: {error}")
+            return choice
+
+    @functools.cached_property
+    def _makes_pointers(self) -> bool:
+        return sources.makes_pointers(self._kernel)
+
+    def _refuse_pointers(self, call: Call) -> None:
+        """A copy of a table of addresses still points to the caller's memory."""
+        if self._makes_pointers and any(_holds_an_address(each) for each in _flat([*call.args, *call.kwargs.values()])):
+            raise TuneforkError("its arguments hold addresses, so they cannot be copied")
+
+
+@attrs.frozen(eq=False)
+class Winner:
+    """Launches a config that has been checked, as the reference for others."""
+
+    tuner: Any
+    config: Any
+    grid: Any
+    choice: Choice
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
+        values = {
+            **kwargs,
+            **self.config.all_kwargs(),
+            **(self.choice.derive(args, kwargs) if self.choice.derive else {}),
+        }
+        if self.config.pre_hook is not None:
+            self.config.pre_hook({**dict(zip(self.tuner.arg_names, args, strict=False)), **values})
+        self.tuner.fn.run(*args, grid=self.grid, warmup=False, **values)
+
+
+def _flat(values: Sequence[Any]) -> Iterator[Any]:
+    for value in values:
+        yield from _flat(value) if isinstance(value, tuple) else [value]
+
+
+def _holds_an_address(value: Any) -> bool:
+    if str(getattr(value, "dtype", "")) in ("torch.int64", "torch.uint64") and value.numel():
+        import torch
+
+        value = int(value.view(torch.int64).max())
+    return type(value) is int and value >= _LOWEST_ADDRESS

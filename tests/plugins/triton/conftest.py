@@ -1,0 +1,32 @@
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+import triton
+
+from tunefork_providers import cuda_driver
+
+NVIDIA = Path(triton.__file__).parent / "backends" / "nvidia"
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    """Child processes find a scripted libcuda."""
+    folder = tmp_path_factory.mktemp("driver")
+    sources = [NVIDIA / "driver.c", NVIDIA / "driver.py", Path(cuda_driver.__file__)]
+    names = {name for source in sources for name in re.findall(r"\bcu[A-Z]\w+", source.read_text())}
+    names |= {f"{name}_v2" for name in names}
+    names -= {"cuEventElapsedTime"}
+    rest = "".join(f"__attribute__((weak)) int {name}() {{ return 0; }}\n" for name in names)
+    # The header may rename this one, while ctypes asks for it by its old name.
+    rest += "__attribute__((weak)) int cuEventElapsedTime(float *ms) { *ms = 0.125f; return 0; }\n"
+    (folder / "rest.c").write_text(rest)
+    scripted = Path(__file__).parents[2] / "support" / "scripted_driver.c"
+    flags = ["-shared", "-fPIC", f"-I{NVIDIA / 'include'}", "-o", "libcuda.so.1"]
+    subprocess.run(["cc", scripted, "rest.c", *flags], cwd=folder, check=True)
+    (folder / "libcuda.so").symlink_to("libcuda.so.1")
+    with pytest.MonkeyPatch.context() as patch:
+        for variable in ("LD_LIBRARY_PATH", "TRITON_LIBCUDA_PATH", "TRITON_CACHE_DIR"):
+            patch.setenv(variable, str(folder), prepend=":" if variable == "LD_LIBRARY_PATH" else None)
+        yield

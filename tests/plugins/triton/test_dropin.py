@@ -1,0 +1,338 @@
+"""Each test runs on a GPU, and under the interpreter. Those that take `autotune` hold Triton to the same."""
+
+import inspect
+import os
+import threading
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from triton.runtime.autotuner import Autotuner
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+import tunefork
+from tunefork import Space, TuningError
+
+N = 256
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request, monkeypatch):
+    if request.param == "cpu":
+        monkeypatch.setenv("TRITON_INTERPRET", "1")
+    return request.param
+
+
+@pytest.fixture
+def installed(monkeypatch):
+    for name in ("run", "_bench"):
+        monkeypatch.setattr(Autotuner, name, getattr(Autotuner, name))
+    for name in ("PYTHONPATH", "TUNEFORK_RUN"):
+        monkeypatch.setenv(name, os.environ.get(name, ""))
+    tunefork.install(summary=False)
+
+
+@pytest.fixture(params=["triton", "tunefork", "installed"])
+def autotune(request, device):
+    if request.param == "installed":
+        request.getfixturevalue("installed")
+    if request.param != "triton":
+        return tunefork.autotune if request.param == "tunefork" else triton.autotune
+    # Triton has no timer for its interpreter.
+    timer = {"do_bench": lambda call, quantiles: [call() or 1.0] * 3} if device == "cpu" else {}
+    return lambda *args, **kwargs: triton.autotune(*args, **{**timer, **kwargs})
+
+
+def blocks(*sizes, **options):
+    return [triton.Config({"BLOCK": size}, **options) for size in sizes]
+
+
+def grid(meta):
+    return (-(-meta["n"] // meta["BLOCK"]),)
+
+
+def adder():
+    """Y += X. BUG adds one more."""
+
+    @triton.jit
+    def add(X, Y, n, BLOCK: tl.constexpr = 32, BUG: tl.constexpr = 0):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(Y + at, tl.load(Y + at, at < n) + tl.load(X + at, at < n) + BUG, at < n)
+
+    return add
+
+
+def tensors(device, dtype=torch.float32):
+    return torch.ones(N, dtype=dtype, device=device), torch.full((N,), 10, dtype=dtype, device=device)
+
+
+def statuses(kernel):
+    return [trial.status for trial in list(kernel.results.values())[-1].trials]
+
+
+def test_it_takes_the_arguments_of_tritons_in_the_same_order():
+    theirs, ours = (list(inspect.signature(each).parameters) for each in (triton.autotune, tunefork.autotune))
+    assert ours == [*theirs, "settings"]
+
+
+def test_the_key_and_the_attributes(autotune, device):
+    configs, add = blocks(64, 128), adder()
+    kernel = autotune(configs, ["n"], restore_value=["Y"])(add)
+    x, y = tensors(device)
+    returned = kernel[grid](x, y, N)
+    kernel[grid](x, n=N, Y=y)
+    assert y.tolist() == [12] * N
+    assert isinstance(kernel, Autotuner)
+    assert type(returned) is type(add[grid](x, y, N))
+    assert (kernel.fn, kernel.base_fn, kernel.keys, kernel.nargs) == (add, add.fn, ["n"], None)
+    assert kernel.configs is configs
+    assert list(kernel.cache) == [(N, "torch.float32", "torch.float32")]
+    assert any(kernel.best_config is config for config in configs)
+    assert list(kernel.configs_timings) == configs
+    assert min(kernel.configs_timings, key=kernel.configs_timings.get) is kernel.best_config
+    assert kernel.bench_time > 0
+    kernel[grid](x, y, N // 2)
+    kernel[grid](*tensors(device, torch.float16), N)
+    assert len(kernel.cache) == 3
+
+
+@pytest.mark.parametrize("configs", [[], blocks(64)], ids=["none", "one"])
+def test_one_config_or_none_is_not_tuned(autotune, device, configs):
+    kernel = autotune(configs, ["n"])(adder())
+    x, y = tensors(device)
+    kernel[grid](x, y, N)
+    assert (y.tolist(), kernel.cache, kernel.best_config.num_warps) == ([11] * N, {}, 4)
+
+
+def test_reset_to_zero_acts_on_a_keys_first_call_only_and_so_after_a_restart(autotune, device):
+    for _ in range(2):
+        kernel = autotune(blocks(64, 128), ["n"], reset_to_zero=["Y"])(adder())
+        x, y = tensors(device)
+        kernel[grid](x, y, N)
+        kernel[grid](x, y, N)
+        assert y.tolist() == [2] * N
+
+
+def test_a_configs_hook_runs_before_every_launch(autotune, device):
+    kernel = autotune(blocks(64, 128, pre_hook=lambda named: named["Y"].fill_(named["n"])), ["n"])(adder())
+    x, y = tensors(device)
+    for _ in range(2):
+        kernel[grid](x, y, N)
+        assert y.tolist() == [N + 1] * N
+
+
+def test_the_autotuners_hooks_surround_trial_launches_and_then_reset(autotune, device):
+    calls, saved = [], []
+
+    def before(named, reset_only=False):
+        calls.append("reset" if reset_only else "pre")
+        saved.append(named["Y"].clone())
+
+    def after(named, exception):
+        calls.append("post")
+        named["Y"].copy_(saved.pop())
+
+    kernel = autotune(blocks(64, 128), ["n"], pre_hook=before, post_hook=after)(adder())
+    x, y = tensors(device)
+    kernel[grid](x, y, N)
+    kernel[grid](x, y, N)
+    assert y.tolist() == [12] * N
+    assert calls == ["pre", "post"] * max(2, len(calls) // 2) + ["reset"]
+
+
+def test_the_pruners_get_tritons_arguments_and_decide_what_is_timed(autotune, device):
+    seen = {}
+
+    def early(configs, named, **kwargs):
+        seen.update(named=list(named), kwargs=sorted(kwargs))
+        return configs[1:]
+
+    rules = {"early_config_prune": early, "perf_model": lambda BLOCK, **_: BLOCK, "top_k": 2}
+    kernel = autotune(blocks(16, 256, 128, 64), ["n"], rules, restore_value=["Y"])(adder())
+    kernel[grid](*tensors(device), n=N)
+    assert seen == {"named": ["X", "Y"], "kwargs": ["grid", "n", "warmup"]}
+    assert sorted(config.kwargs["BLOCK"] for config in kernel.configs_timings) == [64, 128]
+
+
+def test_a_tunable_given_at_the_call_is_a_value_error(autotune, device):
+    with pytest.raises(ValueError, match="Conflicting meta-parameters: BLOCK"):
+        autotune(blocks(64, 128), ["n"])(adder())[grid](*tensors(device), N, BLOCK=64)
+
+
+def test_heuristics_inside_and_outside_are_worked_out_for_each_call(autotune, device):
+    rule = triton.heuristics({"BUG": lambda named: named["n"] % 2})
+    tune = autotune(blocks(64, 128), [], restore_value=["Y"])
+    for kernel in (tune(rule(adder())), rule(tune(adder()))):
+        x, y = tensors(device)
+        for n in (N, N - 1, N, N - 1):
+            kernel[grid](x, y, n)
+        assert y[0] == 16
+
+
+def test_a_config_put_in_the_cache_or_the_list_is_obeyed(autotune, device):
+    kernel = autotune(blocks(64, 128), ["n"], restore_value=["Y"])(adder())
+    x, y = tensors(device)
+    kernel[grid](x, y, N)
+    kernel.cache[next(iter(kernel.cache))] = triton.Config({"BLOCK": 32, "BUG": 100})
+    kernel[grid](x, y, N)
+    kernel.configs = [triton.Config({"BLOCK": 32, "BUG": 1000})]
+    kernel[grid](x, y, N)
+    assert y.tolist() == [1113] * N
+
+
+def test_a_table_of_pointers_is_tuned_in_place(autotune, device, caplog, request):
+    @autotune(blocks(64, 128), ["n"])
+    @triton.jit
+    def fill(Table, n, BLOCK: tl.constexpr):
+        target = tl.load(Table).to(tl.pointer_type(tl.float32))
+        tl.store(target + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), 5.0)
+
+    _, y = tensors(device)
+    for n in (N // 2, N):
+        fill[grid](torch.tensor([y.data_ptr()], device=device), n)
+    assert y.tolist() == [5] * N
+    warnings = [message.rpartition(": ")[2] for message in caplog.messages]
+    assert warnings == ["its arguments hold addresses, so they cannot be copied"] * ("triton" not in request.node.name)
+
+
+def test_a_wrong_config_loses_and_the_callers_tensors_see_one_launch(device):
+    kernel = tunefork.autotune([triton.Config({"BLOCK": 256, "BUG": 1}), *blocks(16, 32)], ["n"])(adder())
+    x, y = tensors(device)
+    kernel[grid](x, y, N)
+    assert (y.tolist(), statuses(kernel)) == ([11] * N, ["wrong", "ok", "ok"])
+    assert kernel.configs_timings[kernel.configs[0]] == [float("inf")] * 3
+
+
+def test_configs_are_checked_even_when_a_post_hook_undoes_their_work(device):
+    configs = [triton.Config({"BLOCK": 256, "BUG": 1}), *blocks(16, 32)]
+    kernel = tunefork.autotune(configs, ["n"], post_hook=lambda named, exception: named["Y"].fill_(10))(adder())
+    kernel[grid](*tensors(device), N)
+    assert statuses(kernel) == ["wrong", "ok", "ok"]
+
+
+def test_a_hook_may_shape_a_descriptor(device):
+    def shape(named):
+        named["target"].block_shape = [named["BLOCK"]]
+
+    @tunefork.autotune(blocks(32, 64, pre_hook=shape), ["n"])
+    @triton.jit
+    def count(target, n, BLOCK: tl.constexpr):
+        target.store([tl.program_id(0) * BLOCK], (tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)).to(tl.float32))
+
+    _, y = tensors(device)
+    count[grid](TensorDescriptor.from_tensor(y, [16]), N)
+    assert (y.tolist(), statuses(count)) == (list(range(N)), ["ok", "ok"])
+    assert next(iter(count.results.values())).checked == "vote"
+
+
+def test_do_bench_decides_under_the_interpreter_and_on_a_gpu_only_when_asked(device):
+    def tuned(**settings):
+        times = iter([3.0, 1.0, 2.0])
+        timer = lambda call, quantiles: (call(), [next(times)] * 3)[1]  # noqa: E731
+        kernel = tunefork.autotune(blocks(32, 64, 128), ["n"], do_bench=timer, **settings)(adder())
+        x, y = tensors(device)
+        kernel[grid](x, y, N)
+        assert y.tolist() == [11] * N
+        return sorted(times[0] for times in kernel.configs_timings.values()) == [1, 2, 3]
+
+    assert tuned(timer="user")
+    assert tuned() == (device == "cpu")
+
+
+def test_a_space_is_searched_through_the_pruner_and_is_not_in_configs(device):
+    few = {"early_config_prune": lambda configs, named, **_: [c for c in configs if c.kwargs["BUG"] == 0]}
+    kernel = tunefork.autotune(Space(BLOCK=[32, 64], BUG=range(50)), prune_configs_by=few)(adder())
+    x, y = tensors(device)
+    kernel[grid](x, y, N, num_warps=2)
+    assert (y.tolist(), statuses(kernel), len(kernel.configs), kernel.keys) == ([11] * N, ["ok"] * 2, 1, ["n"])
+
+
+def test_widening_goes_through_the_pruner_and_cannot_outvote_the_given_configs(device):
+    rule = triton.heuristics({"BUG": lambda named: named["BLOCK"] not in (64, 128) or named["num_stages"] != 3})
+    fits = {"early_config_prune": lambda configs, named, **_: [c for c in configs if c.num_warps == 4]}
+    kernel = tunefork.autotune(blocks(64, 128), ["n"], fits, widen=True)(rule(adder()))
+    x, y = tensors(device)
+    kernel[grid](x, y, N)
+    assert (y.tolist(), sorted(statuses(kernel))) == ([11] * N, ["ok"] * 2 + ["wrong"] * 10)
+
+
+def test_when_all_configs_write_out_of_bounds_it_runs_as_triton_does(device, caplog):
+    kernel = tunefork.autotune(blocks(64, 128), ["n"], restore_value=["Y"])(adder())
+    huge = torch.zeros(20 << 20, device=device)
+    for n in (N, N - 1):
+        kernel[grid](torch.ones(N, device=device), huge[:16], n)
+    assert huge[0] == 2
+    assert len(caplog.messages) == 1
+    assert "is tuned in place as Triton does it, and is unchecked" in caplog.text
+
+
+def test_a_reference_that_no_config_meets_is_an_error(device):
+    kernel = tunefork.autotune(blocks(64, 128), ["n"], reference=lambda x, y, n: x - y)(adder())
+    x, y = tensors(device)
+    with pytest.raises(TuningError, match="2 wrong"):
+        kernel[grid](x, y, N)
+    assert y.tolist() == [10] * N
+
+
+def test_a_bad_call_raises_tritons_error_and_spoils_no_later_one(device):
+    kernel = tunefork.autotune(blocks(64, 128), [])(adder())
+    with pytest.raises(TypeError, match="'n'"):
+        kernel[(1,)](*tensors(device))
+    kernel[grid](*tensors(device), N)
+    assert statuses(kernel) == ["ok", "ok"]
+
+
+def test_threads_that_meet_a_cold_kernel_all_get_the_right_answer(device):
+    kernel = tunefork.autotune(blocks(64, 128), ["n"])(adder())
+    calls, launching = [tensors(device) for _ in range(4)], threading.Lock()
+    if device == "cpu":  # The interpreter itself is not thread safe.
+        run = kernel.fn.run
+        kernel.fn.run = lambda *args, **kwargs: (launching.acquire(), run(*args, **kwargs), launching.release())[1]
+    threads = [threading.Thread(target=kernel[grid], args=(x, y, N)) for x, y in calls]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert [y.tolist() for _, y in calls] == [[11] * N] * 4
+    assert len(kernel.results) == 1
+
+
+@pytest.mark.parametrize("own_run", [False, True], ids=["through super", "with its own run"])
+def test_install_reaches_subclasses(device, installed, own_run):
+    class Subclass(Autotuner):
+        def run(self, *args, **kwargs):
+            if not own_run:
+                return super().run(*args, **kwargs)
+            self.nargs = dict(zip(self.arg_names, args, strict=False))
+            timings = {config: self._bench(*args, config=config, **kwargs) for config in self.prune_configs(kwargs)}
+            return self.fn.run(*args, **kwargs, **min(timings, key=timings.get).all_kwargs())
+
+    add = adder()
+    kernel = Subclass(add, add.arg_names, [triton.Config({"BLOCK": 256, "BUG": 1}), *blocks(16, 32)], ["n"], None, None)
+    x, y = tensors(device)
+    kernel[grid](x, y, N)
+    assert y.tolist() == [11] * N
+
+
+def test_off_is_tritons_own_autotuner(device, installed, monkeypatch, store):
+    monkeypatch.setenv("TUNEFORK_MODE", "off")
+    kernel = triton.autotune(blocks(64, 128), ["n"], do_bench=lambda call, quantiles: (call(), [1.0] * 3)[1])(adder())
+    x, y = tensors(device)
+    kernel[grid](x, y, N)
+    assert (y.tolist(), list(store.iterdir())) == ([13] * N, [])
+
+
+def test_a_restart_tunes_nothing_wherever_the_kernel_has_moved(device):
+    first = tunefork.autotune(blocks(64, 128), ["n"])(adder())
+    first[grid](*tensors(device), N)
+
+    @tunefork.autotune(blocks(64, 128), ["n"])
+    @triton.jit
+    def add(X, Y, n, BLOCK: tl.constexpr = 32, BUG: tl.constexpr = 0):
+        """The same, further down."""
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)  # And with a comment.
+        tl.store(Y + at, tl.load(Y + at, at < n) + tl.load(X + at, at < n) + BUG, at < n)
+
+    add[grid](*tensors(device), N)
+    assert ([each.reused for each in add.results.values()], add.best_config) == ([2], first.best_config)

@@ -1,0 +1,104 @@
+"""What torch.compile and wrap_triton put in a graph. Nothing is launched here: test_production.py does that on a GPU."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
+from torch.fx.experimental.proxy_tensor import make_fx
+
+import tunefork
+from support.scripted import Meter
+from tunefork import Adapter, Space
+
+SPACE = Space(BLOCK=[16, 32, 64, 128, 256, 512, 1024], num_warps=[2, 4])
+
+
+@triton.jit
+def double(X, n, BLOCK: tl.constexpr, EVEN: tl.constexpr = False):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(X + at, 2 * tl.load(X + at, at < n), at < n)
+
+
+def grid(meta):
+    return (triton.cdiv(meta["n"], meta["BLOCK"]),)
+
+
+@pytest.fixture(autouse=True)
+def kernels_are_recognised(monkeypatch):
+    """Dynamo looks for kernels only where there is a GPU."""
+    monkeypatch.setattr("torch.utils._triton.has_triton", lambda: True)
+    torch._dynamo.reset()
+
+
+def store_winner(n, block):
+    kernel = tunefork.autotune(SPACE, ["n"], provider=Meter(lambda BLOCK, num_warps: abs(BLOCK - block) + num_warps))(
+        double
+    )
+    tuner = tunefork.lookup(Adapter, "triton").tuner(kernel)
+    tuner.pick(tuner.describe((torch.ones(n), n), {}, grid))
+
+
+def configs_in(graph):
+    (node,) = (node for node in graph.graph.nodes if "kernel_idx" in node.kwargs)
+    return [config.kwargs for config in kernel_side_table.get_kernel(node.kwargs["kernel_idx"]).configs]
+
+
+def compiled(kernel, *sizes, dynamic=False):
+    """The configs of each graph that was made."""
+    graphs = []
+
+    def fn(x):
+        kernel[grid](x, x.numel())
+        return x
+
+    def backend(graph, inputs):
+        graphs.append(configs_in(graph))
+        return lambda *inputs: ()
+
+    for size in sizes:
+        torch.compile(fn, backend=backend, fullgraph=True, dynamic=dynamic)(torch.ones(size))
+    return graphs
+
+
+def test_each_graph_gets_the_stored_winner_of_its_shape():
+    store_winner(1000, 64)
+    store_winner(4000, 512)
+    assert compiled(tunefork.autotune(SPACE, ["n"])(double), 1000, 4000) == [[{"BLOCK": 64}], [{"BLOCK": 512}]]
+
+
+def test_with_no_winner_a_graph_gets_a_short_list_and_when_frozen_the_nearest(caplog):
+    store_winner(1000, 64)
+    (configs,) = compiled(tunefork.autotune(SPACE, ["n"])(double), 3000)
+    assert (len(configs), configs[0]) == (4, {"BLOCK": 64})
+    assert "has no winner for a compiled graph" in caplog.text
+    assert compiled(tunefork.autotune(SPACE, ["n"], mode="frozen")(double), 3000) == [[{"BLOCK": 64}]]
+
+
+def test_a_dynamic_graph_is_kept_for_as_long_as_the_pruner_decides_alike():
+    store_winner(1000, 512)
+    fits = {"early_config_prune": lambda configs, named, **_: [c for c in configs if c.kwargs["BLOCK"] <= named["n"]]}
+    kernel = tunefork.autotune(SPACE, ["n"], fits, mode="frozen")(double)
+    assert compiled(kernel, 1000, 900, 20, dynamic=True) == [[{"BLOCK": 512}], [{"BLOCK": 16}]]
+
+
+def test_heuristics_inside_and_outside_are_no_graph_break():
+    store_winner(1024, 64)
+    rule, tune = triton.heuristics({"EVEN": lambda named: named["n"] % 64 == 0}), tunefork.autotune(SPACE, ["n"])
+    assert compiled(tune(rule(double)), 1024) == [[{"BLOCK": 64, "EVEN": True}]]
+    assert compiled(rule(tune(double)), 1024) == [[{"BLOCK": 64}]]
+
+
+def test_wrap_triton_gets_the_stored_winner():
+    store_winner(1000, 128)
+    kernel = tunefork.autotune(SPACE, ["n"])(double)
+
+    def fn(x):
+        torch.library.wrap_triton(kernel)[grid](x, x.numel())
+
+    assert configs_in(make_fx(fn, tracing_mode="symbolic")(torch.ones(1000))) == [{"BLOCK": 128}]
+
+
+def test_a_tuned_function_is_decided_outside_of_the_graph():
+    scale = tunefork.autotune(Space(x=[3, 2]), provider=Meter())(lambda data, x: data * x)
+    assert torch.compile(lambda data: scale(data) + 1, backend="eager")(torch.ones(2)).tolist() == [3, 3]

@@ -1,0 +1,103 @@
+"""Run with a scripted libcuda: holds tunefork's quick launches to Triton's own, call for call. Tensors are on the CPU."""
+
+import importlib
+import os
+from pathlib import Path
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+
+import tunefork
+
+NVIDIA = importlib.import_module("triton.backends.nvidia.driver")
+STEP = tl.constexpr(1)
+
+
+class Driver:
+    device, stream = 0, 7
+    utils, launcher_cls = NVIDIA.CudaUtils(), NVIDIA.CudaLauncher
+
+    def get_current_target(self):
+        return GPUTarget("cuda", 90, 32)
+
+    def get_current_device(self):
+        return self.device
+
+    def get_current_stream(self, device):
+        return self.stream
+
+
+@triton.jit
+def bump(X, n, scale, BLOCK: tl.constexpr, EVEN: tl.constexpr = False):
+    tl.static_assert(BLOCK > 8)
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(X + at, tl.load(X + at, EVEN | (at < n)) * scale + STEP, at < n)
+
+
+def grid(meta):
+    return (-(-meta["n"] // meta["BLOCK"]),)
+
+
+def logged(launch):
+    log = Path(os.environ["DRIVER_LOG"])
+    log.write_text("")
+    return launch(), log.read_text()
+
+
+def compare(kernel, *args, **kwargs):
+    """The second call must not reach the JIT function, and must do just what that does."""
+    expected = logged(lambda: kernel.fn[grid](*args, **kwargs, BLOCK=64, num_warps=2, num_ctas=1, num_stages=3))
+    assert "launch" in expected[1]
+    assert logged(lambda: kernel[grid](*args, **kwargs)) == expected
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(kernel.fn, "run", None)
+        assert logged(lambda: kernel[grid](*args, **kwargs)) == expected
+    return expected[0]
+
+
+def main():
+    triton.runtime.driver.set_active(driver := Driver())
+    # The first config does not compile, so frozen mode must pass over it.
+    configs = [triton.Config({"BLOCK": block}, num_warps=2) for block in (8, 64, 128)]
+    frozen = tunefork.autotune(configs, [], mode="frozen")
+    kernel, x = frozen(bump), torch.ones(1024)
+    binaries = [
+        compare(kernel, x, 512, 2.0),
+        compare(kernel, x.half(), 512, 2.0),
+        compare(kernel, x[1:], 512, 2.0),
+        compare(kernel, x, 500, 2.0),
+        compare(kernel, x, 1, 2.0),
+        compare(kernel, x, 512, 2),
+        compare(kernel, x, 512, 2.0, EVEN=True),
+        compare(kernel, x, 512, 2.0, maxnreg=64),
+    ]
+    driver.device = 1
+    binaries.append(compare(kernel, x, 512, 2.0))
+    assert len(set(map(id, binaries))) == len(binaries)
+    driver.device, driver.stream = 0, 9
+    assert compare(kernel, scale=3.0, n=1024, X=x) is binaries[0]
+
+    ruled = frozen(triton.heuristics({"EVEN": lambda named: named["n"] % named["BLOCK"] == 0})(bump))
+    assert compare(ruled, x, 512, 2.0) is not compare(ruled, x, 528, 2.0)
+
+    heard = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(triton.knobs.runtime, "launch_enter_hook", heard.append)
+        kernel[grid](x, 512, 2.0)
+    bump.add_pre_run_hook(lambda *args, **kwargs: heard.append(kwargs["BLOCK"]))
+    kernel[grid](x, 512, 2.0)
+    assert (heard[0].get()["name"], heard[1]) == ("bump", 64)
+    bump.pre_run_hooks.clear()
+
+    bump.device_caches.clear()
+    assert kernel[grid](x, 512, 2.0) is not binaries[0]
+    globals()["STEP"] = tl.constexpr(2)
+    with pytest.raises(RuntimeError, match="STEP has changed"):
+        kernel[grid](x, 512, 2.0)
+
+
+if __name__ == "__main__":
+    main()
