@@ -39,7 +39,7 @@ CASES = {
 
 
 def by_tunefork(kernel, args, configs):
-    result = tunefork.tune(kernel.fn, args, space=configs, grid=kernel.grid, reference=kernel.reference)
+    result = tunefork.tune(kernel.fn, args, space=configs, grid=kernel.grid, reference=kernel.reference, store=False)
     return configs.index(result.best.config)
 
 

@@ -27,7 +27,7 @@ def main():
         kernel = tunefork.lookup(tunefork.KernelSource, name).build(device)
         if options.vote:
             kernel = attrs.evolve(kernel, reference=None)
-        result = tunefork.tune(kernel, dtype=dtype, strategy="random", budget=options.budget)
+        result = tunefork.tune(kernel, dtype=dtype, strategy="random", budget=options.budget, store=False)
         counts = collections.Counter(trial.status for trial in result.trials)
         print(f"{name:<14} {dtype} by {result.checked}: {dict(counts)}", flush=True)
         alarms += [(name, dtype, trial) for trial in result.trials if trial.status in ("wrong", "unstable", "crash")]

@@ -2,7 +2,7 @@
 
     python tests/benchmarks/race.py [--repeats 3] [--timeline]
 
-Each contender runs in a fresh process with empty compiler caches. The clock starts once torch and the tuner are
+Each contender runs in a fresh process with empty caches and store. The clock starts once torch and the tuner are
 imported and the tensors exist, and stops when the winner's first real launch has finished. tunefork's worker start-up
 and every check are inside it. The winners are then timed in turns, by a timer that belongs to neither.
 """
@@ -96,7 +96,7 @@ def contend(name):
 
 def in_fresh_process(name):
     with tempfile.TemporaryDirectory() as folder:
-        caches = {"TRITON_CACHE_DIR": f"{folder}/triton", "CUDA_CACHE_PATH": f"{folder}/cuda"}
+        caches = {"TRITON_CACHE_DIR": f"{folder}/triton", "CUDA_CACHE_PATH": f"{folder}/cuda", "TUNEFORK_STORE": folder}
         command = [sys.executable, __file__, "--contend", name]
         done = subprocess.run(command, env={**os.environ, **caches}, stdout=subprocess.PIPE, check=True)
     return json.loads(done.stdout.splitlines()[-1])

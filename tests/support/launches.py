@@ -1,4 +1,4 @@
-"""Run with a scripted libcuda: holds tunefork's quick launches to Triton's own, call for call. Tensors are on the CPU."""
+"""Run with a scripted libcuda: holds quick launches to Triton's own, call for call. Tensors are on the CPU."""
 
 import importlib
 import os

@@ -110,7 +110,7 @@ def test_recorded_calls_are_tuned_offline_and_then_found(project):
 
 def test_the_command_keeps_its_arguments_streams_exit_code_and_sitecustomize(project):
     (project / "sitecustomize.py").write_text("MINE = 'mine'")
-    code = "import sys, sitecustomize; print(sitecustomize.MINE, input(), sys.argv[1:], 'tunefork' in sys.modules); exit(7)"
+    code = "import sys, sitecustomize as s; print(s.MINE, input(), sys.argv[1:], 'tunefork' in sys.modules); exit(7)"
     done = tunefork("run", sys.executable, "-c", code, "--mode", "a b;$x", path=project, input="typed")
     assert (done.returncode, done.stdout) == (7, "mine typed ['--mode', 'a b;$x'] False\n")
     assert done.stderr == "tunefork: no kernel had to choose a config\n"

@@ -31,7 +31,7 @@ def grid(meta):
 
 def tune_double(n=1 << 20, dtype=torch.float32, **settings):
     x = torch.randn(n, device="cuda").to(dtype)
-    settings = {"space": Space(BLOCK=[256, 1024]), **settings}
+    settings = {"space": Space(BLOCK=[256, 1024]), "store": False, **settings}
     return tunefork.tune(double, (x, torch.empty_like(x), n), grid=grid, **settings)
 
 
@@ -132,7 +132,7 @@ def test_a_misaligned_view_stays_misaligned():
 def test_memory_and_random_state_are_as_before():
     x = torch.randn(1 << 26, device="cuda")
     args = (x, torch.empty_like(x), len(x))
-    settings = {"space": Space(BLOCK=[256, 1024]), "grid": grid, "provider": "cuda:linger=0"}
+    settings = {"space": Space(BLOCK=[256, 1024]), "grid": grid, "provider": "cuda:linger=0", "store": False}
     settings["reference"] = lambda x, y, n: 2 * x + 0 * torch.randn_like(x)
     tunefork.tune(double, args, **settings)
     torch.cuda.empty_cache()

@@ -1,4 +1,4 @@
-"""What torch.compile and wrap_triton put in a graph. Nothing is launched here: test_production.py does that on a GPU."""
+"""What torch.compile and wrap_triton put in a graph. test_production.py launches such graphs on a GPU."""
 
 import pytest
 import torch
@@ -54,7 +54,7 @@ def compiled(kernel, *sizes, dynamic=False):
 
     def backend(graph, inputs):
         graphs.append(configs_in(graph))
-        return lambda *inputs: ()
+        return lambda *inputs: [None] * len(graph.graph.output_node().args[0])
 
     for size in sizes:
         torch.compile(fn, backend=backend, fullgraph=True, dynamic=dynamic)(torch.ones(size))
