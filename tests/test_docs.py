@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from support.command import tunefork
 from support.pages import ROOT, examples
@@ -20,7 +21,7 @@ def run_python(source, folder, **variables):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", ["python", "checking", "measuring", "plugins"])
+@pytest.mark.parametrize("page", ["python", "autotune", "checking", "measuring", "plugins"])
 def test_the_python_examples_run(page, tmp_path):
     blocks = examples(f"docs/{page}.md", "python", tmp_path)
     assert blocks
@@ -40,8 +41,12 @@ def test_the_readmes_kernel_is_tuned_on_the_gpu(tmp_path):
     assert "matches the reference" in run_python(source, tmp_path)
 
 
-def test_the_commands_run(tmp_path):
-    lines = "".join(examples("docs/cli.md", "console", tmp_path)).splitlines()
+@pytest.mark.parametrize("page", ["cli", "autotune", "production", "store"])
+def test_the_commands_run(page, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
+    if not torch.cuda.is_available():
+        monkeypatch.setenv("TRITON_INTERPRET", "1")
+    lines = "".join(examples(f"docs/{page}.md", "console", tmp_path)).splitlines()
     assert lines
     for line in lines:
         done = tunefork(*shlex.split(line.removeprefix("$ tunefork")), cwd=tmp_path)
