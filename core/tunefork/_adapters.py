@@ -58,6 +58,8 @@ class Program:
     """Whether it has a compile step. Its workers then have no torch, and see a tensor as `dtype` and `data_ptr()`."""
     precision: str | None = None
     """A float type that it may compute in, whatever its arguments' types."""
+    clobbered: tuple[str, ...] = ()
+    """Arguments that it is declared to overwrite. One that only some configs write is taken for their scratch."""
     note: str | None = None
     """Shown with the result."""
     warm_up: Callable[[], object] | None = None

@@ -15,13 +15,14 @@ from pathlib import Path
 _LONGEST_PAUSE_S = 0.05
 # These are POSIX locks. Those of flock(), which filelock uses, pass to forked children and so can outlive the holder.
 # A POSIX lock belongs to the whole process, so its threads take turns here before they even open the file.
+# They go by its name alone, as two paths may lead to one file.
 _HOLDERS: dict[tuple[int, str], int] = {}
 
 
 @contextlib.contextmanager
 def locked(path: Path, timeout_s: float = math.inf) -> Iterator[None]:
     """Hold the lock of a file, which is made if need be. Raises `TimeoutError`, or another `OSError`."""
-    claim = (os.getpid(), os.path.realpath(path))
+    claim = (os.getpid(), path.name)
     pauses = _pauses(path, timeout_s)
     if _HOLDERS.get(claim) == (thread := threading.get_ident()):
         raise OSError(errno.EDEADLK, "this thread already holds the lock")

@@ -50,7 +50,7 @@ class Trial:
 
     def to_dict(self) -> dict[str, Any]:
         """The trial as strict JSON data."""
-        return {field.name: _plain(getattr(self, field.name)) for field in attrs.fields(Trial)}
+        return {field.name: plain(getattr(self, field.name)) for field in attrs.fields(Trial)}
 
 
 @attrs.frozen
@@ -139,22 +139,22 @@ class Result:
             "version": JSON_VERSION,
             "best": self.best.to_dict() if usable else None,
             "baseline": self.baseline.to_dict() if usable else None,
-            "speedup": _plain(self.speedup) if usable else None,
-            **{field.name: _plain(getattr(self, field.name)) for field in attrs.fields(Result)},
+            "speedup": plain(self.speedup) if usable else None,
+            **{field.name: plain(getattr(self, field.name)) for field in attrs.fields(Result)},
         }
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if value is None or isinstance(value, bool | int | str):
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, Trial | Device | BaselineRun):
-        return _plain(attrs.asdict(value, recurse=False))
+        return plain(attrs.asdict(value, recurse=False))
     if getattr(value, "shape", None) == () and hasattr(value, "item"):
-        return _plain(value.item())
+        return plain(value.item())
     return str(value)

@@ -279,7 +279,7 @@ class WorkerBench(kit.Bench):
     def _make_judge(self, observer: Observer) -> Judge:
         problem = self._problem
         if problem.reference is None:
-            return Judge(observer, ByVote(observer, self._tolerance))
+            return Judge(observer, ByVote(observer, self._tolerance, self._program.clobbered))
         return Judge(
             observer, ByReference(observer, run_reference(problem.reference, problem, self._parcel, self._arena))
         )

@@ -18,7 +18,9 @@ from .tolerance import Tolerance
 
 
 class ByVote:
-    def __init__(self, observer: Observer, tolerance: Tolerance) -> None:
+    def __init__(self, observer: Observer, tolerance: Tolerance, clobbered: Collection[str]) -> None:
+        # For each of those, whether each voter wrote it.
+        self._wrote: dict[str, dict[Config, bool]] = {name: {} for name in clobbered if observer.wanted is None}
         self._observer = observer
         self._loosest = attrs.evolve(tolerance, same_dtype=True)
         # A proxy, so that no cycle keeps the vote's tensors alive after the run.
@@ -33,10 +35,14 @@ class ByVote:
     def admit(self, candidate: Candidate, outputs: Mapping[str, Any]) -> bool:
         self._loosest = attrs.evolve(self._loosest, in_play=max(self._loosest.in_play, candidate.tolerance.in_play))
         self._vote.cast(candidate.config, outputs)
+        for name, voters in self._wrote.items():
+            voters[candidate.config] = name in outputs
         return False
 
     def withdraw(self, config: Config) -> None:
         self._vote.withdraw(config)
+        for voters in self._wrote.values():
+            voters.pop(config, None)
 
     def deviation(self, candidate: Candidate, outputs: Mapping[str, Any]) -> str | None:
         truths = {name: self._vote.truth(name) for name in self._decided()}
@@ -63,4 +69,11 @@ class ByVote:
         )
 
     def _decided(self) -> list[str]:
-        return [name for name in self._vote.outputs if self._vote.majority(name)]
+        decided = [name for name in self._vote.outputs if self._vote.majority(name)]
+        others = [name for name in decided if not self._is_optional(name)]
+        return decided if all(map(is_beyond, others)) else others
+
+    def _is_optional(self, name: str) -> bool:
+        """Whether two or more configs use it as scratch, and two or more do without."""
+        voters = self._wrote.get(name, {})
+        return 2 <= sum(voters.values()) <= len(voters) - 2

@@ -6,7 +6,9 @@ These pickles only ever pass between a process and its own workers.
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
+import os
 import pickle
 import sys
 import types
@@ -186,6 +188,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 def _importable(package: str) -> bool:
     """Whether a worker would find this same package by name. One loaded from a path, it would not."""
     origin = getattr(getattr(sys.modules.get(package), "__spec__", None), "origin", None)
+    return _found_at(package, origin, (os.getcwd(), *sys.path))
+
+
+@functools.lru_cache(maxsize=1024)
+def _found_at(package: str, origin: str | None, search_path: tuple[str, ...]) -> bool:
     for finder in sys.meta_path:
         with contextlib.suppress(Exception):
             if (spec := finder.find_spec(package, None)) is not None:

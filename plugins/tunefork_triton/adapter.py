@@ -58,7 +58,7 @@ class TritonAdapter(Adapter):
         from . import dropin, graphs
         from .internals import autotuner
 
-        autotuner.take_over(dropin.run, dropin.bench)
+        autotuner.take_over(dropin.run, dropin.with_grid, dropin.bench)
         graphs.watch()
 
     def tuner(self, value: object) -> Tuner | None:

@@ -180,6 +180,21 @@ def run(self: Any, /, *args: Any, grid: Any = _ABSENT, warmup: Any = _ABSENT, **
     return driver.launch(args, kwargs, {k: v for k, v in (("grid", grid), ("warmup", warmup)) if v is not _ABSENT})
 
 
+def with_grid(self: Any, grid: Any) -> Any:
+    """`kernel[grid]`. It goes straight to the shortcut, unless someone has put another `run` in the way."""
+    state = self.__dict__
+    driver = state.get("_tunefork")
+    if driver is None or driver.owner is not self or type(self).run is not run or "run" in state:
+        return triton.KernelInterface.__getitem__(self, grid)
+
+    def launch(*args: Any, **kwargs: Any) -> Any:
+        return driver.shortcuts.launch(grid, args, kwargs) or driver.launch(
+            args, kwargs, {"grid": grid, "warmup": False}
+        )
+
+    return launch
+
+
 def bench(self: Any, /, *args: Any, config: Any, **kwargs: Any) -> Any:
     timing = None if autotuner.STOCK.get() else driver_of(self).timing(config, args, dict(kwargs))
     return autotuner.STOCK_BENCH(self, *args, config=config, **kwargs) if timing is None else timing
@@ -188,7 +203,7 @@ def bench(self: Any, /, *args: Any, config: Any, **kwargs: Any) -> Any:
 class Tuned(Autotuner):  # type: ignore[misc]
     """A kernel under `tunefork.autotune`."""
 
-    run = run
+    run, __getitem__ = run, with_grid
 
     @property
     def results(self) -> dict[tuple[Any, ...], Any]:

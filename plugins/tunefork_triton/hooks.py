@@ -32,6 +32,7 @@ class Hooks:
             "set_up": self._set_up if self._otherwise or any(self._hooks.values()) else None,
             "around": self._around if tuner and (tuner.user_defined_pre_hook or tuner.user_defined_post_hook) else None,
             "user_timer": self._time_us,
+            "clobbered": tuple(tuner.restore_value) if tuner else (),
         }
 
     def of(self, config: Mapping[str, Any]) -> Any:

@@ -55,6 +55,7 @@ def compare(kernel, *args, **kwargs):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(kernel.fn, "run", None)
         assert logged(lambda: kernel[grid](*args, **kwargs)) == expected
+        assert logged(lambda: kernel.run(*args, grid=grid, warmup=False, **kwargs)) == expected
     return expected[0]
 
 

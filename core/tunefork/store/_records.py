@@ -10,7 +10,7 @@ import attrs
 
 from .._config import Config
 from .._problem import Device, Problem
-from .._result import BaselineRun, Result, Trial
+from .._result import BaselineRun, Result, Trial, plain
 from ._keys import Key, portable, to_json, values_from_json
 
 
@@ -58,8 +58,8 @@ class Record:
 
 def trial_to_json(trial: Trial) -> dict[str, Any]:
     """Derived arguments are left out: they are worked out again for each call."""
-    data = {name: value for name, value in trial.to_dict().items() if name in _TRIAL and value not in (None, [], {})}
-    return {**data, "config": to_json(trial.config)}
+    data = {name: value for name in _TRIAL if (value := getattr(trial, name)) not in (None, (), {})}
+    return {**plain({**data, "config": None}), "config": to_json(trial.config)}
 
 
 def trial_from_json(data: Any) -> Trial:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -32,14 +33,14 @@ def _folder_name(kernel: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]", "_", kernel)[:80] or "_"
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Shelf:
     """All that is stored for one key: records of finished searches, logs of unfinished ones, and a noted call."""
 
     root: Path
     key: Key
 
-    @property
+    @functools.cached_property
     def folder(self) -> Path:
         return self.root / _folder_name(self.key.kernel) / self.key.edition / self.key.id
 

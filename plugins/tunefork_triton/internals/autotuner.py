@@ -34,10 +34,10 @@ def as_stock() -> Iterator[None]:
         STOCK.reset(token)
 
 
-def take_over(run: Callable[..., Any], bench: Callable[..., Any]) -> None:
+def take_over(run: Callable[..., Any], with_grid: Callable[..., Any], bench: Callable[..., Any]) -> None:
     """A subclass reaches `run` through `super()`, or has a `run` of its own that calls `bench` for each config."""
     if Autotuner._bench is not bench:
-        Autotuner.run, Autotuner._bench = run, bench
+        Autotuner.run, Autotuner.__getitem__, Autotuner._bench = run, with_grid, bench
 
 
 def taken_over() -> bool:

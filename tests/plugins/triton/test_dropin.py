@@ -26,7 +26,7 @@ def device(request, monkeypatch):
 
 @pytest.fixture
 def installed(monkeypatch):
-    for name in ("run", "_bench"):
+    for name in ("run", "__getitem__", "_bench"):
         monkeypatch.setattr(Autotuner, name, getattr(Autotuner, name))
     for name in ("PYTHONPATH", "TUNEFORK_RUN"):
         monkeypatch.setenv(name, os.environ.get(name, ""))
@@ -202,6 +202,20 @@ def test_a_wrong_config_loses_and_the_callers_tensors_see_one_launch(device):
     kernel[grid](x, y, N)
     assert (y.tolist(), statuses(kernel)) == ([11] * N, ["wrong", "ok", "ok"])
     assert kernel.configs_timings[kernel.configs[0]] == [float("inf")] * 3
+
+
+@pytest.mark.parametrize(("declared", "status"), [(["X"], "ok"), ([], "wrong")])
+def test_an_input_that_some_configs_use_as_scratch_must_be_declared(device, declared, status):
+    @tunefork.autotune(blocks(16, 32, 64, 128, 256), ["n"], restore_value=declared)
+    @triton.jit
+    def move(X, Y, n, BLOCK: tl.constexpr):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(Y + at, tl.load(X + at))
+        if BLOCK < 64:
+            tl.store(X + at, 7.0)
+
+    move[grid](*tensors(device), N)
+    assert statuses(move) == [status] * 2 + ["ok"] * 3
 
 
 def test_configs_are_checked_even_when_a_post_hook_undoes_their_work(device):
