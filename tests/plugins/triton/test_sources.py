@@ -6,7 +6,8 @@ from tunefork._identity import digest
 
 SOURCE = """
 import types, triton, triton.language as tl
-SHIFT, UNUSED, exp = tl.constexpr(1), 1, tl.exp
+from triton.language.extra import libdevice
+SHIFT, UNUSED, exp = tl.constexpr(1), 1, libdevice.exp
 sizes = types.ModuleType("sizes")
 sizes.WIDTH, sizes.OTHER = tl.constexpr(16), 1
 
@@ -32,7 +33,7 @@ def kernel(X, BLOCK: tl.constexpr):
         ("+ SHIFT", "- SHIFT", False),
         ("constexpr(1),", "constexpr(2),", False),
         ("constexpr(16)", "constexpr(32)", False),
-        ("tl.exp", "tl.exp2", False),
+        ("libdevice.exp", "libdevice.exp2", False),
     ],
 )
 def test_a_kernels_identity_is_its_code_its_helpers_and_its_constants(old, new, same, tmp_path):
