@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -56,6 +56,8 @@ class Program:
     """Turns a config, with its derived arguments, into a launch."""
     compiled: bool = False
     """Whether it has a compile step. Its workers then have no torch, and see a tensor as `dtype` and `data_ptr()`."""
+    by_address: bool = False
+    """Whether a tensor is only memory to it, so that a subclass of tensor can be copied as a plain one."""
     precision: str | None = None
     """A float type that it may compute in, whatever its arguments' types."""
     clobbered: tuple[str, ...] = ()
@@ -124,6 +126,10 @@ class Adapter(ABC):
         """The space or the configs that `fn` carries for a call, used when no space is given."""
         return None
 
+    def supplied(self, fn: Any) -> Collection[str]:
+        """The parameters that `fn`'s own decorators fill in, which heuristics must leave alone."""
+        return ()
+
     def snippet(self, config: Config) -> str:
         """`config` as source code."""
         return repr(dict(config))
@@ -132,7 +138,7 @@ class Adapter(ABC):
         """What decides how an object of its kind behaves, as data for the store to digest. None for any other."""
         return None
 
-    def toolchain(self) -> str:
+    def toolchain(self, fn: Any) -> str:
         """The versions of the tools that make and run the code. Stored results hold only for the same."""
         return ""
 

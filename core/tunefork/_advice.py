@@ -84,7 +84,7 @@ class Advice:
         derived: dict[str, Any] = {}
         for _, arguments in self._answers(lambda h: dict(h.derive(call, config))):
             derived = {**arguments, **derived}
-        given = call.arguments if derived else {}
+        given = {*call.arguments, *call.adapter.supplied(call.fn)} if derived else set()
         return {name: value for name, value in derived.items() if name not in config and name not in given}
 
     def deriver(self, config: Config) -> Callable[[Sequence[Any], Mapping[str, Any]], dict[str, Any]] | None:
@@ -127,7 +127,7 @@ def _traits(value: Any) -> Any:
     """What derived arguments may follow from. A value of any other kind is never taken for one seen before."""
     if value is None or type(value) in (int, bool, float, str):
         return value
-    if hasattr(value, "stride") and hasattr(value, "data_ptr"):
+    if type(value).__name__ in ("Tensor", "Parameter"):
         return value.shape, value.stride(), value.dtype, value.data_ptr() % 16
     return object()
 

@@ -78,6 +78,9 @@ class Provider(ABC):
         """Whether this thread is recording a graph, which any measuring would break."""
         return False
 
+    def synchronize(self, device: Device) -> None:  # noqa: B027
+        """Wait for the caller's pending work. It may need another rank, so this comes before any lock is taken."""
+
     @abstractmethod
     def run(self, problem: Problem, feed: Feed) -> Iterator[Trial | Findings]:
         """Take configs from `feed` and yield a trial for each, in any order.

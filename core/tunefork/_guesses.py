@@ -15,6 +15,8 @@ from .store._shelves import Shelf
 
 Origin = Literal["tuned", "stored", "nearest", "heuristic"]
 
+_STRICTNESS = {None: 0, "vote": 1, "reference": 2}
+_FAULTY = ("wrong", "unstable")
 _NEIGHBOURS = 8
 _SUGGESTIONS = 32
 _SCANNED = 2_000
@@ -25,18 +27,23 @@ def guesses(plan: Plan) -> Iterator[tuple[Config, Origin, Result | None]]:
     advice, problem = plan.advice, plan.advice.problem
     failed: set[Config | None] = set()
     if (memory := plan.memory) is not None:
-        for result in _results(memory, memory.shelf):
-            failed |= {memory.revival.revive(trial.config) for trial in result.trials if trial.time_us is None}
+        results = _results(memory, memory.shelf)
+        for result in sorted(results, key=lambda each: each.checked is None):
+            # What a stricter check has caught does not win by a laxer one.
+            stricter = (each for each in results if _STRICTNESS[each.checked] > _STRICTNESS[result.checked])
+            caught = {trial.config for each in stricter for trial in each.trials if trial.status in _FAULTY}
             for trial in result.ranked:
-                if (config := memory.revival.revive(trial.config)) is not None and not advice.reject(config):
+                config = memory.revival.revive(trial.config)
+                if config is not None and trial.config not in caught and not advice.reject(config):
                     yield config, "stored", result
+        failed |= {memory.revival.revive(t.config) for each in results for t in each.trials if t.time_us is None}
         plan.explain()
         tuned = filter(None, (_results(memory, shelf) for shelf in memory.shelf.neighbours()))
-        for result in chain.from_iterable(islice(tuned, _NEIGHBOURS)):
-            config = memory.revival.revive(result.best.config)
-            if config is not None and config not in failed and not advice.reject(config):
-                yield config, "nearest", None
-            failed |= {memory.revival.revive(trial.config) for trial in result.trials if trial.status == "wrong"}
+        for results in islice(tuned, _NEIGHBOURS):
+            failed |= {memory.revival.revive(t.config) for each in results for t in each.trials if t.status in _FAULTY}
+            for config in (memory.revival.revive(each.best.config) for each in results):
+                if config is not None and config not in failed and not advice.reject(config):
+                    yield config, "nearest", None
     search = Search(space=problem.space, deferred=advice.defer)
     listed = iter(problem.space) if problem.space.size <= _SCANNED else problem.space.sample(search.rng)
     rest = search.deferred_last(islice(listed, _SCANNED))

@@ -134,7 +134,7 @@ def _class_parts(cls: type) -> list[Any]:
     members = {
         name: member
         for name, member in vars(cls).items()
-        if isinstance(member, kinds) and (name in _SPECIAL_METHODS or not name.startswith("__"))
+        if name in _SPECIAL_METHODS or not name.startswith("_") or (isinstance(member, kinds) and name[:2] != "__")
     }
     return [cls.__qualname__, cls.__bases__, members]
 

@@ -106,6 +106,7 @@ class Plan:
         run, strategy = attrs.evolve(self._run, provider=name), lookup(Strategy, self._settings.strategy)
         if self.memory is None:
             return run_loop(run, self.advice, strategy, provider, handlers)
+        provider.synchronize(run.device)
         with self.memory.shelf.lock():
             if (result := self.stored()) is None:  # Another process may have been at it.
                 self.explain()
@@ -127,7 +128,7 @@ class Plan:
             kernel=problem.name,
             source=request.source or digest([problem.fn, request.kernel.make_args] if request.device else problem.fn),
             device=" ".join(filter(None, [device.name or device.kind, device.arch and f"({device.arch})"])),
-            toolchain=problem.adapter.toolchain(),
+            toolchain=problem.adapter.toolchain(problem.fn),
             call=call_key(problem.arguments if request.key is None else request.key),
         )
         judging = [problem.reference, problem.check, problem.outputs, problem.timer, settings.provider]

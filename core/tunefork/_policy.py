@@ -27,10 +27,6 @@ class Policy:
     """Fields of a `Kernel`."""
     settings: Settings
 
-    @property
-    def timer(self) -> str | None:
-        return self.settings.timer
-
     @classmethod
     def read(cls, given: Mapping[str, Any], caller: str = "autotune") -> Policy:
         """What is not given comes from `tunefork run`, the environment or pyproject.toml, as they are now."""

@@ -23,6 +23,7 @@ from ._plan import Plan, Request
 from ._policy import Policy
 from ._problem import Kernel
 from ._result import Result
+from ._space import Space
 from .store._calls import note_call
 from .store._keys import call_key, differences, distance, spell
 
@@ -41,7 +42,7 @@ class Call:
     kwargs: Mapping[str, Any]
     key: Mapping[str, Any]
     """Named values, before bucketing. A tensor stands for its shape, strides and dtype."""
-    space: Any
+    space: Space
     """The configs that are allowed for this call."""
     default: Any = None
     grid: Any = None
@@ -72,9 +73,16 @@ class Tuner(ABC):
     def describe(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], grid: Any = None) -> Call: ...
 
     @property
-    def policy(self) -> Policy:
-        """The settings as they are now. Adapters may read its `mode`, `widen` and `timer`."""
-        return Policy.read(self.settings)
+    def mode(self) -> str:
+        return Policy.read(self.settings).mode
+
+    @property
+    def widen(self) -> bool:
+        return Policy.read(self.settings).widen
+
+    @property
+    def timer(self) -> str | None:
+        return Policy.read(self.settings).settings.timer
 
     def capturing(self, call: Call) -> bool:
         return self._plan(call, {"store": False})[0].capturing
@@ -97,14 +105,14 @@ class Tuner(ABC):
 
     def rehearse(self, call: Call) -> Choice:
         """Tune a call that was rebuilt from a record. Its arguments are made up, so they may well crash a kernel."""
-        return Tuner.search(self, call)
+        return self.search_with(call)
 
     def pick(self, call: Call) -> Choice:
         """The config for a call whose key the adapter has not met. It may tune, on copies of the arguments."""
         with self.lock:
             started = time.monotonic()
             plan, key = self._plan(call, {})
-            problem, mode = plan.advice.problem, self.policy.mode
+            problem, mode = plan.advice.problem, self.mode
             earlier = self._choices.setdefault((problem.device.name, frozenset(key.items())), [])
             for choice in earlier:  # Of another call in the same bucket.
                 if (choice.config == problem.default or choice.config in problem.space) and self.usable(call, choice):
@@ -123,8 +131,12 @@ class Tuner(ABC):
                 self.report(call, choice, time.monotonic() - started)
             return choice
 
-    def search(self, call: Call, **settings: Any) -> Choice:
-        """The stored winner, or else a new one. Override it to fall back on another search when this one raises."""
+    def search(self, call: Call) -> Choice:
+        """What `pick` does in `tune` mode. Override it to make several searches, or to fall back when one raises."""
+        return self.search_with(call)
+
+    def search_with(self, call: Call, **settings: Any) -> Choice:
+        """The stored winner, or else a new one, under other settings where given."""
         plan, _ = self._plan(call, settings)
         choice = _winner(plan, plan.carry_out())
         if choice.origin == "stored" and not self.usable(call, choice):
@@ -134,10 +146,14 @@ class Tuner(ABC):
         return choice
 
     def stored(self, call: Call, **settings: Any) -> Choice | None:
-        """The winner of the very search that `search` would make."""
+        """The winner of the very search that `search_with` would make."""
         plan, _ = self._plan(call, settings)
         result = plan.stored()
         return choice if result is not None and self.usable(call, choice := _winner(plan, result)) else None
+
+    def fixed(self, call: Call, config: Mapping[str, Any]) -> Choice:
+        """A config that was decided in another way, with the arguments that heuristics derive for it."""
+        return _choice(self._plan(call, {"store": False})[0], as_config(config), "heuristic", None)
 
     def guesses(self, call: Call) -> Iterator[Choice]:
         """Usable configs, best first, found without timing: stored ones, the nearest shapes', then the heuristics'."""
@@ -153,9 +169,7 @@ class Tuner(ABC):
         """The first of `guesses`. If there is none, the first config, whose launch will show what is wrong."""
         for choice in islice(self.guesses(call), 1):
             return choice
-        plan, _ = self._plan(call, {})
-        first = next(iter(plan.advice.problem.space)) if call.default is None else as_config(call.default)
-        return _choice(plan, first, "heuristic", None)
+        return self.fixed(call, next(iter(call.space)) if call.default is None else call.default)
 
     def must_raise(self, error: TuneforkError) -> bool:
         """Whether a failed search is the user's to hear of, as going on would overrule one of their settings."""
@@ -168,7 +182,7 @@ class Tuner(ABC):
 
     def _search_and_watch(self, call: Call, plan: Plan, key: Mapping[str, Any]) -> Choice:
         name = plan.advice.problem.name
-        if plan.memory is None and self.policy.settings.explain:
+        if plan.memory is None and Policy.read(self.settings).settings.explain:
             met = (dict(other) for (_, other), choices in self._choices.items() if choices)
             closest = min(met, key=lambda other: (len(differences(key, other)), distance(key, other)), default=key)
             why = "; ".join(["no store is in use", *differences(key, closest)])

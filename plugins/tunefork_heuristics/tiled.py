@@ -80,9 +80,11 @@ class Tiled(Heuristic):
         # Only from an argument of exactly that name: a wrong guess here would drop a mask that the kernel needs.
         arguments = problem.arguments
         return {
-            f"EVEN_{axis}": arguments[axis] % config[name] == 0
+            f"EVEN_{axis}": bool(arguments[axis] % config[name] == 0)
             for axis, name in _tile_names(problem).items()
-            if _requires(problem, f"EVEN_{axis}") and isinstance(arguments.get(axis), int) and name in config
+            if _requires(problem, f"EVEN_{axis}")
+            and type(arguments.get(axis)).__name__ in ("int", "SymInt")
+            and name in config
         }
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -32,6 +33,7 @@ class Arena:
                 except MemoryError as error:
                     raise NoMemory(f"no memory for copies of the arguments: {error}") from None
                 memory = here.tensor(self.address, layout.size)
+                self._storage = weakref.ref(memory.untyped_storage())
             sources = [here.tensor(block.source, block.size) for block in layout.blocks]
         self.copies = Copies(layout, parcel.slots, sources, memory)
 
@@ -53,10 +55,19 @@ class Arena:
         with self.current() as here:
             here.synchronize()
             here.release()
-            if self.address is not None:
-                here.free(self.address)
+        if self.address is not None:
+            # A hook or a check may have kept a view, and the memory must then last as long as that does.
+            if (storage := self._storage()) is None:
+                _free(here, self.address)
+            else:
+                weakref.finalize(storage, _free, here, self.address).atexit = False
         if _cached_bytes(here.device) > self._cached_bytes:
             sys.modules["torch"].cuda.empty_cache()
+
+
+def _free(hardware: Hardware, address: int) -> None:
+    with hardware.current():
+        hardware.free(address)
 
 
 def _cached_bytes(device: Device) -> int:

@@ -57,7 +57,7 @@ class WorkerBench(kit.Bench):
         self._cut = cut and not problem.space.explicit
         self.timer, timer = pick_timer(problem.timer, hardware)
         program = self._program = problem.adapter.program(problem)
-        parcel = self._parcel = Parcel(problem, program.fn)
+        parcel = self._parcel = Parcel(problem, program.fn, program.by_address)
         self._wanted = wanted_outputs(problem, parcel.slots)
         job = self._job = Job(
             runtime=program.runtime,

@@ -62,6 +62,12 @@ class Cuda(Provider):
 
         return device.kind == "cuda" and torch.cuda.is_available() and torch.cuda.is_current_stream_capturing()
 
+    def synchronize(self, device: Device) -> None:
+        import torch
+
+        if self.priority(device) is not None:
+            torch.cuda.synchronize(device.index)
+
     def run(self, problem: Problem, feed: Feed) -> Iterator[Trial | Findings]:
         from .cuda_hardware import CudaHardware
         from .user_timed import open_bench

@@ -114,17 +114,19 @@ class Empty:
         return torch.empty(self.shape, dtype=getattr(torch, self.dtype.removeprefix("torch.")), device=self.place)
 
 
-def describe_array(value: object, place: str) -> Slot | None:
+def describe_array(value: object, place: str, subclasses: bool) -> Slot | None:
     """A dense tensor or numeric array on the device, as a slot whose offset is its address. None for all else."""
     torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
     slot = None
-    if torch is not None and type(value) in (torch.Tensor, torch.nn.Parameter):
+    # A subclass that dispatches for itself may have no memory of its own.
+    wraps = torch is None or getattr(type(value), "__torch_dispatch__", None) is not torch.Tensor.__torch_dispatch__
+    if torch is not None and (type(value) in (torch.Tensor, torch.nn.Parameter) or (subclasses and not wraps)):
         tensor: Any = value
         special = tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized
         if str(tensor.device) == place and not (special or tensor.is_conj() or tensor.is_neg()):
             size, dtype = tensor.element_size(), str(tensor.dtype).removeprefix("torch.")
             strides = tuple(stride * size for stride in tensor.stride())
-            kind = "result" if tensor.grad_fn else "tensor" if type(tensor) is torch.Tensor else "parameter"
+            kind = "result" if tensor.grad_fn else "parameter" if isinstance(tensor, torch.nn.Parameter) else "tensor"
             slot = Slot(0, tensor.data_ptr(), tuple(tensor.shape), strides, dtype, size, kind, tensor.requires_grad)
     elif numpy is not None and type(value) is numpy.ndarray and place == "cpu":
         array: Any = value
@@ -137,9 +139,10 @@ def describe_array(value: object, place: str) -> Slot | None:
 class Layout:
     place: str
     blocks: tuple[Block, ...]
+    subclasses: bool
 
     @classmethod
-    def plan(cls, arrays: Iterable[Any], place: str) -> Layout:
+    def plan(cls, arrays: Iterable[Any], place: str, subclasses: bool) -> Layout:
         spans: list[list[int]] = []
         for start, end in sorted(_span(array, place) for array in arrays):
             if spans and start < spans[-1][1]:
@@ -152,7 +155,7 @@ class Layout:
             offset += (start - offset) % _ALIGNMENT
             blocks.append(Block(start, offset, end - start))
             offset += end - start + GUARD_BYTES
-        return cls(place, tuple(blocks))
+        return cls(place, tuple(blocks), subclasses)
 
     @property
     def size(self) -> int:
@@ -160,11 +163,11 @@ class Layout:
 
     def moved_to(self, base: int) -> Layout:
         """The layout that locates views of the copies, in an arena at `base`."""
-        return Layout(self.place, tuple(attrs.evolve(block, source=base + block.offset) for block in self.blocks))
+        return attrs.evolve(self, blocks=tuple(attrs.evolve(each, source=base + each.offset) for each in self.blocks))
 
     def locate(self, value: object) -> Slot | None:
         """The slot of an array that lies within one of the blocks."""
-        if (found := describe_array(value, self.place)) is not None:
+        if (found := describe_array(value, self.place, self.subclasses)) is not None:
             start, end = found.extent()
             for index, block in enumerate(self.blocks):
                 if block.source <= start and end <= block.source + block.size:
@@ -173,7 +176,7 @@ class Layout:
 
 
 def _span(array: Any, place: str) -> tuple[int, int]:
-    slot = describe_array(array, place)
+    slot = describe_array(array, place, True)
     assert slot is not None
     start, end = slot.extent()
     if slot.kind != "numpy":

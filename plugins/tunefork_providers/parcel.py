@@ -27,7 +27,7 @@ _MAX_KEPT = 200
 class Parcel:
     """A problem's function and arguments, packed."""
 
-    def __init__(self, problem: Problem, fn: Any) -> None:
+    def __init__(self, problem: Problem, fn: Any, subclasses: bool = False) -> None:
         self._adapters = list(installed(Adapter).values())
         self.kept: dict[int, Any] = {}
         """What cannot be pickled, by id. Only this process can unpack a call that has any."""
@@ -38,12 +38,12 @@ class Parcel:
             found: dict[int, Any] = {}
 
             def collect(item: object, found: dict[int, Any] = found) -> object:
-                return describe_array(item, place) and id(found.setdefault(id(item), item))
+                return describe_array(item, place, subclasses) and id(found.setdefault(id(item), item))
 
             self._pack_leniently(f"the argument {name}", value, collect)
             alone = id(value) in found
             arrays.update({name if alone else f"{name}[{i}]": item for i, item in enumerate(found.values())})
-        self.layout = Layout.plan(arrays.values(), place)
+        self.layout = Layout.plan(arrays.values(), place, subclasses)
         self.slots: dict[str, Slot] = {}
         """By the argument's name. The arrays inside an argument are numbered, as in `pair[1]`."""
         for name, array in arrays.items():

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
-
-import attrs
 
 from tunefork import Config, Feed, Findings, Problem, UsageError
 from tunefork.kit import Failure
@@ -14,8 +13,10 @@ from tunefork.kit import Failure
 from .ambient import keep_random_state
 from .bench import WorkerBench
 from .hardware import Hardware
+from .layout import Layout
 from .timers import User, pick_timer
 
+MAX_BACKUP_BYTES = 4 << 30
 _SMALLEST_US = 1e-9
 
 
@@ -56,7 +57,9 @@ class UserTimedBench(WorkerBench):
 
 
 class InPlaceBench(UserTimedBench):
-    """For arguments that cannot be copied. Only the compiles are isolated, and nothing is checked."""
+    """For arguments that cannot be copied on the device. Only the compiles are isolated, and nothing is checked."""
+
+    _backed_up = False
 
     def start(self) -> None:
         pass
@@ -66,7 +69,28 @@ class InPlaceBench(UserTimedBench):
 
     def findings(self) -> Findings:
         note = "the winner is unchecked: configs were timed on the caller's own arguments, as triton.autotune does it"
-        return attrs.evolve(Findings(), notes=(*filter(None, [self._program.note]), note))
+        return Findings(notes=(*filter(None, [self._program.note]), note))
 
     def _fresh_call(self) -> tuple[Any, Any]:
+        if not self._backed_up:
+            self._backed_up = True
+            self._cleanup.enter_context(_backed_up(self._hardware(self._problem.device, True), self._parcel.layout))
         return self._problem.args, self._problem.kwargs
+
+
+@contextlib.contextmanager
+def _backed_up(hardware: Hardware, layout: Layout) -> Iterator[None]:
+    """Keeps the arguments in host memory, smallest first and as far as the limit goes, and puts back what changed."""
+    saved, room = [], MAX_BACKUP_BYTES
+    with hardware.current():
+        hardware.synchronize()
+        for block in sorted(layout.blocks, key=lambda block: block.size):
+            if (room := room - block.size) >= 0:
+                memory = hardware.tensor(block.source, block.size)
+                saved.append((memory, memory.to("cpu", copy=True)))
+    try:
+        yield
+    finally:
+        for memory, content in saved:
+            if not memory.cpu().equal(content):
+                memory.copy_(content)

@@ -38,7 +38,7 @@ class PythonAdapter(Adapter):
     def configs(self, fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return fn.tuner.describe(tuple(args), kwargs).space if isinstance(fn, Autotuned) else None
 
-    def toolchain(self) -> str:
+    def toolchain(self, fn: Any) -> str:
         return _toolchain()
 
     def identify(self, value: object) -> object | None:
@@ -51,6 +51,9 @@ class PythonAdapter(Adapter):
 
     def tuner(self, value: object) -> Tuner | None:
         return value.tuner if isinstance(value, Autotuned) else None
+
+    def reduce(self, value: object) -> tuple[Any, ...] | None:
+        return value.by_value() if isinstance(value, Autotuned) else None
 
     def note(self, value: object, inner: Callable[[Any], Any]) -> Any:
         return noting.note(value)

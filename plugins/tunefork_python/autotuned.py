@@ -1,6 +1,8 @@
 """What `tunefork.autotune` makes of a Python function."""
 
+import contextlib
 import functools
+import operator
 import random
 import sys
 import types
@@ -32,15 +34,19 @@ class FunctionTuner(Tuner):
             fn=self.fn, args=args, kwargs=kwargs, key=self.keys.named(args, kwargs), space=space, default=default
         )
 
-    def search(self, call: Call, **settings: Any) -> Choice:
+    def search(self, call: Call) -> Choice:
         self.reset_to_zero(call)
         try:
-            return super().search(call, **settings)
+            return self.search_with(call)
         except TuneforkError as error:
             if self.must_raise(error):
                 raise
             warn_once(f"{getattr(self.fn, '__name__', 'a function')} runs untuned: {error}")
             return self.guess(call)
+
+    def rehearse(self, call: Call) -> Choice:
+        self.reset_to_zero(call)
+        return self.search_with(call)
 
     def reset_to_zero(self, call: Call) -> None:
         named = self.keys.arguments(call.args, call.kwargs)
@@ -108,6 +114,14 @@ class Autotuned:
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name, as a function is pickled."""
+        name = getattr(self, "__qualname__", "<unnamed>")
+        with contextlib.suppress(AttributeError, KeyError):
+            if operator.attrgetter(name)(sys.modules[self.__module__]) is self:
+                return name
+        return self.by_value()
+
+    def by_value(self) -> tuple[Any, ...]:
         """It travels to a worker when a candidate calls it. The choices go along, and the handlers do not."""
         fn, configs, options, settings = self._recipe
         known = {key: Choice(each.config, "stored") for key, each in self._choices.items() if each.derive is None}

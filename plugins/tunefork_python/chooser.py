@@ -63,11 +63,11 @@ class _GroupTuner(Tuner):
             fn=self._dispatch, args=args, kwargs=kwargs, key=self._keys.named(args, kwargs), space=_space(names)
         )
 
-    def search(self, call: Call, **settings: Any) -> Choice:
+    def search(self, call: Call) -> Choice:
         failed: tuple[Trial, ...] = ()
         for batch in self._batches(call.args, call.kwargs):
             try:
-                choice = super().search(attrs.evolve(call, space=_space(batch)), **settings)
+                choice = self.search_with(attrs.evolve(call, space=_space(batch)))
             except TuningError as error:
                 last, failed = error.result, failed + error.trials
                 continue

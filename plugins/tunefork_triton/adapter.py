@@ -37,8 +37,17 @@ class TritonAdapter(Adapter):
         tuner = self.tuner(fn)
         return None if tuner is None else tuner.describe(tuple(args), kwargs).space
 
-    def toolchain(self) -> str:
-        return f"triton {sys.modules['triton'].__version__}"
+    def supplied(self, fn: Any) -> set[str]:
+        from .internals.autotuner import supplied
+
+        return supplied(fn)
+
+    def toolchain(self, fn: Any) -> str:
+        from .internals import autotuner, jit
+
+        return f"triton {sys.modules['triton'].__version__}" + ", interpreter" * jit.is_interpreted(
+            autotuner.layers(fn)[-1]
+        )
 
     def identify(self, value: object) -> object | None:
         if "triton.language" not in sys.modules:
@@ -112,6 +121,7 @@ class TritonAdapter(Adapter):
             runtime=f"{__package__}.runtime:{'InterpretedRuntime' if interpreted else 'TritonRuntime'}",
             launch=functools.partial(_launch, problem, autotuner.defaults(kernel), hooks),
             compiled=not interpreted,
+            by_address=True,
             note="Triton's interpreter ran the kernel: its times say nothing of a GPU" if interpreted else None,
             warm_up=None if interpreted else jit.prepare_for_launch,
             **hooks.steps(),

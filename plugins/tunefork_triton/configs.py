@@ -35,9 +35,9 @@ def listed(space: Space) -> list[Config]:
     return list(space if space.size <= MAX_PRUNED else islice(space.sample(random.Random(0)), MAX_PRUNED))
 
 
-def first_of(space: Space) -> Any:
+def first_of(space: Space) -> Config:
     for config in space if space.size <= MAX_PRUNED else space.sample(random.Random(0)):
-        return config.origin or config
+        return config
     raise UsageError("the space is empty: no config meets its constraints")
 
 

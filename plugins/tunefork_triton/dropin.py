@@ -6,6 +6,7 @@ import contextlib
 import inspect
 import math
 import statistics
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -31,41 +32,42 @@ class Driver:
         self.owner, self._space, self._settings = owner, space, dict(settings or {})
         self.tuner = KernelTuner(owner, space, self._settings)
         self.shortcuts = Shortcuts(owner)
-        self.active = autotuner.is_plain(owner)
-        """False leaves everything to Triton."""
-        self.keyed = True
-        """False until the first call shows which arguments are integers, if no key was given."""
-        self.choices: dict[tuple[Any, ...], Choice] = {}
+        self.plain = autotuner.is_plain(owner)
+        """Whether tunefork can tune it at all."""
+        self.off = False
+        self.choices: dict[tuple[Any, ...] | None, tuple[Any, Choice]] = {}
+        """By key: the `triton.Config`, and how it was chosen."""
         self._timings: dict[tuple[Any, ...], dict[Any, list[float]]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It travels to a worker inside a function that is being tuned. Its state is made again there."""
-        return _Travelling, (self._space, {k: v for k, v in self._settings.items() if k != "handlers"}, self.keyed)
+        return _Travelling, (
+            self._space,
+            {k: v for k, v in self._settings.items() if k != "handlers"},
+            self.tuner.keyed,
+        )
 
     def launch(self, args: tuple[Any, ...], kwargs: dict[str, Any], how: dict[str, Any]) -> Any:
         """`how` has the grid and `warmup`, if they were given."""
         owner = self.owner
-        named = {**dict(zip(owner.arg_names, args, strict=False)), **kwargs}
+        named = self.tuner.named(args, kwargs)
         key, config, doubtful = None, owner.configs[0], False
-        if self.active and self.has_choice:
-            key = self.key_of(named)
+        if self.has_choice and not self.off:
+            key = autotuner.key_of(owner, named)
             if (config := owner.cache.get(key)) is None:
                 config, doubtful = self._decide(key, args, kwargs, how)
-        if not self.active:
-            with autotuner.as_stock():
-                return autotuner.STOCK_RUN(owner, *args, **kwargs, **how)
-        if config is None:
-            with self.tuner.lock, autotuner.as_stock():
+        if config is None or self.off:
+            with contextlib.nullcontext() if self.off else self.tuner.lock, autotuner.as_stock():
                 return autotuner.STOCK_RUN(owner, *args, **kwargs, **how)
         owner.best_config, owner.nargs = config, None
         values = config.all_kwargs()
         if config.pre_hook is not None:
-            config.pre_hook({**named, **kwargs, **how, **values})
-        derive = self.choices[key].derive if key in self.choices else None
+            config.pre_hook({**named, **how, **values})
+        derive = self._deriver(key, config, args, kwargs)
         compiled = owner.fn.run(*args, **kwargs, **how, **values, **(derive(args, kwargs) if derive else {}))
         if doubtful:
             owner.cache.setdefault(key, config)
-        if not how.get("warmup"):
+        if self.plain and not how.get("warmup"):
             self.shortcuts.remember((args, kwargs), key, config, self._extra(values, derive), compiled)
         return compiled
 
@@ -73,21 +75,15 @@ class Driver:
     def has_choice(self) -> bool:
         return self._space is not None or len(self.owner.configs) > 1
 
-    def key_of(self, named: Mapping[str, Any]) -> tuple[Any, ...]:
-        if not self.keyed:
-            self.owner.keys = [name for name in self.owner.arg_names if isinstance(named.get(name), int)]
-            self.keyed = True
-        return autotuner.key_of(self.owner, named)
-
     def timing(self, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """For a subclass that compares configs itself: times by which it picks tunefork's winner, or None."""
-        how = {name: kwargs.pop(name) for name in ("grid", "warmup") if name in kwargs}
-        key = self.key_of({**dict(zip(self.owner.arg_names, args, strict=False)), **kwargs})
-        with self.tuner.lock:
-            if self.active and key not in self._timings and self.tuner.policy.mode != "off":
-                call = self.tuner.describe(args, kwargs, how.get("grid"))
+        tuner, how = self.tuner, {name: kwargs.pop(name) for name in ("grid", "warmup") if name in kwargs}
+        key = autotuner.key_of(self.owner, tuner.named(args, kwargs))
+        with tuner.lock:
+            if self.plain and key not in self._timings and tuner.mode != "off":
+                call = tuner.describe(args, kwargs, how.get("grid"))
                 with contextlib.suppress(TuneforkError):
-                    self._timings[key] = _timings(self.tuner, call, self.tuner.pick(call))
+                    self._timings[key] = _timings(tuner, call, tuner.pick(call))
                 self._timings.setdefault(key, {})
         return self._timings[key].get(config, [math.inf] * 3) if self._timings.get(key) else None
 
@@ -99,39 +95,57 @@ class Driver:
         with tuner.lock:
             if key in owner.cache:
                 return owner.cache[key], False
-            if (mode := tuner.policy.mode) == "off" and self._space is None:
-                self.active = False
+            if (mode := tuner.mode) == "off" and self._space is None:
+                self.off = True
                 return None, False
-            if clash := {name for config in owner.configs for name in config.kwargs if name in kwargs}:
-                raise UsageError(f"Conflicting meta-parameters: {', '.join(sorted(clash))} is also set by a config")
+            if not self.plain and mode == "tune" and self._space is None and not _capturing():
+                return None, False
             started, call = time.monotonic(), tuner.describe(args, kwargs, how.get("grid"))
+            if clash := sorted(kwargs.keys() & call.space.tunables.keys() - {*configs.OPTIONS}):
+                raise UsageError(f"Conflicting meta-parameters: {', '.join(clash)} is also set by a config")
+            first = tuner.to_triton(call, call.default or configs.first_of(call.space))
+            name = owner.base_fn.__name__
+            if not self.plain:
+                warn_once(f"{name} is launched with its first config: tunefork does not know its inner decorators")
+                return first, True
             if how.get("warmup"):  # Nothing is launched, so nothing can be learned.
                 return tuner.to_triton(call, tuner.guess(call).config), False
-            if call.space.size == 1 and self._space is None and not tuner.policy.widen:
-                config = tuner.to_triton(call, next(iter(call.space)))
+            if call.space.size == 1 and self._space is None and not tuner.widen:
                 if autotuner.TIMES_A_LONE_CONFIG:
-                    self._reset(call, config, how)
-                return owner.cache.setdefault(key, config), False
+                    self._reset(call, first, how)
+                return owner.cache.setdefault(key, first), False
             try:
                 choice = tuner.pick(call if mode == "tune" else tuner.untimed(call))
             except TuneforkError as error:
                 if tuner.must_raise(error):
                     raise
-                if mode == "tune" and not isinstance(error, TuningError):
-                    warn_once(f"{owner.base_fn.__name__} is left to Triton's own autotuner: {error}")
+                if mode == "tune" and self._space is None and not isinstance(error, TuningError) and not _capturing():
+                    warn_once(f"{name} is left to Triton's own autotuner: {error}")
                     return None, False
-                warn_once(f"{owner.base_fn.__name__} is launched with its first config: {error}")
-                return tuner.to_triton(call, next(iter(call.space))), True
+                warn_once(f"{name} is launched with its first config: {error}")
+                return first, True
             config = tuner.to_triton(call, choice.config)
             self._reset(call, config, how)
             owner.configs_timings, owner.bench_time = _timings(tuner, call, choice), time.monotonic() - started
-            self.choices[key], owner.cache[key] = choice, config
+            self.choices[key], owner.cache[key] = (config, choice), config
             autotuner.announce(owner, key, choice.origin == "tuned")
             return config, False
 
+    def _deriver(self, key: Any, config: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Extra | None:
+        """For the config that is really launched, which the user may have put in the cache."""
+        chosen, choice = self.choices.get(key, (None, None))
+        if choice is None or chosen is not config:
+            values = config.all_kwargs()
+            if not self.plain or not autotuner.missing(self.owner, {*self.tuner.named(args, kwargs), *values}):
+                return None
+            call = Call(fn=self.owner, args=args, kwargs=kwargs, key={}, space=Space.of([config]))
+            choice = self.tuner.fixed(call, values)
+            self.choices[key] = (config, choice)
+        return choice.derive
+
     def _reset(self, call: Call, config: Any, how: Mapping[str, Any]) -> None:
         """As Triton does after tuning, so that a first call gives the same result with or without a store."""
-        if self.tuner.capturing(call):  # It would be repeated with every replay.
+        if _capturing():  # It would be repeated with every replay.
             return
         self.tuner.reset_to_zero(call)
         if self.owner.user_defined_pre_hook:
@@ -153,6 +167,11 @@ class Driver:
         return extra if rules else derive
 
 
+def _capturing() -> bool:
+    cuda: Any = getattr(sys.modules.get("torch"), "cuda", None)
+    return bool(cuda and cuda.is_initialized() and cuda.is_current_stream_capturing())
+
+
 class _Travelling:
     owner = None
 
@@ -167,7 +186,7 @@ def driver_of(owner: Any) -> Driver:
     elif found.owner is not owner:  # The autotuner is a copy.
         space, settings, keyed = found.parts if isinstance(found, _Travelling) else found.__reduce__()[1]
         found = owner._tunefork = Driver(owner, space, settings)
-        found.keyed = keyed
+        found.tuner.keyed = keyed
     return found  # type: ignore[no-any-return]
 
 
@@ -208,13 +227,21 @@ class Tuned(Autotuner):  # type: ignore[misc]
     @property
     def results(self) -> dict[tuple[Any, ...], Any]:
         """The `Result` behind each key of `cache` that was tuned or stored."""
-        return {key: choice.result for key, choice in driver_of(self).choices.items() if choice.result}
+        return {
+            key: choice.result
+            for key, (_, choice) in driver_of(self).choices.items()
+            if key is not None and choice.result
+        }
 
 
 def decorate(fn: Any, given: Any, options: Mapping[str, Any], settings: Mapping[str, Any]) -> Tuned:
     space = given if isinstance(given, Space) else None
     # Whoever else reads `configs` compiles them all, so of a space it has one.
-    listed = list(given or ()) if space is None else [settings.get("default") or configs.first_of(space)]
+    listed = (
+        list(given or ())
+        if space is None
+        else [settings.get("default") or (first := configs.first_of(space)).origin or first]
+    )
     if not all(isinstance(each, triton.Config | Mapping) for each in listed):
         raise UsageError(f"autotune takes a Space, or a list of triton.Configs or dicts, not {given!r}")
     if space is not None or not isinstance(given, list) or any(isinstance(each, Mapping) for each in listed):
@@ -225,7 +252,7 @@ def decorate(fn: Any, given: Any, options: Mapping[str, Any], settings: Mapping[
         if name not in inspect.signature(tuned.base_fn).parameters:
             warn_once(f"{tuned.base_fn.__name__} has no parameter {name!r}, so naming it to autotune does nothing")
     driver = tuned._tunefork = Driver(tuned, space, settings)
-    driver.keyed = options["key"] is not None
+    driver.tuner.keyed = options["key"] is not None
     return tuned
 
 

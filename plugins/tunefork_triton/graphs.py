@@ -57,7 +57,7 @@ def _narrowed(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> An
     if not (isinstance(kernel, Tuned) or (isinstance(kernel, Autotuner) and autotuner.taken_over())):
         return None
     driver = driver_of(kernel)
-    if not (driver.active and driver.has_choice) or (driver.tuner.policy.mode == "off" and not driver.tuner.space):
+    if not (driver.plain and driver.has_choice) or (driver.tuner.mode == "off" and not driver.tuner.space):
         return None
     try:
         chosen = _configs(driver, tuple(map(_traced, args)), {name: _traced(each) for name, each in kwargs.items()})
@@ -73,18 +73,22 @@ def _configs(driver: Driver, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -
     # The pruner sees symbolic sizes, so that the graph is guarded on what it decides.
     call = tuner.untimed(tuner.describe(args, kwargs, lambda meta: (1,)))
     call = attrs.evolve(call, args=tuple(map(_example, args)), kwargs={k: _example(v) for k, v in kwargs.items()})
-    key = driver.key_of({**dict(zip(owner.arg_names, call.args, strict=False)), **call.kwargs})
+    key = autotuner.key_of(owner, tuner.named(call.args, call.kwargs))
     call = attrs.evolve(call, key=tuner.key(call.args, call.kwargs))
     with tuner.lock:
-        known = driver.choices.get(key)
+        known = driver.choices[key][1] if key in driver.choices else None
         if known is not None and (known.config in call.space or known.config == call.default):
             choices = [known]
         else:
             found = tuner.guesses(call)
             choices = list(islice(found, 1)) or [tuner.guess(call)]
-            if choices[0].origin != "stored" and tuner.policy.mode == "tune":
+            if choices[0].origin != "stored" and tuner.mode == "tune":
                 choices += islice(found, SHORTLIST - 1)
                 warn_once(f"{owner.base_fn.__name__} has no winner for a compiled graph: call it once outside of one")
+            if tuner.mode == "record":
+                warn_once(
+                    f"{owner.base_fn.__name__} was not recorded inside a graph: set TORCHDYNAMO_DISABLE=1 to record"
+                )
             tuner.report(call, choices[0])
     return [_complete(driver, call, choice, args, kwargs) for choice in choices]
 
@@ -93,9 +97,14 @@ def _complete(driver: Driver, call: Call, choice: Any, args: Sequence[Any], kwar
     config = driver.tuner.to_triton(call, choice.config)
     if choice.derive is None:
         return config
-    # Derived arguments hold for these sizes only, and `int` makes the graph say so.
-    exact = [int(each) if _is_symbolic(each) else _example(each) for each in (*args, *kwargs.values())]
-    derived = choice.derive(exact[: len(args)], dict(zip(kwargs, exact[len(args) :], strict=True)))
+    # The graph must be guarded on what the arguments are derived from. A heuristic that takes symbolic sizes does that
+    # itself, and for any other the sizes are fixed.
+    derived = choice.derive(args, kwargs)
+    if derived != choice.derive(call.args, call.kwargs) or any(
+        type(each).__name__.startswith("Sym") for each in derived.values()
+    ):
+        exact = [int(each) if _is_symbolic(each) else _example(each) for each in (*args, *kwargs.values())]
+        derived = choice.derive(exact[: len(args)], dict(zip(kwargs, exact[len(args) :], strict=True)))
     options = {name: getattr(config, name) for name in ("num_warps", "num_stages", "num_ctas", "maxnreg")}
     return triton.Config({**config.kwargs, **derived}, **options)
 

@@ -75,13 +75,13 @@ def makes_pointers(jitted: Any) -> bool:
 
 
 def _references(jitted: Any, function: ast.FunctionDef) -> dict[str, Any]:
-    """The globals and closure variables that it reads. Of the user's modules, the attributes that it reads."""
+    """The globals and closure variables that it reads. Of a class or a user's module, only attributes."""
     scope = {**jitted.fn.__globals__, **cells_of(jitted.fn)}
     found = {}
     for first, *steps in dotted_names(function):
         if first in scope and first not in jitted.fn.__code__.co_varnames:
             name, value = first, scope[first]
-            while steps and is_users_module(value) and hasattr(value, steps[0]):
+            while steps and (is_users_module(value) or isinstance(value, type)) and hasattr(value, steps[0]):
                 name, value = f"{name}.{steps[0]}", getattr(value, steps.pop(0))
             if not isinstance(value, types.ModuleType):
                 found[name] = value

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -11,12 +10,12 @@ import attrs
 from tunefork import Config, Space, TuneforkError, TuningError
 from tunefork.kit import Call, Choice, Tuner, warn_once
 
-from . import configs, noting, sources
+from . import addresses, configs, noting
 from .internals import autotuner, jit
 
-_IN_PLACE = "user:copies=false"
-# No count or index is this large, and every address is.
-_LOWEST_ADDRESS = 1 << 40
+_IN_PLACE = {"timer": "user:copies=false"}
+# The store keeps this apart, so that a restart need not see every config fail again. Other causes are quick to test.
+_AFTER_FAILURES: dict[str, Any] = {**_IN_PLACE, "check": False}
 
 
 class KernelTuner(Tuner):
@@ -24,6 +23,8 @@ class KernelTuner(Tuner):
         super().__init__(settings)
         self.owner, self.space = owner, space
         self._kernel = autotuner.layers(owner)[-1]
+        self.keyed = True
+        """False until the first call shows which arguments are integers, if no key was given."""
 
     def describe(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], grid: Any = None) -> Call:
         space, key = self.allowed(self.space, args, kwargs, grid), self.key(args, kwargs)
@@ -31,16 +32,22 @@ class KernelTuner(Tuner):
             fn=self.owner, args=args, kwargs=kwargs, key=key, space=space, default=self._default(space), grid=grid
         )
 
+    def named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        named = {**dict(zip(self.owner.arg_names, args, strict=False)), **kwargs}
+        if not self.keyed:
+            whole = (
+                name for name in self.owner.arg_names if type(named.get(name)).__name__ in ("int", "bool", "SymInt")
+            )
+            self.owner.keys, self.keyed = list(whole), True
+        return named
+
     def key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        """Triton's key, with names."""
-        owner = self.owner
-        named = {**dict(zip(owner.arg_names, args, strict=False)), **kwargs}
-        key = {name: named[name] for name in owner.keys if name in named and name in owner.arg_names}
-        for name in owner.arg_names:
-            value = named.get(name)
-            if (
-                dtype := getattr(value if hasattr(value, "dtype") else getattr(value, "base", None), "dtype", None)
-            ) is not None:
+        """Triton's key, with names, and with the dtypes of descriptors too."""
+        named, parameters = self.named(args, kwargs), self.owner.arg_names
+        key = {name: named[name] for name in self.owner.keys if name in named and name in parameters}
+        for name in parameters:
+            tensor = value if hasattr(value := named.get(name), "dtype") else getattr(value, "base", None)
+            if (dtype := getattr(tensor, "dtype", None)) is not None:
                 key[f"{name}.dtype"] = str(dtype).removeprefix("torch.")
         return key
 
@@ -61,25 +68,29 @@ class KernelTuner(Tuner):
         values = self.to_triton(call, choice.config).all_kwargs()
         return autotuner.loads(self.owner, call.args, {**call.kwargs, **values, **derived})
 
-    def search(self, call: Call, **settings: Any) -> Choice:
-        settings = {**self._timing(), **settings}
-        choice = self.stored(call, **settings) or self.stored(call, **{**settings, "timer": _IN_PLACE})
-        if choice is None:
-            self.reset_to_zero(call)
-            try:
-                self._refuse_pointers(call)
-                choice = super().search(call, **settings)
-            except TuneforkError as error:
-                if self.must_raise(error):
-                    raise
-                cause = "no config ran on copies of its arguments" if isinstance(error, TuningError) else error
-                choice = super().search(call, **{**settings, "timer": _IN_PLACE})
-                warn_once(f"{self._kernel.fn.__name__} is tuned in place as Triton does it, and is unchecked: {cause}")
-        return self._search_wider(call, choice, settings)
+    def search(self, call: Call) -> Choice:
+        choice = self.stored(call)
+        return self._search_wider(call, choice or self._search_given(call))
 
     def rehearse(self, call: Call) -> Choice:
         self.reset_to_zero(call)
-        return self._search_wider(call, Tuner.search(self, call, **self._timing()), self._timing())
+        return self._search_wider(call, self.search_with(call, **self._timing()))
+
+    def _search_given(self, call: Call) -> Choice:
+        self.reset_to_zero(call)
+        cause, fallback = "no config ran on copies of its arguments", _AFTER_FAILURES
+        if self.stored(call, **fallback) is None:
+            try:
+                self._refuse_pointers(call)
+                return self.search_with(call, **self._timing())
+            except TuneforkError as error:
+                if self.must_raise(error):
+                    raise
+                if not isinstance(error, TuningError):
+                    cause, fallback = str(error), dict(_IN_PLACE)
+        choice = self.search_with(call, **fallback)
+        warn_once(f"{self._kernel.fn.__name__} is tuned in place as Triton does it, and is unchecked: {cause}")
+        return choice
 
     def stored(self, call: Call, **settings: Any) -> Choice | None:
         return super().stored(call, **{**self._timing(), **settings})
@@ -94,7 +105,7 @@ class KernelTuner(Tuner):
     def reset_to_zero(self, call: Call) -> None:
         """Triton leaves these zeroed after tuning, so candidates may as well start from that."""
         if not self.owner.user_defined_pre_hook:
-            named = {**dict(zip(self.owner.arg_names, call.args, strict=False)), **call.kwargs}
+            named = self.named(call.args, call.kwargs)
             for name in self.owner.reset_to_zero:
                 if named.get(name) is not None:
                     named[name].zero_()
@@ -108,7 +119,7 @@ class KernelTuner(Tuner):
 
     def _timing(self) -> dict[str, str]:
         """The timer that Triton's own arguments ask for."""
-        if self.policy.timer is not None:
+        if self.timer is not None:
             return {}
         if jit.is_interpreted(self._kernel):
             return {"timer": "user"} if autotuner.has_own_timer(self.owner) else {}
@@ -122,38 +133,31 @@ class KernelTuner(Tuner):
         return config if not pruned or config in space else None
 
     def _wider(self, call: Call) -> Space | None:
-        if not self.policy.widen or self.space is not None or (space := configs.widened(self.owner.configs)) is None:
+        if not self.widen or self.space is not None or (space := configs.widened(self.owner.configs)) is None:
             return None
         return self.allowed(space, call.args, call.kwargs, call.grid)
 
-    def _search_wider(self, call: Call, choice: Choice, settings: Mapping[str, Any]) -> Choice:
+    def _search_wider(self, call: Call, choice: Choice) -> Choice:
         """The given configs' winner is the reference, as new configs that are wrong alike could outvote the given."""
         result = choice.result
         if result is None or not result.checked or (wider := self._wider(call)) is None:
             return choice
+        settings: dict[str, Any] = self._timing()
         if self.settings.get("reference") is None:
-            settings = {
-                **settings,
-                "reference": Winner(self.owner, self.to_triton(call, choice.config), call.grid, choice),
-            }
-            named = {**dict(zip(self.owner.arg_names, call.args, strict=False)), **call.kwargs}
+            settings["reference"] = Winner(self.owner, self.to_triton(call, choice.config), call.grid, choice)
+            named = self.named(call.args, call.kwargs)
             if result.left_out and self.settings.get("outputs") is None:
                 tensors = (name for name, value in named.items() if hasattr(value, "data_ptr") and value.numel())
                 settings["outputs"] = [name for name in tensors if name not in result.left_out]
         self.reset_to_zero(call)
         try:
-            return Tuner.search(self, attrs.evolve(call, space=wider, default=choice.config), **settings)
+            return self.search_with(attrs.evolve(call, space=wider, default=choice.config), **settings)
         except TuneforkError as error:
             warn_once(f"{self._kernel.fn.__name__} keeps the best of its given configs: {error}")
             return choice
 
-    @functools.cached_property
-    def _makes_pointers(self) -> bool:
-        return sources.makes_pointers(self._kernel)
-
     def _refuse_pointers(self, call: Call) -> None:
-        """A copy of a table of addresses still points to the caller's memory."""
-        if self._makes_pointers and any(_holds_an_address(each) for each in _flat([*call.args, *call.kwargs.values()])):
+        if addresses.holds_addresses(self._kernel, [*call.args, *call.kwargs.values()]):
             raise TuneforkError("its arguments hold addresses, so they cannot be copied")
 
 
@@ -175,16 +179,3 @@ class Winner:
         if self.config.pre_hook is not None:
             self.config.pre_hook({**dict(zip(self.tuner.arg_names, args, strict=False)), **values})
         self.tuner.fn.run(*args, grid=self.grid, warmup=False, **values)
-
-
-def _flat(values: Sequence[Any]) -> Iterator[Any]:
-    for value in values:
-        yield from _flat(value) if isinstance(value, tuple) else [value]
-
-
-def _holds_an_address(value: Any) -> bool:
-    if str(getattr(value, "dtype", "")) in ("torch.int64", "torch.uint64") and value.numel():
-        import torch
-
-        value = int(value.view(torch.int64).max())
-    return type(value) is int and value >= _LOWEST_ADDRESS

@@ -81,6 +81,7 @@ def main():
     driver.device, driver.stream = 0, 9
     assert compare(kernel, scale=3.0, n=1024, X=x) is binaries[0]
 
+    compare(kernel, x, 512, 2.0, EVEN=1)  # Whether it shares a binary with True depends on Triton's version.
     ruled = frozen(triton.heuristics({"EVEN": lambda named: named["n"] % named["BLOCK"] == 0})(bump))
     assert compare(ruled, x, 512, 2.0) is not compare(ruled, x, 528, 2.0)
 

@@ -20,7 +20,7 @@ from .._registry import installed
 from .._targets import run_file
 from .._text import duration, printable
 from ..store._calls import NotedCall
-from ..store._keys import spell
+from ..store._keys import differences, spell
 from ..store._shelves import Shelf, shelves
 from ._options import bucket_flag, given_settings, search_flags, widen_flag
 
@@ -63,7 +63,10 @@ def _tune(shelf: Shelf, noted: NotedCall, loaded: list[dict[str, Any]]) -> bool:
     try:
         tuner = _find(shelf.key.kernel, noted.module, loaded)
         args, kwargs = noted.rebuild()
-        choice = tuner.rehearse(tuner.describe(args, kwargs, tuner.rebuild_grid(noted.grid)))
+        call = tuner.describe(args, kwargs, tuner.rebuild_grid(noted.grid))
+        if changes := differences(tuner._plan(call, {})[1], shelf.key.call):
+            raise TuneforkError(f"its key is now another ({changes[0]}): give the --bucket that it was recorded with")
+        choice = tuner.rehearse(call)
     except (Exception, SystemExit) as error:
         log.warning("%s", printable(f"{what}: {describe(error)}"))
         return False

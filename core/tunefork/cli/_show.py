@@ -123,19 +123,18 @@ def _named(name: str, items: list[_Item]) -> list[_Item]:
 
 
 def _superseded(items: list[_Item]) -> list[_Item]:
-    """Those whose kernel, device and call have a newer record of another source or toolchain."""
+    """Records whose function, device and call have a newer one, of another source or toolchain."""
 
     def group(item: _Item) -> tuple[Any, ...]:
-        return item.shelf.key.kernel, item.shelf.key.device, frozenset(item.shelf.key.call.items())
+        assert item.record is not None
+        key, definition = item.shelf.key, item.record.definition
+        # Closures, lambdas and scripts share their names with others that may well be in use.
+        function = key.source if "<" in definition or definition.startswith("__main__") else definition
+        return key.kernel, function, key.device, frozenset(key.call.items())
 
-    newest = {group(item): item for item in sorted(items, key=lambda item: item.changed) if item.record}
-    return [
-        item
-        for item in items
-        if item.name != CALL
-        and (latest := newest.get(group(item), item)).changed > item.changed
-        and latest.shelf.key.edition != item.shelf.key.edition
-    ]
+    records = [item for item in items if item.record]
+    newest = {group(item): item for item in sorted(records, key=lambda item: item.changed)}
+    return [item for item in records if newest[group(item)].shelf.key.edition != item.shelf.key.edition]
 
 
 def _listing(items: list[_Item]) -> list[str]:

@@ -95,8 +95,10 @@ class Memory:
             return
         trials = tuple(self._frozen(trial) for trial in result.trials if trial.status != "rejected")
         default = None if result.default is None else self.revival.freeze(result.default)
+        fn = self._advice.problem.adapter.unwrap(self._advice.problem.fn)
         record = Record(
             key=self.shelf.key,
+            definition=f"{getattr(fn, '__module__', '')}:{getattr(fn, '__qualname__', '<unnamed>')}",
             finished=datetime.now(timezone.utc),
             spent_s=round(self._spent_s(), 3),
             timeout_s=self._advice.problem.timeout_s,

@@ -17,6 +17,8 @@ from ._keys import Key, portable, to_json, values_from_json
 @attrs.frozen(kw_only=True)
 class Record:
     key: Key
+    definition: str
+    """The function's module and qualified name."""
     finished: datetime
     spent_s: float
     """Of all the runs that went into it."""
@@ -29,6 +31,7 @@ class Record:
         result = attrs.evolve(self.result, trials=()).to_dict()
         return {
             "key": self.key.to_json(),
+            "definition": self.definition,
             "finished": self.finished.isoformat(timespec="microseconds"),
             "spent_s": self.spent_s,
             "timeout_s": self.timeout_s,
@@ -48,6 +51,7 @@ class Record:
             raise ValueError("it has no winner" if finished.tzinfo else "its time has no zone")
         return cls(
             key=Key.from_json(data["key"]),
+            definition=str(data["definition"]),
             finished=finished,
             spent_s=float(data["spent_s"]),
             timeout_s=float(data["timeout_s"]),

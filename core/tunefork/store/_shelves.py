@@ -22,7 +22,7 @@ CALL = "call.json"
 RECORD = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}\.json")
 LOG = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}-\d+\.jsonl")
 _KEY = "key.json"
-_PATIENCE_S = 60.0
+PATIENCE_S = 300.0
 
 
 def _read_key(data: Any) -> Key:
@@ -85,14 +85,24 @@ class Shelf:
                 if not locks.is_dir():
                     locks.mkdir(parents=True, exist_ok=True)
                     (locks / ".gitignore").write_text("*\n")
-                try:
-                    stack.enter_context(locked(locks / self.key.id, _PATIENCE_S))
-                except TimeoutError:
-                    log.warning("still waiting for another process that is tuning %s", self.key.kernel)
-                    stack.enter_context(locked(locks / self.key.id))
+                self._wait_for(locks / self.key.id, stack)
             except OSError as error:
                 _files.cannot_write(self.root, error)
             yield
+
+    def _wait_for(self, path: Path, stack: contextlib.ExitStack) -> None:
+        """For as long as the holder's log grows. One that is stopped, or stuck, must not hold up the others."""
+        before = None
+        while before != (before := self._logged_bytes()):
+            with contextlib.suppress(TimeoutError):
+                stack.enter_context(locked(path, PATIENCE_S))
+                return
+        log.warning("another process is tuning %s but makes no progress, so this one tunes too", self.key.kernel)
+
+    def _logged_bytes(self) -> int:
+        with contextlib.suppress(OSError):
+            return sum((self.folder / name).stat().st_size for name in self.files(LOG))
+        return -1
 
     def neighbours(self) -> list[Shelf]:
         """The other calls of this edition that differ only in sizes, nearest first."""

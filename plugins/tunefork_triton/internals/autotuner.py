@@ -57,6 +57,17 @@ def defaults(kernel: Any) -> dict[str, Any]:
     return {name: each.default for name, each in parameters.items() if each.default is not each.empty}
 
 
+def supplied(fn: Any) -> set[str]:
+    """The parameters that its heuristics fill in."""
+    return {name for layer in layers(fn) if isinstance(layer, Heuristics) for name in layer.values}
+
+
+def missing(fn: Any, given: set[str]) -> set[str]:
+    """The parameters that a launch would lack."""
+    absent = set(fn.arg_names) - given
+    return absent and absent - supplied(fn) - defaults(layers(fn)[-1]).keys()
+
+
 def outermost(fn: Any) -> Any:
     """The first autotuner among a kernel's decorators, or None."""
     return next((layer for layer in layers(fn) if isinstance(layer, Autotuner)), None)

@@ -21,6 +21,8 @@ Extra = Callable[[Sequence[Any], Mapping[str, Any]], Mapping[str, Any]]
 
 _JIT_RUN = triton.JITFunction.run
 _RUNTIME = knobs.runtime
+# Triton 3.4 tells the constants 1, 1.0 and True apart, and later ones do not.
+_BY_TEXT = triton.__version__.startswith("3.4.")
 # Triton reads these at each launch, and compiles anew when one changes.
 _SWITCHES = [("runtime", "debug"), ("runtime", "add_stages_inspection_hook")]
 _SWITCHES += [("compilation", "instrumentation_mode"), ("compilation", "fpsan_homomorphic_casts")]
@@ -62,6 +64,7 @@ class Shortcuts:
         caches = kernel.device_caches[device]
         try:
             bound, traits, options = caches[-1](*args, **kwargs, **self._blanks)
+            traits = [str(traits)] if _BY_TEXT else traits
             route = self._routes.get((device, _switches(knobs), self._key_values(bound), *traits, *options.items()))
         except TypeError:  # A wrong call, or a constant with no hash.
             return None
@@ -87,7 +90,7 @@ class Shortcuts:
             binary = route.binaries.get(())
         else:
             bound.update(extra := route.extra(args, kwargs))
-            binary = route.binaries.get(tuple(extra.values()))
+            binary = route.binaries.get(_typed(extra))
         if binary is None:
             return None
         tuner.best_config = route.config
@@ -125,9 +128,10 @@ class Shortcuts:
         caches = kernel.device_caches[device]
         try:
             bound, traits, options = caches[-1](*args, **kwargs, **blanks)
+            traits = [str(traits)] if _BY_TEXT else traits
             place = (device, _switches(knobs), self._key_values(bound), *traits, *options.items())
             route = self._routes.get(place)
-            hash(tuple(added.values()))
+            hash(_typed(added))
         except TypeError:
             return
         parameters = inspect.signature(kernel.fn).parameters
@@ -144,7 +148,7 @@ class Shortcuts:
         )
         if route is not None and route.config is config and route.kwargs == fresh.kwargs and route.caches is caches:
             fresh.binaries.update(route.binaries)
-        fresh.binaries[tuple(added.values())] = binary
+        fresh.binaries[_typed(added)] = binary
         self._routes[place] = fresh
 
     def _widen_blanks(self, names: Iterable[str]) -> dict[str, None]:
@@ -154,3 +158,7 @@ class Shortcuts:
         if keys := [name for name in self._tuner.keys if name in parameters]:
             self._key_values = operator.itemgetter(*keys)
         return self._blanks
+
+
+def _typed(values: Mapping[str, Any]) -> tuple[Any, ...]:
+    return (*values.values(), *map(type, values.values()))

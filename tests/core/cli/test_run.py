@@ -92,7 +92,10 @@ def test_install_works_after_a_library_has_locked_the_autotuner_and_reaches_chil
 
 def test_recorded_calls_are_tuned_offline_and_then_found(project):
     (project / "script.py").write_text(
-        KERNEL.replace("b == 64", "b == 32") + "if __name__ == '__main__':\n    work(100)"
+        KERNEL.replace("triton.autotune", "__import__('tunefork').autotune")
+        .replace(', key=["n"]', "")
+        .replace("(64, 16,", "(16, 64,")
+        + "if __name__ == '__main__':\n    work(100)"
     )
     (project / "library.py").write_text(KERNEL.replace("(64, 16, 32)", "(16, 64, 32)").replace("gather", "pick"))
     for program in ("train.py", "script.py"):
@@ -100,7 +103,8 @@ def test_recorded_calls_are_tuned_offline_and_then_found(project):
     partly = tunefork("prepare")
     assert partly.returncode == 1
     assert "pick (n=64 float32/int64): tuned" in partly.stdout
-    assert "gather (n=100 float32/int64): the kernel was not found: give the file that defines it" in partly.stderr
+    assert "float32/int64): the kernel was not found: give the file that defines it" in partly.stderr
+    assert "give the --bucket that it was recorded with" in tunefork("prepare", "script.py", "--bucket", "pow2").stderr
     assert tunefork("prepare", "script.py").returncode == 0
     states = [record["state"] for record in json.loads(tunefork("show", "--json").stdout)["records"]]
     assert sorted(states) == ["recorded call"] * 2 + ["vote"] * 2

@@ -8,7 +8,7 @@ from support.scripted import Meter, tune
 
 
 def store_one(name, n, fn=lambda n, x: 0):
-    fn.__name__ = name
+    fn.__name__ = fn.__qualname__ = name
     tune([{"x": 4}, {"x": 2}, {"x": 0}], fn=fn, args=(n,), provider=Meter(lambda x: x or "crash"))
 
 
@@ -39,9 +39,12 @@ def test_it_lists_records_and_explains_one():
 
 def test_prune_takes_what_is_selected_and_nothing_that_it_cannot_read(store):
     store_one("scan", 100, lambda n, x: 1)
+    for offset in (1, 2):  # Two closures of one name, both in use.
+        tune([{"x": 1}], fn=lambda n, x, offset=offset: offset, args=(1,), provider=Meter())
     assert listed("--prune", "--older-than", "1d") == []
     assert listed("--prune", "--superseded") == [("scan", 100)]
     assert listed("--prune", "scan") == [("scan", 20), ("scan", 100)]
+    assert len(listed("--prune", "<lambda>")) == 2
     (record,) = store.rglob("*-*.json")
     record.write_text('{"version": 2}')
     assert listed("--prune", "--all") == []

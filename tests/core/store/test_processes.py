@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from support.processes import wait_until
-from support.writers import stored_winner
+from support.writers import search, stored_winner
 
 
 def start(*arguments):
@@ -50,3 +50,15 @@ def test_a_lock_holder_that_dies_blocks_nobody_even_if_its_fork_lives_on():
                 assert waiter.wait(60) == 0
         finally:
             os.kill(fork, signal.SIGKILL)
+
+
+def test_a_lock_holder_that_is_stuck_is_not_waited_for(monkeypatch, caplog):
+    monkeypatch.setattr("tunefork.store._shelves.PATIENCE_S", 0.1)
+    with start("hold") as holder:
+        fork = int(holder.stdout.readline())
+        try:
+            assert search(0, lambda x: 1 + x) == (0, True)
+        finally:
+            os.kill(fork, signal.SIGKILL)
+            holder.kill()
+    assert "makes no progress" in caplog.text

@@ -1,5 +1,6 @@
 """Where and how functions run under the cpu provider."""
 
+import gc
 import importlib.util
 import os
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import threading
 import time
 import types
+from pathlib import Path
 
 import psutil
 import pytest
@@ -159,3 +161,21 @@ def test_a_budget_that_ends_while_a_worker_restarts_still_has_its_final(tmp_path
     monkeypatch.setattr(tunefork.Feed, "time_left_s", property(lambda feed: 0 if restarting.exists() else 9))
     result = tunefork.tune(fn, (SlowToArrive(),), space=Space(x=[0, 1, 2]))
     assert ([trial.status for trial in result.trials], result.best.place) == (["ok", "crash"], 1)
+
+
+@pytest.mark.parametrize("reference", [None, lambda x: x.add_(1)], ids=["vote", "reference"])
+def test_the_copies_are_freed_without_the_collector(reference):
+    def arenas():
+        return Path("/proc/self/maps").read_text().count("tunefork-arguments")
+
+    def step(x, how):
+        x.add_(1 / {"wrong": 2, "raises": 0}.get(how, 1))
+
+    gc.collect()
+    before = arenas()
+    gc.disable()
+    try:
+        tunefork.tune(step, (torch.ones(4),), space={"how": ["wrong", "raises", 1, 2]}, reference=reference)
+        assert arenas() == before
+    finally:
+        gc.enable()

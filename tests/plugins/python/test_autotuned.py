@@ -1,6 +1,7 @@
 """The modes, keys and threads of `autotune`, which are the same for kernels. Most times here are scripted."""
 
 import gc
+import pickle
 import threading
 import time
 import weakref
@@ -186,3 +187,34 @@ def test_a_tuned_function_inside_a_candidate_is_tuned_there_and_stored():
 def test_a_bad_setting_is_refused_at_the_definition(settings, message):
     with pytest.raises(UsageError, match=message):
         make(**settings)
+
+
+def test_frozen_does_not_take_a_winner_that_a_check_has_caught():
+    class Checking(Meter):
+        def run(self, problem, feed):
+            yield from super().run(problem, feed)
+            yield tunefork.Findings(checked="reference")
+
+    make(meter=Checking(lambda x: "wrong" if x == 8 else 1 / x))[0](16)
+    assert make(check=False)[0](16) == 8
+    fn, _ = make(mode="frozen", seed=1)
+    assert (fn(16), fn(32)) == (4, 4)
+
+
+def test_pending_work_ends_before_the_lock_is_taken(store):
+    class Waiting(Meter):
+        def synchronize(self, device):
+            self.measured.append((store / ".locks").exists())
+
+    fn, measured = make(meter=Waiting())
+    fn(1)
+    assert measured[0] is False
+
+
+@tunefork.autotune(SPACE, mode="off")
+def top_level(x):
+    return x
+
+
+def test_a_tuned_function_pickles_by_name():
+    assert pickle.loads(pickle.dumps(top_level)) is top_level

@@ -3,6 +3,7 @@
 import inspect
 import os
 import threading
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -272,7 +273,7 @@ def test_widening_goes_through_the_pruner_and_cannot_outvote_the_given_configs(d
 
 
 def test_when_all_configs_write_out_of_bounds_it_runs_as_triton_does(device, caplog):
-    kernel = tunefork.autotune(blocks(64, 128), ["n"], restore_value=["Y"])(adder())
+    kernel = tunefork.autotune(blocks(64, 128), ["n"])(adder())
     huge = torch.zeros(20 << 20, device=device)
     for n in (N, N - 1):
         kernel[grid](torch.ones(N, device=device), huge[:16], n)
@@ -350,3 +351,86 @@ def test_a_restart_tunes_nothing_wherever_the_kernel_has_moved(device):
 
     add[grid](*tensors(device), N)
     assert ([each.reused for each in add.results.values()], add.best_config) == ([2], first.best_config)
+
+
+def test_addresses_are_noticed_without_a_hint_in_the_source_and_large_numbers_are_not(device):
+    @tunefork.autotune(blocks(64, 128), ["n"], restore_value=["Y"])
+    @triton.jit
+    def bump(Table, Y, n, FOLLOW: tl.constexpr, BLOCK: tl.constexpr):
+        target = (tl.load(Table).to(Y.dtype) if FOLLOW else Y) + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(target, tl.load(target) + 1)
+
+    _, y = tensors(device)
+    bump[grid](torch.tensor([y.data_ptr()], device=device), y, N, True)
+    bump[grid](torch.tensor([2**62 + 5], device=device), y, N // 2, False)
+    assert (y[0], [result.checked for result in bump.results.values()]) == (12, [None, "vote"])
+
+
+def test_a_winner_found_in_place_for_want_of_memory_is_checked_when_there_is_room(device, monkeypatch):
+    configs = [triton.Config({"BLOCK": 256, "BUG": 1}), *blocks(16, 32)]
+    full, roomy = (tunefork.autotune(configs, ["n"])(adder()) for _ in range(2))
+    with monkeypatch.context() as patch:
+        for hardware in ("cpu_hardware.CpuHardware", "cuda_hardware.CudaHardware"):
+            patch.setattr(f"tunefork_providers.{hardware}.allocate", Mock(side_effect=MemoryError))
+        x, y = tensors(device)
+        full[grid](x, y, N)
+    assert (y[0], statuses(full)) == (11 + full.best_config.kwargs.get("BUG", 0), ["ok"] * 3)
+    roomy[grid](x, y, N)
+    assert statuses(roomy) == ["wrong", "ok", "ok"]
+
+
+def test_a_hook_may_keep_a_tensor(device):
+    kept = []
+    tunefork.autotune(blocks(64, 128, pre_hook=lambda named: kept.append(named["X"])), ["n"])(adder())[grid](
+        *tensors(device), N
+    )
+    assert kept[0].sum() == N
+
+
+def test_subclasses_of_tensor_are_checked_like_any(device):
+    class Weight(torch.nn.Parameter):
+        pass
+
+    kernel = tunefork.autotune([triton.Config({"BLOCK": 256, "BUG": 1}), *blocks(16, 32)], ["n"])(adder())
+    kernel[grid](*(Weight(each, requires_grad=False) for each in tensors(device)), N)
+    assert statuses(kernel) == ["wrong", "ok", "ok"]
+
+
+def test_arguments_are_derived_for_the_config_that_is_launched(device):
+    @triton.jit
+    def mark(Y, N, BM: tl.constexpr, BN: tl.constexpr, EVEN_N: tl.constexpr):
+        tl.store(Y, 2.0 if EVEN_N else 1.0)
+
+    configs = [triton.Config({"BM": 16, "BN": size}) for size in (32, 64)]
+    kernel = tunefork.autotune(configs, ["N"], {"early_config_prune": lambda given, named, **_: given[:1]})(mark)
+    _, y = tensors(device)
+    kernel[(1,)](y, 96)
+    kernel.cache[next(iter(kernel.cache))] = configs[1]
+    kernel[(1,)](y[4:], 96)
+    assert (y[0], y[4]) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"configs": blocks(16, 64, 128), "mode": "frozen"}, {"configs": Space(BLOCK=[16, 64])}]
+)
+def test_below_an_unknown_decorator_what_must_not_be_timed_still_goes_through_the_pruner(device, settings):
+    class Counted(triton.KernelInterface):
+        fn, launches = adder(), 0
+        arg_names = fn.arg_names
+
+        def run(self, *args, **kwargs):
+            self.launches += 1
+            return self.fn.run(*args, **kwargs)
+
+    rules = {"early_config_prune": lambda configs, named, **_: configs[1:]}
+    kernel = tunefork.autotune(key=["n"], prune_configs_by=rules, **settings)(Counted())
+    kernel[grid](*tensors(device), N)
+    assert (kernel.fn.launches, kernel.best_config.kwargs, len(kernel.cache)) == (1, {"BLOCK": 64}, 1)
+
+
+def test_a_tunable_given_at_the_call_is_fine_if_the_pruner_drops_the_configs_that_set_it(autotune, device):
+    rules = {"early_config_prune": lambda configs, named, **_: configs[1:]}
+    kernel = autotune([triton.Config({"BUG": 1}), *blocks(64, 128)], ["n"], rules, restore_value=["Y"])(adder())
+    x, y = tensors(device)
+    kernel[grid](x, y, N, BUG=5)
+    assert y[0] == 16

@@ -44,7 +44,7 @@ def configs_in(graph):
     return [config.kwargs for config in kernel_side_table.get_kernel(node.kwargs["kernel_idx"]).configs]
 
 
-def compiled(kernel, *sizes, dynamic=False):
+def compiled(kernel, *sizes, dynamic=False, grid=grid):
     """The configs of each graph that was made."""
     graphs = []
 
@@ -102,3 +102,15 @@ def test_wrap_triton_gets_the_stored_winner():
 def test_a_tuned_function_is_decided_outside_of_the_graph():
     scale = tunefork.autotune(Space(x=[3, 2]), provider=Meter())(lambda data, x: data * x)
     assert torch.compile(lambda data: scale(data) + 1, backend="eager")(torch.ones(2)).tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("own", [False, True], ids=["derived", "by the kernel's heuristics"])
+def test_a_dynamic_graph_is_guarded_only_on_what_its_derived_arguments_need(own):
+    @triton.jit
+    def tiled(X, N, BM: tl.constexpr, BN: tl.constexpr, EVEN_N: tl.constexpr):
+        tl.store(X, 1.0)
+
+    inner = triton.heuristics({"EVEN_N": lambda named: False})(tiled) if own else tiled
+    kernel = tunefork.autotune(Space(BM=[16, 32], BN=[16]), [], mode="frozen")(inner)
+    graphs = compiled(kernel, 32, 48, 64, 33, 35, dynamic=True, grid=(1,))
+    assert [configs[0]["EVEN_N"] for configs in graphs] == ([False] if own else [True, False])

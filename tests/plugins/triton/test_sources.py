@@ -11,6 +11,9 @@ SHIFT, UNUSED, exp = tl.constexpr(1), 1, libdevice.exp
 sizes = types.ModuleType("sizes")
 sizes.WIDTH, sizes.OTHER = tl.constexpr(16), 1
 
+class Settings:
+    GAIN = tl.constexpr(5)
+
 @triton.jit
 def helper(x):
     return exp(x) + SHIFT
@@ -18,7 +21,7 @@ def helper(x):
 @triton.autotune([triton.Config({"BLOCK": 64})], key=[])
 @triton.jit
 def kernel(X, BLOCK: tl.constexpr):
-    tl.store(X + tl.arange(0, sizes.WIDTH), helper(tl.load(X)))
+    tl.store(X + tl.arange(0, sizes.WIDTH), helper(tl.load(X)) * Settings.GAIN)
 """
 
 
@@ -32,6 +35,7 @@ def kernel(X, BLOCK: tl.constexpr):
         ("(16), 1", "(16), 2", True),
         ("+ SHIFT", "- SHIFT", False),
         ("constexpr(1),", "constexpr(2),", False),
+        ("constexpr(5)", "constexpr(6)", False),
         ("constexpr(16)", "constexpr(32)", False),
         ("libdevice.exp", "libdevice.exp2", False),
     ],
