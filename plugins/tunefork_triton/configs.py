@@ -44,18 +44,24 @@ def first_of(space: Space) -> Config:
 def allowed(tuner: Any, space: Space | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Space:
     """What the pruners leave of a space, or with none, of the autotuner's own list."""
     if space is None:
-        return Space.of(autotuner.prune(tuner, tuner.configs, args, kwargs))
+        return Space.of(_pruned(tuner, tuner.configs, args, kwargs))
     if not (tuner.early_config_prune or tuner.perf_model):
         return space
     hook, configs = common_hook(tuner.configs), listed(space)
     offered = [to_triton(config, kwargs, hook) for config in configs]
     by_values = {Config(each.all_kwargs()): config for each, config in zip(offered, configs, strict=True)}
-    kept = autotuner.prune(tuner, offered, args, kwargs)
+    kept = _pruned(tuner, offered, args, kwargs)
     found = [by_values.get(Config(each.all_kwargs())) for each in kept]
-    if None in found or not found:  # The pruner made configs of its own.
+    if None in found:  # The pruner made configs of its own.
         return Space.of(kept)
     members = frozenset(filter(None, found))
     return space.where(lambda **values: Config(values) in members) if space.size <= MAX_PRUNED else Space.of(found)
+
+
+def _pruned(tuner: Any, configs: Sequence[Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    if not (kept := autotuner.prune(tuner, configs, args, kwargs)):
+        raise UsageError(f"prune_configs_by leaves no config of {tuner.base_fn.__name__} for this call")
+    return kept
 
 
 def widened(configs: Sequence[Any]) -> Space | None:

@@ -1,6 +1,6 @@
 """How often a tuner's winner is within 2% of the true best, on a quiet GPU and on a shared one. It needs a GPU.
 
-    python tests/benchmarks/accuracy.py [--runs 20] [--tuner tunefork]
+    python tests/benchmarks/accuracy.py [--runs 20] [--tuner tunefork] [--kernel matmul] [--setting loaded]
 
 The true times come from a long run on the quiet GPU in which all configs take turns. The load is another process
 that multiplies matrices and rests, each for a random 20 to 300 ms.
@@ -81,10 +81,15 @@ def load():
             process.kill()
 
 
+SETTINGS = {"quiet": contextlib.nullcontext, "loaded": load}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--runs", type=int, default=20)
     parser.add_argument("--tuner", choices=TUNERS, action="append")
+    parser.add_argument("--kernel", choices=CASES, action="append")
+    parser.add_argument("--setting", choices=SETTINGS, action="append")
     parser.add_argument("--be-the-load", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.be_the_load:
@@ -93,15 +98,16 @@ def main():
     device = tunefork.lookup(tunefork.Provider, "cuda").find_device(None)
     print(device.name)
     cases = []
-    for name, (shape, configs) in CASES.items():
+    for name in options.kernel or CASES:
+        shape, configs = CASES[name]
         kernel = tunefork.lookup(tunefork.KernelSource, name).build(device)
         args = kernel.make_args(shape, "bfloat16", device.place)
         by_tunefork(kernel, args, configs)  # Compiles them all, for both tuners.
         true_us = interleaved_us([functools.partial(kernel.fn[kernel.grid], *args, **each) for each in configs], 1000)
         print(f"{name}, true times in us: {' '.join(f'{each:.2f}' for each in sorted(true_us))}")
         cases.append((name, kernel, args, configs, true_us))
-    for setting, surroundings in {"quiet": contextlib.nullcontext, "loaded": load}.items():
-        with surroundings():
+    for setting in options.setting or SETTINGS:
+        with SETTINGS[setting]():
             for (name, kernel, args, configs, true_us), tuner in itertools.product(cases, options.tuner or TUNERS):
                 started = time.perf_counter()
                 losses = [true_us[TUNERS[tuner](kernel, args, configs)] / min(true_us) - 1 for _ in range(options.runs)]

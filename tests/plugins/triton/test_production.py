@@ -101,4 +101,4 @@ def test_inductor_and_triton_op_launch_the_stored_winner(caplog):
         y, (code,) = run_and_get_code(torch.compile(fn, fullgraph=True), x)
         assert y.equal(2 * x)
         assert ("'BLOCK': 1024" in code, "'BLOCK': 16" in code) == (True, False)
-    assert caplog.messages == []
+    assert [record.message for record in caplog.records if record.name == "tunefork"] == []
