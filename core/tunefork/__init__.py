@@ -11,8 +11,9 @@ from ._hookspecs import hookimpl
 from ._problem import Device, Kernel, Problem
 from ._registry import installed, lookup
 from ._result import BaselineRun, Findings, Result, Status, Trial
-from ._search import Search
+from ._search import Related, Search
 from ._space import Space, pow2
+from ._sweep import Cover, Sweep, sweep
 from ._tune import tune
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "BaselineRun",
     "Binary",
     "Config",
+    "Cover",
     "Device",
     "Feed",
     "Findings",
@@ -32,12 +34,14 @@ __all__ = [
     "Problem",
     "Program",
     "Provider",
+    "Related",
     "Result",
     "Runtime",
     "Search",
     "Space",
     "Status",
     "Strategy",
+    "Sweep",
     "Trial",
     "TuneforkError",
     "TuningError",
@@ -49,5 +53,6 @@ __all__ = [
     "installed",
     "lookup",
     "pow2",
+    "sweep",
     "tune",
 ]

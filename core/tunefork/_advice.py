@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ from ._contracts import Heuristic
 from ._errors import describe, log
 from ._problem import Problem, integers
 from ._registry import installed, label, lookup
+from ._result import Trial
 
 T = TypeVar("T")
 
@@ -77,6 +79,15 @@ class Advice:
 
     def defer(self, config: Config) -> bool:
         return any(self._answers(lambda h: h.defer(self.problem, config)))
+
+    def estimate(self, config: Config, problem: Problem | None = None) -> float | None:
+        """The most specific heuristic's."""
+        guesses = self._answers(lambda h: float(h.estimate(problem or self.problem, config) or 0))
+        return next((guess for _, guess in guesses if 0 < guess < math.inf), None)
+
+    def observe(self, trial: Trial) -> None:
+        for name in list(self._active):
+            self._ask(name, lambda h: h.observe(self.problem, trial))
 
     def derive(self, config: Config, problem: Problem | None = None) -> dict[str, Any]:
         """For each argument, the most specific heuristic's value. What the call or the config sets is left alone."""

@@ -52,6 +52,8 @@ def autotune(
     if callable(configs):
         raise UsageError("autotune needs configs: write @tunefork.autotune(space, key=[...])")
     Policy.read(settings, "autotune")
+    for name in (prune_configs_by or {}).keys() - {"early_config_prune", "perf_model", "top_k"}:
+        warn_once(f"prune_configs_by ignores {name!r}: it takes early_config_prune, perf_model and top_k")
     options = {
         "key": [key] if isinstance(key, str) else key,
         "prune_configs_by": prune_configs_by,
@@ -89,6 +91,10 @@ def install(*, summary: bool = True, **settings: Any) -> None:
         owner, path = os.getpid(), session()["choices"]
         finish = functools.partial(_session.end, path, summary)
         atexit.register(lambda: os.getpid() == owner and finish())
+    take_over_on_import()
+
+
+def take_over_on_import() -> None:
     for host in session()["hosts"]:
         after_import(host, take_over)
 

@@ -43,6 +43,13 @@ class Heuristic:
         """Whether `config` is unlikely to work well, and so should be tried last."""
         return False
 
+    def estimate(self, problem: Problem, config: Config) -> float | None:
+        """A guess at the config's time, in any unit. It is asked about thousands, and about other shapes too."""
+        return None
+
+    def observe(self, problem: Problem, trial: Trial) -> None:
+        """Learn from a finished trial. It may come again, revised."""
+
     def derive(self, problem: Problem, config: Config) -> Mapping[str, Any]:
         """Keyword arguments that follow from the config and the call, such as EVEN_K."""
         return {}

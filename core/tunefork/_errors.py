@@ -36,6 +36,9 @@ class TuningError(TuneforkError):
         return self.result.trials
 
     def __str__(self) -> str:
+        if measured := [trial for trial in self.trials if trial.status == "ok"]:
+            metrics = ", ".join(dict.fromkeys(["time", *(name for trial in measured for name in trial.metrics)]))
+            return f"no trial has the objective {self.result.objective!r}: choose from {metrics}"
         causes = Counter((trial.status, first_line(trial.error or "")) for trial in self.trials)
         parts = [f"{count} {status} ({cause})" for (status, cause), count in causes.most_common(_MAX_CAUSES)]
         if others := Counter(status for (status, _), n in causes.most_common()[_MAX_CAUSES:] for _ in range(n)):

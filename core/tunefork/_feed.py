@@ -15,10 +15,11 @@ from ._contracts import Strategy
 from ._errors import TuneforkError, UsageError, describe
 from ._rematch import Rematch
 from ._result import Result, Trial
-from ._search import Search
+from ._search import Related, Search
 
 # The search ends after this many proposals in a row that are repeats or rejected.
 _MAX_USELESS = 100_000
+_MAX_LACKING = 3
 _A_MOMENT_S = 1e-3
 
 
@@ -36,15 +37,22 @@ class Feed:
         publish: Callable[[Trial], None],
         earlier: Sequence[Trial] = (),
         spent_s: float = 0.0,
+        related: Callable[[], Sequence[Related]] = tuple,
     ) -> None:
         self._run, self._advice, self._strategy, self._publish = run, advice, strategy, publish
         self._started, self._spent_s = time.monotonic(), spent_s
-        self._rematch = Rematch(earlier)
+        self._rematch = Rematch(earlier, run.objective)
+        for trial in earlier:
+            advice.observe(trial)
         self._search = Search(
             space=advice.problem.space,
             rng=random.Random(run.seed),
             suggestions=advice.suggestions(),
             deferred=advice.defer,
+            estimate=advice.estimate if run.objective is None else lambda config: None,
+            related=related,
+            objective=run.objective,
+            max_trials=run.max_trials,
             limited=run.budget_s is not None or run.max_trials is not None,
             trials={trial.config: trial for trial in earlier},
             history=list(earlier),
@@ -53,6 +61,7 @@ class Feed:
         self._derived = {trial.config: trial.derived for trial in earlier}  # In the order tried.
         self._counted = len(earlier)
         self._exhausted = False
+        self._lacking: set[Config] = set()
         self._stopped: Literal["done", "budget", "max_trials", "error"] = "done"
         self._fault: Exception | None = None
 
@@ -70,6 +79,9 @@ class Feed:
                 self._stopped = "budget"
                 return None
             self._stopped = "done"
+            # A misspelt objective must not cost a whole search.
+            if len(self._lacking) >= _MAX_LACKING and not any(search.cost(t) is not None for t in search.history):
+                return None
             config = next(self._proposals, None)
             if config is None and (search.pending or self._exhausted):
                 return None
@@ -134,7 +146,10 @@ class Feed:
         search.pending.discard(config)
         search.history.append(trial)
         self._rematch.record(trial)
+        self._advice.observe(trial)
         self._publish(trial)
+        if trial.status == "ok" and trial.cost(search.objective) is None:
+            self._lacking.add(config)
 
     def _outcome(self) -> Result:
         finished = self._search.trials

@@ -12,6 +12,7 @@ from ._errors import Interrupted, TuneforkError, TuningError, describe, first_li
 from ._feed import Feed
 from ._problem import Problem
 from ._result import Findings, Result, Trial
+from ._search import Related
 from .store._memory import Memory
 
 
@@ -59,6 +60,7 @@ def run_loop(
     handlers: Sequence[tuple[str, Handler]],
     memory: Memory | None = None,
     earlier: Sequence[Trial] = (),
+    related: Callable[[], Sequence[Related]] = tuple,
 ) -> Result:
     """Carry out the run that `run`, a result without trials, describes. It goes on from the `earlier` trials."""
     problem = advice.problem
@@ -69,7 +71,7 @@ def run_loop(
             memory.note(trial)
         audience.trial(trial)
 
-    feed = Feed(run, advice, strategy, publish, earlier, memory.spent_s if memory else 0.0)
+    feed = Feed(run, advice, strategy, publish, earlier, memory.spent_s if memory else 0.0, related)
     findings, interrupted, fault = Findings(), False, None
     try:
         stream = iter(provider.run(problem, feed))

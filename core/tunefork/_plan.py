@@ -27,6 +27,7 @@ from ._targets import dtype_name
 from .store._keys import Key, call_key, spell
 from .store._memory import Memory
 from .store._misses import explain_miss
+from .store._related import find_related
 from .store._shelves import Shelf
 
 
@@ -55,7 +56,9 @@ class Plan:
         self._since = 0.0 if not settings.retune else session()["started"] if shared else time.time()
         self._named = None if settings.provider is None else lookup(Provider, settings.provider)
         problem = _describe(request, self._named)
-        problem = attrs.evolve(problem, timer=settings.timer, timeout_s=settings.timeout, seed=settings.seed)
+        problem = attrs.evolve(
+            problem, timer=settings.timer, timeout_s=settings.timeout, seed=settings.seed, objective=settings.objective
+        )
         self.advice = Advice(problem, named_heuristics(settings.heuristics), request.adjustable)
         kernel, moved = request.kernel, request.kernel.elements_moved
         self._run = Result(
@@ -70,6 +73,7 @@ class Plan:
             budget_s=settings.budget,
             max_trials=settings.max_trials,
             seed=settings.seed,
+            objective=settings.objective,
             flops=kernel.flops(problem.shape) if kernel.flops else None,
             bytes_moved=moved(problem.shape) * problem.itemsize if moved and problem.itemsize else None,
             notes=(kernel.note,) if kernel.note else (),
@@ -111,7 +115,8 @@ class Plan:
             if (result := self.stored()) is None:  # Another process may have been at it.
                 self.explain()
                 earlier = self.memory.resume(afresh=self._settings.retune)
-                return run_loop(run, self.advice, strategy, provider, handlers, self.memory, earlier)
+                related = functools.partial(find_related, self.memory, self.advice, run.objective)
+                return run_loop(run, self.advice, strategy, provider, handlers, self.memory, earlier, related)
         return replay_result(result, handlers)
 
     def explain(self) -> None:
@@ -131,7 +136,7 @@ class Plan:
             toolchain=problem.adapter.toolchain(problem.fn),
             call=call_key(problem.arguments if request.key is None else request.key),
         )
-        judging = [problem.reference, problem.check, problem.outputs, problem.timer, settings.provider]
+        judging = [problem.reference, problem.check, problem.outputs, problem.timer, problem.objective, self._named]
         searching = [problem.default, settings.strategy, settings.heuristics, settings.seed]
         # With a key of the caller's, the grid may close over sizes that are meant not to count.
         method = digest([judging, searching, problem.grid if request.key is None else None])

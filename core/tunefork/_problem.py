@@ -97,6 +97,7 @@ class Problem:
     shape: Mapping[str, int] = attrs.Factory(dict)
     dtype: str | None = None
     timer: str | None = None
+    objective: str | None = None
     timeout_s: float = 60.0
     seed: int = 0
 

@@ -17,10 +17,10 @@ class Rematch:
     If one of them now fails, the stored verdicts are in doubt, and all are made again.
     """
 
-    def __init__(self, earlier: Sequence[Trial]) -> None:
+    def __init__(self, earlier: Sequence[Trial], objective: str | None) -> None:
         self._untouched = {trial.config: trial for trial in earlier}
-        usable = [trial for trial in earlier if trial.status == "ok"]
-        leaders = sorted(usable, key=lambda trial: trial.time_us or 0)[:_LEADERS]
+        usable = [trial for trial in earlier if trial.status == "ok" and trial.cost(objective) is not None]
+        leaders = sorted(usable, key=lambda trial: trial.cost(objective) or 0)[:_LEADERS]
         self._witnesses = {trial.config for trial in (*usable[:1], *leaders)}
         self._queue = deque(trial.config for trial in usable if trial.config in self._witnesses)
         self._running: set[Config] = set()

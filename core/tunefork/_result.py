@@ -48,6 +48,12 @@ class Trial:
         if self.status == "ok" and (self.time_us is None or not 0 < self.time_us < math.inf):
             raise ValueError(f"an ok trial needs a positive, finite time_us, not {self.time_us}")
 
+    def cost(self, objective: str | None = None) -> float | None:
+        """Its time, or the metric `objective`. None if it failed or lacks that metric."""
+        if self.time_us is None or objective is None:
+            return self.time_us
+        return value if math.isfinite(value := self.metrics.get(objective, math.nan)) else None
+
     def to_dict(self) -> dict[str, Any]:
         """The trial as strict JSON data."""
         return {field.name: plain(getattr(self, field.name)) for field in attrs.fields(Trial)}
@@ -91,6 +97,8 @@ class Result:
     budget_s: float | None = None
     max_trials: int | None = None
     seed: int = 0
+    objective: str | None = None
+    """The metric that was minimised, or None for time."""
     flops: float | None = None
     bytes_moved: float | None = None
     trials: tuple[Trial, ...] = attrs.field(default=(), repr=lambda trials: f"<{len(trials)} trials>")
@@ -108,9 +116,10 @@ class Result:
 
     @property
     def ranked(self) -> tuple[Trial, ...]:
-        """The `ok` trials, best first. Equal times keep the order tried."""
-        usable = (trial for trial in self.trials if trial.status == "ok")
-        return tuple(sorted(usable, key=lambda trial: (trial.place or math.inf, trial.time_us)))
+        """The `ok` trials, best first. Time breaks a tie in the objective, and equal times keep the order tried."""
+        usable = (trial for trial in self.trials if trial.status == "ok" and trial.cost(self.objective) is not None)
+        by_time = sorted(usable, key=lambda trial: (trial.place or math.inf, trial.time_us))
+        return tuple(sorted(by_time, key=lambda trial: trial.metrics[self.objective] if self.objective else 0))
 
     @property
     def best(self) -> Trial:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import attrs
 
@@ -13,6 +13,20 @@ from ._result import Trial
 from ._space import Space
 
 _MAX_HELD_BACK = 10_000
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Related:
+    """A stored search of the same kernel at another shape or dtype, on another device, or in another version."""
+
+    distance: float
+    """About the number of doublings between the two shapes. Any other difference adds to it."""
+    costs: Mapping[Config, float]
+    """Of the configs that are in this search's space. A failure is infinite, and at least one is not."""
+    compiled: bool = False
+    """Whether its binaries probably serve this search too."""
+    estimate: Callable[[Config], float | None] = lambda config: None
+    """As `Search.estimate`, for that problem."""
 
 
 @attrs.define(kw_only=True, eq=False)
@@ -26,6 +40,13 @@ class Search:
     """What the heuristics would try first. It may be endless."""
     deferred: Callable[[Config], bool] = lambda config: False
     """Whether a heuristic wants a config tried last."""
+    estimate: Callable[[Config], float | None] = lambda config: None
+    """A heuristic's guess at a config's time, in any unit."""
+    related: Callable[[], Sequence[Related]] = tuple
+    """Reads the nearest stored searches."""
+    objective: str | None = None
+    """The metric to minimise, or None for time."""
+    max_trials: int | None = None
     limited: bool = False
     """Whether the user set a time or trial budget. Without one, a strategy decides when to stop."""
     width: int = 1
@@ -35,6 +56,10 @@ class Search:
     """The latest trial of each finished config."""
     history: list[Trial] = attrs.Factory(list)
     """Every trial as it arrived, revisions included. It only grows."""
+
+    def cost(self, trial: Trial) -> float | None:
+        """What the search minimises: the time, or the metric that the user chose. None for a failure."""
+        return trial.cost(self.objective)
 
     def tried(self, config: Config) -> bool:
         return config in self.trials or config in self.pending

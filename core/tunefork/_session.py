@@ -67,7 +67,7 @@ def end(path: str, summary: bool) -> None:
 
 def _summary(kernels: Mapping[str, list[dict[str, Any]]]) -> list[str]:
     if not kernels:
-        return ["tunefork: no kernel had to choose a config"]
+        return ["tunefork: no kernel chose a config"]
     rows = [["kernel", "tuned", "stored", "guessed", "unchecked", "trials", "failed", "seconds", "speed-up"]]
     for name, entries in kernels.items():
         origins = Counter(entry["origin"] for entry in entries)

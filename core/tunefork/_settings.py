@@ -82,6 +82,12 @@ def _timeout(value: float | str) -> float:
     return duration_s("timeout", value)
 
 
+def _objective(name: object) -> str | None:
+    if not isinstance(name, str | None):
+        raise UsageError(f"objective must be the name of a metric, not {name!r}")
+    return None if name in ("time", "time_us") else name
+
+
 def _seed(value: int) -> int:
     return whole_number("seed", value, 0)
 
@@ -98,6 +104,7 @@ class Settings:
     max_trials: int | None = attrs.field(default=None, converter=_max_trials)
     timeout: float = attrs.field(default=60.0, converter=_timeout)
     timer: str | None = None
+    objective: str | None = attrs.field(default=None, converter=_objective)
     seed: int = attrs.field(default=0, converter=_seed)
     store: Path | None = attrs.field(default=None, converter=read_store)
     retune: bool = False

@@ -58,15 +58,20 @@ def build_kernel(name: str | None, source: Kernel | KernelSource, device: Device
     return attrs.evolve(kernel, name=kernel.name or name)
 
 
+def full_shape(kernel: Kernel, shape: Mapping[str, int]) -> dict[str, int]:
+    for size in shape:
+        if size not in kernel.shape:
+            sizes = ", ".join(kernel.shape) or "none"
+            raise UsageError(f"{kernel.name or 'the kernel'} has no size {size!r}: its sizes are {sizes}")
+    return {**kernel.shape, **shape}
+
+
 def make_call(
     kernel: Kernel, shape: Mapping[str, int] | None, dtype: object, device: Device
 ) -> tuple[dict[str, int], str | None, tuple[Any, ...]]:
     """The full shape, the dtype, and the arguments made for them."""
     name = kernel.name or "the kernel"
-    for size in shape or {}:
-        if size not in kernel.shape:
-            raise UsageError(f"{name} has no size {size!r}: its sizes are {', '.join(kernel.shape) or 'none'}")
-    sizes = {**kernel.shape, **(shape or {})}
+    sizes = full_shape(kernel, shape or {})
     supported = [dtype_name(each) for each in kernel.dtypes]
     chosen = dtype_name(dtype) if dtype is not None else next(iter(supported), None)
     if supported and chosen not in supported:

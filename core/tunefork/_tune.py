@@ -41,6 +41,7 @@ def tune(
     max_trials: int | None = None,
     timeout: float | str = 60.0,
     timer: str | None = None,
+    objective: str | None = None,
     seed: int = 0,
     store: str | os.PathLike[str] | bool | None = None,
     retune: bool = False,
@@ -63,6 +64,7 @@ def tune(
         max_trials: The most configs to try, not counting rejected ones.
         timeout: Seconds that a candidate may take to compile, and again to run.
         timer: How the provider measures, such as "graph" or "events:l2=warm".
+        objective: The name of a metric of the provider's, to minimise in place of time.
         store: The folder that keeps results, or False. A stored search is returned, resumed or extended.
         retune: Start afresh, and replace what is stored.
         explain: Log why the store has no answer.
@@ -82,6 +84,7 @@ def tune(
         max_trials=max_trials,
         timeout=timeout,
         timer=timer,
+        objective=objective,
         seed=seed,
         store=store,
         retune=retune,

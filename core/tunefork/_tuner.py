@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -15,7 +16,7 @@ import attrs
 
 from . import _session
 from ._config import Config, as_config
-from ._errors import TuneforkError, TuningError, UsageError, log, warn_once
+from ._errors import Interrupted, TuneforkError, TuningError, UsageError, log, warn_once
 from ._guesses import Origin, guesses
 from ._identity import Unidentifiable, digest
 from ._placement import pick_adapter
@@ -126,6 +127,13 @@ class Tuner(ABC):
                     warn_once(f"{problem.name} met a new key during graph capture, and keeps a guess: call it before")
             else:
                 choice = self._search_and_watch(call, plan, key)
+            if (result := choice.result) and result.checked is None and result.left_out and len(result.ranked) > 1:
+                outputs = ", ".join(result.left_out)
+                warn_once(
+                    f"the configs of {problem.name} disagree on {outputs}, and the fastest is used: give reference="
+                )
+            if mode == "frozen" and plan.memory is not None and not os.path.isdir(root := plan.memory.shelf.root):
+                warn_once(f"the store {root} does not exist, so frozen mode can only guess")
             if not self._searching:
                 earlier.append(choice)
                 self.report(call, choice, time.monotonic() - started)
@@ -190,6 +198,10 @@ class Tuner(ABC):
         self._searching = True
         try:
             choice = self.search(call)
+        except Interrupted:
+            log.warning("the tuning of %s was interrupted%s", name, ", and will resume" * (plan.memory is not None))
+            # Python ends with the status of a Ctrl-C only for this very class.
+            raise KeyboardInterrupt from None
         finally:
             self._searching = False
         if choice.origin == "tuned" and self._values is not None:

@@ -2,9 +2,11 @@
 
 from tunefork import Heuristic, hookimpl
 
+from .resources import Resources
+from .rows import Rows
 from .tiled import Tiled
 
 
 @hookimpl
 def tunefork_heuristics() -> dict[str, type[Heuristic]]:
-    return {"tiled": Tiled}
+    return {"resources": Resources, "rows": Rows, "tiled": Tiled}

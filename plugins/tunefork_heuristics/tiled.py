@@ -1,5 +1,6 @@
 import inspect
 import math
+import operator
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,9 +9,14 @@ import attrs
 
 from tunefork import Config, Heuristic, Problem
 
+from . import models
+from .machine import MAX_REGISTERS, Machine
+from .names import sized
+
 _TILE = re.compile(r"(?:B|BLOCK_?|BLOCK_SIZE_|TILE_?)([MNK])", re.IGNORECASE)
 _SMALLEST_TILE = 16
-_REGISTERS_PER_THREAD = 255
+_LENGTHS = ("S", "N_CTX", "seqlen", "seq_len", "seqlen_q")
+_DEPTHS = ("D", "HEAD_DIM", "head_dim", "BLOCK_DMODEL")
 
 # (M, N, K, warps, stages): from the largest tile, which has the most reuse, to the smallest, which has the most blocks.
 _TILES = (
@@ -29,7 +35,7 @@ _TILES = (
 
 @attrs.frozen
 class Tiled(Heuristic):
-    """For kernels tiled by BM, BN and BK: scales tiles to the shape, and defers those unlikely to fit the device.
+    """For kernels tiled by BM, BN and BK: scales tiles to the shape, estimates times, and defers what would not fit.
 
     BLOCK_M, BLOCK_SIZE_M and TILE_M are understood too. It derives EVEN_M, EVEN_N and EVEN_K for kernels that
     leave them to it.
@@ -66,15 +72,32 @@ class Tiled(Heuristic):
         if device.shared_bytes is None:
             return False
         warps, stages = config.get("num_warps", 4), config.get("num_stages", 3)
-        if problem.op == "attention":
-            depth = problem.shape.get("D", 64)
+        stages = models.buffers(tile["M"], warps, stages) if device.arch >= "sm_90" else max(1, stages - 1)
+        if _is_attention(problem):
+            depth = _first(problem, _DEPTHS, 64)
             staged, accumulators = depth * (tile["M"] + 2 * tile["N"] * stages), tile["M"] * (depth + tile["N"])
         else:
             staged, accumulators = (tile["M"] + tile["N"]) * tile.get("K", 0) * stages, tile["M"] * tile["N"]
         return bool(
             staged * (problem.itemsize or 2) > device.shared_bytes
-            or accumulators / (warps * (device.warp_size or 32)) > _REGISTERS_PER_THREAD
+            or accumulators / (warps * (device.warp_size or 32)) > MAX_REGISTERS
         )
+
+    def estimate(self, problem: Problem, config: Config) -> float | None:
+        tile = {axis: config.get(name) for axis, name in _tile_names(problem).items()}
+        sizes = {axis: _extent(problem, axis) for axis in tile}
+        if problem.device.kind == "cpu" or None in (*tile.values(), *sizes.values()):
+            return None
+        machine, itemsize = Machine.of(problem.device), problem.itemsize or 2
+        warps, stages = config.get("num_warps") or 4, config.get("num_stages") or 3
+        if _is_attention(problem):
+            heads = _first(problem, ("B", "Z", "batch"), 1) * _first(problem, ("H", "heads", "num_heads"), 16)
+            shape = (heads, sizes["M"], _first(problem, _DEPTHS, 128))
+            return models.attention(machine, *shape, (tile["M"], tile["N"]), warps, stages, itemsize)  # type: ignore[arg-type]
+        if "K" not in tile:
+            return None
+        split = config.get("SPLIT_K") or 1
+        return models.matmul(machine, _mnk(sizes), _mnk(tile), warps, stages, split, itemsize)
 
     def derive(self, problem: Problem, config: Config) -> Mapping[str, Any]:
         # Only from an argument of exactly that name: a wrong guess here would drop a mask that the kernel needs.
@@ -88,6 +111,13 @@ class Tiled(Heuristic):
         }
 
 
+_mnk = operator.itemgetter("M", "N", "K")
+
+
+def _first(problem: Problem, names: tuple[str, ...], otherwise: int) -> int:
+    return next((problem.shape[name] for name in names if problem.shape.get(name, 0) > 0), otherwise)
+
+
 def _requires(problem: Problem, name: str) -> bool:
     """A parameter with a default is the kernel's own business."""
     if name not in problem.parameters:
@@ -98,15 +128,18 @@ def _requires(problem: Problem, name: str) -> bool:
 
 def _tile_names(problem: Problem) -> dict[str, str]:
     """The tunable that tiles each of M, N and K."""
-    return {
-        match[1].upper(): name
-        for name, values in problem.space.tunables.items()
-        if (match := _TILE.fullmatch(name)) and all(type(value) is int and value > 0 for value in values[:64])
-    }
+    return {match[1].upper(): name for name, match in sized(problem, _TILE).items()}
+
+
+def _is_attention(problem: Problem) -> bool:
+    if problem.op is not None:
+        return problem.op == "attention"
+    return "K" not in _tile_names(problem) and any(name in problem.shape for name in _LENGTHS)
 
 
 def _extent(problem: Problem, axis: str) -> int | None:
-    return problem.shape.get("S" if problem.op == "attention" else axis)
+    names = _LENGTHS if _is_attention(problem) else [axis]
+    return next((problem.shape[name] for name in names if problem.shape.get(name, 0) > 0), None)
 
 
 def _cover(problem: Problem, axis: str) -> int:
@@ -123,7 +156,7 @@ def _nearest(values: Any, wanted: int) -> Any:
 
 def _leaves_processors_idle(problem: Problem, config: Config) -> bool:
     names, rows, columns = _tile_names(problem), _extent(problem, "M"), _extent(problem, "N")
-    if problem.op == "attention" or not (rows and columns and problem.device.processors):
+    if _is_attention(problem) or not (rows and columns and problem.device.processors):
         return False
     blocks = math.ceil(rows / config[names["M"]]) * math.ceil(columns / config[names["N"]])
     return bool(blocks < 0.75 * problem.device.processors)

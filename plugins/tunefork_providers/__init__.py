@@ -1,5 +1,7 @@
 """Benchmark providers: real measurements on an NVIDIA GPU or the CPU, and replays of recorded ones."""
 
+from typing import Any
+
 from tunefork import KernelSource, Provider, hookimpl
 
 from .cpu import Cpu
@@ -15,3 +17,11 @@ def tunefork_providers() -> dict[str, type[Provider]]:
 @hookimpl
 def tunefork_kernels() -> dict[str, type[KernelSource]]:
     return {"recorded": Recorded}
+
+
+@hookimpl
+def tunefork_commands() -> dict[str, Any]:
+    # Workers import this package too, and have no use for click.
+    from .curves import compare
+
+    return {"compare": compare}

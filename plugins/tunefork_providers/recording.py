@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import csv
 import gzip
+import hashlib
 import io
 import math
 import re
@@ -29,14 +30,19 @@ _Shape = tuple[tuple[str, int], ...]
 _Row = tuple[int, list[str]]
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, getstate_setstate=False)
 class Recording:
     path: Path
+    digest: str
     tunables: tuple[str, ...]
     _header: tuple[str, ...]
     _rows: Mapping[_Shape, list[_Row]]
     _decimal_comma: bool
     _read: dict[_Shape, dict[Config, Trial]] = attrs.field(factory=dict, init=False)
+
+    def __getstate__(self) -> str:
+        """The store knows a recording by its content."""
+        return self.digest
 
     @property
     def shapes(self) -> list[dict[str, int]]:
@@ -123,7 +129,9 @@ def read_recording(path: Path) -> Recording:
         raise UsageError(f"{path} is not a readable CSV file: {error}") from None
     if not by_shape:
         raise UsageError(f"{path} has a header but no rows")
-    return Recording(path, tunables, tuple(header), by_shape, delimiter != ",")
+    return Recording(
+        path, hashlib.sha256(text.encode()).hexdigest(), tunables, tuple(header), by_shape, delimiter != ","
+    )
 
 
 def _read_text(path: Path) -> str:

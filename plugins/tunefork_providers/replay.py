@@ -1,5 +1,8 @@
 """Replays a recorded space: searches run in milliseconds, with no GPU, against real measurements."""
 
+import functools
+import heapq
+import itertools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
@@ -25,7 +28,7 @@ from .recording import Recording, read_recording
 _KIND = "recorded"
 
 
-@attrs.frozen
+@attrs.frozen(getstate_setstate=False)
 class Replay(Provider):
     """Looks each config up in a recorded space. One with no row is rejected."""
 
@@ -34,6 +37,13 @@ class Replay(Provider):
         converter=attrs.converters.optional(Path),
         metadata={"help": "the CSV file; not needed when that file is the target"},
     )
+    width: int = attrs.field(
+        default=1, validator=attrs.validators.ge(1), metadata={"help": "trials pending at once, as with so many cores"}
+    )
+
+    def __getstate__(self) -> object:
+        """To the store, a file that has changed is another provider."""
+        return self.width, self.path and read_recording(self.path)
 
     def priority(self, device: Device) -> int | None:
         return 0 if device.kind == _KIND else None
@@ -50,14 +60,23 @@ class Replay(Provider):
             raise UsageError(
                 f"{recording.path} does not record {', '.join(unknown)}: it has {', '.join(recording.tunables)}"
             )
-        return _replay(recording.path, trials, feed)
+        return _replay(recording.path, trials, feed, self.width)
 
 
-def _replay(path: Path, trials: Mapping[Config, Trial], feed: Feed) -> Iterator[Trial | Findings]:
+def _replay(path: Path, trials: Mapping[Config, Trial], feed: Feed, width: int) -> Iterator[Trial | Findings]:
+    """Of the pending trials, the one whose compile would end first comes first."""
     yield Findings(notes=(f"the times are replayed from {path}; nothing was run",))
-    for config in feed:
-        trial = trials.get(config) or Trial(config, "rejected", error="the recording has no row for it")
-        yield attrs.evolve(trial, config=config)
+    feed.set_width(width)
+    pending: list[tuple[float, int, Trial]] = []
+    now_s, order = 0.0, itertools.count()
+    while True:
+        while len(pending) < width and (config := feed.take()) is not None:
+            trial = trials.get(config) or Trial(config, "rejected", error="the recording has no row for it")
+            heapq.heappush(pending, (now_s + (trial.compile_s or 0), next(order), attrs.evolve(trial, config=config)))
+        if not pending:
+            return
+        now_s, _, trial = heapq.heappop(pending)
+        yield trial
 
 
 @attrs.frozen
@@ -79,11 +98,15 @@ class Recorded(KernelSource):
     path: Path = attrs.field(converter=Path, metadata={"help": "the CSV file, which may be gzipped"})
 
     def build(self, device: Device) -> Kernel:
-        recording = read_recording(self.path)
-        return Kernel(
-            name=self.path.name.partition(".")[0],
-            fn=_Played(recording),
-            space=lambda shape: Space.of(recording.trials(shape)),
-            shape=recording.shapes[0],
-            device=Device(_KIND, self.path.name),
-        )
+        return kernel_of(read_recording(self.path))
+
+
+def kernel_of(recording: Recording) -> Kernel:
+    spaces = functools.cache(lambda shape: Space.of(recording.trials(dict(shape))))
+    return Kernel(
+        name=recording.path.name.partition(".")[0],
+        fn=_Played(recording),
+        space=lambda shape: spaces(tuple(shape.items())),
+        shape=recording.shapes[0],
+        device=Device(_KIND, recording.path.name),
+    )

@@ -8,7 +8,7 @@ import sys
 import types
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NoReturn
 
 from tunefork import Config, Result, Space, TuneforkError, UsageError
 from tunefork.kit import Call, Choice, Tuner, warn_once
@@ -109,6 +109,9 @@ class Autotuned:
                 tuner.reset_to_zero(call)
             self._choices[key] = choice
             return choice
+
+    def __getitem__(self, grid: object) -> NoReturn:
+        raise TypeError("this is a plain function, with no grid: put @triton.jit below @tunefork.autotune")
 
     def __get__(self, instance: object, owner: object = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

@@ -82,6 +82,8 @@ def _traits(value: Any) -> Any:
         return tuple(map(_traits, value))
     if isinstance(value, Mapping):
         return frozenset((name, _traits(item)) for name, item in value.items())
+    if hasattr(value, "named_parameters") and not isinstance(value, type):  # A module, as `self` of a method.
+        return (type(value).__name__, *(tuple(each.shape) for each in value.parameters()))
     if isinstance(value, list | set | bytes | bytearray):
         return type(value).__name__, len(value)
     return value if isinstance(value, int | str | None) or type(value).__name__ in ("dtype", "device") else type(value)

@@ -10,7 +10,7 @@ from typing import Any
 
 import attrs
 
-from tunefork import Handler, Result
+from tunefork import Handler, Result, Sweep
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -31,6 +31,13 @@ class _Saver(Handler):
         validator=_writable,
         metadata={"help": "the file to write; stdout if left out"},
     )
+
+    _results: list[Result] = attrs.field(factory=list, init=False, eq=False, repr=False)
+
+    def _with_earlier(self, result: Result) -> list[Result]:
+        """A file gets all the results of a sweep. A stream has had the earlier ones."""
+        self._results.append(result)
+        return self._results if self.path is not None and (self.path.is_file() or not self.path.exists()) else [result]
 
     def _save(self, text: str) -> None:
         if self.path is None:
@@ -56,7 +63,9 @@ class Json(_Saver):
     """Writes the result as one strict JSON object."""
 
     def finish(self, result: Result) -> None:
-        self._save(json.dumps(result.to_dict(), allow_nan=False) + "\n")
+        results = self._with_earlier(result)
+        data = (Sweep(tuple(results)) if len(results) > 1 else result).to_dict()
+        self._save(json.dumps(data, allow_nan=False) + "\n")
 
 
 @attrs.frozen
@@ -64,17 +73,17 @@ class Csv(_Saver):
     """Writes one row for each trial. The file can be replayed as a recorded space."""
 
     def finish(self, result: Result) -> None:
+        trials = [(each.shape, trial) for each in self._with_earlier(result) for trial in each.trials]
         # The tunables come before `status`, which is how a reader tells them from the other columns.
-        tunables = list(dict.fromkeys(name for trial in result.trials for name in trial.config))
-        metrics = sorted({name for trial in result.trials for name in trial.metrics})
+        tunables = list(dict.fromkeys(name for _, trial in trials for name in trial.config))
+        metrics = sorted({name for _, trial in trials for name in trial.metrics})
         text = io.StringIO()
         writer = csv.writer(text)
         header = ["shape", *tunables, "status", "time_us", "compile_s", *metrics, "samples", "timer", "error"]
         writer.writerow(map(_cell, header))
-        shape = ",".join(f"{name}={size}" for name, size in result.shape.items())
-        for trial in result.trials:
+        for shape, trial in trials:
             row = [
-                shape,
+                ",".join(f"{name}={size}" for name, size in shape.items()),
                 *((str(trial.config[name]) if name in trial.config else None) for name in tunables),
                 trial.status,
                 trial.time_us,

@@ -38,9 +38,17 @@ class Table(Handler):
         if not (trials := result.ranked[: self.top or None]):
             return []
         names = list(dict.fromkeys(name for trial in trials for name in trial.config))
-        rows = [["#", "time", *names]]
+        metrics = [result.objective] if result.objective else []
+        rows = [["#", *metrics, "time", *names]]
         for rank, trial in enumerate(trials, 1):
-            rows.append([str(rank), duration(trial.time_us or 0), *(str(trial.config.get(name, "")) for name in names)])
+            rows.append(
+                [
+                    str(rank),
+                    *(f"{trial.metrics[name]:g}" for name in metrics),
+                    duration(trial.time_us or 0),
+                    *(str(trial.config.get(name, "")) for name in names),
+                ]
+            )
         return columns(rows)
 
 
@@ -89,6 +97,10 @@ def _winner(result: Result) -> list[str]:
             f"{result.speedup:.2f}x over the {beaten} config, {duration(baseline.time_us or 0)} ({baseline.config})",
         ),
     ]
+    if result.objective:
+        rows.insert(
+            1, ("objective", f"{result.objective} = {best.metrics[result.objective]:g}, the least of those tried")
+        )
     if result.peer_us:
         rows.append(("PyTorch", f"{duration(result.peer_us)}; the winner is {result.peer_us / time_us:.2f}x as fast"))
     rows.append(("config", result.snippet or repr(dict(best.config))))

@@ -6,15 +6,17 @@ import attrs
 from tunefork import Config, Search, Strategy
 
 from .exhaustive import Exhaustive
-from .local import Local
+from .model import Model
 
 # Counting the configs of a larger product could take long, whatever its constraints leave.
 _MAX_COUNTED = 20_000
+# So few are tried in the order given, whatever the budget.
+_TINY = 32
 
 
 @attrs.frozen
 class Auto(Strategy):
-    """Exhaustive on an explicit list or a short space, local otherwise."""
+    """Exhaustive on up to 32 configs, or up to 128 if the trial budget covers them. Otherwise model."""
 
     short: int = attrs.field(
         default=128, validator=attrs.validators.ge(0), metadata={"help": "the most configs of a short space"}
@@ -23,6 +25,6 @@ class Auto(Strategy):
     def propose(self, search: Search) -> Iterator[Config | None]:
         space = search.space
         countable = space.size <= max(_MAX_COUNTED, self.short)
-        short = countable and next(islice(space, self.short, None), None) is None
-        # A long list is finished if there is time, as its author chose each config. On a budget it is searched.
-        return (Exhaustive() if short or (space.explicit and not search.limited) else Local()).propose(search)
+        limit = min(self.short, max(_TINY, search.max_trials or self.short))
+        short = countable and next(islice(space, limit, None), None) is None
+        return (Exhaustive() if short else Model()).propose(search)

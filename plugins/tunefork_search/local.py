@@ -64,16 +64,16 @@ class _Frontier:
         search = self._search
         for trial in search.history[self._read :]:
             self._read += 1
-            if trial.time_us is not None and trial.config not in self._moves:
+            if (cost := search.cost(trial)) is not None and trial.config not in self._moves:
                 self._moves[trial.config] = None
-                bisect.insort(self._ranked, (trial.time_us, self._read, trial.config))
+                bisect.insort(self._ranked, (cost, self._read, trial.config))
         # A config may have been proved wrong since it was ranked. Duplicates ride along without filling the beam.
         room = len(self._ranked) if beam is None else beam
         for _, _, config in self._ranked:
             moves = self._moves[config]
             if moves == [] and beam is None:
                 continue
-            if (trial := search.trials[config]).time_us is None:
+            if search.cost(trial := search.trials[config]) is None:
                 continue
             if moves is None:
                 moves = self._moves[config] = [c for c in search.space.neighbours(config) if not search.deferred(c)]

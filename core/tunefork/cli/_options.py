@@ -22,6 +22,7 @@ _SEARCH_FLAGS = (
     click.option("--max-trials", type=int, help="The most configs to try."),
     click.option("--timeout", metavar="TIME", help="The limit for one candidate.  [default: 60s]"),
     click.option("--timer", metavar=SPELLING, help="events, graph, clock, inductor or user."),
+    click.option("--objective", metavar="METRIC", help="What to minimise.  [default: time]"),
     click.option("--check", metavar="off|rtol=..,atol=..", help="Turn the check off, or set its tolerances."),
     click.option("--seed", type=int, help="Seeds the search and the candidates.  [default: 0]"),
     store_flag,

@@ -13,7 +13,7 @@ import click
 
 from .. import _session
 from .._adapters import Adapter
-from .._autotune import begin_takeover, take_over
+from .._autotune import begin_takeover, take_over_on_import
 from .._errors import TuneforkError, UsageError, describe, log
 from .._preferences import read_store, session
 from .._registry import installed
@@ -45,9 +45,17 @@ def prepare(scripts: tuple[Path, ...], **flags: Any) -> None:
     calls = [(shelf, noted) for shelf in shelves(root) if (noted := NotedCall.of(shelf))]
     if not calls:
         raise TuneforkError(f"{root} has no recorded calls: first use tunefork run --mode record -- python ...")
+    for script in scripts:
+        text = script.read_bytes()
+        its_own = any(
+            noted.module == "__main__" and f"def {shelf.key.kernel}(".encode() in text for shelf, noted in calls
+        )
+        if its_own and b"__name__" not in text:
+            raise UsageError(f'loading {script} would run the whole program: put that under if __name__ == "__main__":')
     # Whatever the imports themselves launch is not tuned.
     first = begin_takeover({**settings, "mode": "frozen"})
     try:
+        take_over_on_import()
         sys.path.insert(0, os.getcwd())
         loaded = [run_file(script) for script in scripts]
         done = sum(_tune(shelf, noted, loaded) for shelf, noted in calls)
@@ -77,7 +85,6 @@ def _tune(shelf: Shelf, noted: NotedCall, loaded: list[dict[str, Any]]) -> bool:
 
 def _find(kernel: str, module: str, loaded: list[dict[str, Any]]) -> Tuner:
     for namespace in _namespaces(module, loaded):
-        take_over()
         classes = [vars(value) for value in namespace.values() if isinstance(value, type)]
         for value in (value for scope in (namespace, *classes) for value in list(scope.values())):
             for adapter in installed(Adapter).values():

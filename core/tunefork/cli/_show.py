@@ -65,6 +65,10 @@ def show(
         raise UsageError("the store is off: give --store DIR")
     if prune and not (names or older_than or superseded or everything):
         raise UsageError("say what to prune: a kernel, an ID, --older-than, --superseded or --all")
+    if older_than is not None and not older_than.strip()[-1:].isalpha():
+        raise UsageError(f"--older-than needs a unit of time, as in {older_than}d for days")
+    if store is not None and not root.is_dir():
+        raise UsageError(f"the store {root} does not exist")
     age = None if older_than is None else timedelta(seconds=min(duration_s("--older-than", older_than), 1e11))
     found = sorted((item for shelf in shelves(root) for item in _items(shelf)), key=_order)
     items = _superseded(found) if superseded else found
@@ -138,12 +142,21 @@ def _superseded(items: list[_Item]) -> list[_Item]:
 
 
 def _listing(items: list[_Item]) -> list[str]:
-    rows = [["id", "kernel", "key", "device", "date", "check", "time", "winner"]]
+    rows = [["id", "kernel", "source", "key", "device", "date", "check", "time", "winner"]]
     for item in items:
         key, best = item.shelf.key, item.record and item.record.result.best
         outcome = [duration(best.time_us or 0), str(best.config)] if best else ["", ""]
         rows.append(
-            [item.id, key.kernel, spell(key.call), key.device, f"{item.changed:%Y-%m-%d}", item.state, *outcome]
+            [
+                item.id,
+                key.kernel,
+                key.source[:6],
+                spell(key.call),
+                key.device + ", interpreter" * ("interpreter" in key.toolchain),
+                f"{item.changed:%Y-%m-%d}",
+                item.state,
+                *outcome,
+            ]
         )
     return columns(rows, left=len(rows[0])) if items else []
 

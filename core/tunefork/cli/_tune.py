@@ -10,52 +10,78 @@ import click
 
 from .. import _tune
 from .._contracts import Handler
-from .._errors import Interrupted, TuneforkError
+from .._errors import TuneforkError
 from .._options import parse_pairs, read_value
 from .._result import Result
+from .._shapes import read_shapes
+from .._sweep import Sweep, sweep
+from .._text import printable
 from ._options import given_settings, search_flags
 from ._stdout import stdout_to_stderr
+from ._sweep import sweep_lines
 
 
 class _Keep(Handler):
-    """Holds on to the result, however the run ends."""
+    """Holds on to the results, however the run ends."""
 
-    result: Result | None = None
+    def __init__(self) -> None:
+        self.results: list[Result] = []
 
     def finish(self, result: Result) -> None:
-        self.result = result
+        self.results.append(result)
 
 
 @click.command()
 @click.argument("target")
-@click.option("--shape", metavar="M=512,N=...", help="Sizes. Those left out keep their defaults.")
+@click.option(
+    "--shape", "shapes", metavar="M=512,N=...", multiple=True, help="Sizes. To sweep: M=16..4096, M=8,24, or a file."
+)
+@click.option("--cover", type=int, metavar="COUNT", help="In a sweep, pick so many configs for all the shapes.")
 @click.option("--dtype", metavar="NAME", help="The element type, such as bf16, fp16 or fp32.")
 @click.option("--default", metavar="KEY=VALUE,...", help="The config to beat.")
 @click.option("--outputs", metavar="NAME,...", help="The arguments to check. By default, all that are written.")
 @search_flags
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object on stdout, and all else on stderr.")
-def tune(target: str, default: str | None, outputs: str | None, as_json: bool, **flags: Any) -> None:
+def tune(
+    target: str,
+    shapes: tuple[str, ...],
+    cover: int | None,
+    default: str | None,
+    outputs: str | None,
+    as_json: bool,
+    **flags: Any,
+) -> None:
     """Tune TARGET and print the winner.
 
     TARGET is a ready kernel (matmul, splitk_matmul, attention, rmsnorm), a tunefork.Kernel in a file
     (file.py:name), or a recorded space (a CSV file). `tunefork plugins` lists the names that options take.
     """
     keep, settings = _Keep(), given_settings(flags)
-    named = settings.pop("handlers", None) or (() if as_json else ("table",))
+    wanted: list[Any] = read_shapes(shapes) if shapes else [None]
+    sweeping, named = len(wanted) > 1 or cover is not None, settings.pop("handlers", ())
+    settings.update(
+        handlers=[keep, *dict.fromkeys(["results/progress", *(named or ["table"] * (not as_json and not sweeping))])],
+        default=None if default is None else {k: read_value(v) for k, v in parse_pairs(default).items()},
+        outputs=None if outputs is None else [name.strip() for name in outputs.split(",")],
+    )
+    done = None
     try:
         with stdout_to_stderr() if as_json else contextlib.nullcontext():
-            _tune.tune(
-                target,
-                handlers=[keep, *dict.fromkeys(["results/progress", *named])],
-                default=None if default is None else {k: read_value(v) for k, v in parse_pairs(default).items()},
-                outputs=None if outputs is None else [name.strip() for name in outputs.split(",")],
-                **settings,
-            )
-    except Interrupted as stop:
-        if not stop.result.ranked:
+            if sweeping:
+                done = sweep(target, [shape or {} for shape in wanted], cover=cover, **settings)
+            else:
+                _tune.tune(target, shape=wanted[0], **settings)
+    except KeyboardInterrupt:
+        if not keep.results:
+            raise
+        if not any(result.ranked for result in keep.results):
             raise TuneforkError("interrupted before any config was usable") from None
     finally:
-        if as_json and keep.result is not None:
-            click.echo(json.dumps(keep.result.to_dict(), allow_nan=False))
-    if keep.result is not None and keep.result.stopped == "error":
+        if keep.results:
+            done = done or Sweep(tuple(keep.results))
+            if as_json:
+                click.echo(json.dumps((done if sweeping else done.results[0]).to_dict(), allow_nan=False))
+            elif sweeping and not named:
+                click.echo("\n".join(map(printable, sweep_lines(done))))
+    if any(each.stopped == "error" or not (each.ranked or each.stopped == "interrupted") for each in keep.results):
         raise click.exceptions.Exit(1)

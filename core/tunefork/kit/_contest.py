@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -84,6 +85,17 @@ class Contest:
         self._correct_drift()
         while (usable := self.usable()) and not self._hold_final(usable):
             self._follow_baseline()
+
+    def confirm_best_by(self, metric: str) -> None:
+        """The final goes by time, and the winner by another measure must hold still too."""
+        measured = {entry: {**entry.metrics, **self.bench.metrics(entry.config)} for entry in self.usable()}
+        having = [entry for entry in measured if metric in measured[entry]]
+        for entry in sorted(
+            having, key=lambda entry: (measured[entry][metric], entry.place or math.inf, entry.time_us)
+        ):
+            with self._blame(entry):
+                self.bench.confirm(entry.config, 2 + int(min(16, 20_000 // entry.time_us)))
+                return
 
     def _sample(self, entry: Entry) -> None:
         if self._leader is None or not self._leader.usable or not self.bench.trusted(self._leader.config):

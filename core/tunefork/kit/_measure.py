@@ -47,6 +47,8 @@ def measure(
                 yield from news()
         bench.end_search()
         contest.finish()
+        if problem.objective is not None:
+            contest.confirm_best_by(problem.objective)
         yield from news()
         peer_us = bench.time_peer() if contest.usable() else None
         runs = tuple(BaselineRun(device, time_us) for time_us in contest.baseline_us)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ._keys import Key, differences, distance
 from ._memory import Memory
-from ._shelves import LOG, RECORD, shelves
+from ._shelves import CALL, LOG, RECORD, shelves
 
 _MAX_DIFFERENCES = 8
 
@@ -19,12 +19,14 @@ def explain_miss(memory: Memory) -> str:
     if any(name.startswith(memory.method) for name in records):
         return "the configs have changed"
     if records:
-        return "it was tuned with another reference, check, timer, default, strategy, heuristics, provider or seed"
+        return "it was tuned with another reference, check, timer, objective, default, plugin, seed or widen"
     if shelf.files(RECORD):
         return "its record cannot be read"
+    if (shelf.folder / CALL).exists():
+        return "it is recorded, and tunefork prepare has not tuned it"
     others = [other.key for other in shelves(shelf.root, key.kernel) if other.files(RECORD)]
     if not others:
-        return f"{shelf.root} has no kernel of that name"
+        return f"{shelf.root} has no result for a kernel of that name"
     closest = min(others, key=lambda other: (len(_differences(key, other)), distance(key.call, other.call)))
     return f"against the closest record, {'; '.join(_differences(key, closest)[:_MAX_DIFFERENCES])}"
 

@@ -104,17 +104,20 @@ class Shelf:
             return sum((self.folder / name).stat().st_size for name in self.files(LOG))
         return -1
 
+    def siblings(self) -> Iterator[Shelf]:
+        return (shelf for shelf in _shelves_in(self.root, self.folder.parent) if shelf.key.id != self.key.id)
+
     def neighbours(self) -> list[Shelf]:
         """The other calls of this edition that differ only in sizes, nearest first."""
-        others = (shelf for shelf in _shelves_in(self.root, self.folder.parent) if shelf.key.id != self.key.id)
-        ranked = sorted((distance(self.key.call, shelf.key.call), shelf.key.id, shelf) for shelf in others)
+        ranked = sorted((distance(self.key.call, shelf.key.call), shelf.key.id, shelf) for shelf in self.siblings())
         return [shelf for gap, _, shelf in ranked if gap < math.inf]
 
 
-def shelves(root: Path, kernel: str | None = None) -> Iterator[Shelf]:
+def shelves(root: Path, kernel: str | None = None, but: str | None = None) -> Iterator[Shelf]:
+    """All shelves, or one kernel's, less those of the edition `but`."""
     for name in _files.names_in(root) if kernel is None else [_folder_name(kernel)]:
         if not name.startswith("."):
-            for edition in _files.names_in(root / name):
+            for edition in (each for each in _files.names_in(root / name) if each != but):
                 yield from (
                     each for each in _shelves_in(root, root / name / edition) if kernel in (None, each.key.kernel)
                 )
@@ -122,6 +125,9 @@ def shelves(root: Path, kernel: str | None = None) -> Iterator[Shelf]:
 
 def _shelves_in(root: Path, edition: Path) -> Iterator[Shelf]:
     for name in _files.names_in(edition):
-        key = _files.read(edition / name / _KEY, _read_key)
+        # Records hold their key too, which serves if the key's own file is damaged.
+        if (key := _files.read(edition / name / _KEY, _read_key)) is None:
+            records = filter(RECORD.fullmatch, _files.names_in(edition / name))
+            key = next(filter(None, (_files.read(edition / name / file, _read_key) for file in records)), None)
         if key is not None and (shelf := Shelf(root, key)).folder == edition / name:
             yield shelf

@@ -117,7 +117,7 @@ def test_the_command_keeps_its_arguments_streams_exit_code_and_sitecustomize(pro
     code = "import sys, sitecustomize as s; print(s.MINE, input(), sys.argv[1:], 'tunefork' in sys.modules); exit(7)"
     done = tunefork("run", sys.executable, "-c", code, "--mode", "a b;$x", path=project, input="typed")
     assert (done.returncode, done.stdout) == (7, "mine typed ['--mode', 'a b;$x'] False\n")
-    assert done.stderr == "tunefork: no kernel had to choose a config\n"
+    assert done.stderr == "tunefork: no kernel chose a config\n"
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])

@@ -27,7 +27,7 @@ def filled(store):
 
 def test_it_lists_records_and_explains_one():
     listing = tunefork("show").stdout
-    assert re.findall(r"(\S+) +n=(\d+) .* 2.00 us +x=2", listing) == [
+    assert re.findall(r"(\S+) +\w{6} +n=(\d+) .* 2.00 us +x=2", listing) == [
         (r"norm\x1b[2J", "1"),
         ("scan", "20"),
         ("scan", "100"),
@@ -53,10 +53,22 @@ def test_prune_takes_what_is_selected_and_nothing_that_it_cannot_read(store):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [(["--prune"], "say what to prune"), (["scam"], "its kernels are"), (["--older-than", "old"], "time")],
+    [
+        (["--prune"], "say what to prune"),
+        (["scam"], "its kernels are"),
+        (["--older-than", "old"], "time"),
+        (["--prune", "--older-than", "90"], "needs a unit"),
+        (["--store", "typo"], "does not exist"),
+    ],
 )
 def test_a_bad_selection_is_refused(arguments, message):
     done = tunefork("show", *arguments)
     assert done.returncode == 2
     assert message in done.stderr
+    assert len(listed()) == 3
+
+
+def test_a_damaged_key_file_hides_no_record(store):
+    for path in store.rglob("key.json"):
+        path.write_text("")
     assert len(listed()) == 3

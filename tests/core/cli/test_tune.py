@@ -93,7 +93,7 @@ def test_with_no_usable_config_it_exits_1_and_still_prints_the_trials(folder):
         ("tune matmul --dtype int4", "does not support the dtype 'int4'"),
         ("tune matmul --budget soon", "budget must be a positive time"),
         ("tune matmul --max-trials 0", "max_trials must be a whole number of at least 1"),
-        ("tune matmul --strategy anneal", "choose from auto, exhaustive, local, random"),
+        ("tune matmul --strategy anneal", "choose from auto, evolution, exhaustive, local, model, random"),
         ("tune matmul --strategy local:starts=x", "starts must be a whole number"),
         ("tune matmul --handler csv:path=no/such.csv", "its folder does not exist"),
         ("tune attention:casual=no", "its options are causal"),

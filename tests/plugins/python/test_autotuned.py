@@ -218,3 +218,35 @@ def top_level(x):
 
 def test_a_tuned_function_pickles_by_name():
     assert pickle.loads(pickle.dumps(top_level)) is top_level
+
+
+def test_configs_that_disagree_are_a_warning(caplog):
+    assert tunefork.autotune(Space(c=[1, 2]))(lambda x, c: x * c)(3) in (3, 6)
+    assert "disagree on return, and the fastest is used" in caplog.text
+
+
+def test_modules_of_other_sizes_do_not_share_a_winner():
+    class Layer(torch.nn.Linear):
+        @tunefork.autotune(SPACE, provider=Meter())
+        def forward(self, x):
+            return x
+
+    assert [Layer(2, size)() for size in (4, 4, 8)] == [1] * 3
+    assert len(Layer.forward.results) == 2
+
+
+def test_ctrl_c_is_a_plain_keyboard_interrupt(caplog):
+    def interrupt(x):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt) as caught:
+        make(interrupt)[0](1)
+    assert caught.type is KeyboardInterrupt
+    assert "interrupted, and will resume" in caplog.text
+
+
+def test_slips_that_would_pass_unnoticed_are_warnings(monkeypatch, tmp_path, caplog):
+    monkeypatch.setenv("TUNEFORK_MOD", "off")
+    make(mode="frozen", store=tmp_path / "typo", prune_configs_by={"early": print})[0](1)
+    for fact in ("TUNEFORK_MOD is no setting", "prune_configs_by ignores 'early'", "typo does not exist"):
+        assert fact in caplog.text

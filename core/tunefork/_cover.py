@@ -1,0 +1,39 @@
+"""Picks the few configs that serve many shapes best. It works on plain floats."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TypeVar
+
+K = TypeVar("K", bound=Hashable)
+
+_MAX_COMBINATIONS = 20_000
+# The slowdown that stands for a shape that no config of a set can run.
+_UNSERVED = 1e9
+
+
+def best_cover(slowdowns: Mapping[K, Sequence[float]], count: int) -> list[K]:
+    """Up to `count` keys with the least mean slowdown, each shape taking its best. Infinity means that one fails."""
+
+    def loss(keys: Sequence[K]) -> float:
+        return sum(min(_UNSERVED, *column) for column in zip(*(slowdowns[key] for key in keys), strict=True))
+
+    count = min(count, len(slowdowns))
+    if math.comb(len(slowdowns), count) <= _MAX_COMBINATIONS:
+        chosen = list(min(itertools.combinations(slowdowns, count), key=loss))
+    else:
+        chosen = []
+        while len(chosen) < count:
+            chosen.append(min((key for key in slowdowns if key not in chosen), key=lambda key: loss([*chosen, key])))
+        # An early pick that suited all shapes fairly may suit none best once the others are there.
+        while True:
+            swaps = ([*chosen[:at], key, *chosen[at + 1 :]] for at in range(count) for key in slowdowns)
+            if loss(better := min(swaps, key=loss)) >= loss(chosen):
+                break
+            chosen = better
+    for key in reversed(chosen.copy()):
+        if (rest := [each for each in chosen if each != key]) and loss(rest) <= loss(chosen):
+            chosen = rest
+    return list(dict.fromkeys(chosen))

@@ -1,0 +1,129 @@
+"""`tunefork.sweep`: many shapes of one kernel, each search starting from those before it."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import statistics
+import tempfile
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from ._config import Config
+from ._contracts import Handler, KernelSource, Provider
+from ._cover import best_cover
+from ._errors import TuningError, UsageError
+from ._placement import pick_device
+from ._preferences import read_store
+from ._problem import Kernel
+from ._registry import lookup
+from ._result import JSON_VERSION, Result, plain
+from ._settings import as_list, whole_number
+from ._shapes import Shapes, read_shapes
+from ._space import as_space
+from ._targets import build_kernel, find_target, full_shape
+from ._tune import tune
+from .store._keys import distance
+
+# Each shape puts this many of its fastest configs forward for a cover, and fewer if that would pass the limit.
+_NOMINEES, _MAX_NOMINEES = 3, 64
+
+
+@attrs.frozen
+class Cover:
+    """A few configs for all the shapes."""
+
+    configs: tuple[Config, ...]
+    choices: tuple[Config | None, ...]
+    """For each shape, the best of them. None if all fail there."""
+    losses: tuple[float, ...]
+    """For each shape, by what share that is slower than the fastest config known."""
+
+    @property
+    def mean_loss(self) -> float:
+        return statistics.fmean(self.losses)
+
+
+@attrs.frozen
+class Sweep:
+    results: tuple[Result, ...]
+    """In the order of the shapes. Where no config was usable, `ranked` is empty."""
+    cover: Cover | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        cover = self.cover and plain({**attrs.asdict(self.cover, recurse=False), "mean_loss": self.cover.mean_loss})
+        return {"version": JSON_VERSION, "results": [result.to_dict() for result in self.results], "cover": cover}
+
+
+def sweep(target: str | Kernel | KernelSource, shapes: Shapes, *, cover: int | None = None, **settings: Any) -> Sweep:
+    """Tune a target at several shapes. They share compiles, and each search starts from the nearest that are done.
+
+    Args:
+        shapes: A list of shapes, text such as "M=16..4096,N=768,1024", or the name of a file of shapes.
+        cover: Also pick up to this many configs that serve all the shapes best.
+        settings: Those of `tune`. A budget is for each shape, and each handler gets every result.
+    """
+    if not isinstance(target, str | Kernel | KernelSource):
+        raise UsageError("a sweep must make arguments for each shape: give a Kernel, or a target's name")
+    count = None if cover is None else whole_number("cover", cover, 1)
+    if count and settings.get("objective") not in (None, "time", "time_us"):
+        raise UsageError("a cover goes by time: leave out the objective")
+    wanted = read_shapes(shapes)
+    handlers = [lookup(Handler, each) for each in as_list(settings.pop("handlers", ()))]
+    name, source = find_target(target) if isinstance(target, str) else (None, target)
+    provider = settings.get("provider")
+    kernel = build_kernel(name, source, pick_device(None, None if provider is None else lookup(Provider, provider)))
+    sizes = [full_shape(kernel, shape) for shape in wanted]
+    with contextlib.ExitStack() as stack:
+        if read_store(settings.get("store")) is None:  # The searches still learn from each other.
+            settings["store"] = stack.enter_context(tempfile.TemporaryDirectory(prefix="tunefork-sweep-"))
+        done = {at: _result(kernel, shape=sizes[at], handlers=handlers, **settings) for at in _outwards(sizes)}
+        results = tuple(done[at] for at in range(len(sizes)))
+        if not any(result.ranked for result in results):
+            raise TuningError(results[0])
+        return Sweep(results, None if count is None else _cover(kernel, results, count, settings))
+
+
+def _result(kernel: Kernel, **settings: Any) -> Result:
+    try:
+        return tune(kernel, **settings)
+    except TuningError as error:
+        return error.result
+
+
+def _outwards(shapes: Sequence[Mapping[str, int]]) -> list[int]:
+    """From the middle size on, always to the shape that is nearest to one that is done."""
+    by_size = sorted(range(len(shapes)), key=lambda at: math.prod(shapes[at].values()))
+    order, gaps = [by_size[len(shapes) // 2]], dict.fromkeys(by_size, math.inf)
+    while True:
+        del gaps[order[-1]]
+        if not gaps:
+            return order
+        gaps = {at: min(gap, distance(shapes[at], shapes[order[-1]])) for at, gap in gaps.items()}
+        order.append(min(gaps, key=gaps.__getitem__))
+
+
+def _cover(kernel: Kernel, results: Sequence[Result], count: int, settings: Mapping[str, Any]) -> Cover:
+    """Every shape's fastest configs, which are compiled by now, are measured at every other shape."""
+    ranked = [result.ranked for result in results]
+    by_rank = (trials[rank].config for rank in range(_NOMINEES) for trials in ranked if rank < len(trials))
+    winners = {trials[0].config for trials in ranked if trials}
+    nominees = list(dict.fromkeys(by_rank))[: max(_MAX_NOMINEES, len(winners))]
+    slowdowns: dict[Config, list[float]] = {config: [] for config in nominees}
+    plain_settings = {**settings, "strategy": "exhaustive", "budget": None, "max_trials": None, "store": False}
+    for result in results:
+        space = settings.get("space") or kernel.space
+        space = as_space(space(result.shape) if callable(space) else space)
+        times_us: dict[Config, float] = {}
+        if listed := [config for config in nominees if config in space or config == result.default]:
+            again = _result(kernel, shape=result.shape, **{**plain_settings, "space": listed})
+            times_us = {trial.config: trial.time_us for trial in again.trials if trial.time_us}
+        for config in nominees:
+            slowdowns[config].append(times_us[config] / min(times_us.values()) if config in times_us else math.inf)
+    configs = best_cover(slowdowns, count)
+    picks = [min(configs, key=lambda config: slowdowns[config][at]) for at in range(len(results))]
+    losses = tuple(slowdowns[pick][at] - 1 for at, pick in enumerate(picks))
+    choices = tuple(pick if loss < math.inf else None for pick, loss in zip(picks, losses, strict=True))
+    return Cover(tuple(configs), choices, losses)

@@ -1,0 +1,41 @@
+import re
+
+import attrs
+
+from tunefork import Config, Device, Heuristic, Problem
+
+from . import models
+from .machine import Machine
+from .names import best_estimated, sized
+
+_HEIGHT = re.compile(r"ROWS\w*|BLOCK_ROWS?|(?:B|BLOCK_?|BLOCK_SIZE_)[MT]|XBLOCK", re.IGNORECASE)
+_WIDTH = re.compile(r"BLOCK(?:_SIZE|_COLS?)?|COLS|(?:B|BLOCK_?|BLOCK_SIZE_)[ND]|R0?_?BLOCK", re.IGNORECASE)
+_ROWS, _COLUMNS = ("M", "n_rows", "rows", "T", "xnumel"), ("N", "n_cols", "cols", "D", "rnumel")
+
+
+@attrs.frozen
+class Rows(Heuristic):
+    """For kernels that sweep the rows of a matrix, such as norms and softmax: estimates times from waves and traffic.
+
+    It knows the usual names: ROWS or BM, and BLOCK or BN, over M x N or n_rows x n_cols.
+    """
+
+    def priority(self, device: Device) -> int | None:
+        return None if device.kind == "cpu" else 0
+
+    def applies(self, problem: Problem) -> bool:
+        sized_in_two = _size(problem, _ROWS) and _size(problem, _COLUMNS) and "K" not in problem.shape
+        return bool(sized_in_two and problem.op not in ("matmul", "attention") and sized(problem, _WIDTH))
+
+    def suggest(self, problem: Problem) -> list[Config]:
+        return best_estimated(self, problem)
+
+    def estimate(self, problem: Problem, config: Config) -> float | None:
+        sizes = (_size(problem, _ROWS), _size(problem, _COLUMNS))
+        height, width = (config.get(next(iter(sized(problem, each)), ""), 1) for each in (_HEIGHT, _WIDTH))
+        warps = config.get("num_warps") or 4
+        return models.rowwise(Machine.of(problem.device), sizes, (height, width), warps, problem.itemsize or 2)
+
+
+def _size(problem: Problem, names: tuple[str, ...]) -> int:
+    return next((max(0, problem.shape[name]) for name in names if name in problem.shape), 0)

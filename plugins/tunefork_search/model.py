@@ -1,0 +1,37 @@
+from collections.abc import Iterator
+
+import attrs
+
+from tunefork import Config, Search, Strategy
+
+# A smaller gain than this is within the noise, and does not count as progress.
+_PROGRESS = 0.01
+
+
+@attrs.frozen
+class Model(Strategy):
+    """Models the time of every config, and tries the one with the most to gain for its compile time."""
+
+    patience: int = attrs.field(
+        default=40,
+        validator=attrs.validators.ge(1),
+        metadata={"help": "with no budget, the trials without a gain of 1% after which it stops"},
+    )
+
+    def propose(self, search: Search) -> Iterator[Config | None]:
+        from .surrogate import Surrogate
+
+        surrogate = Surrogate(search)
+        best, gained_at, read = None, 0, 0
+        while True:
+            for trial in search.history[read:]:
+                if (cost := search.cost(trial)) is not None and (best is None or cost < best - _PROGRESS * abs(best)):
+                    best, gained_at = cost, len(search.trials)
+            read = len(search.history)
+            # Trials that were already under way at the last gain knew nothing of it.
+            stale = best is not None and len(search.trials) - gained_at >= self.patience + search.width - 1
+            resting = stale and not search.limited
+            config = None if resting or len(search.pending) >= search.width else surrogate.most_promising()
+            if config is None and not search.pending:
+                return
+            yield config
