@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 from .machine import CACHE_BYTES, LATENCY, LAUNCH, MATRIX_FLOPS, MEMORY_BYTES, Machine, blend
@@ -26,6 +27,7 @@ def _matrix_cycles(rows: int, columns: int, depth: int, warps: int, itemsize: in
     return blend(rows * columns * depth * itemsize / (MATRIX_FLOPS * share), operands)
 
 
+@functools.lru_cache(maxsize=4096)  # Configs often differ only in what the model leaves out.
 def matmul(
     machine: Machine,
     sizes: tuple[int, int, int],

@@ -1,4 +1,5 @@
 import math
+import operator
 import statistics
 from typing import Any
 
@@ -24,10 +25,10 @@ class _Law:
         if len(self.rows) < _MAX_KEPT and config not in self.rows:
             self.rows[config], self._fit = (point, math.log(value)), None
 
-    def at_least(self, point: list[float]) -> float:
-        """A cautious prediction: two standard errors below the fit."""
+    def exceeds(self, point: list[float], limit: float) -> bool:
+        """Whether the prediction is over the limit by two standard errors."""
         if len(self.rows) < max(_FIRST_COMPILES, len(point) + 2):
-            return 0.0
+            return False
         import numpy as np
 
         if self._fit is None:
@@ -39,13 +40,15 @@ class _Law:
             self._fit = (
                 centre,
                 inverse,
-                powers,
-                values.mean(),
+                powers.tolist(),
+                float(values.mean() - centre @ powers),
                 math.sqrt(errors @ errors / (len(values) - len(point) - 1)),
             )
         centre, inverse, powers, level, error = self._fit
+        if (excess := level + sum(map(operator.mul, point, powers)) - math.log(limit)) <= 2 * error:
+            return False
         offset = np.array(point) - centre
-        return math.exp(min(700, level + offset @ powers - 2 * error * math.sqrt(1 + offset @ inverse @ offset)))
+        return bool(excess > 2 * error * math.sqrt(1 + offset @ inverse @ offset))
 
 
 @attrs.define(eq=False)
@@ -87,9 +90,9 @@ class Resources(Heuristic):
     def defer(self, problem: Problem, config: Config) -> bool:
         point = _point(problem, config)
         return (
-            self._shared.at_least(point) > (problem.device.shared_bytes or max(self._fits_bytes, self._fails_bytes))
-            or self._registers.at_least(point) > max(MAX_REGISTERS, 1.5 * self._leader[1])
-            or self._compile.at_least(point) > self._slow_s
+            self._shared.exceeds(point, problem.device.shared_bytes or max(self._fits_bytes, self._fails_bytes))
+            or self._registers.exceeds(point, max(MAX_REGISTERS, 1.5 * self._leader[1]))
+            or self._compile.exceeds(point, self._slow_s)
         )
 
 

@@ -1,8 +1,8 @@
+import functools
 import inspect
 import math
-import operator
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -40,6 +40,8 @@ class Tiled(Heuristic):
     BLOCK_M, BLOCK_SIZE_M and TILE_M are understood too. It derives EVEN_M, EVEN_N and EVEN_K for kernels that
     leave them to it.
     """
+
+    _models: list[Any] = attrs.field(factory=list, init=False, eq=False, repr=False)
 
     def applies(self, problem: Problem) -> bool:
         return {"M", "N"} <= _tile_names(problem).keys()
@@ -84,20 +86,16 @@ class Tiled(Heuristic):
         )
 
     def estimate(self, problem: Problem, config: Config) -> float | None:
-        tile = {axis: config.get(name) for axis, name in _tile_names(problem).items()}
-        sizes = {axis: _extent(problem, axis) for axis in tile}
-        if problem.device.kind == "cpu" or None in (*tile.values(), *sizes.values()):
+        # It is asked about thousands of configs in a row, so the rest is worked out once.
+        if not self._models or self._models[0] is not problem:
+            self._models[:] = problem, _model_of(problem)
+        names, model = self._models[1]
+        if model is None or None in (tile := tuple(map(config.get, names))):
             return None
-        machine, itemsize = Machine.of(problem.device), problem.itemsize or 2
-        warps, stages = config.get("num_warps") or 4, config.get("num_stages") or 3
-        if _is_attention(problem):
-            heads = _first(problem, ("B", "Z", "batch"), 1) * _first(problem, ("H", "heads", "num_heads"), 16)
-            shape = (heads, sizes["M"], _first(problem, _DEPTHS, 128))
-            return models.attention(machine, *shape, (tile["M"], tile["N"]), warps, stages, itemsize)  # type: ignore[arg-type]
-        if "K" not in tile:
-            return None
-        split = config.get("SPLIT_K") or 1
-        return models.matmul(machine, _mnk(sizes), _mnk(tile), warps, stages, split, itemsize)
+        estimate: float = model(
+            tile, config.get("num_warps") or 4, config.get("num_stages") or 3, config.get("SPLIT_K") or 1
+        )
+        return estimate
 
     def derive(self, problem: Problem, config: Config) -> Mapping[str, Any]:
         # Only from an argument of exactly that name: a wrong guess here would drop a mask that the kernel needs.
@@ -111,7 +109,21 @@ class Tiled(Heuristic):
         }
 
 
-_mnk = operator.itemgetter("M", "N", "K")
+def _model_of(problem: Problem) -> tuple[list[str], Callable[..., float] | None]:
+    """The tunables of the tile, and a function of (tile, warps, stages, split)."""
+    names, machine, itemsize = _tile_names(problem), Machine.of(problem.device), problem.itemsize or 2
+    m, n, k = (_extent(problem, axis) for axis in "MNK")
+    if problem.device.kind == "cpu" or not (m and n):
+        return [], None
+    if _is_attention(problem):
+        heads = _first(problem, ("B", "Z", "batch"), 1) * _first(problem, ("H", "heads", "num_heads"), 16)
+        sizes = (heads, m, _first(problem, _DEPTHS, 128))
+        return [names["M"], names["N"]], lambda tile, warps, stages, _: models.attention(
+            machine, *sizes, tile, warps, stages, itemsize
+        )
+    if not (k and "K" in names):
+        return [], None
+    return [names[axis] for axis in "MNK"], functools.partial(models.matmul, machine, (m, n, k), itemsize=itemsize)
 
 
 def _first(problem: Problem, names: tuple[str, ...], otherwise: int) -> int:

@@ -17,6 +17,8 @@ from .process import matern
 _BEST, _OTHERS = 120, 40
 # In logarithms of time. How much slower than this a config was makes no difference.
 _HOPELESS = 1.5
+# With related searches to go by, only good configs are tried, so the same ranks span a far narrower range of times.
+_TRUST = 2
 
 
 def _log_estimates(estimate: Callable[[Config], float | None], configs: Sequence[Config]) -> NDArray[Any]:
@@ -83,7 +85,7 @@ class Hunches:
             for each, lowest, trust in zip(opinions, self._lowests[1:], self._trust, strict=True)
         ]
         doubts += [(_spread_out(estimates) - score) / 2] * self._estimated
-        return score, np.array([score * 0.55, *doubts]).T
+        return score * (_TRUST if opinions else 1), np.array([score * 0.55, *doubts]).T
 
 
 def _spread_out(gaps: NDArray[Any]) -> NDArray[Any]:

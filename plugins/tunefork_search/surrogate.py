@@ -48,7 +48,7 @@ class Surrogate:
         self._compiles_s: dict[int, float] = {}
         self._deferred: set[int] = set()
         self._explored: set[int] = set()
-        self._read, self._fitted_at = 0, 0
+        self._read, self._fitted_at, self._asked_at = 0, 0, 0
         suggested, sample = list(islice(search.suggestions, _SUGGESTED)), list(islice(self._random, _POOL))
         self._hunches = Hunches(search, self._encoding, sample)
         trends = len(self._encoding.trends) + self._hunches.count
@@ -127,7 +127,8 @@ class Surrogate:
         self._process.fit(kept, errors - errors.mean())
         self._process.condition_on([*kept, *(place for place in self._process.points if place not in scores)])
         self._admit(islice(self._random, _REFILL))
-        self._deferred.clear()  # Heuristics learn too.
+        if self._fitted_at >= 2 * self._asked_at:  # Heuristics learn too.
+            self._deferred, self._asked_at = set(), self._fitted_at
         self._log_price = np.zeros(0)
 
     def _price(self) -> NDArray[Any]:

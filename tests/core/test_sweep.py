@@ -27,12 +27,10 @@ KERNEL = Kernel(fn=lambda **config: None, space=Space(tile=pow2(1, 256), other=r
 
 
 def test_each_shape_starts_from_those_before_it_even_with_no_store(store):
-    settings = {"provider": Fit(), "max_trials": 16, "store": False}
-    done = tunefork.sweep(KERNEL, "M=16..4096", **settings)
-    alone = [tunefork.tune(KERNEL, shape=result.shape, **settings) for result in done.results]
-    together, apart = (sum(result.best.time_us - 10 for result in results) for results in (done.results, alone))
-    assert [result.shape["M"] for result in done.results] == list(pow2(16, 4096))
-    assert together < apart / 2
+    done = tunefork.sweep(KERNEL, "M=16..4096", provider=Fit(), store=False)
+    assert [dict(result.best.config) for result in done.results] == [{"tile": t, "other": 20} for t in pow2(1, 256)]
+    # Only the middle shape, which goes first, has to look for what all have in common.
+    assert [result.trials[0].config["other"] == 20 for result in done.results] == [True] * 4 + [False] + [True] * 4
     assert (done.cover, list(store.iterdir())) == (None, [])
 
 
