@@ -21,7 +21,7 @@ def run_python(source, folder, **variables):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", ["python", "autotune", "checking", "measuring", "plugins"])
+@pytest.mark.parametrize("page", ["python", "autotune", "search", "checking", "measuring", "plugins"])
 def test_the_python_examples_run(page, tmp_path):
     blocks = examples(f"docs/{page}.md", "python", tmp_path)
     assert blocks
@@ -41,7 +41,7 @@ def test_the_readmes_kernel_is_tuned_on_the_gpu(tmp_path):
     assert "matches the reference" in run_python(source, tmp_path)
 
 
-@pytest.mark.parametrize("page", ["cli", "autotune", "production", "store"])
+@pytest.mark.parametrize("page", ["cli", "autotune", "production", "store", "search"])
 def test_the_commands_run(page, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     if not torch.cuda.is_available():

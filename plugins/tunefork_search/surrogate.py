@@ -72,7 +72,9 @@ class Surrogate:
 
     def _open_with(self, suggested: list[Config]) -> Iterator[int]:
         """A few suggestions, unless the store knows better. Then, with nothing to go by, points far apart."""
-        if not self._hunches.leaders:
+        if self._hunches.leaders:
+            yield int(self._expected.argmin())
+        else:
             yield from (self._places[config] for config in suggested[: 1 if self._hunches.count else _SUGGESTED_FIRST])
         features, rng = self._process.features, self._search.rng
         plain = np.argsort(self._expected[:600], kind="stable")[:150]
