@@ -58,7 +58,9 @@ def _expand(text: str) -> list[dict[str, int]]:
 
 
 def _sizes(name: str, text: str) -> list[int]:
-    ends = [whole_number(f"the size {name}", read_value(end.strip()), 1) for end in text.split("..", 1)]
+    values = [read_value(end.strip()) for end in text.split("..", 1)]
+    whole = (int(value) if isinstance(value, float) and value.is_integer() else value for value in values)
+    ends = [whole_number(f"the size {name}", value, 1) for value in whole]
     low, high = ends[0], ends[-1]
     if low > high:
         raise UsageError(f"{name}={text} is empty: put the smaller size first")
@@ -76,7 +78,8 @@ def _in_file(name: str) -> Iterable[dict[str, int]]:
         raise UsageError(f"{path} is larger than the limit of 1 MiB")
     names: list[str] = []
     for number, line in enumerate(content.decode(json.detect_encoding(content), "replace").splitlines(), 1):
-        line = line.partition("#")[0].replace('"', "").strip()
+        # A spreadsheet's error, such as #N/A, is a bad size and no comment.
+        line = re.split(r"#(?![A-Z/0]+(?:[!?,;\t]|$))", line)[0].replace('"', "").strip()
         cells = re.split(r"[,;\t]" if re.search(r"[,;\t]", line) else r"\s+", line.rstrip(",;\t "))
         try:
             if "=" in line:

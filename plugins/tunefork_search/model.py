@@ -6,6 +6,8 @@ from tunefork import Config, Search, Strategy
 
 # A smaller gain than this is within the noise, and does not count as progress.
 _PROGRESS = 0.01
+# After this many failures and no success, random configs do as well and cost less.
+_NOTHING_TO_MODEL = 200
 
 
 @attrs.frozen
@@ -22,16 +24,23 @@ class Model(Strategy):
         from .surrogate import Surrogate
 
         surrogate = Surrogate(search)
-        best, gained_at, read = None, 0, 0
+        blind = (c for c in search.deferred_last(search.space.sample(search.rng)) if not search.tried(c))
+        best, fruitless, read = None, set[Config](), 0
         while True:
             for trial in search.history[read:]:
                 if (cost := search.cost(trial)) is not None and (best is None or cost < best - _PROGRESS * abs(best)):
-                    best, gained_at = cost, len(search.trials)
+                    best, fruitless = cost, set()
+                elif trial.status != "rejected":
+                    fruitless.add(trial.config)
             read = len(search.history)
             # Trials that were already under way at the last gain knew nothing of it.
-            stale = best is not None and len(search.trials) - gained_at >= self.patience + search.width - 1
-            resting = stale and not search.limited
-            config = None if resting or len(search.pending) >= search.width else surrogate.most_promising()
+            stale = best is not None and len(fruitless) >= self.patience + search.width - 1
+            if len(search.pending) >= search.width or (stale and not search.limited):
+                config = None
+            elif best is None and len(search.trials) > _NOTHING_TO_MODEL:
+                config = next(blind, None)
+            else:
+                config = surrogate.most_promising()
             if config is None and not search.pending:
                 return
             yield config

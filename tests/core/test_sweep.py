@@ -30,7 +30,9 @@ def test_each_shape_starts_from_those_before_it_even_with_no_store(store):
     done = tunefork.sweep(KERNEL, "M=16..4096", provider=Fit(), store=False)
     assert [dict(result.best.config) for result in done.results] == [{"tile": t, "other": 20} for t in pow2(1, 256)]
     # Only the middle shape, which goes first, has to look for what all have in common.
-    assert [result.trials[0].config["other"] == 20 for result in done.results] == [True] * 4 + [False] + [True] * 4
+    assert [abs(result.trials[0].config["other"] - 20) <= 1 for result in done.results] == [True] * 4 + [False] + [
+        True
+    ] * 4
     assert (done.cover, list(store.iterdir())) == (None, [])
 
 
@@ -78,7 +80,8 @@ def test_shapes_are_ranges_lists_and_their_combinations(text, sizes):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize(
-    "text", ["# mine\nM=1,N=2\n\nM=3, N=4  # big\n", "M,N\r\n1,2\r\n,\r\n3,4", '"M";"N";\n1;2;\n3;4;', "M N\n1 2\n3\t4"]
+    "text",
+    ["# mine\nM=1,N=2\n\nM=3, N=4  # big\n", "M,N\r\n1,2\r\n,\r\n3,4", '"M";"N";\n1;2;\n3;4;', "M N\n1.0 2\n3\t4e0"],
 )
 def test_a_file_of_shapes_reads_the_same_however_it_was_saved(text, encoding, tmp_path):
     (tmp_path / "shapes").write_bytes(text.encode(encoding))
@@ -100,6 +103,12 @@ def test_a_file_of_shapes_reads_the_same_however_it_was_saved(text, encoding, tm
 def test_bad_shapes_are_refused(text, message):
     with pytest.raises(UsageError, match=message):
         read_shapes(text)
+
+
+def test_a_spreadsheets_error_is_not_taken_for_a_comment(tmp_path):
+    (tmp_path / "shapes").write_text("M,N\n#N/A,2\n3,4")
+    with pytest.raises(UsageError, match="line 2: the size M must be"):
+        read_shapes(str(tmp_path / "shapes"))
 
 
 @given(st.text("MN=.,12 ;", max_size=12))

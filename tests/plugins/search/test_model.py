@@ -97,6 +97,16 @@ def test_any_space_is_searched_to_its_end(tunables, ragged):
     assert (result.stopped, len(result.trials)) == ("done", space.size)
 
 
+def test_it_gets_past_a_heuristic_that_rejects_nearly_everything():
+    class Picky(Heuristic):
+        def reject(self, problem, config):
+            return "no" if config["x"] % 5000 != 1234 else None
+
+    result = tune(Space(x=range(10**9)), strategy="model", heuristics=[Picky()], max_trials=1)
+    assert len(result.trials) > 200
+    assert result.best.config["x"] % 5000 == 1234
+
+
 def test_a_long_search_goes_on_past_the_size_of_the_model():
     assert (
         len(tune(Space(x=range(25), y=range(20)), lambda x, y: 1 + x + y, strategy="model", max_trials=999).trials)
