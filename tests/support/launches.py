@@ -34,7 +34,7 @@ class Driver:
 def bump(X, n, scale, BLOCK: tl.constexpr, EVEN: tl.constexpr = False):
     tl.static_assert(BLOCK > 8)
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(X + at, tl.load(X + at, EVEN | (at < n)) * scale + STEP, at < n)
+    tl.store(X + at, tl.load(X + at, (at < n) | (EVEN == 1)) * scale + STEP, at < n)
 
 
 def grid(meta):
