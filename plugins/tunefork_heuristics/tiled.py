@@ -131,11 +131,11 @@ def _first(problem: Problem, names: tuple[str, ...], otherwise: int) -> int:
 
 
 def _requires(problem: Problem, name: str) -> bool:
-    """A parameter with a default is the kernel's own business."""
+    """A parameter with a default is the kernel's own business, unless it is declared to be a matmul."""
     if name not in problem.parameters:
         return False
     parameter = inspect.signature(problem.adapter.unwrap(problem.fn)).parameters[name]
-    return parameter.default is parameter.empty
+    return problem.op == "matmul" or parameter.default is parameter.empty
 
 
 def _tile_names(problem: Problem) -> dict[str, str]:

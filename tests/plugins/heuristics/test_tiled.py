@@ -1,7 +1,7 @@
 import pytest
 
-from support.problems import make_problem
-from tunefork import Config, Heuristic, Space, lookup, pow2
+from support.problems import H100, make_problem
+from tunefork import Config, Heuristic, KernelSource, Space, lookup, pow2
 
 TILED = lookup(Heuristic, "tiled")
 SPACE = Space(BM=pow2(16, 256), BN=pow2(32, 256), BK=pow2(32, 256), num_warps=[2, 4, 8], num_stages=range(2, 6))
@@ -60,3 +60,11 @@ def test_even_k_is_derived_for_each_config():
 
 def test_an_even_k_with_a_default_is_left_to_the_kernel():
     assert TILED.derive(matmul(fn=lambda M, N, K, EVEN_K=False: None), Config(BK=32)) == {}
+
+
+@pytest.mark.parametrize("name", ["matmul", "splitk_matmul"])
+def test_the_ready_matmuls_get_even_k(name):
+    kernel = lookup(KernelSource, name).build(H100)
+    fields = {"fn": kernel.fn, "op": kernel.op, "parameters": tuple(kernel.fn.arg_names), "kwargs": {"K": 96}}
+    problem = make_problem(kernel.space, "triton", **fields)
+    assert [TILED.derive(problem, Config(BK=size)) for size in (32, 64)] == [{"EVEN_K": True}, {"EVEN_K": False}]
