@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from ._adapters import Adapter
 from ._contracts import Provider
 from ._errors import UsageError, describe, log
+from ._identity import is_array
 from ._problem import Device
 from ._registry import installed
 
@@ -22,7 +23,7 @@ def find_arrays(values: Iterable[Any], depth: int = 0) -> Iterator[Any]:
     for value in values:
         if isinstance(value, int | float | str | bytes | type):
             continue
-        if hasattr(value, "dtype") and getattr(value, "shape", None) is not None:
+        if is_array(value):
             yield value
         elif depth < _MAX_DEPTH:
             if isinstance(value, Mapping):

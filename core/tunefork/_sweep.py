@@ -12,10 +12,9 @@ from typing import Any
 import attrs
 
 from ._config import Config
-from ._contracts import Handler, KernelSource, Provider
+from ._contracts import Handler, KernelSource
 from ._cover import best_cover
 from ._errors import TuningError, UsageError
-from ._placement import pick_device
 from ._preferences import read_store
 from ._problem import Kernel
 from ._registry import lookup
@@ -23,7 +22,7 @@ from ._result import JSON_VERSION, Result, plain
 from ._settings import as_list, whole_number
 from ._shapes import Shapes, read_shapes
 from ._space import as_space
-from ._targets import build_kernel, find_target, full_shape
+from ._targets import build_kernel, full_shape
 from ._tune import tune
 from .store._keys import distance
 
@@ -72,9 +71,7 @@ def sweep(target: str | Kernel | KernelSource, shapes: Shapes, *, cover: int | N
         raise UsageError("a cover goes by time: leave out the objective")
     wanted = read_shapes(shapes)
     handlers = [lookup(Handler, each) for each in as_list(settings.pop("handlers", ()))]
-    name, source = find_target(target) if isinstance(target, str) else (None, target)
-    provider = settings.get("provider")
-    kernel = build_kernel(name, source, pick_device(None, None if provider is None else lookup(Provider, provider)))
+    kernel, _ = build_kernel(target, settings.get("provider"))
     sizes = [full_shape(kernel, shape) for shape in wanted]
     with contextlib.ExitStack() as stack:
         if read_store(settings.get("store")) is None:  # The searches still learn from each other.

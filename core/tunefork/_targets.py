@@ -11,9 +11,10 @@ from typing import Any
 
 import attrs
 
-from ._contracts import KernelSource
+from ._contracts import KernelSource, Provider
 from ._errors import TuneforkError, UsageError, describe
 from ._options import instantiate
+from ._placement import pick_device
 from ._problem import Device, Kernel
 from ._registry import lookup, registry
 
@@ -34,7 +35,7 @@ def dtype_name(dtype: object) -> str:
     return _DTYPES.get(name, name)
 
 
-def find_target(target: str) -> tuple[str | None, Kernel | KernelSource]:
+def _find_target(target: str) -> tuple[str | None, Kernel | KernelSource]:
     """The target's name, if it has one, and what it stands for."""
     file, _, name = target.rpartition(":")
     if file.endswith(".py"):
@@ -53,9 +54,12 @@ def find_target(target: str) -> tuple[str | None, Kernel | KernelSource]:
     return head.rpartition("/")[2], lookup(KernelSource, target)
 
 
-def build_kernel(name: str | None, source: Kernel | KernelSource, device: Device) -> Kernel:
+def build_kernel(target: str | Kernel | KernelSource, provider: str | Provider | None) -> tuple[Kernel, Device]:
+    """The target's kernel, and the device that it was built for: the best that the provider supports."""
+    name, source = _find_target(target) if isinstance(target, str) else (None, target)
+    device = pick_device(None, None if provider is None else lookup(Provider, provider))
     kernel = source if isinstance(source, Kernel) else source.build(device)
-    return attrs.evolve(kernel, name=kernel.name or name)
+    return attrs.evolve(kernel, name=kernel.name or name), device
 
 
 def full_shape(kernel: Kernel, shape: Mapping[str, int]) -> dict[str, int]:

@@ -10,13 +10,11 @@ import attrs
 
 from ._contracts import Handler, Heuristic, KernelSource, Provider, Strategy
 from ._errors import UsageError
-from ._placement import pick_device
 from ._plan import Plan, Request
 from ._problem import Check, Kernel
-from ._registry import lookup
 from ._result import Result
 from ._settings import Settings, read_check, read_shape
-from ._targets import build_kernel, find_target, make_call
+from ._targets import build_kernel, make_call
 
 
 def tune(
@@ -110,9 +108,7 @@ def tune(
 
     if args:
         raise UsageError("a Kernel makes its own arguments: give shape= and dtype=, not args=")
-    name, source = find_target(fn) if isinstance(fn, str) else (None, fn)
-    device = pick_device(None, None if provider is None else lookup(Provider, provider))
-    kernel = build_kernel(name, source, device)
+    kernel, device = build_kernel(fn, provider)
     kernel = attrs.evolve(kernel, **{"peer": kernel.peer or kernel.reference, **given})
     sizes, dtype, args = make_call(kernel, sizes, dtype, kernel.device or device)
     key = {**sizes, **(kwargs or {}), **({"dtype": dtype} if dtype else {})}

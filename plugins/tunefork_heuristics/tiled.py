@@ -150,8 +150,7 @@ def _is_attention(problem: Problem) -> bool:
 
 
 def _extent(problem: Problem, axis: str) -> int | None:
-    names = _LENGTHS if _is_attention(problem) else [axis]
-    return next((problem.shape[name] for name in names if problem.shape.get(name, 0) > 0), None)
+    return _first(problem, _LENGTHS if _is_attention(problem) else (axis,), 0) or None
 
 
 def _cover(problem: Problem, axis: str) -> int:

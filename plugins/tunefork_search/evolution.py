@@ -5,6 +5,8 @@ import attrs
 
 from tunefork import Config, Search, Strategy
 
+from .untried import untried
+
 _TRIES = 30
 
 
@@ -17,7 +19,7 @@ class Evolution(Strategy):
     )
 
     def propose(self, search: Search) -> Iterator[Config | None]:
-        fresh = (c for c in search.deferred_last(search.space.sample(search.rng)) if not search.tried(c))
+        fresh = untried(search)
         suggested = islice(search.suggestions, self.population // 2)
         yield from islice(chain(suggested, fresh), max(self.population, search.width))
         parents: dict[Config, float] = {}

@@ -6,6 +6,8 @@ import attrs
 
 from tunefork import Config, Search, Strategy
 
+from .untried import untried
+
 # Once the descent has converged, every so many proposals one is random, to find other valleys.
 _RANDOM_EVERY = 3
 
@@ -22,7 +24,7 @@ class Local(Strategy):
     )
 
     def propose(self, search: Search) -> Iterator[Config | None]:
-        fresh = (c for c in search.deferred_last(search.space.sample(search.rng)) if not search.tried(c))
+        fresh = untried(search)
         # At least a quarter of the starts are random, in case the suggestions are poor.
         suggested = islice(search.suggestions, self.starts - self.starts // 4)
         yield from islice(chain(suggested, fresh), max(self.starts, search.width))

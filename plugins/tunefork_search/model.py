@@ -4,6 +4,8 @@ import attrs
 
 from tunefork import Config, Search, Strategy
 
+from .untried import untried
+
 # A smaller gain than this is within the noise, and does not count as progress.
 _PROGRESS = 0.01
 # After this many failures and no success, random configs do as well and cost less.
@@ -24,7 +26,7 @@ class Model(Strategy):
         from .surrogate import Surrogate
 
         surrogate = Surrogate(search)
-        blind = (c for c in search.deferred_last(search.space.sample(search.rng)) if not search.tried(c))
+        blind = untried(search)
         best, fruitless, read = None, set[Config](), 0
         while True:
             for trial in search.history[read:]:

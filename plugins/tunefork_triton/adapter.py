@@ -152,11 +152,9 @@ def _check_names(problem: Problem) -> None:
 def _launch(problem: Problem, defaults: Mapping[str, Any], hooks: Any, config: Mapping[str, Any]) -> Launch:
     from .internals import autotuner, jit
 
-    *wrappers, kernel = autotuner.layers(problem.fn)
     added = dict(config)
-    for wrapper in wrappers:
-        for name, heuristic in getattr(wrapper, "values", {}).items():
-            added[name] = heuristic({**problem.arguments, **added})
+    for name, rule in autotuner.rules(problem.fn):
+        added[name] = rule({**problem.arguments, **added})
     try:
         grid = problem.grid({**defaults, **problem.arguments, **added}) if callable(problem.grid) else problem.grid
     except Exception as error:
@@ -167,7 +165,7 @@ def _launch(problem: Problem, defaults: Mapping[str, Any], hooks: Any, config: M
     tile = math.prod(v for name, v in config.items() if type(v) is int and v >= 16 and name not in _CONFIG_OPTIONS)
     effort = tile / (config.get("num_warps") or 4)
     grid = (*map(operator.index, grid), 1, 1)[:3]
-    if jit.is_interpreted(kernel):
+    if jit.is_interpreted(autotuner.layers(problem.fn)[-1]):
         return Launch(added, grid)
     return KeyedLaunch(added, grid, effort=effort, build_key=jit.build_key(), hook=id(hooks.of(config)))
 

@@ -29,8 +29,7 @@ class Driver:
     """tunefork's side of one autotuner. The configs that were chosen stay in the autotuner's own `cache`."""
 
     def __init__(self, owner: Any, space: Space | None = None, settings: Mapping[str, Any] | None = None) -> None:
-        self.owner, self._space, self._settings = owner, space, dict(settings or {})
-        self.tuner = KernelTuner(owner, space, self._settings)
+        self.owner, self.tuner = owner, KernelTuner(owner, space, settings or {})
         self.shortcuts = Shortcuts(owner)
         self.plain = autotuner.is_plain(owner)
         """Whether tunefork can tune it at all."""
@@ -42,8 +41,8 @@ class Driver:
     def __reduce__(self) -> tuple[Any, ...]:
         """It travels to a worker inside a function that is being tuned. Its state is made again there."""
         return _Travelling, (
-            self._space,
-            {k: v for k, v in self._settings.items() if k != "handlers"},
+            self.tuner.space,
+            {k: v for k, v in self.tuner.settings.items() if k != "handlers"},
             self.tuner.keyed,
         )
 
@@ -73,7 +72,7 @@ class Driver:
 
     @property
     def has_choice(self) -> bool:
-        return self._space is not None or len(self.owner.configs) > 1
+        return self.tuner.space is not None or len(self.owner.configs) > 1
 
     def timing(self, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """For a subclass that compares configs itself: times by which it picks tunefork's winner, or None."""
@@ -95,10 +94,10 @@ class Driver:
         with tuner.lock:
             if key in owner.cache:
                 return owner.cache[key], False
-            if (mode := tuner.mode) == "off" and self._space is None:
+            if (mode := tuner.mode) == "off" and self.tuner.space is None:
                 self.off = True
                 return None, False
-            if not self.plain and mode == "tune" and self._space is None and not _capturing():
+            if not self.plain and mode == "tune" and self.tuner.space is None and not _capturing():
                 return None, False
             started, call = time.monotonic(), tuner.describe(args, kwargs, how.get("grid"))
             if clash := sorted(kwargs.keys() & call.space.tunables.keys() - {*configs.OPTIONS}):
@@ -110,7 +109,7 @@ class Driver:
                 return first, True
             if how.get("warmup"):  # Nothing is launched, so nothing can be learned.
                 return tuner.to_triton(call, tuner.guess(call).config), False
-            if call.space.size == 1 and self._space is None and not tuner.widen:
+            if call.space.size == 1 and self.tuner.space is None and not tuner.widen:
                 if autotuner.TIMES_A_LONE_CONFIG:
                     self._reset(call, first, how)
                 return owner.cache.setdefault(key, first), False
@@ -119,7 +118,12 @@ class Driver:
             except TuneforkError as error:
                 if tuner.must_raise(error):
                     raise
-                if mode == "tune" and self._space is None and not isinstance(error, TuningError) and not _capturing():
+                if (
+                    mode == "tune"
+                    and self.tuner.space is None
+                    and not isinstance(error, TuningError)
+                    and not _capturing()
+                ):
                     warn_once(f"{name} is left to Triton's own autotuner: {error}")
                     return None, False
                 warn_once(f"{name} is launched with its first config: {error}")
@@ -149,13 +153,13 @@ class Driver:
             return
         self.tuner.reset_to_zero(call)
         if self.owner.user_defined_pre_hook:
-            named = dict(zip(self.owner.arg_names, call.args, strict=False))
-            self.owner.pre_hook({**named, **call.kwargs, **how, **config.all_kwargs()}, reset_only=True)
+            named = self.tuner.named(call.args, call.kwargs)
+            self.owner.pre_hook({**named, **how, **config.all_kwargs()}, reset_only=True)
 
     def _extra(self, values: Mapping[str, Any], derive: Extra | None) -> Extra | None:
         """What heuristics, tunefork's and the kernel's own, add to a config for a call."""
         names = self.owner.arg_names
-        rules = [rule for layer in autotuner.layers(self.owner)[1:-1] for rule in layer.values.items()]
+        rules = autotuner.rules(self.owner)
 
         def extra(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
             added = dict(derive(args, kwargs)) if derive else {}

@@ -56,15 +56,14 @@ def note_grid(call: Call) -> Any:
     """A grid function cannot be stored, so its values are: one for each combination of the tunables that it reads."""
     if not callable(call.grid):
         return {"by": [], "grids": {"[]": list(map(operator.index, call.grid))}}
-    *wrappers, kernel = autotuner.layers(call.fn)
+    kernel, rules = autotuner.layers(call.fn)[-1], autotuner.rules(call.fn)
     named = {**autotuner.defaults(kernel), **dict(zip(call.fn.arg_names, call.args, strict=False)), **call.kwargs}
     read: set[str] = set()
     rows = []
     for config in [*listed(call.space), *filter(None, [call.default])]:
         meta = _Watched({**named, **config}, read)
-        for wrapper in wrappers:
-            for name, heuristic in getattr(wrapper, "values", {}).items():
-                meta[name] = heuristic(meta)
+        for name, rule in rules:
+            meta[name] = rule(meta)
         rows.append((config, list(map(operator.index, call.grid(meta)))))
     tunables = [name for name in call.space.tunables if name in call.fn.arg_names]
     # A function that unpacks its argument reads it unseen.

@@ -62,11 +62,11 @@ class KernelTuner(Tuner):
         return next((each for each in given if hasattr(each, "all_kwargs")), made)
 
     def usable(self, call: Call, choice: Choice) -> bool:
-        if self.to_triton(call, choice.config).pre_hook is not None:  # It may be needed to compile, and may write.
+        config = self.to_triton(call, choice.config)
+        if config.pre_hook is not None:  # It may be needed to compile, and may write.
             return True
         derived = choice.derive(call.args, call.kwargs) if choice.derive else {}
-        values = self.to_triton(call, choice.config).all_kwargs()
-        return autotuner.loads(self.owner, call.args, {**call.kwargs, **values, **derived})
+        return autotuner.loads(self.owner, call.args, {**call.kwargs, **config.all_kwargs(), **derived})
 
     def search(self, call: Call) -> Choice:
         choice = self.stored(call)

@@ -57,6 +57,11 @@ def defaults(kernel: Any) -> dict[str, Any]:
     return {name: each.default for name, each in parameters.items() if each.default is not each.empty}
 
 
+def rules(fn: Any) -> list[tuple[str, Callable[[Any], Any]]]:
+    """Each parameter that a heuristic fills in, and its function, in the order in which Triton calls them."""
+    return [rule for layer in layers(fn)[:-1] for rule in getattr(layer, "values", {}).items()]
+
+
 def supplied(fn: Any) -> set[str]:
     """The parameters that its heuristics fill in."""
     return {name for layer in layers(fn) if isinstance(layer, Heuristics) for name in layer.values}
