@@ -89,6 +89,10 @@ class Runtime(ABC):
         """Compile without touching the device. Only a compiled program needs this."""
         raise NotImplementedError(f"{type(self).__name__} has no compile step")
 
+    def recall(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Binary | None:
+        """What `compile` would give, if this process has the binary at hand from an earlier `bind`."""
+        return None
+
     def connect(self, stream: int, allocate: Callable[[int], int]) -> None:  # noqa: B027
         """Receive the stream to launch on, and a way to get the address of so many bytes of scratch memory."""
 

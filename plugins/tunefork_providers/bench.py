@@ -26,9 +26,9 @@ from .compare import load_comparison_kernels
 from .hardware import Hardware
 from .hooks import Hooks
 from .judge import Judge
-from .observer import Candidate, Observer, wanted_outputs
+from .observer import Candidate, Observer, Run, wanted_outputs
 from .parcel import Parcel, unpack_outputs
-from .services import Compiler, Job
+from .services import Compiler, Job, Trace
 from .station import Station
 from .timers import pick_timer
 from .tolerance import Tolerance
@@ -99,7 +99,7 @@ class WorkerBench(kit.Bench):
         self._judge: Judge | None = None
         self._notes: list[str] = []
         self._restored_for = 0
-        self._searching, self._timed_any = True, False
+        self._searching, self._timed_any, self._recalling = True, False, False
 
     def build(self, config: Config, derived: Mapping[str, Any]) -> Future[tuple[Binary | None, float | None]]:
         first = not self._builds
@@ -117,7 +117,10 @@ class WorkerBench(kit.Bench):
             raise
         except Exception as error:
             raise Failure.of("launch_error", error) from None
-        if self._pool is not None:
+        if (binary := self._recall(config)) is not None:
+            self._builds[config] = Future()
+            self._builds[config].set_result((binary, None))
+        elif self._pool is not None:
             # With time to finish them all, the longest compiles go first. On a budget, the strategy's order holds.
             urgency = launch.effort if self._feed.time_left_s is None else 0.0
             self._builds[config] = self._pool.submit(
@@ -133,7 +136,7 @@ class WorkerBench(kit.Bench):
             self._judge = self._make_judge(self._observer)
             if problem.device.kind != "cpu":
                 load_comparison_kernels(frozenset(slot.dtype for slot in parcel.slots.values()), problem.device.place)
-        if self._pool is not None and self._launches:
+        if self._pool is not None and self._launches and not self._recalling:
             self._station.ready(self._watch)
             with contextlib.suppress(Failure):
                 self._call("anticipate", next(iter(self._launches)), timeout_s=problem.timeout_s)
@@ -241,27 +244,53 @@ class WorkerBench(kit.Bench):
     def _begin(self) -> None:
         if self._station.obstacle is None:
             self._station.begin()
+        if self._pool is not None and self._station.acquainted():
+            self._station.share(self._arena, self._parcel.kept)
+            self._station.ready(self._watch)
+            self._recalling = True
         if self._program.warm_up is not None:
             warming = threading.Thread(target=self._program.warm_up, name="tunefork-warm-up", daemon=True)
             warming.start()
             self._cleanup.callback(warming.join)
 
     def _candidate(self, config: Config) -> Candidate:
-        def launch() -> dict[str, Any]:
+        def launch() -> Run:
             self._restored_for = 0
             with self._around(config):
                 self._load(config)
                 self._arena.synchronize()
                 started = time.monotonic()
-                outputs = self._call("launch", config, timeout_s=self._problem.timeout_s)
+                outputs, trace = self._call("launch", config, timeout_s=self._problem.timeout_s)
             self._launch_s[config], self._warm[config] = time.monotonic() - started, self._station.generation
             try:
-                return unpack_outputs(outputs)
+                return Run(unpack_outputs(outputs), trace)
             except Exception as error:
                 raise Failure("launch_error", f"its outputs could not be read: {error}") from None
 
+        def repeat(known: Mapping[Trace, object]) -> Run | None:
+            self._load(config)
+            if self._hooked or self._restored_for != (generation := self._station.generation):
+                return None
+            self._restored_for, started = 0, time.monotonic()
+            if (trace := self._call("repeat", config, [*known][-1][0], timeout_s=self._problem.timeout_s)) is None:
+                return None
+            self._launch_s[config], self._warm[config] = time.monotonic() - started, generation
+            # A known run wrote nothing that the worker does not reset.
+            self._restored_for = generation if trace in known else 0
+            return Run({}, trace)
+
         binary = self._builds[config].result()[0]
-        return Candidate(config, launch, self._tolerance.for_binary(binary))
+        return Candidate(config, launch, repeat, self._tolerance.for_binary(binary))
+
+    def _recall(self, config: Config) -> Binary | None:
+        """The binary, if the worker still has it from another shape. That spares starting any compile process."""
+        with contextlib.suppress(Failure):
+            if self._recalling and (found := self._call("recall", config, timeout_s=None)) is not None:
+                binary: Binary = found[0]
+                if found[1] is not None:
+                    self._metrics[config], self._loaded[config] = found[1], self._station.generation
+                return binary
+        return None
 
     def _load(self, config: Config) -> None:
         self._station.ready(self._watch)

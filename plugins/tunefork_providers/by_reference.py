@@ -50,6 +50,13 @@ class ByReference:
         self._find_inputs()
         return learned
 
+    def admit_like(self, candidate: Candidate, twin: Config) -> bool:
+        self._admitted[candidate.config] = candidate
+        for writers in self._extras.values():
+            if twin in writers:
+                writers[candidate.config] = writers[twin]
+        return True
+
     def withdraw(self, config: Config) -> None:
         self._admitted.pop(config, None)
         for writers in self._extras.values():

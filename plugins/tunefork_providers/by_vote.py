@@ -39,6 +39,13 @@ class ByVote:
             voters[candidate.config] = name in outputs
         return False
 
+    def admit_like(self, candidate: Candidate, twin: Config) -> bool:
+        if not self._vote.cast_like(candidate.config, twin):
+            return False
+        for voters in self._wrote.values():
+            voters[candidate.config] = voters[twin]
+        return True
+
     def withdraw(self, config: Config) -> None:
         self._vote.withdraw(config)
         for voters in self._wrote.values():

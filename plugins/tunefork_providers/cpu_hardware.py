@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import hashlib
 import mmap
 import os
 import sys
@@ -60,6 +61,9 @@ class CpuHardware(Hardware):
         # A function may reach a GPU through tensors that are not among its arguments.
         if (torch := sys.modules.get("torch")) is not None and torch.cuda.is_initialized():
             torch.cuda.synchronize()
+
+    def checksum(self, address: int, size: int) -> int | None:
+        return int.from_bytes(hashlib.sha256((ctypes.c_ubyte * size).from_address(address)).digest(), "little")
 
     def tensor(self, address: int, size: int) -> torch.Tensor:
         import torch

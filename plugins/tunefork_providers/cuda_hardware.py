@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import types
 import weakref
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from tunefork import Device
 from tunefork.kit import Failure
 
+from .cuda_checksum import Checksum
 from .cuda_driver import OUT_OF_MEMORY, CudaError, Driver, IpcHandle
 from .hardware import Hardware, Prepare
 
@@ -100,6 +102,18 @@ class CudaHardware(Hardware):
             self._cuda.cuCtxSynchronize()
         except CudaError as error:
             raise Failure("crash", str(error)) from None
+
+    def checksum(self, address: int, size: int) -> int | None:
+        if self._checksum is None:
+            return None
+        return self._checksum(address, size, self.scratch("checksum", 8), self.stream)
+
+    @functools.cached_property
+    def _checksum(self) -> Checksum | None:
+        # In the caller's process, each run would leave a module behind.
+        with contextlib.suppress(CudaError):
+            return None if self.with_torch else Checksum(self._cuda, self.device.processors or 1)
+        return None
 
     def tensor(self, address: int, size: int) -> torch.Tensor:
         import torch

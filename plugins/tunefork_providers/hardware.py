@@ -74,6 +74,10 @@ class Hardware(ABC):
     def spans_us(self, prepare: Prepare, count: int) -> list[float]:
         """Time calls by the device's own clock."""
 
+    def checksum(self, address: int, size: int) -> int | None:
+        """A hash of at least 64 bits over a multiple of 8 bytes. With one, most checks never leave the worker."""
+        return None
+
     def capture(self, work: Callable[[], object]) -> Callable[[], object]:
         """Record `work` as a graph, and return what replays it."""
         raise NotImplementedError

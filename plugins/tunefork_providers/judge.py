@@ -12,6 +12,7 @@ from tunefork.kit import Failure
 
 from .compare import Expected
 from .observer import Candidate, Observer, keep
+from .services import Trace
 from .stale import StaleOutputs
 
 
@@ -21,6 +22,9 @@ class Truth(Protocol):
 
     def admit(self, candidate: Candidate, outputs: Mapping[str, Any]) -> bool:
         """Take in a first run, or raise if it is wrong. Returns whether earlier ones must be run again."""
+
+    def admit_like(self, candidate: Candidate, twin: Config) -> bool:
+        """Take in a run whose outputs are those of an admitted one. Returns False if it must see them after all."""
 
     def withdraw(self, config: Config) -> None: ...
 
@@ -39,10 +43,20 @@ class Judge:
         self._observer, self._truth, self._stale = observer, truth, StaleOutputs(observer)
         self._admitted: list[Candidate] = []
         self._disproved: dict[Config, str] = {}
+        # Most configs give the very same bits as another, and then share its verdict unseen.
+        self._twins: dict[Trace, Candidate] = {}
+        self._traces: dict[Config, Trace] = {}
 
     def inspect(self, candidate: Candidate) -> None:
         observer = self._observer
-        outputs, start_changed = observer.observe(candidate), False
+        run = observer.run(candidate, self._twins)
+        if run.trace in self._twins:
+            twin = self._twins[run.trace]
+            if twin.tolerance == candidate.tolerance and self._truth.admit_like(candidate, twin.config):
+                self._admitted.append(candidate)
+                self._traces[candidate.config] = run.trace
+                return
+        outputs, start_changed = observer.outputs_of(run), False
         if suspects := self._stale.suspects(outputs, observer.wanted or self._truth.awaited(outputs)):
             start_changed = self._stale.poison(candidate, outputs, suspects)
             outputs = observer.observe(candidate)
@@ -57,13 +71,21 @@ class Judge:
             if start_changed:
                 self._inspect_again()
         self._admitted.append(candidate)
+        # While an output may hold the answer from the start, equal bits do not show that both configs wrote it.
+        if run.trace is not None and not suspects:
+            self._twins[run.trace], self._traces[candidate.config] = candidate, run.trace
 
     def confirm(self, candidate: Candidate, runs: int) -> None:
         """Hold further runs to the truth, or where none is known, to each other."""
         first: dict[str, Expected] | None = None
-        for _ in range(runs):
+        known = {self._traces[candidate.config]: None} if candidate.config in self._traces else {}
+        while (runs := runs - 1) >= 0:
             try:
-                outputs = self._observer.observe(candidate)
+                if (run := self._observer.run(candidate, known)).trace in known:
+                    continue
+                if known:  # The runs that it differs from were not kept, so it needs another to be held to.
+                    known, runs = {}, runs + 1
+                outputs = self._observer.outputs_of(run)
             except Failure as failure:
                 if failure.status == "launch_error":  # Like a sample that failed. Sampling decides if too many do.
                     continue
@@ -97,6 +119,7 @@ class Judge:
             return False
 
     def _inspect_again(self) -> None:
+        self._twins, self._traces = {}, {}
         for earlier in self._admitted:
             try:
                 self._truth.admit(earlier, self._observer.observe(earlier))

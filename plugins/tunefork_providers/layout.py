@@ -159,7 +159,8 @@ class Layout:
 
     @property
     def size(self) -> int:
-        return self.blocks[-1].offset + self.blocks[-1].size + GUARD_BYTES if self.blocks else 0
+        end = self.blocks[-1].offset + self.blocks[-1].size + GUARD_BYTES if self.blocks else 0
+        return end + -end % 8
 
     def moved_to(self, base: int) -> Layout:
         """The layout that locates views of the copies, in an arena at `base`."""

@@ -12,15 +12,24 @@ from tunefork.kit import Failure
 
 from .compare import Expected
 from .copies import Copies, is_beyond
-from .services import COMPARABLE, RETURN
+from .services import COMPARABLE, RETURN, Trace
 from .tolerance import Tolerance
+
+
+@attrs.frozen
+class Run:
+    values: Mapping[str, Any]
+    """The outputs that are not in the copies."""
+    trace: Trace | None
+    """Runs with equal traces did the same, bit for bit, to inputs, outputs and guards."""
 
 
 @attrs.frozen
 class Candidate:
     config: Config
-    launch: Callable[[], dict[str, Any]]
-    """Runs it once, and returns the outputs that are not in the copies."""
+    launch: Callable[[], Run]
+    repeat: Callable[[Mapping[Trace, object]], Run | None]
+    """Runs it from the start of the last of some known traces, if the worker can restore that by itself."""
     tolerance: Tolerance
 
 
@@ -31,17 +40,26 @@ class Observer:
 
     def observe(self, candidate: Candidate, also_poison: tuple[str, ...] = ()) -> dict[str, Any]:
         """Its outputs by name. The arrays among them last only until the next run."""
-        self.copies.restore(also_poison)
+        return self.outputs_of(self.run(candidate, {}, also_poison), bool(also_poison))
+
+    def run(self, candidate: Candidate, known: Mapping[Trace, object], also_poison: tuple[str, ...] = ()) -> Run:
+        """Follow it with `outputs_of`, unless its trace is among the `known`."""
         try:
-            values = candidate.launch()
-        finally:
-            overrun = self.copies.overrun()
-        if overrun and self._problem.check is not False:
+            if known and (run := candidate.repeat(known)) is not None:
+                return run
+            self.copies.restore(also_poison)
+            return candidate.launch()
+        except BaseException:
+            self.copies.overrun()
+            raise
+
+    def outputs_of(self, run: Run, poisoned: bool = False) -> dict[str, Any]:
+        if (overrun := self.copies.overrun()) and self._problem.check is not False:
             raise Failure("wrong", f"it writes out of bounds, {overrun}")
         arrays, blocks = self.copies.written()
-        if not also_poison:
+        if not poisoned:
             self.written_blocks |= blocks
-        return {name: value for name, value in {**arrays, **values}.items() if self.is_wanted(name)}
+        return {name: value for name, value in {**arrays, **run.values}.items() if self.is_wanted(name)}
 
     def is_wanted(self, name: str) -> bool:
         return self.wanted is None or name in self.wanted or is_beyond(name)

@@ -22,6 +22,9 @@ RETURN = "return"
 COMPARABLE = (list, dict, set, bytearray)
 """Arguments of these types count as outputs when a call changes them."""
 
+Trace = tuple[int, int]
+"""The checksums of the arena before and after a run."""
+
 # A sampler may hold a graph and its memory. This many cover a final.
 _MAX_SAMPLERS = 16
 # Loaded binaries are never unloaded, so a worker that has loaded this many is not kept for another run.
@@ -100,20 +103,32 @@ class Runner:
 
     def anticipate(self, launch: bytes) -> None:
         with self._device():
+            self._checksum()  # The first one loads a kernel.
             self._runtime.anticipate(*self._open(launch, self._arguments))
+
+    def knows(self, fn: bytes) -> bool:
+        return fn in self._runtimes
+
+    def recall(self, launch: bytes) -> tuple[Binary, Mapping[str, float] | None] | None:
+        """A binary that an earlier run left here, and what `load` gives if that works."""
+        with self._device():
+            if (binary := self._runtime.recall(*self._open(launch, self._arguments))) is None:
+                return None
+        try:
+            return binary, self.load(launch)
+        except Exception:  # Its check meets the same error.
+            return binary, None
 
     def load(self, launch: bytes) -> Mapping[str, float]:
         with self._device():
             self._loaded.add((id(self._runtime), launch))
             return self._runtime.metrics(self._call(launch))
 
-    def launch(self, launch: bytes) -> bytes:
+    def launch(self, launch: bytes) -> tuple[bytes, Trace | None]:
         """Run once, on memory that the caller has restored. Returns the outputs that are not in the arena."""
         with self._device():
             if self._job.compiled:
-                self._call(launch)()
-                self._hardware.synchronize()
-                return pack_outputs({})
+                return pack_outputs({}), self._traced(launch, self._checksum())
             args, kwargs, settings = self._open(launch, self._unpack(self._job.call))
             call = self._runtime.bind(args, kwargs, settings)
             seed_all(self._job.seed, self._hardware.device)
@@ -121,7 +136,14 @@ class Runner:
             self._hardware.synchronize()
             if changed:
                 self._changes_arguments.add(launch)
-            return pack_outputs(outputs)
+            return pack_outputs(outputs), None
+
+    def repeat(self, launch: bytes, start: int) -> Trace | None:
+        """Reset the memory as for a sample, and run once if its checksum is then `start`."""
+        with self._device():
+            for reset in self._resets():
+                self._hardware.copy(*reset)
+            return self._traced(launch, start) if self._checksum() == start else None
 
     def sample(self, launch: bytes, count: int, written: Sequence[int], restored: bool) -> list[float]:
         """Time `count` runs, each from the same memory. `restored` says that the arena is as it should start."""
@@ -140,8 +162,7 @@ class Runner:
             return sampler(count)
 
     def _sampler(self, launch: bytes) -> Sampler:
-        hardware, blocks, call = self._hardware, self._job.layout.blocks, self._call(launch)
-        resets = [(self._base + blocks[i].offset, saved, blocks[i].size) for i, saved in self._saved.items()]
+        hardware, call, resets = self._hardware, self._call(launch), self._resets()
 
         def prepare() -> Callable[[], Any]:
             for reset in resets:
@@ -151,6 +172,18 @@ class Runner:
             return call
 
         return self._job.timer.sampler(hardware, prepare)
+
+    def _resets(self) -> list[tuple[int, int, int]]:
+        blocks = self._job.layout.blocks
+        return [(self._base + blocks[index].offset, saved, blocks[index].size) for index, saved in self._saved.items()]
+
+    def _traced(self, launch: bytes, before: int | None) -> Trace | None:
+        self._call(launch)()
+        self._hardware.synchronize()
+        return None if before is None or (after := self._checksum()) is None else (before, after)
+
+    def _checksum(self) -> int | None:
+        return self._hardware.checksum(self._base, size) if (size := self._job.layout.size) else None
 
     def _call(self, launch: bytes) -> Callable[[], Any]:
         if launch not in self._calls:

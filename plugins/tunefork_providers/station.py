@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 import sys
@@ -30,6 +31,7 @@ class Station:
         self._local: Runner | None = None
         self._attached = False
         self._ever_attached = False
+        self._reused = False
         self._kept: Mapping[int, Any] = {}
         self.obstacle: str | None = None
         """Why candidates run in this process."""
@@ -39,9 +41,16 @@ class Station:
     def begin(self) -> None:
         """Start the worker, without waiting for it."""
         self._worker = Worker.parked(self._key) if self._job.compiled else None
+        self._reused = self._worker is not None
         self._worker = self._worker or Worker(
             f"{Runner.__module__}:Runner", self._hardware, self._device, self._with_torch, preload=self._preload
         )
+
+    def acquainted(self) -> bool:
+        """Whether the worker has run this function before, and so may hold its binaries."""
+        with contextlib.suppress(Failure):
+            return bool(self._reused and self._worker and self._worker.call("knows", self._job.fn, timeout_s=10.0))
+        return False
 
     def share(self, arena: Arena, kept: Mapping[int, Any]) -> None:
         self._arena, self._kept = arena, kept

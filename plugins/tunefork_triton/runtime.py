@@ -37,16 +37,14 @@ class TritonRuntime(Runtime):
         jit.aim_at(self.device)
         with jit.watch_cache() as hits:
             compiled = self._compiled(args, kwargs, launch)
-        # A tunable that is passed at run time, such as GROUP_M, changes the launch but not the binary.
-        passed = [(name, launch.kwargs.get(name)) for name in jit.runtime_parameters(compiled)]
-        rest = (launch.grid, passed, getattr(launch, "hook", None))
-        return Binary(
-            digest=hashlib.sha256(jit.machine_code(compiled) + repr(rest).encode()).hexdigest(),
-            precision=jit.narrowest_float(compiled),
-            narrow_atomics=jit.has_narrow_atomics(compiled),
-            metrics={"shared": jit.shared_bytes(compiled)},
-            cached=all(hits),
-        )
+        return _binary(compiled, launch, all(hits))
+
+    def recall(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Binary | None:
+        if self._stream is None:
+            return None
+        with jit.skipping_compiles():
+            compiled = self._compiled(args, kwargs, launch)
+        return None if compiled is None else _binary(compiled, launch, True)
 
     def connect(self, stream: int, allocate: Callable[[int], int]) -> None:
         if jit.aim_at(self.device, stream):
@@ -68,7 +66,8 @@ class TritonRuntime(Runtime):
         return call
 
     def metrics(self, call: Callable[[], Any]) -> Mapping[str, float]:
-        return jit.register_use(vars(call)["compiled"])
+        _code(compiled := vars(call)["compiled"])  # Now, while compiles set the pace, rather than in `recall`.
+        return jit.register_use(compiled)
 
     def _compiled(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Any:
         if isinstance(launch, KeyedLaunch):
@@ -77,6 +76,24 @@ class TritonRuntime(Runtime):
             return jit.compile_kernel(self.fn, args, {**kwargs, **launch.kwargs})
         except Exception as error:
             raise Failure("compile_error", jit.compile_error_text(error)) from None
+
+
+def _binary(compiled: Any, launch: Launch, cached: bool) -> Binary:
+    # A tunable that is passed at run time, such as GROUP_M, changes the launch but not the binary.
+    passed = [(name, launch.kwargs.get(name)) for name in jit.runtime_parameters(compiled)]
+    code = _code(compiled)
+    whole = (code.digest, launch.grid, passed, getattr(launch, "hook", None))
+    return attrs.evolve(code, digest=hashlib.sha256(repr(whole).encode()).hexdigest(), cached=cached)
+
+
+@functools.lru_cache(maxsize=4096)
+def _code(compiled: Any) -> Binary:
+    return Binary(
+        digest=hashlib.sha256(jit.machine_code(compiled)).hexdigest(),
+        precision=jit.narrowest_float(compiled),
+        narrow_atomics=jit.has_narrow_atomics(compiled),
+        metrics={"shared": jit.shared_bytes(compiled)},
+    )
 
 
 class InterpretedRuntime(Runtime):

@@ -59,6 +59,15 @@ class Vote(Generic[K]):
                 self._loners[name][voter] = None
         self._voters[voter] = None
 
+    def cast_like(self, voter: K, twin: K) -> bool:
+        """Vote as another did. Returns False, and does nothing, if a group of the other's has given up its copy."""
+        homes = [group for groups in self._groups.values() for group in groups if twin in group.members]
+        if twin not in self._voters or len(homes) < len(self._groups):
+            return False
+        for members in (self._voters, *(group.members for group in homes)):
+            members[voter] = None
+        return True
+
     def withdraw(self, voter: K) -> None:
         if voter not in self._voters:
             return

@@ -120,8 +120,9 @@ def prepare_for_compiles() -> None:
     _ = triton.knobs.nvidia.ptxas
 
 
-def build_launcher(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-    """Older Tritons build a C module for each signature. That is as slow as a compile, and can run beside one."""
+@contextlib.contextmanager
+def skipping_compiles() -> Iterator[list[Any]]:
+    """In the whole process, a kernel that is not in memory comes back as None. Collects what was to be compiled."""
     found: list[Any] = []
 
     def note_and_skip(**event: Any) -> bool:
@@ -130,6 +131,12 @@ def build_launcher(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) 
 
     with triton.knobs.runtime.scope():
         triton.knobs.runtime.jit_cache_hook = note_and_skip
+        yield found
+
+
+def build_launcher(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    """Older Tritons build a C module for each signature. That is as slow as a compile, and can run beside one."""
+    with skipping_compiles() as found:
         compile_kernel(kernel, args, kwargs)
     for each in found:
         if "tensordesc" not in repr(each["signature"]):  # Theirs depends on what the compiler makes of them.

@@ -5,6 +5,7 @@ Triton's own binder says how the arguments specialise, so a change of dtype or a
 
 from __future__ import annotations
 
+import copy
 import inspect
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -44,7 +45,8 @@ class _Route:
     extra: Extra | None
     caches: Any
     constants: list[tuple[str, Any, dict[str, Any]]]
-    binaries: dict[tuple[Any, ...], Any] = attrs.Factory(dict)
+    binaries: dict[tuple[Any, ...], tuple[Any, Callable[..., object], tuple[Any, ...]]] = attrs.Factory(dict)
+    """By the extra values: the binary, its launcher, and what that takes between the stream and the arguments."""
 
 
 class Shortcuts:
@@ -87,18 +89,19 @@ class Shortcuts:
                 return None
         bound.update(route.values)
         if route.extra is None:
-            binary = route.binaries.get(())
+            found = route.binaries.get(())
         else:
             bound.update(extra := route.extra(args, kwargs))
-            binary = route.binaries.get(_typed(extra))
-        if binary is None:
+            found = route.binaries.get(_typed(extra))
+        if found is None:
             return None
         tuner.best_config = route.config
         if callable(grid):
             grid = grid(bound)
         size, stream = len(grid), active.get_current_stream(device)
         x, y, z = grid[0], grid[1] if size > 1 else 1, grid[2] if size > 2 else 1
-        binary.run(x, y, z, stream, binary.function, binary.packed_metadata, None, None, None, *bound.values())
+        binary, launcher, fixed = found
+        launcher(x, y, z, stream, *fixed, *bound.values())
         return binary
 
     def remember(
@@ -148,7 +151,7 @@ class Shortcuts:
         )
         if route is not None and route.config is config and route.kwargs == fresh.kwargs and route.caches is caches:
             fresh.binaries.update(route.binaries)
-        fresh.binaries[_typed(added)] = binary
+        fresh.binaries[_typed(added)] = (binary, *_launcher(binary))
         self._routes[place] = fresh
 
     def _widen_blanks(self, names: Iterable[str]) -> dict[str, None]:
@@ -158,6 +161,21 @@ class Shortcuts:
         if keys := [name for name in self._tuner.keys if name in parameters]:
             self._key_values = operator.itemgetter(*keys)
         return self._blanks
+
+
+def _launcher(binary: Any) -> tuple[Callable[..., object], tuple[Any, ...]]:
+    """The C function behind a binary's launcher, where the Python around that only adds constant arguments."""
+    launcher, fixed = binary.run, (binary.function, binary.packed_metadata, None, None, None)
+    scratch = (getattr(binary.metadata, f"{kind}_scratch_size", 0) for kind in ("global", "profile"))
+    if type(launcher).__name__ != "CudaLauncher" or any(scratch) or getattr(launcher, "gsan_enabled", False):
+        return launcher, fixed
+    # What it adds differs between versions, so a copy is made to show it.
+    passed: list[Any] = []
+    spy, mark = copy.copy(launcher), object()
+    spy.launch = lambda *args: passed.extend(args)
+    spy(2, 3, 4, 5, *fixed, mark)
+    transparent = passed[:4] == [2, 3, 4, 5] and passed[-1] is mark
+    return (launcher.launch, tuple(passed[4:-1])) if transparent else (launcher, fixed)
 
 
 def _typed(values: Mapping[str, Any]) -> tuple[Any, ...]:

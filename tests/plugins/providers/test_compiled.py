@@ -17,8 +17,11 @@ SOURCE = """
 #endif
 void kernel(float *x, float *y, int n) {
   if (FAULT == 2) *(volatile int *)8 = 0;
+  static int calls;
+  if (FAULT == 5) x[7] = 0;
   for (int pass = 0; pass < PASSES; pass++)
     for (int i = 0; i < n + (FAULT == 3) - (FAULT == 4); i++) y[i] = 2 * x[i];
+  if (FAULT == 6 && calls++) y[0] = calls;
 }
 """
 
@@ -44,6 +47,26 @@ def test_configs_are_compiled_in_a_pool_deduplicated_checked_and_timed_without_t
     assert result.best.config == {"FAULT": 0, "PASSES": 2, "UNUSED": 0}
     assert result.best.compile_s > 0
     assert not result.best.metrics["torch"]
+
+
+def test_outputs_that_match_an_earlier_configs_bit_for_bit_are_not_compared_again(tune):
+    compared = []
+
+    def check(actual, expected):
+        compared.append(actual.shape)
+        return torch.equal(actual, expected)
+
+    result = tune(Space(FAULT=0, PASSES=range(1, 7)), reference=lambda x, y, n: 2 * x, check=check)
+    assert ([trial.status for trial in result.trials], result.checked) == (["ok"] * 6, "reference")
+    assert len(compared) == 1
+
+
+@pytest.mark.parametrize("reference", [None, lambda x, y, n: 2 * x], ids=["vote", "reference"])
+def test_a_fault_is_caught_among_configs_that_share_a_verdict_and_spoils_none_of_them(tune, reference):
+    faults = [0, 0, 0, 3, 0, 4, 0, 5, 0, 6, 0]
+    space = [{"FAULT": fault, "PASSES": 1 if fault else 300 + at} for at, fault in enumerate(faults)]
+    statuses = [trial.status for trial in tune(space, reference=reference).trials]
+    assert statuses == [{0: "ok", 6: "unstable"}.get(fault, "wrong") for fault in faults]
 
 
 def test_the_worker_lingers_for_the_next_run_at_another_size(tune):

@@ -167,3 +167,23 @@ def test_it_tunes_from_a_thread_on_a_side_stream():
     thread.start()
     thread.join()
     assert statuses(results[0]) == ["ok", "ok"]
+
+
+def test_the_checksum_sees_any_one_byte_and_any_swap_of_words():
+    from tunefork_providers.cuda_hardware import CudaHardware
+
+    hardware = CudaHardware(tunefork.lookup(tunefork.Provider, "cuda").find_device(None), False)
+    memory = torch.randint(0, 256, (8 * 1_000_003,), dtype=torch.uint8, device="cuda")
+
+    def checksum():
+        torch.cuda.synchronize()
+        with hardware.current():
+            return hardware.checksum(memory.data_ptr(), len(memory))
+
+    sums = [checksum()]
+    assert checksum() == sums[0] != 0
+    for at in (0, 7, 8 * 31, 4_000_001, len(memory) - 1):
+        memory[at] ^= 0x80
+        sums.append(checksum())
+    memory.view(torch.int64)[:2] = memory.view(torch.int64)[:2].flip(0)
+    assert len({*sums, checksum()}) == 7

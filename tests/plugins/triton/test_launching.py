@@ -7,7 +7,7 @@ import torch
 import triton
 import triton.language as tl
 
-from support.compiling import pack
+from support.compiling import compiler, pack
 from support.problems import H100
 from tunefork.kit import Failure, Worker
 from tunefork_providers.cuda_hardware import CudaHardware
@@ -46,8 +46,19 @@ def attached(library, tmp_path, monkeypatch):
 def test_a_launch_gets_the_copy_the_grid_and_the_workers_stream_without_torch(attached):
     with attached() as (call, launch, copy):
         assert call("load", launch(num_warps=8))[0] == {"regs": 40, "spills": 0}
-        assert call("launch", launch(num_warps=8))[1] == [f"launch grid 16 threads 256 stream 0x7 on {copy}", "sync"]
+        call("anticipate", launch(num_warps=8))
+        launched, checksum = [f"launch grid 16 threads 256 stream 0x7 on {copy}", "sync"], ["zero 8"]
+        assert call("launch", launch(num_warps=8))[1] == checksum + launched + checksum
         assert "torch" not in call("modules")[0]
+
+
+def test_a_binary_is_recalled_only_once_it_was_loaded_and_only_for_the_same_specialisation(attached):
+    with attached() as (call, launch, _), compiler(double, (torch.ones(1000), 1000), (16,)) as compile_config:
+        assert call("recall", launch())[0] is None
+        call("load", launch())
+        binary, metrics = call("recall", launch())[0]
+        assert (binary.digest, metrics) == (compile_config().digest, {"regs": 40, "spills": 0})
+        assert call("recall", launch(num_warps=8))[0] is None
 
 
 def test_the_launcher_is_built_before_any_binary_is(attached, tmp_path, monkeypatch):

@@ -1,0 +1,91 @@
+"""A checksum of GPU memory, for a worker that has neither torch nor the time for a compile."""
+
+from __future__ import annotations
+
+import ctypes
+
+from .cuda_driver import Driver
+
+_THREADS, _BLOCKS_EACH = 256, 8
+
+# The sum over all 64-bit words of a one-to-one scramble of the word and its position. So a change of one word always
+# shows, and any other change is missed once in 2**64. Sums may be taken in any order.
+PTX = b"""
+.version 6.3
+.target sm_70
+.address_size 64
+
+.visible .entry checksum(.param .u64 start, .param .u64 count, .param .u64 total)
+{
+    .reg .pred %stop;
+    .reg .u32 %thread, %block, %width, %blocks, %low, %high;
+    .reg .u64 %start, %count, %total, %at, %step, %address, %word, %part, %sum;
+
+    ld.param.u64 %start, [start];
+    ld.param.u64 %count, [count];
+    ld.param.u64 %total, [total];
+    mov.u32 %thread, %tid.x;
+    mov.u32 %block, %ctaid.x;
+    mov.u32 %width, %ntid.x;
+    mov.u32 %blocks, %nctaid.x;
+    cvt.u64.u32 %at, %thread;
+    mad.wide.u32 %at, %block, %width, %at;
+    mul.wide.u32 %step, %blocks, %width;
+    mov.u64 %sum, 0;
+NEXT:
+    setp.ge.u64 %stop, %at, %count;
+    @%stop bra DONE;
+    mad.lo.u64 %address, %at, 8, %start;
+    ld.global.u64 %word, [%address];
+    mad.lo.u64 %word, %at, 0x9E3779B97F4A7C15, %word;
+    shr.u64 %part, %word, 32;
+    xor.b64 %word, %word, %part;
+    mul.lo.u64 %word, %word, 0xD6E8FEB86659FD93;
+    shr.u64 %part, %word, 32;
+    xor.b64 %word, %word, %part;
+    mul.lo.u64 %word, %word, 0xD6E8FEB86659FD93;
+    shr.u64 %part, %word, 32;
+    xor.b64 %word, %word, %part;
+    add.u64 %sum, %sum, %word;
+    add.u64 %at, %at, %step;
+    bra NEXT;
+DONE:
+%FOLD
+    and.b32 %thread, %thread, 31;
+    setp.ne.u32 %stop, %thread, 0;
+    @!%stop red.global.add.u64 [%total], %sum;
+    ret;
+}
+""".replace(
+    b"%FOLD",
+    b"".join(
+        b"""
+    mov.b64 {%%low, %%high}, %%sum;
+    shfl.sync.bfly.b32 %%low, %%low, %d, 31, -1;
+    shfl.sync.bfly.b32 %%high, %%high, %d, 31, -1;
+    mov.b64 %%part, {%%low, %%high};
+    add.u64 %%sum, %%sum, %%part;"""
+        % (lanes, lanes)
+        for lanes in (16, 8, 4, 2, 1)
+    ),
+)
+
+
+class Checksum:
+    """It lasts as long as its context. Making one raises `CudaError` where the driver cannot assemble PTX."""
+
+    def __init__(self, cuda: Driver, processors: int) -> None:
+        self._cuda, self._blocks = cuda, _BLOCKS_EACH * processors
+        self._function = cuda.make("cuModuleGetFunction", cuda.make("cuModuleLoadData", PTX), b"checksum")
+        self._values = (ctypes.c_uint64 * 3)()
+        self._parameters = (ctypes.c_void_p * 3)(*(ctypes.addressof(self._values) + 8 * at for at in range(3)))
+
+    def __call__(self, address: int, size: int, total: int, stream: int) -> int:
+        """`size` is a multiple of 8, and `total` is the address of 8 bytes of scratch."""
+        cuda, result = self._cuda, ctypes.c_uint64()
+        self._values[:] = [address, size // 8, total]
+        cuda.cuMemsetD32Async(total, 0, 2, stream)
+        cuda.cuLaunchKernel(self._function, self._blocks, 1, 1, _THREADS, 1, 1, 0, stream, self._parameters, None)
+        # A copy to pageable memory is over when this returns.
+        cuda.cuMemcpyDtoHAsync_v2(ctypes.byref(result), total, 8, stream)
+        return result.value
