@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import csv
 import itertools
 import json
 import math
+import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -17,11 +19,17 @@ MAX_SHAPES = 4096
 _MAX_FILE_BYTES = 1 << 20
 _SIZES = re.compile(r"\s*([^\s=,;]+)\s*=([^=]*?)(?:[,;\s]+(?=[^\s=,;]+\s*=)|[,;\s]*\Z)")
 
-Shapes = str | Mapping[str, int] | Iterable[str | Mapping[str, int]]
+# A spreadsheet's error is a bad size, and no comment.
+_COMMENT = re.compile(r"#(?!N/A|REF!|DIV/0!|VALUE!|NAME\?|NUM!|NULL!)")
+_THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+")
+
+Shapes = str | os.PathLike[str] | Mapping[str, int] | Iterable[str | Mapping[str, int]]
 
 
 def read_shapes(given: Shapes) -> list[dict[str, int]]:
     """In the order given, without repeats."""
+    if isinstance(given, os.PathLike):
+        given = f"@{os.fspath(given)}"
     items = [given] if isinstance(given, str | Mapping) else given
     shapes: dict[frozenset[tuple[str, int]], dict[str, int]] = {}
     for item in items:
@@ -58,6 +66,8 @@ def _expand(text: str) -> list[dict[str, int]]:
 
 
 def _sizes(name: str, text: str) -> list[int]:
+    if re.match(r"0\d", text):
+        raise UsageError(f"the size {name} has a part {text!r}: commas part sizes, so write 1024 and not 1,024")
     values = [read_value(end.strip()) for end in text.split("..", 1)]
     whole = (int(value) if isinstance(value, float) and value.is_integer() else value for value in values)
     ends = [whole_number(f"the size {name}", value, 1) for value in whole]
@@ -78,12 +88,11 @@ def _in_file(name: str) -> Iterable[dict[str, int]]:
         raise UsageError(f"{path} is larger than the limit of 1 MiB")
     names: list[str] = []
     for number, line in enumerate(content.decode(json.detect_encoding(content), "replace").splitlines(), 1):
-        # A spreadsheet's error, such as #N/A, is a bad size and no comment.
-        line = re.split(r"#(?![A-Z/0]+(?:[!?,;\t]|$))", line)[0].replace('"', "").strip()
-        cells = re.split(r"[,;\t]" if re.search(r"[,;\t]", line) else r"\s+", line.rstrip(",;\t "))
+        line = _COMMENT.split(line)[0].strip()
+        cells = _cells(line.rstrip(",;\t "))
         try:
             if "=" in line:
-                yield from _expand(line)
+                yield from _expand(line.replace('"', ""))
             elif any(cells) and not names:
                 names = [cell.strip() for cell in cells]
                 if not all(name.isidentifier() for name in names):
@@ -94,6 +103,16 @@ def _in_file(name: str) -> Iterable[dict[str, int]]:
                 yield from _expand(",".join(map("{}={}".format, names, cells)))
         except UsageError as error:
             raise UsageError(f"{path}, line {number}: {error}") from None
+
+
+def _cells(line: str) -> list[str]:
+    if (delimiter := next((each for each in "\t;," if each in line), None)) is None:
+        return line.replace('"', "").split()
+    try:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:
+        return [line]
+    return [cell.replace(",", "") if _THOUSANDS.fullmatch(cell.strip()) else cell for cell in cells]
 
 
 def _refuse_too_many(count: int) -> None:

@@ -7,6 +7,7 @@ import inspect
 import math
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from itertools import islice
 from types import MappingProxyType
 from typing import Any
 
@@ -17,6 +18,8 @@ from ._errors import UsageError, describe
 
 # Sampling ends after this many draws in a row that break a constraint.
 MAX_MISSES = 200_000
+# After so many, each further one is matched by some steps of a walk through the space, which may end far sooner.
+_SPARSE_MISSES, _STEPS_PER_MISS, _MAX_WALKED = 32, 8, 100_000
 # A tunable with more values than this also has far neighbours, so that a descent crosses it quickly.
 _SHORT_AXIS = 16
 
@@ -118,27 +121,35 @@ class Space:
         """Every config in a fixed order. A constraint cuts off a branch as soon as its tunables are set."""
         if self._listed is not None:
             return iter(self._listed)
+        return (config for config in self._walk() if config is not None)
+
+    def _walk(self) -> Iterator[Config | None]:
+        """None for each branch that is cut off."""
         names = list(self._axes)
         due: list[list[_Constraint]] = [[] for _ in range(len(names) + 1)]
         for constraint in self._constraints:
             due[max((names.index(name) + 1 for name in constraint.names), default=0)].append(constraint)
 
-        def extend(values: dict[str, Any]) -> Iterator[Config]:
+        def extend(values: dict[str, Any]) -> Iterator[Config | None]:
             depth = len(values)
             if not all(constraint.holds(values) for constraint in due[depth]):
-                return
-            if depth == len(names):
+                yield None
+            elif depth == len(names):
                 yield Config(values)
-                return
-            for value in self._axes[names[depth]]:
-                yield from extend({**values, names[depth]: value})
+            else:
+                for value in self._axes[names[depth]]:
+                    yield from extend({**values, names[depth]: value})
 
         return extend({})
 
     def sample(self, rng: random.Random) -> Iterator[Config]:
-        """The configs in uniformly random order, each once. It ends early after 200,000 invalid draws in a row."""
+        """The configs in uniformly random order, each once.
+
+        It ends early after 200,000 invalid draws in a row, unless the space can be listed in 1.6 million steps.
+        """
         listed = None if self._listed is None else list(self._listed)
-        misses = 0
+        misses, drawn, walk = 0, set(), self._walk()
+        walked: list[Config] = []
         for index in _shuffled(self.size, rng):
             if listed is not None:
                 yield listed[index]
@@ -149,9 +160,17 @@ class Space:
                 values[name] = axis[position]
             if all(constraint.holds(values) for constraint in self._constraints):
                 misses = 0
-                yield Config(values)
+                drawn.add(config := Config(values))
+                yield config
             elif (misses := misses + 1) >= MAX_MISSES:
                 return
+            elif misses > _SPARSE_MISSES and len(walked) < _MAX_WALKED:
+                steps = list(islice(walk, _STEPS_PER_MISS))
+                walked += (config for config in steps if config is not None)
+                if not steps:
+                    rng.shuffle(walked)
+                    yield from (config for config in walked if config not in drawn)
+                    return
 
     def neighbours(self, config: Mapping[str, Any]) -> Iterator[Config]:
         """The configs that differ in one tunable: the next valid number either way, or any other category."""

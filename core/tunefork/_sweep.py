@@ -14,7 +14,7 @@ import attrs
 from ._config import Config
 from ._contracts import Handler, KernelSource
 from ._cover import best_cover
-from ._errors import TuningError, UsageError
+from ._errors import TuningError, UsageError, log
 from ._preferences import read_store
 from ._problem import Kernel
 from ._registry import lookup
@@ -24,7 +24,7 @@ from ._shapes import Shapes, read_shapes
 from ._space import as_space
 from ._targets import build_kernel, full_shape
 from ._tune import tune
-from .store._keys import distance
+from .store._keys import distance, spell
 
 # Each shape puts this many of its fastest configs forward for a cover, and fewer if that would pass the limit.
 _NOMINEES, _MAX_NOMINEES = 3, 64
@@ -71,15 +71,25 @@ def sweep(target: str | Kernel | KernelSource, shapes: Shapes, *, cover: int | N
         raise UsageError("a cover goes by time: leave out the objective")
     wanted = read_shapes(shapes)
     handlers = [lookup(Handler, each) for each in as_list(settings.pop("handlers", ()))]
-    kernel, _ = build_kernel(target, settings.get("provider"))
-    sizes = [full_shape(kernel, shape) for shape in wanted]
+    kernel, device = build_kernel(target, settings.get("provider"))
+    sizes = read_shapes([full_shape(kernel, shape) for shape in wanted])
     with contextlib.ExitStack() as stack:
         if read_store(settings.get("store")) is None:  # The searches still learn from each other.
             settings["store"] = stack.enter_context(tempfile.TemporaryDirectory(prefix="tunefork-sweep-"))
-        done = {at: _result(kernel, shape=sizes[at], handlers=handlers, **settings) for at in _outwards(sizes)}
+        done, refusals = {}, []
+        for at in _outwards(sizes):
+            try:
+                done[at] = _result(kernel, shape=sizes[at], handlers=handlers, **settings)
+            except UsageError as error:  # Its space may be empty, or its arguments too large.
+                refusals.append(error)
+                note, where = f"{spell(sizes[at])} was not tuned: {error}", kernel.device or device
+                done[at] = Result(name=kernel.name or "", device=where, shape=sizes[at], stopped="error", notes=(note,))
         results = tuple(done[at] for at in range(len(sizes)))
         if not any(result.ranked for result in results):
-            raise TuningError(results[0])
+            raise refusals[0] if refusals else TuningError(results[0])
+        for result in results:
+            if result.stopped == "error" and not result.trials:
+                log.warning("%s", *result.notes)
         return Sweep(results, None if count is None else _cover(kernel, results, count, settings))
 
 
@@ -102,17 +112,29 @@ def _outwards(shapes: Sequence[Mapping[str, int]]) -> list[int]:
         order.append(min(gaps, key=gaps.__getitem__))
 
 
+def _all_rounders(results: Sequence[Result], count: int) -> list[Config]:
+    """The best cover by the times that the searches have, which may hold configs that lead nowhere."""
+    slowdowns: dict[Config, list[float]] = {}
+    for at, result in enumerate(results):
+        timed = {trial.config: trial.time_us for trial in result.trials if trial.time_us}
+        best_us = min(timed.values(), default=1.0)
+        for config, time_us in timed.items():
+            slowdowns.setdefault(config, [math.inf] * len(results))[at] = time_us / best_us
+    return best_cover(slowdowns, count)
+
+
 def _cover(kernel: Kernel, results: Sequence[Result], count: int, settings: Mapping[str, Any]) -> Cover:
     """Every shape's fastest configs, which are compiled by now, are measured at every other shape."""
     ranked = [result.ranked for result in results]
     by_rank = (trials[rank].config for rank in range(_NOMINEES) for trials in ranked if rank < len(trials))
     winners = {trials[0].config for trials in ranked if trials}
-    nominees = list(dict.fromkeys(by_rank))[: max(_MAX_NOMINEES, len(winners))]
+    fastest = list(dict.fromkeys(by_rank))[: max(_MAX_NOMINEES, len(winners))]
+    nominees = list(dict.fromkeys([*fastest, *_all_rounders(results, count)]))
     slowdowns: dict[Config, list[float]] = {config: [] for config in nominees}
     plain_settings = {**settings, "strategy": "exhaustive", "budget": None, "max_trials": None, "store": False}
     for result in results:
         space = settings.get("space") or kernel.space
-        space = as_space(space(result.shape) if callable(space) else space)
+        space = as_space(space(result.shape) if callable(space) else space) if result.ranked else ()
         times_us: dict[Config, float] = {}
         if listed := [config for config in nominees if config in space or config == result.default]:
             again = _result(kernel, shape=result.shape, **{**plain_settings, "space": listed})

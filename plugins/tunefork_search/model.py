@@ -27,11 +27,15 @@ class Model(Strategy):
 
         surrogate = Surrogate(search)
         blind = untried(search)
-        best, fruitless, read = None, set[Config](), 0
+        best: tuple[float, float] | None = None
+        fruitless, read = set[Config](), 0
         while True:
             for trial in search.history[read:]:
-                if (cost := search.cost(trial)) is not None and (best is None or cost < best - _PROGRESS * abs(best)):
-                    best, fruitless = cost, set()
+                cost, time_us = search.cost(trial), trial.time_us or 0
+                if cost is not None and (
+                    best is None or _gains(cost, best[0]) or (cost <= best[0] and _gains(time_us, best[1]))
+                ):
+                    best, fruitless = (cost, time_us), set()
                 elif trial.status != "rejected":
                     fruitless.add(trial.config)
             read = len(search.history)
@@ -46,3 +50,7 @@ class Model(Strategy):
             if config is None and not search.pending:
                 return
             yield config
+
+
+def _gains(new: float, old: float) -> bool:
+    return new < old - _PROGRESS * abs(old)

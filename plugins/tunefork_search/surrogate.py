@@ -21,7 +21,7 @@ from .process import Process, log_expected_gain
 _POOL, _REFILL = 2500, 64
 _SUGGESTED, _SUGGESTED_FIRST = 64, 4
 _SPREAD_OUT = 6
-_LEADERS, _DOUBLE_MOVES = 4, 100
+_LEADERS, _SINGLE_MOVES, _DOUBLE_MOVES = 4, 100, 100
 # The model is made from the best and the latest trials, so that its cost stays flat.
 _MAX_POINTS = 160
 _TREND = 0.1**0.5
@@ -155,6 +155,7 @@ class Surrogate:
             each for near in space.neighbours(config) for each in near.items() if len(space.tunables[each[0]]) > 64
         ]
         moves = [(name, value) for name, value in moves if config.get(name) != value]
+        moves = moves if len(moves) <= _SINGLE_MOVES else rng.sample(moves, _SINGLE_MOVES)
         pairs = (rng.sample(moves, 2) for _ in range(_DOUBLE_MOVES * (len(moves) > 1)))
         changed = (Config({**config, **dict(change)}) for change in (*([move] for move in moves), *pairs))
         return (each for each in changed if each not in self._places and each in space)
@@ -171,7 +172,9 @@ class Surrogate:
                 self._take(place)
         for trial in news:
             if (place := self._places.get(trial.config)) is not None:
-                self._costs[place] = math.inf if (cost := search.cost(trial)) is None else cost
+                if (cost := search.cost(trial)) is not None and search.objective is not None:
+                    cost += 1e-12 * max(1.0, abs(cost)) * math.log(trial.time_us or 1)  # Time breaks a tie.
+                self._costs[place] = math.inf if cost is None else cost
                 if trial.compile_s is not None:
                     self._compiles_s[place] = trial.compile_s
 

@@ -119,3 +119,10 @@ def test_a_config_is_a_hashable_mapping_whatever_its_order():
 def test_a_bad_space_is_refused_with_its_cause(make, message):
     with pytest.raises(UsageError, match=message):
         make()
+
+
+def test_a_sparse_space_is_sampled_whole():
+    space = Space(a=range(1, 601), b=range(1, 601), c=range(40)).where(lambda a, b: a * b == 599)
+    assert sorted(tuple(config.values()) for config in space.sample(random.Random(0))) == [
+        (a, 599 // a, c) for a in (1, 599) for c in range(40)
+    ]

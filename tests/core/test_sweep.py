@@ -2,6 +2,7 @@ import itertools
 import json
 import math
 
+import attrs
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -95,6 +96,7 @@ def test_a_file_of_shapes_reads_the_same_however_it_was_saved(text, encoding, tm
         ("M=0..16", "whole number of at least 1"),
         ("M=1..2..4", "whole number"),
         ("M=1,M=2", "given twice"),
+        ("M=1,024", "write 1024 and not 1,024"),
         ("shapes.txt", "or a file of shapes"),
         ("@shapes.txt", "cannot read the shapes"),
         ("A=1..65536,B=1..65536,C=1..65536", "at most 4,096 shapes"),
@@ -133,3 +135,26 @@ def test_an_exhaustive_sweep_is_saved_as_a_space_that_compare_replays(tmp_path, 
     scores = json.loads(done.stdout)["scores"]["$a$.csv"]["exhaustive"]
     assert (scores[0], scores[4], scores[8]) == pytest.approx(((1 / 5 + 1 / 9) / 2, (1 + 1 / 5) / 2, 1))
     assert "$a$.csv" in (tmp_path / "curves.svg").read_text()
+
+
+@pytest.mark.parametrize("text", ["#M,N\nM,N #TODO\n1024,32", 'M,N\n"1,024",32', "M\tN\n1,024\t32"])
+def test_comments_and_thousands_are_read_as_meant(text, tmp_path):
+    (tmp_path / "shapes").write_text(text)
+    assert read_shapes(tmp_path / "shapes") == [{"M": 1024, "N": 32}]
+
+
+def test_a_shape_that_is_refused_costs_no_other_and_is_named(caplog):
+    kernel = attrs.evolve(KERNEL, space=lambda shape: Space(tile=[32], other=20).where(lambda tile: tile <= shape["M"]))
+    done = tunefork.sweep(kernel, ["M=16..64", "M=64,N=1"], provider=Fit(), cover=1)
+    assert [bool(result.ranked) for result in done.results] == [False, True, True]
+    assert "M=16,N=1 was not tuned: the space is empty" in caplog.text
+    with pytest.raises(UsageError, match="the space is empty"):
+        tunefork.sweep(kernel, "M=8,16", provider=Fit())
+
+
+def test_a_cover_finds_the_config_that_is_good_everywhere_and_best_nowhere(tmp_path):
+    times = {1: [1, 1.01, 1.02, 1.05, 5, 5, 5], 2: [5, 5, 5, 1.05, 1, 1.01, 1.02]}
+    rows = (f'"M={m}",{x},ok,{time}\n' for m, row in times.items() for x, time in enumerate(row))
+    (tmp_path / "space.csv").write_text("shape,x,status,time_us\n" + "".join(rows))
+    shown = command("tune", tmp_path / "space.csv", "--shape", "M=1,2", "--cover", "1", "--handler", "table").stdout
+    assert "a cover of 1 config loses 5.0% on average" in shown

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._sweep import Cover, Sweep
+from .._sweep import Sweep
 from .._text import columns, duration
 from ..store._keys import spell
 
@@ -24,10 +24,12 @@ def sweep_lines(sweep: Sweep) -> list[str]:
     spent_s = sum(result.elapsed_s for result in sweep.results if result.reused < len(result.trials))
     heading = f"{first.name} on {first.device.name or first.device.kind}: {len(rows) - 1} shapes in {spent_s:.1f} s"
     notes = dict.fromkeys(f"note: {note}" for result in sweep.results for note in result.notes)
-    return [heading, "", *columns(rows, left=2), *(_cover_lines(sweep, sweep.cover) if sweep.cover else ()), *notes]
+    return [heading, "", *columns(rows, left=2), *(cover_lines(sweep)), *notes]
 
 
-def _cover_lines(sweep: Sweep, cover: Cover) -> list[str]:
+def cover_lines(sweep: Sweep) -> list[str]:
+    if (cover := sweep.cover) is None:
+        return []
     count = f"{len(cover.configs)} config{'s' * (len(cover.configs) > 1)}"
     loss = f"{cover.mean_loss:.1%} on average, and at most {max(cover.losses):.1%}"
     if None in cover.choices:

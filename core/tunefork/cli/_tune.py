@@ -18,7 +18,7 @@ from .._sweep import Sweep, sweep
 from .._text import printable
 from ._options import given_settings, search_flags
 from ._stdout import stdout_to_stderr
-from ._sweep import sweep_lines
+from ._sweep import cover_lines, sweep_lines
 
 
 class _Keep(Handler):
@@ -81,7 +81,8 @@ def tune(
             done = done or Sweep(tuple(keep.results))
             if as_json:
                 click.echo(json.dumps((done if sweeping else done.results[0]).to_dict(), allow_nan=False))
-            elif sweeping and not named:
-                click.echo("\n".join(map(printable, sweep_lines(done))))
-    if any(each.stopped == "error" or not (each.ranked or each.stopped == "interrupted") for each in keep.results):
+            elif sweeping and (lines := cover_lines(done) if named else sweep_lines(done)):
+                click.echo("\n".join(map(printable, lines)))
+    results = done.results if done else ()
+    if any(each.stopped == "error" or not (each.ranked or each.stopped == "interrupted") for each in results):
         raise click.exceptions.Exit(1)

@@ -145,3 +145,13 @@ def test_an_unknown_objective_ends_the_search_and_lists_the_metrics():
     with pytest.raises(TuningError, match="no trial has the objective 'watts': choose from time, joules") as caught:
         tune(Space(x=range(100)), provider=Metered(), objective="watts")
     assert len(caught.value.trials) == 3
+
+
+class Flat(Formula):
+    def run(self, problem, feed):
+        for config in feed:
+            yield Trial(config, "ok", valley(**config), metrics={"spills": 0})
+
+
+def test_time_leads_the_search_where_the_objective_is_tied():
+    assert tune(TILES, provider=Flat(), strategy="model", objective="spills").best.time_us == 10
