@@ -51,10 +51,9 @@ class _Source:
 
 
 class Hunches:
-    def __init__(self, search: Search, encoding: Encoding, sample: Sequence[Config]) -> None:
+    def __init__(self, search: Search, related: Sequence[Related], encoding: Encoding, sample: Sequence[Config]) -> None:
         self._search = search
         self._estimated = any(search.estimate(config) for config in sample[:8])
-        related = search.related()
         self._sources = [_Source(each, encoding, self._estimated) for each in related]
         trust = np.array([(0.5 + each.distance) ** -2 for each in related])
         self._trust = trust / (trust.sum() or 1)

@@ -50,7 +50,8 @@ class Surrogate:
         self._explored: set[int] = set()
         self._read, self._fitted_at, self._asked_at = 0, 0, 0
         suggested, sample = list(islice(search.suggestions, _SUGGESTED)), list(islice(self._random, _POOL))
-        self._hunches = Hunches(search, self._encoding, sample)
+        self.related = search.related()
+        self._hunches = Hunches(search, self.related, self._encoding, sample)
         trends = len(self._encoding.trends) + self._hunches.count
         self._process = Process(self._encoding.groups, self._encoding.weights, trends)
         self._admit([*sample, *suggested, *self._hunches.leaders])

@@ -1,23 +1,25 @@
 """Unedited kernel libraries, stock and under `tunefork run`. It needs a GPU, fla-core 0.6.2 and liger-kernel 0.8.7.
 
-    python tests/benchmarks/libraries.py [gated_delta_rule gla liger_dyt liger_mlp liger_moe liger_int2] [--no-stock]
+    python tests/benchmarks/libraries.py [gated_delta_rule gla liger] [--runs tunefork tunefork stock-compiled]
 
-Each run is a fresh process. A cold one has empty compiler caches and an empty store. The first step is one forward and
-backward pass, from the call until the GPU is done, and the steady step is the median of 200 more. Outputs and gradients
-are compared with stock's by the norm of their difference.
+Each run is a fresh process. The first of each side has empty caches and an empty store; `stock-compiled` has tunefork's
+binaries, which saves minutes where only results matter. The first step is one forward and backward pass, from the call
+until the GPU is done, and the steady step is the median of 200 more. Outputs and gradients are compared by the norm of
+their difference.
 """
 
 import argparse
+import itertools
 import json
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
+from neutral import in_fresh_process
 
 MAX_DIFFERENCE = 0.01
 
@@ -69,63 +71,66 @@ def liger_int2():
     return matmul, [a, torch.randint(0, 255, (512, 1024), device="cuda", dtype=torch.uint8)]
 
 
-WORKLOADS = {each.__name__: each for each in (gated_delta_rule, gla, liger_dyt, liger_mlp, liger_moe, liger_int2)}
+WORKLOADS = {
+    "gated_delta_rule": [gated_delta_rule],
+    "gla": [gla],
+    "liger": [liger_dyt, liger_mlp, liger_moe, liger_int2],
+}
+# For each kind of run: whose caches it has, and whether it is under `tunefork run`.
+RUNS = {"stock": ("theirs", False), "tunefork": ("ours", True), "stock-compiled": ("ours", False)}
 
 
 def work(name, path):
     torch.manual_seed(0)
-    fn, inputs = WORKLOADS[name]()
-    leaves = [each.requires_grad_() for each in inputs if each.is_floating_point()]
+    parts = [make() for make in WORKLOADS[name]]
+    leaves = [[each.requires_grad_() for each in inputs if each.is_floating_point()] for _, inputs in parts]
 
     def step():
         torch.cuda.synchronize()
-        started = time.perf_counter()
-        output = fn(*inputs)
-        gradients = torch.autograd.grad(output, leaves, output.detach()) if leaves else ()
+        started, results = time.perf_counter(), []
+        for (fn, inputs), wanted in zip(parts, leaves, strict=True):
+            output = fn(*inputs)
+            results += [output.detach(), *(torch.autograd.grad(output, wanted, output.detach()) if wanted else ())]
         torch.cuda.synchronize()
-        return time.perf_counter() - started, [output.detach(), *gradients]
+        return time.perf_counter() - started, results
 
     first_s, results = step()
     torch.save(results, path)
     print(json.dumps({"first_s": first_s, "steady_ms": 1000 * statistics.median(step()[0] for _ in range(200))}))
 
 
-def in_fresh_process(name, folder, prefix):
-    caches = {"TRITON_CACHE_DIR": f"{folder}/triton", "TUNEFORK_STORE": f"{folder}/store"}
-    command = [*prefix, sys.executable, __file__, name, "--save-to", f"{folder}/results.pt"]
-    done = subprocess.run(command, env={**os.environ, **caches}, stdout=subprocess.PIPE, check=True)
-    return {
-        **json.loads(done.stdout.splitlines()[-1]),
-        "results": torch.load(f"{folder}/results.pt", weights_only=True),
-    }
+def difference(folder):
+    """The largest between any two kinds of run so far."""
+    saved = [torch.load(path, weights_only=True) for path in folder.glob("*.pt")]
+    pairs = (pair for runs in itertools.combinations(saved, 2) for pair in zip(*runs, strict=True))
+    return max(
+        (((a.double() - b.double()).norm() / b.double().norm()).nan_to_num(1).item() for a, b in pairs), default=0
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
-    parser.add_argument("--no-stock", action="store_true", help="leave out the slow side")
+    parser.add_argument("--runs", nargs="+", choices=RUNS, default=["stock", "tunefork", "tunefork"])
+    parser.add_argument("--keep", help="a folder for caches and results, which a later call goes on from")
     parser.add_argument("--save-to", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.save_to:
         return work(options.workloads[0], options.save_to)
-    tuned, worst = [sys.executable, "-m", "tunefork", "run", "--"], 0.0
-    print(torch.cuda.get_device_name())
-    for name in options.workloads:
-        with tempfile.TemporaryDirectory() as theirs, tempfile.TemporaryDirectory() as ours:
-            runs = {"stock, cold": (theirs, []), "tunefork, cold": (ours, tuned), "tunefork, again": (ours, tuned)}
-            first = None
-            for label, (folder, prefix) in list(runs.items())[options.no_stock :]:
-                run = in_fresh_process(name, folder, prefix)
-                first = first or run
-                pairs = zip(run["results"], first["results"], strict=True)
-                difference = torch.stack([(a.double() - b.double()).norm() / b.double().norm() for a, b in pairs]).max()
-                worst = max(worst, difference.nan_to_num(1).item())
-                print(
-                    f"{name:<17} {label:<16} first step {run['first_s']:6.1f} s "
-                    f"({first['first_s'] / run['first_s']:5.1f}x), "
-                    f"steady {run['steady_ms']:.3f} ms, results differ by {difference:.1e}",
-                    flush=True,
-                )
+    worst = 0.0
+    with tempfile.TemporaryDirectory() as empty:
+        for name, kind in itertools.product(options.workloads, options.runs):
+            (whose, tuned), folder = RUNS[kind], Path(options.keep or empty, name)
+            folder.mkdir(parents=True, exist_ok=True)
+            prefix = [sys.executable, "-m", "tunefork", "run", "--"] * tuned
+            arguments = (__file__, name, "--save-to", folder / f"{kind}.pt")
+            run = in_fresh_process(*arguments, folder=folder / whose, prefix=prefix)
+            worst = max(worst, differ := difference(folder))
+            print(
+                f"{name:<17} {kind:<15} first step {run['first_s']:6.1f} s, "
+                f"steady {run['steady_ms']:.3f} ms, results differ by {differ:.1e}",
+                flush=True,
+            )
     return worst > MAX_DIFFERENCE
 
 

@@ -1,9 +1,24 @@
-"""A timer that belongs to neither tuner."""
+"""What the benchmarks share: a timer that belongs to neither tuner, and fresh processes."""
 
+import json
+import os
 import random
 import statistics
+import subprocess
+import sys
+import tempfile
 
 import torch
+
+
+def in_fresh_process(*arguments, folder=None, prefix=()):
+    """Runs a script, and reads its last line as JSON. Its caches and store are in `folder`, or else empty."""
+    with tempfile.TemporaryDirectory() as empty:
+        variables = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH", "TUNEFORK_STORE")
+        caches = {name: os.path.join(folder or empty, name.lower()) for name in variables}
+        command = [*prefix, sys.executable, *map(str, arguments)]
+        done = subprocess.run(command, env={**os.environ, **caches}, stdout=subprocess.PIPE, check=True)
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def interleaved_us(launches, rounds):

@@ -11,16 +11,12 @@ import argparse
 import functools
 import itertools
 import json
-import os
 import statistics
-import subprocess
-import sys
-import tempfile
 import time
 
 import torch
 import triton
-from neutral import interleaved_us
+from neutral import in_fresh_process, interleaved_us
 
 import tunefork
 import tunefork.kit
@@ -94,14 +90,6 @@ def contend(name):
     print(json.dumps(outcome))
 
 
-def in_fresh_process(name):
-    with tempfile.TemporaryDirectory() as folder:
-        caches = {"TRITON_CACHE_DIR": f"{folder}/triton", "CUDA_CACHE_PATH": f"{folder}/cuda", "TUNEFORK_STORE": folder}
-        command = [sys.executable, __file__, "--contend", name]
-        done = subprocess.run(command, env={**os.environ, **caches}, stdout=subprocess.PIPE, check=True)
-    return json.loads(done.stdout.splitlines()[-1])
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--repeats", type=int, default=3, help="runs of each tunefork contender")
@@ -112,9 +100,9 @@ def main():
     if options.contend:
         return contend(options.contend)
     # Not counted. It brings the compilers and libraries into the page cache, for both sides.
-    in_fresh_process("tunefork, reference")
+    in_fresh_process(__file__, "--contend", "tunefork, reference")
     runs = [
-        (name, in_fresh_process(name))
+        (name, in_fresh_process(__file__, "--contend", name))
         for name in CONTENDERS
         for _ in range(options.peer_repeats if name == "triton.autotune" else options.repeats)
     ]
