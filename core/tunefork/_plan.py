@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
@@ -22,7 +22,7 @@ from ._problem import Device, Kernel, Problem, integers
 from ._registry import label, lookup
 from ._result import Result
 from ._settings import Settings, as_list, read_check
-from ._space import as_space
+from ._space import Space, as_space
 from ._targets import dtype_name
 from .store._keys import Key, call_key, spell
 from .store._memory import Memory
@@ -44,6 +44,7 @@ class Request:
     key: Mapping[str, Any] | None = None
     source: str | None = None
     """A digest of the function."""
+    space_digest: Callable[[Space], str] = digest
     adjustable: bool = True
     """Whether heuristics may change the arguments."""
 
@@ -140,7 +141,7 @@ class Plan:
         searching = [problem.default, settings.strategy, settings.heuristics, settings.seed]
         # With a key of the caller's, the grid may close over sizes that are meant not to count.
         method = digest([judging, searching, problem.grid if request.key is None else None])
-        return Memory(Shelf(settings.store, key), self.advice, self._run, method, digest(problem.space))
+        return Memory(Shelf(settings.store, key), self.advice, self._run, method, request.space_digest(problem.space))
 
 
 def _describe(request: Request, named: Provider | None) -> Problem:

@@ -69,6 +69,8 @@ class Tuner(ABC):
         self._choices: dict[tuple[str, frozenset[tuple[str, Any]]], list[Choice]] = {}
         self._values: dict[str, set[Any]] | None = {}
         self._searching = False
+        # One call's space goes into several plans.
+        self._space_digest = functools.lru_cache(maxsize=1)(digest)
 
     @abstractmethod
     def describe(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], grid: Any = None) -> Call: ...
@@ -234,6 +236,7 @@ class Tuner(ABC):
             kwargs=call.kwargs,
             key=key,
             source=self._sources[id(call.fn)][1],
+            space_digest=self._space_digest,
             adjustable=False,
         )
         return Plan(request, settings), key

@@ -103,7 +103,8 @@ class Tiled(Heuristic):
         return {
             f"EVEN_{axis}": bool(arguments[axis] % config[name] == 0)
             for axis, name in _tile_names(problem).items()
-            if _requires(problem, f"EVEN_{axis}")
+            if f"EVEN_{axis}" not in arguments
+            and _requires(problem, f"EVEN_{axis}")
             and type(arguments.get(axis)).__name__ in ("int", "SymInt")
             and name in config
         }
@@ -134,8 +135,10 @@ def _requires(problem: Problem, name: str) -> bool:
     """A parameter with a default is the kernel's own business, unless it is declared to be a matmul."""
     if name not in problem.parameters:
         return False
+    if problem.op == "matmul":
+        return True
     parameter = inspect.signature(problem.adapter.unwrap(problem.fn)).parameters[name]
-    return problem.op == "matmul" or parameter.default is parameter.empty
+    return parameter.default is parameter.empty
 
 
 def _tile_names(problem: Problem) -> dict[str, str]:

@@ -36,6 +36,8 @@ from .turns import Turns
 
 # Compiles yield the CPU to the timing worker and to this process.
 _COMPILER_NICENESS = 5
+# With this many cores, the caller and the timing worker can each spare one to wait for the other without sleeping.
+_SPARE_CORES = 4
 # Once the budget is spent, a running candidate gets this long to finish.
 _GRACE_S = 2.0
 
@@ -72,7 +74,7 @@ class WorkerBench(kit.Bench):
         )
         with_torch = not program.compiled and (bool(parcel.slots) or "torch" in sys.modules)
         preload = (*["torch"] * with_torch, Job.__module__, hardware.__module__, f"{program.runtime}.preload")
-        self._station = Station(hardware, problem.device, job, preload)
+        self._station = Station(hardware, problem.device, job, preload, eager=compilers >= _SPARE_CORES)
         if parcel.obstacle or not isolate:
             self._station.go_local(parcel.obstacle or "isolate=false", warn=isolate)
         self._pool: kit.CompilePool | None = None
@@ -117,7 +119,8 @@ class WorkerBench(kit.Bench):
             raise
         except Exception as error:
             raise Failure.of("launch_error", error) from None
-        if (binary := self._recall(config)) is not None:
+        if self._pool is not None and (binary := self._recall(config)) is not None:
+            self._pool.cached += 1
             self._builds[config] = Future()
             self._builds[config].set_result((binary, None))
         elif self._pool is not None:

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 from tunefork import Device
 from tunefork.kit import Failure
 
-from .cuda_checksum import Checksum
 from .cuda_driver import OUT_OF_MEMORY, CudaError, Driver, IpcHandle
+from .cuda_kernels import Kernels
 from .hardware import Hardware, Prepare
 
 if TYPE_CHECKING:
@@ -104,15 +104,15 @@ class CudaHardware(Hardware):
             raise Failure("crash", str(error)) from None
 
     def checksum(self, address: int, size: int) -> int | None:
-        if self._checksum is None:
+        if self._kernels is None:
             return None
-        return self._checksum(address, size, self.scratch("checksum", 8), self.stream)
+        return self._kernels.checksum(address, size, self.scratch("checksum", 8), self.stream)
 
     @functools.cached_property
-    def _checksum(self) -> Checksum | None:
+    def _kernels(self) -> Kernels | None:
         # In the caller's process, each run would leave a module behind.
         with contextlib.suppress(CudaError):
-            return None if self.with_torch else Checksum(self._cuda, self.device.processors or 1)
+            return None if self.with_torch else Kernels(self._cuda, self.device.processors or 1)
         return None
 
     def tensor(self, address: int, size: int) -> torch.Tensor:
@@ -126,7 +126,10 @@ class CudaHardware(Hardware):
         while len(self._events) < 2 * count:
             self._events.append(cuda.make("cuEventCreate", 0))
         pairs = list(zip(self._events[0 : 2 * count : 2], self._events[1 : 2 * count : 2], strict=True))
-        cuda.cuLaunchHostFunc(stream, self._sleep, _HEAD_START_US * (count + 1))
+        if self._kernels is not None:
+            self._kernels.pause(_HEAD_START_US * (count + 1), stream)
+        else:  # It takes the driver most of a millisecond more to call the host.
+            cuda.cuLaunchHostFunc(stream, self._sleep, _HEAD_START_US * (count + 1))
         for start, end in pairs:
             call = prepare()
             cuda.cuEventRecord(start, stream)

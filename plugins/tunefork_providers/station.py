@@ -23,7 +23,10 @@ _SET_UP_TIMEOUT_S = 300.0
 
 
 class Station:
-    def __init__(self, hardware: type[Hardware], device: Device, job: Job, preload: tuple[str, ...]) -> None:
+    def __init__(
+        self, hardware: type[Hardware], device: Device, job: Job, preload: tuple[str, ...], eager: bool
+    ) -> None:
+        self._eager = eager and job.compiled
         self._hardware, self._device, self._job, self._preload = hardware, device, job, preload
         self._with_torch = "torch" in preload
         self._key = (hardware, device, preload, os.getcwd(), tuple(sys.path))
@@ -43,7 +46,12 @@ class Station:
         self._worker = Worker.parked(self._key) if self._job.compiled else None
         self._reused = self._worker is not None
         self._worker = self._worker or Worker(
-            f"{Runner.__module__}:Runner", self._hardware, self._device, self._with_torch, preload=self._preload
+            f"{Runner.__module__}:Runner",
+            self._hardware,
+            self._device,
+            self._with_torch,
+            preload=self._preload,
+            eager=self._eager,
         )
 
     def acquainted(self) -> bool:

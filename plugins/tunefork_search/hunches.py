@@ -51,7 +51,9 @@ class _Source:
 
 
 class Hunches:
-    def __init__(self, search: Search, related: Sequence[Related], encoding: Encoding, sample: Sequence[Config]) -> None:
+    def __init__(
+        self, search: Search, related: Sequence[Related], encoding: Encoding, sample: Sequence[Config]
+    ) -> None:
         self._search = search
         self._estimated = any(search.estimate(config) for config in sample[:8])
         self._sources = [_Source(each, encoding, self._estimated) for each in related]

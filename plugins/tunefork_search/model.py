@@ -27,7 +27,7 @@ class Model(Strategy):
 
         surrogate = Surrogate(search)
         blind = untried(search)
-        patience = self.patience * min([1.0, *(_doubt(each, self.patience) for each in surrogate.related)])
+        doubt = min([1.0, *(_doubt(each, self.patience) for each in surrogate.related)])
         best: tuple[float, float] | None = None
         fruitless, read = set[Config](), 0
         while True:
@@ -41,7 +41,8 @@ class Model(Strategy):
                     fruitless.add(trial.config)
             read = len(search.history)
             # Trials that were already under way at the last gain knew nothing of it.
-            stale = best is not None and len(fruitless) + len(search.pending) >= patience + search.width - 1
+            patience = doubt * (self.patience + search.width - 1)
+            stale = best is not None and len(fruitless) + len(search.pending) >= patience
             if len(search.pending) >= search.width or (stale and not search.limited):
                 config = None
             elif best is None and len(search.trials) > _NOTHING_TO_MODEL:
@@ -55,7 +56,7 @@ class Model(Strategy):
 
 def _doubt(related: Related, patience: int) -> float:
     """The share of its patience that a search needs after a thorough one nearby."""
-    return 0.2 + related.distance / 8 if 2 * len(related.costs) >= patience else 1.0
+    return 0.5 + related.distance / 12 if 2 * len(related.costs) >= patience else 1.0
 
 
 def _gains(new: float, old: float) -> bool:

@@ -57,7 +57,7 @@ class TritonRuntime(Runtime):
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Callable[[], Any]:
         compiled = self._compiled(args, kwargs, launch)
-        signature = inspect.signature(self.fn.fn)
+        signature = self._signature
         named = {name: value for name, value in {**kwargs, **launch.kwargs}.items() if name in signature.parameters}
         bound = signature.bind(*args, **named)
         bound.apply_defaults()
@@ -68,6 +68,10 @@ class TritonRuntime(Runtime):
     def metrics(self, call: Callable[[], Any]) -> Mapping[str, float]:
         _code(compiled := vars(call)["compiled"])  # Now, while compiles set the pace, rather than in `recall`.
         return jit.register_use(compiled)
+
+    @functools.cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.fn.fn)
 
     def _compiled(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Any:
         if isinstance(launch, KeyedLaunch):

@@ -21,12 +21,12 @@ _FLOOR_S = 3.0
 _TIMES_MEDIAN = 6.0
 
 
-def compile_deadline_s(sorted_seconds: list[float]) -> float | None:
-    """When to give up on a compile: after 6 times the median so far, but at least 3 s. None before 8 are known.
+def compile_deadline_s(sorted_seconds: list[float], cached: int = 0) -> float | None:
+    """When to give up on a compile: after 6 times the median so far, but at least 3 s. None before 8 are done.
 
-    Slow compiles come from huge tiles and spills, which do not win.
+    Slow compiles come from huge tiles and spills, which do not win. `cached` binaries count as done.
     """
-    if len(sorted_seconds) < _MIN_COMPILES:
+    if not sorted_seconds or len(sorted_seconds) + cached < _MIN_COMPILES:
         return None
     return max(_FLOOR_S, _TIMES_MEDIAN * sorted_seconds[len(sorted_seconds) // 2])
 
@@ -50,6 +50,8 @@ class CompilePool:
         self._idle = 0
         self._seconds: list[float] = []
         self._closed = False
+        self.cached = 0
+        """How many binaries needed no compile. Add those that were found without the pool."""
 
     def submit(self, *args: Any, urgency: float = 0.0, patient: bool = False) -> Future[tuple[Any, float]]:
         """The result of `compile(*args)` and the seconds it took, or a `Failure`.
@@ -118,7 +120,7 @@ class CompilePool:
     def _compile(self, worker: Worker, job: _Job) -> tuple[Any, float]:
         def watch(waited_s: float) -> None:
             self._check_open()
-            deadline_s = None if job.patient else compile_deadline_s(self._seconds)
+            deadline_s = None if job.patient else compile_deadline_s(self._seconds, self.cached)
             if deadline_s is not None and waited_s > deadline_s:
                 raise Failure("timeout", f"cut after {deadline_s:.1f} s, far longer than other configs took")
 
@@ -133,7 +135,9 @@ class CompilePool:
             raise Failure(failure.status, f"while compiling: {failure.message}") from None
         seconds = time.monotonic() - started
         # A hit in the compiler's cache says nothing of how long a compile takes.
-        if not getattr(built, "cached", False):
-            with self._changed:
+        with self._changed:
+            if getattr(built, "cached", False):
+                self.cached += 1
+            else:
                 bisect.insort(self._seconds, seconds)
         return built, seconds

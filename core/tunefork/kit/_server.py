@@ -19,6 +19,7 @@ from typing import Any, NoReturn
 
 from ._failure import Failure
 from ._imports import resolve
+from ._waiting import readable
 
 # A server with no workers ends after this long.
 IDLE_S = 30.0
@@ -107,7 +108,7 @@ def _work(server: int, calls_fd: int, output: int) -> NoReturn:
         os.close(output)
         os.set_inheritable(calls_fd, False)
         calls = Connection(calls_fd)
-        folder, path, environment, niceness, service_path, args = calls.recv()
+        folder, path, environment, niceness, eager, service_path, args = calls.recv()
         with contextlib.suppress(OSError):
             os.chdir(folder)
         sys.path[:] = path
@@ -117,7 +118,7 @@ def _work(server: int, calls_fd: int, output: int) -> NoReturn:
         services: list[Any] = []
         _answer(calls, lambda: services.append(resolve(service_path)(*args)))
         patience = None
-        while services and calls.poll(patience):
+        while services and readable([calls], patience, eager):
             method, args, patience = calls.recv()
             _answer(calls, getattr(services[0], method), *args)
         code = 0

@@ -13,11 +13,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from typing import Any
 
 from .._errors import TuneforkError
 from ._failure import Failure
+from ._waiting import readable
 
 # Start-up is not a candidate's time, but it has a limit too. Importing torch from a network disk can take minutes.
 START_TIMEOUT_S = 300.0
@@ -52,12 +53,15 @@ class Worker:
 
     It is forked from a clean server that has imported `preload` (each a `module`, or a `module:function` to call).
     It has its owner's folder, `sys.path` and environment, never runs `__main__`, and never outlives its owner.
-    Making one returns at once, so that it starts while the owner does other work.
+    Making one returns at once, so that it starts while the owner does other work. With `eager`, both sides
+    spin for 2 ms before they sleep, which makes a run of short calls quicker.
     """
 
-    def __init__(self, service: str, *args: Any, preload: Sequence[str] = (), niceness: int = 0) -> None:
-        self._preload = tuple(preload)
-        self._greeting = (os.getcwd(), _search_path(), dict(os.environ), niceness, service, args)
+    def __init__(
+        self, service: str, *args: Any, preload: Sequence[str] = (), niceness: int = 0, eager: bool = False
+    ) -> None:
+        self._preload, self._eager = tuple(preload), eager
+        self._greeting = (os.getcwd(), _search_path(), dict(os.environ), niceness, eager, service, args)
         self._ready = False
         self._start()
 
@@ -78,7 +82,7 @@ class Worker:
 
     @property
     def alive(self) -> bool:
-        return not self.closed and not wait([self._leash], 0)
+        return not self.closed and not readable([self._leash], 0)
 
     def wait_ready(self, watch: Callable[[float], None] | None = None) -> None:
         """Wait until the service is made, or raise `WorkerUnavailable`."""
@@ -122,7 +126,7 @@ class Worker:
         with contextlib.suppress(OSError):
             self._leash.shutdown(socket.SHUT_WR)
         if self._ready:  # Otherwise the server may still be importing, and it kills the worker as soon as it forks.
-            wait([self._leash], 30)
+            readable([self._leash], 30)
         self._leash.close()
         self._output.close()
 
@@ -143,7 +147,7 @@ class Worker:
     def _receive(self, timeout_s: float, watch: Callable[[float], None] | None) -> Any:
         started = time.monotonic()
         try:
-            while not (ready := wait([self._calls, self._leash], min(_TICK_S, timeout_s))):
+            while not (ready := readable([self._calls, self._leash], min(_TICK_S, timeout_s), self._eager)):
                 waited = time.monotonic() - started
                 if waited >= timeout_s:
                     raise Failure("timeout", f"still running after {timeout_s:.3g} s")
@@ -168,7 +172,7 @@ class Worker:
     def _cause_of_death(self) -> str:
         text = b""
         with contextlib.suppress(OSError):
-            text = self._leash.recv(16) if wait([self._leash], 30) else b""
+            text = self._leash.recv(16) if readable([self._leash], 30) else b""
         if not text:
             return "the worker ended with its server"
         if (code := int(text)) >= 0:

@@ -129,9 +129,12 @@ def skipping_compiles() -> Iterator[list[Any]]:
         found.append(event["compile"])
         return True
 
-    with triton.knobs.runtime.scope():
-        triton.knobs.runtime.jit_cache_hook = note_and_skip
+    knobs = triton.knobs.runtime
+    earlier, knobs.jit_cache_hook = knobs.jit_cache_hook, note_and_skip
+    try:
         yield found
+    finally:
+        knobs.jit_cache_hook = earlier
 
 
 def build_launcher(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:

@@ -81,7 +81,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(replay, form):
         ("x,status,time_us\n1,ok,1,5\n", "line 2: 4 cells, but the header has 3"),
         ("x,status,time_us\n1,ok,1\n1,ok,2\n", "line 3: x=1 has an earlier row"),
         ("shape,x,status,time_us\n16x8,1,ok,1\n", "line 2: a shape is written as"),
-        (gzip.compress(CLEAN.encode())[:40], "cannot read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:40], "cannot read"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_line_and_cause(replay, content, message):

@@ -1,5 +1,8 @@
 """What only a real GPU shows of the drop-in."""
 
+import os
+from unittest import mock
+
 import pytest
 import torch
 import triton
@@ -86,7 +89,14 @@ def test_the_time_of_a_configs_hook_counts():
     assert kernel.best_config is configs[1]
 
 
-def test_inductor_and_triton_op_launch_the_stored_winner(caplog):
+@pytest.fixture
+def toolchain():
+    """Inductor points Triton at tools of its own, for the whole process."""
+    with mock.patch.dict(os.environ), triton.knobs.nvidia.scope():
+        yield
+
+
+def test_inductor_and_triton_op_launch_the_stored_winner(caplog, toolchain):
     x = torch.randn(1 << 22, device="cuda")
     doubled(tunefork.autotune(SPACE, ["n"])(double), x)
     kernel = tunefork.autotune(SPACE, ["n"])(double)

@@ -1,4 +1,4 @@
-"""A checksum of GPU memory, for a worker that has neither torch nor the time for a compile."""
+"""Two small kernels, a checksum and a pause, for a worker that has neither torch nor the time for a compile."""
 
 from __future__ import annotations
 
@@ -8,12 +8,27 @@ from .cuda_driver import Driver
 
 _THREADS, _BLOCKS_EACH = 256, 8
 
-# The sum over all 64-bit words of a one-to-one scramble of the word and its position. So a change of one word always
-# shows, and any other change is missed once in 2**64. Sums may be taken in any order.
+# The checksum is the sum over all 64-bit words of a one-to-one scramble of the word and its position. So a
+# change of one word always shows, and any other change is missed once in 2**64. Sums may be taken in any order.
 PTX = b"""
 .version 6.3
 .target sm_70
 .address_size 64
+
+.visible .entry pause(.param .u64 nanoseconds)
+{
+    .reg .pred %waiting;
+    .reg .u64 %span, %start, %now;
+
+    ld.param.u64 %span, [nanoseconds];
+    mov.u64 %start, %globaltimer;
+AGAIN:
+    mov.u64 %now, %globaltimer;
+    sub.u64 %now, %now, %start;
+    setp.lt.u64 %waiting, %now, %span;
+    @%waiting bra AGAIN;
+    ret;
+}
 
 .visible .entry checksum(.param .u64 start, .param .u64 count, .param .u64 total)
 {
@@ -71,21 +86,26 @@ DONE:
 )
 
 
-class Checksum:
-    """It lasts as long as its context. Making one raises `CudaError` where the driver cannot assemble PTX."""
+class Kernels:
+    """They last as long as their context. Loading them raises `CudaError` where the driver cannot assemble PTX."""
 
     def __init__(self, cuda: Driver, processors: int) -> None:
         self._cuda, self._blocks = cuda, _BLOCKS_EACH * processors
-        self._function = cuda.make("cuModuleGetFunction", cuda.make("cuModuleLoadData", PTX), b"checksum")
+        module = cuda.make("cuModuleLoadData", PTX)
+        self._checksum, self._pause = (cuda.make("cuModuleGetFunction", module, n) for n in (b"checksum", b"pause"))
         self._values = (ctypes.c_uint64 * 3)()
         self._parameters = (ctypes.c_void_p * 3)(*(ctypes.addressof(self._values) + 8 * at for at in range(3)))
 
-    def __call__(self, address: int, size: int, total: int, stream: int) -> int:
+    def pause(self, time_us: int, stream: int) -> None:
+        self._values[0] = 1000 * time_us
+        self._cuda.cuLaunchKernel(self._pause, 1, 1, 1, 1, 1, 1, 0, stream, self._parameters, None)
+
+    def checksum(self, address: int, size: int, total: int, stream: int) -> int:
         """`size` is a multiple of 8, and `total` is the address of 8 bytes of scratch."""
         cuda, result = self._cuda, ctypes.c_uint64()
         self._values[:] = [address, size // 8, total]
         cuda.cuMemsetD32Async(total, 0, 2, stream)
-        cuda.cuLaunchKernel(self._function, self._blocks, 1, 1, _THREADS, 1, 1, 0, stream, self._parameters, None)
+        cuda.cuLaunchKernel(self._checksum, self._blocks, 1, 1, _THREADS, 1, 1, 0, stream, self._parameters, None)
         # A copy to pageable memory is over when this returns.
         cuda.cuMemcpyDtoHAsync_v2(ctypes.byref(result), total, 8, stream)
         return result.value
