@@ -5,6 +5,7 @@ from ._autotune import autotune, install
 from ._choose import choose
 from ._config import Config
 from ._contracts import Handler, Heuristic, KernelSource, Provider, Strategy
+from ._diagnosis import Diagnosis
 from ._errors import Interrupted, TuneforkError, TuningError, UsageError
 from ._feed import Feed
 from ._hookspecs import hookimpl
@@ -23,6 +24,7 @@ __all__ = [
     "Config",
     "Cover",
     "Device",
+    "Diagnosis",
     "Feed",
     "Findings",
     "Handler",

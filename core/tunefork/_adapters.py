@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import attrs
 
 from ._config import Config
+from ._diagnosis import Diagnosis
 from ._errors import UsageError
 from ._problem import Device, Problem
 
@@ -89,6 +90,10 @@ class Runtime(ABC):
         """Compile without touching the device. Only a compiled program needs this."""
         raise NotImplementedError(f"{type(self).__name__} has no compile step")
 
+    def export(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> bytes | None:
+        """Compile, and pack the binary for `Adapter.adopt` on another host. None if it cannot travel."""
+        return None
+
     def recall(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Binary | None:
         """What `compile` would give, if this process has the binary at hand from an earlier `bind`."""
         return None
@@ -145,6 +150,13 @@ class Adapter(ABC):
     def toolchain(self, fn: Any) -> str:
         """The versions of the tools that make and run the code. Stored results hold only for the same."""
         return ""
+
+    def adopt(self, package: bytes) -> None:  # noqa: B027
+        """Keep a binary from `Runtime.export` where `Runtime.compile` will find it on this host."""
+
+    def diagnose(self) -> Iterable[Diagnosis]:
+        """Check its toolchain, for `tunefork doctor`."""
+        return ()
 
     def autotune(self, fn: Any, configs: Any, options: Mapping[str, Any], settings: Mapping[str, Any]) -> Any:
         """Carry out `tunefork.autotune`. `options` has Triton's arguments, and `settings` is for a `kit.Tuner`."""

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ._config import Config
+from ._diagnosis import Diagnosis
 from ._problem import Device, Kernel, Problem
 from ._result import Findings, Result, Trial
 
@@ -80,6 +81,22 @@ class Provider(ABC):
     def priority(self, device: Device) -> int | None:
         """None if unsupported, 0 if generic, 100 for the device's vendor. With None it runs only when named."""
         return None
+
+    def place_for(self, device: Device) -> str:
+        """Where a `Kernel` is to make its arguments. For a device on another host, that may be "cpu"."""
+        return device.place
+
+    def precompiler(self, problem: Problem) -> Callable[[Mapping[str, Any]], Callable[[], bytes | None]] | None:
+        """A way to compile on other hosts, if the problem has one.
+
+        Call it here with a config and its derived arguments. That gives a task, which can be pickled and needs no
+        device. The task returns the binary for `Adapter.adopt`, or raises `kit.Failure`.
+        """
+        return None
+
+    def diagnose(self) -> Iterable[Diagnosis]:
+        """Check what it needs of this machine, for `tunefork doctor`."""
+        return ()
 
     def capturing(self, device: Device) -> bool:
         """Whether this thread is recording a graph, which any measuring would break."""

@@ -1,163 +1,36 @@
-"""The stream of configs from the strategy to the provider, within the budgets."""
+"""What a provider takes its configs from."""
 
 from __future__ import annotations
 
-import random
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-import attrs
-
-from ._advice import Advice
-from ._config import Config, as_config
-from ._contracts import Strategy
-from ._errors import TuneforkError, UsageError, describe
-from ._rematch import Rematch
-from ._result import Result, Trial
-from ._search import Related, Search
-
-# The search ends after this many proposals in a row that are repeats or rejected.
-_MAX_USELESS = 100_000
-_MAX_LACKING = 3
-_A_MOMENT_S = 1e-3
+from ._config import Config
 
 
-class Feed:
+class Feed(ABC):
     """A provider's source of configs. The first is `default=`, if there is one.
 
-    A provider that measures one config at a time iterates over it. One that overlaps its work calls `take`.
+    A provider that measures one config at a time iterates over it. One that overlaps its work calls `take`. One that
+    hands work on to another provider gives that a feed of its own.
     """
 
-    def __init__(
-        self,
-        run: Result,
-        advice: Advice,
-        strategy: Strategy,
-        publish: Callable[[Trial], None],
-        earlier: Sequence[Trial] = (),
-        spent_s: float = 0.0,
-        related: Callable[[], Sequence[Related]] = tuple,
-    ) -> None:
-        self._run, self._advice, self._strategy, self._publish = run, advice, strategy, publish
-        self._started, self._spent_s = time.monotonic(), spent_s
-        self._rematch = Rematch(earlier, run.objective)
-        for trial in earlier:
-            advice.observe(trial)
-        self._search = Search(
-            space=advice.problem.space,
-            rng=random.Random(run.seed),
-            suggestions=advice.suggestions(),
-            deferred=advice.defer,
-            estimate=advice.estimate if run.objective is None else lambda config: None,
-            related=related,
-            objective=run.objective,
-            max_trials=run.max_trials,
-            limited=run.budget_s is not None or run.max_trials is not None,
-            trials={trial.config: trial for trial in earlier},
-            history=list(earlier),
-        )
-        self._proposals = self._propose()
-        self._derived = {trial.config: trial.derived for trial in earlier}  # In the order tried.
-        self._counted = len(earlier)
-        self._exhausted = False
-        self._lacking: set[Config] = set()
-        self._stopped: Literal["done", "budget", "max_trials", "error"] = "done"
-        self._fault: Exception | None = None
-
+    @abstractmethod
     def take(self) -> Config | None:
         """The next config, or None if there is none for now. With no trial pending, None means the end."""
-        search, problem = self._search, self._advice.problem
-        if (config := self._rematch.take()) is not None:
-            search.pending.add(config)
-            return config
-        for _ in range(_MAX_USELESS):
-            if self._run.max_trials is not None and self._counted >= self._run.max_trials:
-                self._stopped = "max_trials"
-                return None
-            if self._derived and self._left_s() == 0:
-                self._stopped = "budget"
-                return None
-            self._stopped = "done"
-            # A misspelt objective must not cost a whole search.
-            if len(self._lacking) >= _MAX_LACKING and not any(search.cost(t) is not None for t in search.history):
-                return None
-            config = next(self._proposals, None)
-            if config is None and (search.pending or self._exhausted):
-                return None
-            if config is None or search.tried(config):
-                continue
-            self._counted += 1
-            self._derived[config] = {}
-            search.pending.add(config)
-            inside = config == problem.default or config in problem.space
-            if reason := (self._advice.reject(config) if inside else "the strategy left the space"):
-                self._record(Trial(config, "rejected", error=reason))
-                continue
-            self._derived[config] = self._advice.derive(config)
-            return config
-        return None
 
     def __iter__(self) -> Iterator[Config]:
         return iter(self.take, None)
 
     def derived(self, config: Config) -> Mapping[str, Any]:
         """The keyword arguments that heuristics add to a config that was taken. Pass them on with it."""
-        return self._derived[config]
+        return {}
 
-    def set_width(self, width: int) -> None:
+    def set_width(self, width: int) -> None:  # noqa: B027
         """Tell the strategy how many pending trials keep this provider busy."""
-        self._search.width = max(1, width)
 
     @property
     def time_left_s(self) -> float | None:
         """What is left of the time budget, if there is one. At 0, drop pending work once a config is usable."""
-        left_s = self._left_s()
-        # The stored leaders must reach the final, or a worse config would win it.
-        return _A_MOMENT_S if left_s == 0 and self._rematch.outstanding else left_s
-
-    def _left_s(self) -> float | None:
-        if self._run.budget_s is None:
-            return None
-        return max(0.0, self._run.budget_s - self._spent_s - (time.monotonic() - self._started))
-
-    def _propose(self) -> Iterator[Config | None]:
-        if (default := self._advice.problem.default) is not None:
-            yield default
-        try:
-            for proposal in self._strategy.propose(self._search):
-                yield None if proposal is None else as_config(proposal)
-        except (Exception, SystemExit) as error:
-            # The provider still gets to finish what is pending and to hold its final.
-            kind = UsageError if isinstance(error, UsageError) else TuneforkError
-            self._fault = kind(f"strategy {self._run.strategy} failed: {describe(error)}")
-            self._fault.__cause__ = error
-        self._exhausted = True
-
-    def _record(self, trial: Trial) -> None:
-        search, config = self._search, trial.config
-        if config not in self._derived:
-            raise TuneforkError(f"it reported a config that it was not given: {config}")
-        if self._derived[config] and not trial.derived:
-            trial = attrs.evolve(trial, derived=self._derived[config])
-        earlier = search.trials.get(config)
-        self._counted += (trial.status != "rejected") - (earlier is None or earlier.status != "rejected")
-        search.trials[config] = trial
-        search.pending.discard(config)
-        search.history.append(trial)
-        self._rematch.record(trial)
-        self._advice.observe(trial)
-        self._publish(trial)
-        if trial.status == "ok" and trial.cost(search.objective) is None:
-            self._lacking.add(config)
-
-    def _outcome(self) -> Result:
-        finished = self._search.trials
-        cut = bool(self._search.pending) and self.time_left_s == 0
-        return attrs.evolve(
-            self._run,
-            trials=tuple(finished[config] for config in self._derived if config in finished),
-            reused=self._rematch.reused,
-            elapsed_s=time.monotonic() - self._started,
-            stopped="budget" if cut else self._stopped,
-        )
+        return None

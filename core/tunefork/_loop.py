@@ -9,8 +9,8 @@ import attrs
 from ._advice import Advice
 from ._contracts import Handler, Provider, Strategy
 from ._errors import Interrupted, TuneforkError, TuningError, describe, first_line, log
-from ._feed import Feed
 from ._problem import Problem
+from ._proposals import Proposals
 from ._result import Findings, Result, Trial
 from ._search import Related
 from .store._memory import Memory
@@ -71,7 +71,7 @@ def run_loop(
             memory.note(trial)
         audience.trial(trial)
 
-    feed = Feed(run, advice, strategy, publish, earlier, memory.spent_s if memory else 0.0, related)
+    feed = Proposals(run, advice, strategy, publish, earlier, memory.spent_s if memory else 0.0, related)
     findings, interrupted, fault = Findings(), False, None
     try:
         stream = iter(provider.run(problem, feed))
@@ -83,7 +83,7 @@ def run_loop(
                 if isinstance(item, Findings):
                     findings = item
                 elif isinstance(item, Trial):
-                    feed._record(item)
+                    feed.record(item)
                 else:
                     raise TypeError(f"run() must yield trials, not {item!r}")
         finally:
@@ -98,8 +98,8 @@ def run_loop(
         fault = TuneforkError(f"provider {run.provider} failed: {describe(error)}")
         fault.__cause__ = error
 
-    failure = fault or feed._fault
-    result = _complete(feed._outcome(), problem, findings, advice.notes)
+    failure = fault or feed.fault
+    result = _complete(feed.outcome(), problem, findings, advice.notes)
     if interrupted:
         result = attrs.evolve(result, stopped="interrupted")
     elif failure is not None:

@@ -145,15 +145,17 @@ def _validate(kind: str, name: object, value: Any) -> None:
 def lookup(base: type[T], choice: str | T) -> T:
     """A fresh instance of the plugin class that `choice` spells, as in `lookup(Provider, "cuda:workers=4")`.
 
-    An instance of `base` is returned as it is.
+    An instance of `base` is returned as it is. `base` may be narrower than a kind, such as `kit.BenchProvider`.
     """
     if isinstance(choice, base):
         return choice
-    kind = _KINDS[base]
+    kind = next(kind for root, kind in _KINDS.items() if issubclass(base, root))
     if not isinstance(choice, str):
         raise UsageError(f"a {kind} is given by name or as an instance of tunefork.{base.__name__}, not {choice!r}")
     name, options = split_spelling(choice)
-    return cast(T, instantiate(registry().find(kind, name).value, f"{kind} {name}", options))
+    if not issubclass(found := registry().find(kind, name).value, base):
+        raise UsageError(f"{kind} {name} cannot be used here: it is no {base.__name__}")
+    return cast(T, instantiate(found, f"{kind} {name}", options))
 
 
 def installed(base: type[T]) -> dict[str, T]:

@@ -71,7 +71,7 @@ def full_shape(kernel: Kernel, shape: Mapping[str, int]) -> dict[str, int]:
 
 
 def make_call(
-    kernel: Kernel, shape: Mapping[str, int] | None, dtype: object, device: Device
+    kernel: Kernel, shape: Mapping[str, int] | None, dtype: object, place: str
 ) -> tuple[dict[str, int], str | None, tuple[Any, ...]]:
     """The full shape, the dtype, and the arguments made for them."""
     name = kernel.name or "the kernel"
@@ -81,7 +81,7 @@ def make_call(
     if supported and chosen not in supported:
         raise UsageError(f"{name} does not support the dtype {dtype!r}: choose from {', '.join(supported)}")
     try:
-        args = kernel.make_args(sizes, chosen or "float32", device.place)
+        args = kernel.make_args(sizes, chosen or "float32", place)
     except TuneforkError:
         raise
     except Exception as error:

@@ -12,6 +12,7 @@ from ._contracts import Handler, Heuristic, KernelSource, Provider, Strategy
 from ._errors import UsageError
 from ._plan import Plan, Request
 from ._problem import Check, Kernel
+from ._registry import lookup
 from ._result import Result
 from ._settings import Settings, read_check, read_shape
 from ._targets import build_kernel, make_call
@@ -110,7 +111,9 @@ def tune(
         raise UsageError("a Kernel makes its own arguments: give shape= and dtype=, not args=")
     kernel, device = build_kernel(fn, provider)
     kernel = attrs.evolve(kernel, **{"peer": kernel.peer or kernel.reference, **given})
-    sizes, dtype, args = make_call(kernel, sizes, dtype, kernel.device or device)
+    target = kernel.device or device
+    place = target.place if provider is None else lookup(Provider, provider).place_for(target)
+    sizes, dtype, args = make_call(kernel, sizes, dtype, place)
     key = {**sizes, **(kwargs or {}), **({"dtype": dtype} if dtype else {})}
     request = Request(kernel=kernel, args=args, kwargs=kwargs or {}, shape=sizes, dtype=dtype, device=device, key=key)
     return Plan(request, settings).carry_out()

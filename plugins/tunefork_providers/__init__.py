@@ -6,12 +6,13 @@ from tunefork import KernelSource, Provider, hookimpl
 
 from .cpu import Cpu
 from .cuda import Cuda
+from .isolated import Isolated
 from .replay import Recorded, Replay
 
 
 @hookimpl
 def tunefork_providers() -> dict[str, type[Provider]]:
-    return {"cpu": Cpu, "cuda": Cuda, "replay": Replay}
+    return {"cpu": Cpu, "cuda": Cuda, "isolated": Isolated, "replay": Replay}
 
 
 @hookimpl

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from tunefork import Device, TuneforkError
+from tunefork.kit import Hardware
 
 from .copies import Copies
-from .hardware import Hardware
 from .parcel import Parcel
 
 

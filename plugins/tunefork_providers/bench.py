@@ -15,7 +15,7 @@ from typing import Any
 import attrs
 
 from tunefork import Binary, Config, Feed, Findings, Problem, kit
-from tunefork.kit import Failure
+from tunefork.kit import Failure, Hardware
 
 from .ambient import torch_switches
 from .arena import Arena, NoMemory
@@ -23,7 +23,6 @@ from .by_reference import ByReference
 from .by_vote import ByVote
 from .callers_side import run_reference, time_peer
 from .compare import load_comparison_kernels
-from .hardware import Hardware
 from .hooks import Hooks
 from .judge import Judge
 from .observer import Candidate, Observer, Run, wanted_outputs
@@ -61,17 +60,7 @@ class WorkerBench(kit.Bench):
         program = self._program = problem.adapter.program(problem)
         parcel = self._parcel = Parcel(problem, program.fn, program.by_address)
         self._wanted = wanted_outputs(problem, parcel.slots)
-        job = self._job = Job(
-            runtime=program.runtime,
-            compiled=program.compiled,
-            fn=parcel.fn,
-            call=parcel.call,
-            names=parcel.names,
-            layout=parcel.layout,
-            timer=timer,
-            seed=problem.seed,
-            switches=torch_switches(problem.device),
-        )
+        job = self._job = Job.of(program, parcel, timer, problem.seed, torch_switches(problem.device))
         with_torch = not program.compiled and (bool(parcel.slots) or "torch" in sys.modules)
         preload = (*["torch"] * with_torch, Job.__module__, hardware.__module__, f"{program.runtime}.preload")
         self._station = Station(hardware, problem.device, job, preload, eager=compilers >= _SPARE_CORES)
@@ -182,6 +171,15 @@ class WorkerBench(kit.Bench):
         self._restored_for, self._timed_any = self._station.generation, True
         self._failed_samples[config] += count - len(samples)
         return samples
+
+    def sustain(self, config: Config, seconds: float) -> int:
+        self._load(config)
+        with self._turns.take():
+            if self._hooked or self._restored_for != self._station.generation:
+                self._restored_for = 0
+                self._sample(config, 1)  # It sets up the resets.
+            runs: int = self._call("sustain", config, seconds, timeout_s=self._problem.timeout_s + 2 * seconds)
+            return runs
 
     def dissenters(self) -> Mapping[Config, str]:
         return self._judge.dissenters() if self._judge else {}

@@ -1,15 +1,14 @@
 import platform
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 import attrs
 
-from tunefork import Device, Feed, Findings, Problem, Provider, Trial, UsageError, kit
+from tunefork import Device, Feed, Problem, UsageError, kit
 
 
 @attrs.frozen
-class Cpu(Provider):
+class Cpu(kit.BenchProvider):
     """Checks and times on the CPU, in a disposable worker process."""
 
     isolate: bool = attrs.field(default=True, metadata={"help": "false runs candidates in the caller's process"})
@@ -30,13 +29,13 @@ class Cpu(Provider):
     def priority(self, device: Device) -> int | None:
         return 0 if device.kind == "cpu" else None
 
-    def run(self, problem: Problem, feed: Feed) -> Iterator[Trial | Findings]:
+    def open(self, problem: Problem, feed: Feed) -> kit.Bench:
         from .cpu_hardware import CpuHardware
         from .user_timed import open_bench
 
         if problem.device.kind != "cpu":
             raise UsageError(f"provider cpu needs arguments on the CPU, but these are on {problem.device.place}")
-        return kit.measure(open_bench(problem, feed, CpuHardware, isolate=self.isolate), problem, feed)
+        return open_bench(problem, feed, CpuHardware, isolate=self.isolate)
 
 
 def _read(path: str) -> str:

@@ -10,18 +10,13 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from tunefork import Device
-
-from .hardware import Hardware, Prepare
-from .timers import clock_spans_us
+from tunefork.kit import Hardware
 
 if TYPE_CHECKING:
     import torch
 
 
 class CpuHardware(Hardware):
-    timers = ("clock", "inductor", "user")
-    cold_by_default = False
-
     def __init__(self, device: Device, with_torch: bool) -> None:
         super().__init__(device, with_torch)
         self._maps: dict[int, tuple[mmap.mmap, int]] = {}
@@ -69,9 +64,6 @@ class CpuHardware(Hardware):
         import torch
 
         return torch.frombuffer((ctypes.c_ubyte * size).from_address(address), dtype=torch.uint8)
-
-    def spans_us(self, prepare: Prepare, count: int) -> list[float]:
-        return clock_spans_us(self, prepare, count)
 
     def _map(self, fd: int) -> int:
         memory = mmap.mmap(fd, 0)

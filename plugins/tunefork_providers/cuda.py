@@ -1,31 +1,18 @@
 import ctypes
-from collections.abc import Iterator
 from typing import Any
 
 import attrs
 
-from tunefork import Device, Feed, Findings, Problem, Provider, Trial, UsageError, kit
+from tunefork import Device, Feed, Problem, UsageError, kit
 
-# Each compile process holds about 150 MB, and one GPU cannot time what more of them would produce.
-_MAX_WORKERS = 32
+from .isolated import Isolated
 
 
 @attrs.frozen
-class Cuda(Provider):
+class Cuda(Isolated):
     """Compiles in a pool of processes while a disposable worker checks and times on an NVIDIA GPU."""
 
-    workers: int | None = attrs.field(
-        default=None,
-        validator=attrs.validators.optional(attrs.validators.ge(1)),
-        metadata={"help": "compile processes; by default one for each usable core"},
-    )
-    cut: bool = attrs.field(default=True, metadata={"help": "give up on compiles that take far longer than the rest"})
-    linger: float = attrs.field(
-        default=5.0,
-        validator=attrs.validators.ge(0),
-        metadata={"help": "seconds that the idle worker, and its CUDA context, waits for another run"},
-    )
-    isolate: bool = attrs.field(default=True, metadata={"help": "false runs candidates in the caller's process"})
+    hardware: str = attrs.field(default=f"{__package__}.cuda_hardware:CudaHardware", init=False)
 
     def find_device(self, place: str | None) -> Device | None:
         kind, _, number = (place or "cuda").partition(":")
@@ -68,24 +55,8 @@ class Cuda(Provider):
         if self.priority(device) is not None:
             torch.cuda.synchronize(device.index)
 
-    def run(self, problem: Problem, feed: Feed) -> Iterator[Trial | Findings]:
-        from .cuda_hardware import CudaHardware
-        from .user_timed import open_bench
-
+    def open(self, problem: Problem, feed: Feed) -> kit.Bench:
         if self.priority(problem.device) is None:
             where = f"these are on {problem.device.place}" if self.find_device(None) else "PyTorch finds none here"
             raise UsageError(f"provider cuda needs arguments on an NVIDIA GPU, but {where}")
-        import torch
-
-        card: Any = torch.cuda.get_device_properties(problem.device.index)
-        bench = open_bench(
-            problem,
-            feed,
-            CudaHardware,
-            isolate=self.isolate,
-            compilers=self.workers or min(kit.usable_cores(), _MAX_WORKERS),
-            cut=self.cut,
-            linger_s=self.linger,
-            shared_as=str(card.uuid),
-        )
-        return kit.measure(bench, problem, feed)
+        return super().open(problem, feed)

@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from tunefork import Device
-from tunefork.kit import Failure
+from tunefork.kit import Failure, Hardware
 
 from .cuda_driver import OUT_OF_MEMORY, CudaError, Driver, IpcHandle
 from .cuda_kernels import Kernels
-from .hardware import Hardware, Prepare
+from .timers import Prepare
 
 if TYPE_CHECKING:
     import torch
@@ -41,6 +41,13 @@ class CudaHardware(Hardware):
         if not with_torch:
             with self.current():
                 self._stream = self._cuda.make("cuStreamCreate", 0)
+
+    @classmethod
+    def identity(cls, device: Device) -> str:
+        import torch
+
+        card: Any = torch.cuda.get_device_properties(device.index)
+        return str(card.uuid)
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:

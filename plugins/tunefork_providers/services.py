@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
 
-from tunefork import Binary, Device, Launch, Runtime, kit
+from tunefork import Binary, Device, Launch, Program, Runtime, kit
+from tunefork.kit import Hardware
 
 from .ambient import apply_switches, seed_all
-from .hardware import Hardware
 from .layout import Layout, Pointer, Slot
-from .parcel import fingerprints, pack_outputs, unpack
-from .timers import Sampler, Timer
+from .parcel import Parcel, fingerprints, pack_outputs, unpack
+from .timers import Prepare, Sampler, Timer
 
 RETURN = "return"
 """The name of the output that a call returns."""
@@ -45,9 +46,30 @@ class Job:
     seed: int
     switches: Mapping[str, Any]
 
+    @classmethod
+    def of(
+        cls, program: Program, parcel: Parcel, timer: Timer, seed: int = 0, switches: Mapping[str, Any] | None = None
+    ) -> Job:
+        return cls(
+            runtime=program.runtime,
+            compiled=program.compiled,
+            fn=parcel.fn,
+            call=parcel.call,
+            names=parcel.names,
+            layout=parcel.layout,
+            timer=timer,
+            seed=seed,
+            switches=switches or {},
+        )
+
 
 def _pointer(layout: Layout, base: int, slot: Slot) -> Pointer:
     return Pointer(base + layout.blocks[slot.block].offset + slot.offset, f"torch.{slot.dtype}", slot.shape)
+
+
+def _opened(launch: Launch, call: Any) -> tuple[Any, Any, Launch]:
+    args, kwargs = launch.call or call
+    return args, kwargs, launch
 
 
 class Compiler:
@@ -59,9 +81,10 @@ class Compiler:
         self._call: tuple[Any, Any] = self._unpack(job.call)
 
     def compile(self, launch: bytes) -> Binary:
-        settings: Launch = self._unpack(launch)
-        args, kwargs = settings.call or self._call
-        return self._runtime.compile(args, kwargs, settings)
+        return self._runtime.compile(*_opened(self._unpack(launch), self._call))
+
+    def export(self, launch: bytes) -> bytes | None:
+        return self._runtime.export(*_opened(self._unpack(launch), self._call))
 
 
 class Runner:
@@ -155,13 +178,25 @@ class Runner:
                 self._saved = {index: hardware.scratch(f"block {index}", blocks[index].size) for index in written}
                 for index, saved in self._saved.items():
                     hardware.copy(saved, self._base + blocks[index].offset, blocks[index].size)
-            sampler = self._samplers.pop(launch, None) or self._sampler(launch)
+            sampler = self._samplers.pop(launch, None) or self._job.timer.sampler(hardware, self._preparer(launch))
             self._samplers[launch] = sampler
             if len(self._samplers) > _MAX_SAMPLERS:
                 del self._samplers[next(iter(self._samplers))]
             return sampler(count)
 
-    def _sampler(self, launch: bytes) -> Sampler:
+    def sustain(self, launch: bytes, seconds: float) -> int:
+        """Run back to back, with the resets of the last `sample` and nothing else in between."""
+        with self._device():
+            prepare, started, runs, batch = self._preparer(launch), time.monotonic(), 0, 1
+            while batch > 0:
+                for _ in range(batch):
+                    prepare()()
+                self._hardware.synchronize()
+                runs, spent_s = runs + batch, time.monotonic() - started
+                batch = min(8 * runs, int(runs * (seconds - spent_s) / spent_s))
+            return runs
+
+    def _preparer(self, launch: bytes) -> Prepare:
         hardware, call, resets = self._hardware, self._call(launch), self._resets()
 
         def prepare() -> Callable[[], Any]:
@@ -171,7 +206,7 @@ class Runner:
                 return self._runtime.bind(*self._open(launch, self._unpack(self._job.call)))
             return call
 
-        return self._job.timer.sampler(hardware, prepare)
+        return prepare
 
     def _resets(self) -> list[tuple[int, int, int]]:
         blocks = self._job.layout.blocks
@@ -191,9 +226,7 @@ class Runner:
         return self._calls[launch]
 
     def _open(self, launch: bytes, call: Any) -> tuple[Any, Any, Launch]:
-        settings: Launch = self._unpack(launch)
-        args, kwargs = settings.call or call
-        return args, kwargs, settings
+        return _opened(self._unpack(launch), call)
 
     def _unpack(self, data: bytes) -> Any:
         hardware, layout = self._hardware, self._job.layout

@@ -10,12 +10,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tunefork import Device, TuneforkError
-from tunefork.kit import Failure, Worker, WorkerUnavailable
+from tunefork.kit import Failure, Hardware, Worker, WorkerUnavailable
 
 from .ambient import keep_random_state
 from .arena import Arena
-from .cuda_driver import CudaError
-from .hardware import Hardware
 from .services import Job, Runner
 
 # Imports and a launcher's first build are no candidate's time.
@@ -78,7 +76,7 @@ class Station:
                 assert self._worker is not None
                 self._worker.wait_ready(watch)
                 self._worker.call("attach", self._job, self._arena.handle(), timeout_s=_SET_UP_TIMEOUT_S, watch=watch)
-            except (Failure, WorkerUnavailable, CudaError) as error:
+            except (Failure, WorkerUnavailable, RuntimeError, OSError) as error:
                 # Once candidates have killed a worker, running them here would kill the caller.
                 if self._ever_attached:
                     raise TuneforkError(f"the worker could not be restarted: {error}") from None

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import gc
 import math
 import os
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Literal
@@ -13,14 +11,15 @@ from typing import Any, Literal
 import attrs
 
 from tunefork import UsageError, kit
+from tunefork.kit import Hardware
 
-from .hardware import Hardware, Prepare
-
+# Puts memory back as it was, outside the timed span, and returns the call to time.
+Prepare = Callable[[], Callable[[], Any]]
 Sampler = Callable[[int], list[float]]
 
 # A cache does not evict in strict order, so a flush writes more than its size.
 _FLUSH_TIMES_L2 = 3
-_UNKNOWN_L2_BYTES = {"cpu": 2 << 20, "cuda": 256 << 20}
+_UNKNOWN_L2_BYTES, _UNKNOWN_CPU_L2_BYTES = 256 << 20, 2 << 20
 _SMALLEST_US = 0.001
 _MAX_FAILED_CALLS = 10
 _GRAPH_US, _MAX_GRAPH_CALLS = 100.0, 20
@@ -54,7 +53,7 @@ class Clock(_CacheAware):
 
     def sampler(self, hardware: Hardware, prepare: Prepare) -> Sampler:
         prepare = self._with_cache(hardware, prepare)
-        return lambda count: _surviving(lambda *args: clock_spans_us(hardware, *args), prepare, count)
+        return lambda count: _surviving(hardware.clock_spans_us, prepare, count)
 
 
 @attrs.frozen
@@ -153,27 +152,8 @@ def pick_timer(spelling: str | None, hardware: type[Hardware]) -> tuple[str, Tim
     return f"{name}:{','.join(f'{key}={value}' for key, value in options.items())}", timer
 
 
-def clock_spans_us(hardware: Hardware, prepare: Prepare, count: int) -> list[float]:
-    spans = []
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        for _ in range(count):
-            call = prepare()
-            hardware.synchronize()
-            started = time.perf_counter_ns()
-            output = call()  # Kept, so that freeing it is not timed.
-            hardware.synchronize()
-            spans.append((time.perf_counter_ns() - started) / 1000)
-            del output
-    finally:
-        if collecting:
-            gc.enable()
-    return spans
-
-
 def _l2_bytes(hardware: Hardware) -> int:
-    return hardware.device.l2_bytes or _UNKNOWN_L2_BYTES[hardware.device.kind]
+    return hardware.device.l2_bytes or (_UNKNOWN_CPU_L2_BYTES if hardware.device.kind == "cpu" else _UNKNOWN_L2_BYTES)
 
 
 def _flushing(hardware: Hardware, prepare: Prepare, size: int) -> Prepare:

@@ -8,11 +8,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tunefork import Config, Feed, Findings, Problem, UsageError
-from tunefork.kit import Failure
+from tunefork.kit import Failure, Hardware
 
 from .ambient import keep_random_state
 from .bench import WorkerBench
-from .hardware import Hardware
 from .layout import Layout
 from .timers import User, pick_timer
 
@@ -51,6 +50,9 @@ class UserTimedBench(WorkerBench):
                 raise Failure("launch_error", f"the timer gave {time_us}")
             self._times_us[config] = max(time_us, _SMALLEST_US)
         return [self._times_us[config]] * count
+
+    def sustain(self, config: Config, seconds: float) -> int:
+        raise UsageError("the timer user cannot keep a device busy for a meter: choose another")
 
     def time_peer(self) -> float | None:
         return None

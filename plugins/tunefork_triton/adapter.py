@@ -57,6 +57,11 @@ class TritonAdapter(Adapter):
 
         return [value.choice.config] if isinstance(value, Winner) else identify(value)
 
+    def adopt(self, package: bytes) -> None:
+        from .internals import packages
+
+        packages.unpack(package)
+
     def autotune(self, fn: Any, configs: Any, options: Mapping[str, Any], settings: Mapping[str, Any]) -> Any:
         from . import dropin, graphs
 

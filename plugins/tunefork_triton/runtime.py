@@ -13,7 +13,7 @@ from tunefork import Binary, Launch, Runtime
 from tunefork.kit import Failure
 
 from .adapter import KeyedLaunch
-from .internals import jit
+from .internals import jit, packages
 
 
 @attrs.frozen
@@ -35,9 +35,15 @@ class TritonRuntime(Runtime):
 
     def compile(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Binary:
         jit.aim_at(self.device)
-        with jit.watch_cache() as hits:
+        with jit.watch_cache() as events:
             compiled = self._compiled(args, kwargs, launch)
-        return _binary(compiled, launch, all(hits))
+        return _binary(compiled, launch, all(event["cache_hit"] for event in events))
+
+    def export(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> bytes | None:
+        jit.aim_at(self.device)
+        with jit.watch_cache() as events:
+            compiled = self._compiled(args, kwargs, launch)
+        return packages.pack(compiled.hash, events[-1]["metadata_group"]) if events else None
 
     def recall(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Binary | None:
         if self._stream is None:

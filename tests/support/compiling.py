@@ -24,17 +24,7 @@ def pack(kernel, args, grid, timer="events"):
     program = problem.adapter.program(problem)
     parcel = Parcel(attrs.evolve(problem, device=Device("cpu")), program.fn)
     assert parcel.obstacle is None
-    job = Job(
-        runtime=program.runtime,
-        compiled=True,
-        fn=parcel.fn,
-        call=parcel.call,
-        names=parcel.names,
-        layout=parcel.layout,
-        timer=pick_timer(timer, CudaHardware)[1],
-        seed=0,
-        switches={},
-    )
+    job = Job.of(program, parcel, pick_timer(timer, CudaHardware)[1])
     return job, lambda **config: parcel.pack(program.launch(config))
 
 

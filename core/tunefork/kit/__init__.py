@@ -9,23 +9,28 @@ from .._tuner import Call, Choice, Tuner
 from ._bench import Bench
 from ._cores import usable_cores
 from ._failure import Abandoned, Failure
+from ._hardware import Hardware
 from ._imports import resolve
 from ._measure import measure
 from ._pool import CompilePool
+from ._providers import BenchProvider, WrappedBench
 from ._vote import Vote
 from ._workers import Worker, WorkerUnavailable
 
 __all__ = [
     "Abandoned",
     "Bench",
+    "BenchProvider",
     "Call",
     "Choice",
     "CompilePool",
     "Failure",
+    "Hardware",
     "Tuner",
     "Vote",
     "Worker",
     "WorkerUnavailable",
+    "WrappedBench",
     "after_import",
     "columns",
     "duration",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
@@ -35,6 +36,13 @@ class Bench(ABC):
     @abstractmethod
     def sample(self, config: Config, count: int) -> Sequence[float]:
         """Time `count` runs, in microseconds. Leave out a run that failed, and raise if all did."""
+
+    def sustain(self, config: Config, seconds: float) -> int:
+        """Keep the device busy with a config for about so long, as a meter of power needs. Returns the runs made."""
+        runs, until = 0, time.monotonic() + seconds
+        while not runs or time.monotonic() < until:
+            runs += len(self.sample(config, 1))
+        return runs
 
     def confirm(self, config: Config, runs: int) -> None:  # noqa: B027
         """Run a finalist again, to see that its outputs hold still."""

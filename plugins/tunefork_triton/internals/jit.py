@@ -197,12 +197,12 @@ def aim_at(device: Device, stream: int = 0) -> bool:
 
 
 @contextlib.contextmanager
-def watch_cache() -> Iterator[list[bool]]:
-    """Collects, for each compile that reaches the disk cache, whether it was found there."""
-    hits: list[bool] = []
+def watch_cache() -> Iterator[list[dict[str, Any]]]:
+    """Collects, for each compile that reaches the disk cache, its `cache_hit` and its files, `metadata_group`."""
+    events: list[dict[str, Any]] = []
     with triton.knobs.compilation.scope():
-        triton.knobs.compilation.listener = lambda **event: hits.append(event["cache_hit"])
-        yield hits
+        triton.knobs.compilation.listener = lambda **event: events.append(event)
+        yield events
 
 
 def compile_kernel(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -6,7 +6,6 @@ import weakref
 import pytest
 
 from tunefork import Device, UsageError
-from tunefork_providers import timers
 from tunefork_providers.cpu_hardware import CpuHardware
 from tunefork_providers.cuda_hardware import CudaHardware
 from tunefork_providers.timers import pick_timer
@@ -94,6 +93,6 @@ def test_the_clock_stops_before_an_output_is_freed(monkeypatch):
         return output
 
     log = []
-    monkeypatch.setattr(timers.time, "perf_counter_ns", lambda: log.append("clock") or len(log))
+    monkeypatch.setattr("time.perf_counter_ns", lambda: log.append("clock") or len(log))
     pick_timer("clock", CpuHardware)[1].sampler(Scripted([]), lambda: call)(1)
     assert log == ["clock", "clock", "freed"]

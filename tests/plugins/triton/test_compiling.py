@@ -1,9 +1,12 @@
 """Real compiles for sm_90, in real workers. No card is needed."""
 
 import linecache
+import pickle
+import shutil
 import sys
 import types
 
+import attrs
 import pytest
 import torch
 import triton
@@ -11,7 +14,9 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+import tunefork
 from support.compiling import compiler
+from support.problems import make_problem
 from tunefork.kit import Failure
 
 GAIN = tl.constexpr(3.0)
@@ -145,3 +150,18 @@ def test_atomic_additions_in_a_narrow_type_are_noticed(dtype, narrow):
 
     with compiler(total, (torch.ones(64).half(), torch.ones(64, dtype=dtype))) as compile_config:
         assert compile_config().narrow_atomics == narrow
+
+
+def test_a_binary_travels_to_a_host_that_shares_no_files(tmp_path, monkeypatch):
+    problem = make_problem(adapter="triton", fn=scale, args=vectors(), grid=(1,), parameters=tuple(scale.arg_names))
+    problem = attrs.evolve(problem, space=tunefork.Space(BLOCK=[32, 64], shift=1))
+    task_for = tunefork.lookup(tunefork.Provider, "cuda").precompiler(problem)
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "there"))
+    package = pickle.loads(pickle.dumps(task_for({"BLOCK": 64, "shift": 1})))()
+    with pytest.raises(Failure, match="32 is unlucky"):
+        task_for({"BLOCK": 32, "shift": 1})()
+    shutil.rmtree(tmp_path / "there")
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "here"))
+    problem.adapter.adopt(package)
+    with compiler(scale, vectors()) as compile_config:
+        assert [compile_config(BLOCK=block, shift=1).cached for block in (64, 128)] == [True, False]

@@ -3,30 +3,39 @@
 from __future__ import annotations
 
 import contextlib
+import gc
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-from tunefork import Device
-
-if TYPE_CHECKING:
-    import torch
+from .._problem import Device
 
 # Puts memory back as it was, outside the timed span, and returns the call to time.
 Prepare = Callable[[], Callable[[], Any]]
 
 
 class Hardware(ABC):
-    """A device, as one process sees it."""
+    """A device, as one process sees it. The provider `isolated` makes one in the caller and one in its worker.
 
-    timers: ClassVar[tuple[str, ...]]
-    """The timers that it supports, the default first."""
-    cold_by_default: ClassVar[bool]
+    The worker imports the class's module, so that must not import torch at the top. `with_torch` is False in the
+    worker of a compiled kernel, which has none.
+    """
+
+    timers: ClassVar[tuple[str, ...]] = ("clock", "inductor", "user")
+    """Those that it supports, the default first. "events" needs `spans_us`, and "graph" needs `capture` too."""
+    cold_by_default: ClassVar[bool] = False
+    """Whether the cache is flushed before each sample."""
 
     def __init__(self, device: Device, with_torch: bool) -> None:
         self.device, self.with_torch = device, with_torch
         self._blocks: dict[str, tuple[int, int]] = {}
         self._owned: list[int] = []
+
+    @classmethod
+    def identity(cls, device: Device) -> str | None:
+        """A name that all processes of the host give the device, so that they take turns. With None they do not."""
+        return None
 
     def current(self) -> contextlib.AbstractContextManager[object]:
         """All other methods are called inside this."""
@@ -34,6 +43,7 @@ class Hardware(ABC):
 
     @property
     def stream(self) -> int:
+        """The queue that all work goes to, as the kernel's launcher takes it."""
         return 0
 
     @abstractmethod
@@ -51,28 +61,50 @@ class Hardware(ABC):
         """What another process passes to `open` to see an allocation."""
 
     @abstractmethod
-    def open(self, handle: Any) -> int: ...
+    def open(self, handle: Any) -> int:
+        """The address here of another process's allocation, until `close`."""
 
     @abstractmethod
     def close(self, address: int) -> None: ...
 
     @abstractmethod
-    def copy(self, target: int, source: int, size: int) -> None: ...
+    def copy(self, target: int, source: int, size: int) -> None:
+        """In order with the stream's other work."""
 
     @abstractmethod
-    def zero(self, address: int, size: int) -> None: ...
+    def zero(self, address: int, size: int) -> None:
+        """Likewise, for a multiple of 4 bytes."""
 
     @abstractmethod
     def synchronize(self) -> None:
         """Wait for all work. Raises a `crash` Failure if the device is beyond use in this process."""
 
     @abstractmethod
-    def tensor(self, address: int, size: int) -> torch.Tensor:
-        """Memory as a tensor of bytes, which does not own it."""
+    def tensor(self, address: int, size: int) -> Any:
+        """Memory as a torch tensor of bytes, which does not own it."""
 
-    @abstractmethod
     def spans_us(self, prepare: Prepare, count: int) -> list[float]:
-        """Time calls by the device's own clock."""
+        """Time so many calls by the device's own clock. Each `prepare()` lies outside the span, and gives the call."""
+        return self.clock_spans_us(prepare, count)
+
+    def clock_spans_us(self, prepare: Prepare, count: int) -> list[float]:
+        """The same by the system's clock."""
+        spans = []
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            for _ in range(count):
+                call = prepare()
+                self.synchronize()
+                started = time.perf_counter_ns()
+                output = call()  # Kept, so that freeing it is not timed.
+                self.synchronize()
+                spans.append((time.perf_counter_ns() - started) / 1000)
+                del output
+        finally:
+            if collecting:
+                gc.enable()
+        return spans
 
     def checksum(self, address: int, size: int) -> int | None:
         """A hash of at least 64 bits over a multiple of 8 bytes. With one, most checks never leave the worker."""
@@ -97,6 +129,7 @@ class Hardware(ABC):
         return self._blocks[name][0]
 
     def release(self) -> None:
+        """Give back what a run has used. The object may serve another."""
         self._blocks.clear()
         while self._owned:
             self.free(self._owned.pop())

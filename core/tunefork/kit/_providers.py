@@ -1,0 +1,74 @@
+"""Providers that are no more than a bench, and so can build on each other."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from .._adapters import Binary
+from .._config import Config
+from .._contracts import Provider
+from .._feed import Feed
+from .._problem import Problem
+from .._result import Findings, Trial
+from ._bench import Bench
+from ._measure import measure
+
+
+class BenchProvider(Provider):
+    """A provider that leaves the sampling rules, drift and the final to `measure`."""
+
+    @abstractmethod
+    def open(self, problem: Problem, feed: Feed) -> Bench:
+        """Raise `UsageError` for a problem that it cannot run."""
+
+    def run(self, problem: Problem, feed: Feed) -> Iterator[Trial | Findings]:
+        return measure(self.open(problem, feed), problem, feed)
+
+
+class WrappedBench(Bench):
+    """Passes everything on to another bench. Override what is to differ."""
+
+    def __init__(self, inner: Bench) -> None:
+        self.inner, self.width, self.timer = inner, inner.width, inner.timer
+
+    def build(self, config: Config, derived: Mapping[str, Any]) -> Future[tuple[Binary | None, float | None]]:
+        return self.inner.build(config, derived)
+
+    def start(self) -> None:
+        self.inner.start()
+
+    def check(self, config: Config) -> None:
+        self.inner.check(config)
+
+    def sample(self, config: Config, count: int) -> Sequence[float]:
+        return self.inner.sample(config, count)
+
+    def sustain(self, config: Config, seconds: float) -> int:
+        return self.inner.sustain(config, seconds)
+
+    def confirm(self, config: Config, runs: int) -> None:
+        self.inner.confirm(config, runs)
+
+    def dissenters(self) -> Mapping[Config, str]:
+        return self.inner.dissenters()
+
+    def trusted(self, config: Config) -> bool:
+        return self.inner.trusted(config)
+
+    def metrics(self, config: Config) -> Mapping[str, float]:
+        return self.inner.metrics(config)
+
+    def end_search(self) -> None:
+        self.inner.end_search()
+
+    def findings(self) -> Findings:
+        return self.inner.findings()
+
+    def time_peer(self) -> float | None:
+        return self.inner.time_peer()
+
+    def close(self) -> None:
+        self.inner.close()

@@ -1,0 +1,55 @@
+"""The provider that `cuda` and `cpu` are made of, for any device that has a `kit.Hardware`."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+
+from tunefork import Feed, Problem, UsageError, kit
+
+# Each compile process holds about 150 MB, and one device cannot time what more of them would produce.
+_MAX_WORKERS = 32
+
+
+@attrs.frozen
+class Isolated(kit.BenchProvider):
+    """Compiles in a pool of processes while a disposable worker checks and times on a vendor's hardware."""
+
+    hardware: str = attrs.field(metadata={"help": "a kit.Hardware, as module:Class"})
+    workers: int | None = attrs.field(
+        default=None,
+        validator=attrs.validators.optional(attrs.validators.ge(1)),
+        metadata={"help": "compile processes; by default one for each usable core"},
+    )
+    cut: bool = attrs.field(default=True, metadata={"help": "give up on compiles that take far longer than the rest"})
+    linger: float = attrs.field(
+        default=5.0,
+        validator=attrs.validators.ge(0),
+        metadata={"help": "seconds that the idle worker, and its device context, waits for another run"},
+    )
+    isolate: bool = attrs.field(default=True, metadata={"help": "false runs candidates in the caller's process"})
+
+    def open(self, problem: Problem, feed: Feed) -> kit.Bench:
+        from .user_timed import open_bench
+
+        try:
+            hardware = kit.resolve(self.hardware)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise UsageError(f"cannot load the hardware {self.hardware!r}: {error}") from None
+        if not (isinstance(hardware, type) and issubclass(hardware, kit.Hardware)):
+            raise UsageError(f"the hardware {self.hardware!r} must be a class that derives from tunefork.kit.Hardware")
+        return open_bench(
+            problem,
+            feed,
+            hardware,
+            isolate=self.isolate,
+            compilers=self.workers or min(kit.usable_cores(), _MAX_WORKERS),
+            cut=self.cut,
+            linger_s=self.linger,
+            shared_as=hardware.identity(problem.device),
+        )
+
+    def precompiler(self, problem: Problem) -> Callable[[Mapping[str, Any]], Callable[[], bytes | None]] | None:
+        from .precompiling import precompiler
+
+        return precompiler(problem)

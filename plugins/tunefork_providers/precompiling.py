@@ -1,0 +1,39 @@
+"""Compiles for a device on a host that has none."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+
+from tunefork import Device, Problem, kit
+
+from .parcel import Parcel
+from .services import Compiler, Job
+from .timers import Clock
+
+
+def precompiler(problem: Problem) -> Callable[[Mapping[str, Any]], Callable[[], bytes | None]] | None:
+    program = problem.adapter.program(problem)
+    if not program.compiled or program.set_up is not None:  # A hook may change what is compiled, and needs the device.
+        return None
+    # The arguments may wait on the CPU of a host that has no such device.
+    for device in (problem.device, Device("cpu")):
+        if (parcel := Parcel(attrs.evolve(problem, device=device), program.fn, program.by_address)).slots:
+            break
+    if parcel.obstacle:
+        return None
+    job = Job.of(program, parcel, Clock())
+    return lambda kwargs: functools.partial(
+        _compile, problem.device, job, parcel.pack(program.launch(kwargs)), problem.timeout_s
+    )
+
+
+def _compile(device: Device, job: Job, launch: bytes, timeout_s: float) -> bytes | None:
+    preload = (Job.__module__, f"{job.runtime}.preload")
+    with contextlib.closing(kit.Worker(f"{Compiler.__module__}:Compiler", device, job, preload=preload)) as worker:
+        package: bytes | None = worker.call("export", launch, timeout_s=timeout_s)
+    return package
