@@ -6,7 +6,7 @@ import pytest
 
 import tunefork
 from support.scripted import Formula, tried, tune
-from tunefork import Handler, Provider, Space, Strategy, Trial, TuneforkError, UsageError, _feed
+from tunefork import Handler, Provider, Space, Strategy, Trial, TuneforkError, UsageError, _proposals
 
 TEN = Space(x=range(10))
 
@@ -63,7 +63,7 @@ def test_the_time_budget_ends_the_search(monkeypatch):
         now[0] += 3
         return 1.0
 
-    monkeypatch.setattr(_feed.time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(_proposals.time, "monotonic", lambda: now[0])
     result = tune(TEN, cost, budget="10s")
     assert (tried(result), result.stopped, result.elapsed_s) == ([0, 1, 2, 3], "budget", 12)
 
