@@ -1,0 +1,255 @@
+"""The caller's loop: configs to compilers and on to devices, trials back, then the final."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+import attrs
+import ray
+
+from tunefork import Feed, Findings, Problem, Trial, TuneforkError, UsageError, kit
+
+from ._cargo import Cargo
+from ._compilers import Compilers
+from ._fleet import Fleet, Loss, Seat
+from ._ledger import Entry, Heat, Ledger
+from ._messages import News, Order, Ticket
+from ._nodes import living_nodes
+
+_TICK_S = 0.1
+_CENSUS_EVERY_S = 1.0
+# With binaries at hand, a device needs only enough configs to hide the round trip.
+_PRECOMPILED_WIDTH = 3
+
+
+class Race:
+    def __init__(self, problem: Problem, feed: Feed, fleet: Fleet, compilers: Compilers, retries: int) -> None:
+        self._problem, self._feed, self._retries = problem, feed, retries
+        self._fleet, self._compilers = fleet, compilers
+        self._ledger = Ledger(problem.objective, voting=problem.reference is None and problem.check is not False)
+        self._to_compile: deque[Entry] = deque()
+        self._to_time: deque[Entry] = deque()
+        self._suspects: deque[Entry] = deque()
+        self._searching = True
+        self._next_census = 0.0
+        self._findings = Findings()
+
+    def run(self) -> Iterator[Trial | Findings]:
+        try:
+            yield from self._search()
+            if (heat := self._ledger.only_heat()) is not None:
+                self._ledger.crown(heat)
+            else:
+                for entries in self._ledger.finals():
+                    yield from self._hold_final(entries)
+        except TuneforkError:
+            yield from self._news()
+            raise
+        yield from self._news()
+        self._keep_winner()
+
+    def _search(self) -> Iterator[Trial | Findings]:
+        ledger, fleet = self._ledger, self._fleet
+        # A budget never costs the only chance of a result.
+        while not (cut := self._feed.time_left_s == 0 and ledger.baseline() is not None):
+            self._take_census()
+            dry = self._take()
+            self._start_compiles()
+            self._deal()
+            yield from self._news()
+            if dry and not ledger.open and not any(seat.busy for seat in fleet.ready):
+                if self._take() and not ledger.open:  # The last trials may have given the strategy more to try.
+                    break
+                continue
+            fleet.check()
+            self._listen()
+            yield from self._news()
+        self._searching = False
+        self._compilers.close()
+        for seat in fleet.ready:
+            if seat.heat is not None and cut and not any(map(seat.heat.time_us, seat.heat.trials)):
+                fleet.dismiss(seat)  # Its provider would go on until it had a usable config of its own.
+            elif seat.heat is not None:
+                seat.send(Order(last=True, cut=cut))
+        while any(seat.heat for seat in fleet.ready):
+            self._listen()
+            yield from self._news()
+
+    def _take(self) -> bool:
+        """Take as many configs as keep everything busy. Returns whether the feed had no more."""
+        # One even with no device ready, to learn whether there is any work at all.
+        width = max(1, self._compilers.width + sum(map(self._room, self._fleet.ready)))
+        self._feed.set_width(width)
+        while len(self._ledger.open) < width:
+            if (config := self._feed.take()) is None:
+                return True
+            self._to_compile.append(self._ledger.add(config))
+        return False
+
+    def _room(self, seat: Seat) -> int:
+        return 1 + (min(seat.width, _PRECOMPILED_WIDTH) if self._compilers.width else seat.width)
+
+    def _start_compiles(self) -> None:
+        while self._to_compile and (self._compilers.free or not self._compilers.width):
+            entry = self._to_compile.popleft()
+            if not self._compilers.width:
+                self._to_time.append(entry)
+                continue
+            try:
+                self._compilers.submit(entry, {**entry.config, **self._feed.derived(entry.config)})
+            except kit.Failure as failure:
+                self._fail(entry, failure)
+
+    def _deal(self) -> None:
+        """A suspect, whose last device died, runs alone. So only the guilty config is there when that happens again."""
+        entries, baseline = self._ledger.entries, self._ledger.baseline(patient=True)
+        seats = [seat for seat in self._fleet.ready if not any(self._is_suspect(entries[n], seat) for n in seat.busy)]
+        hands: dict[Seat, list[Entry]] = {seat: [] for seat in seats}
+
+        def give(seat: Seat, entry: Entry) -> None:
+            hands[seat].append(entry)
+            seat.busy.add(entry.number)
+
+        def lacks_baseline(seat: Seat) -> bool:
+            return baseline is not None and baseline.number not in (*seat.busy, *(seat.heat.sent if seat.heat else ()))
+
+        for seat in [*seats]:
+            if baseline is not None and (seat.heat or self._to_time) and lacks_baseline(seat):
+                give(seat, baseline)
+            elif self._suspects and not seat.busy:
+                give(seat, self._suspects.popleft())
+                seats.remove(seat)
+        while self._to_time and not self._suspects and (free := [s for s in seats if len(s.busy) < self._room(s)]):
+            give(min(free, key=lambda seat: len(seat.busy)), self._to_time.popleft())
+        for seat, hand in hands.items():
+            if hand:
+                heat = self._send(seat, hand, Order(time_left_s=self._feed.time_left_s))
+                for entry in hand:
+                    entry.heat = entry.heat or heat
+
+    def _is_suspect(self, entry: Entry, seat: Seat) -> bool:
+        return entry.losses > 0 and entry.heat is seat.heat
+
+    def _send(self, seat: Seat, entries: Sequence[Entry], order: Order) -> Heat:
+        begin = seat.heat is None
+        if seat.heat is None:
+            seat.heat = Heat(str(seat.name))
+            self._ledger.heats.append(seat.heat)
+        tickets = []
+        for entry in entries:
+            config = Cargo.of((entry.config, dict(self._feed.derived(entry.config))), f"the config {entry.config}")
+            tickets.append(Ticket(entry.number, config, entry.package))
+            seat.heat.sent[entry.number] = None
+        seat.send(attrs.evolve(order, tickets=tuple(tickets), begin=begin))
+        return seat.heat
+
+    def _hold_final(self, entries: Sequence[Entry]) -> Iterator[Trial | Findings]:
+        for _ in range(1 + self._retries):
+            while not self._fleet.ready:
+                self._take_census()
+                self._fleet.check()
+                self._listen()
+            # A device that has been at work has its workers started.
+            used = {heat.device for heat in self._ledger.heats if heat.complete}
+            seat = max(self._fleet.ready, key=lambda seat: seat.name in used)
+            heat = self._send(seat, entries, Order(last=True))
+            while seat.heat is heat:
+                self._fleet.check()
+                self._listen()
+            if heat.complete:
+                self._ledger.crown(heat)
+                yield from self._news()
+                return
+        raise TuneforkError(f"the final was cut short {1 + self._retries} times: a finalist may be killing its device")
+
+    def _take_census(self) -> None:
+        if time.monotonic() >= self._next_census:
+            self._next_census = time.monotonic() + _CENSUS_EVERY_S
+            nodes = living_nodes()
+            self._fleet.staff(nodes)
+            self._to_time.extend(self._compilers.overdue())
+            self._compilers.staff(nodes)
+
+    def _listen(self) -> None:
+        seats = self._fleet.awaited
+        if not (refs := [*seats, *self._compilers.awaited]):
+            time.sleep(_TICK_S)
+        elif ray.wait(refs, timeout=_TICK_S)[0]:
+            for ref in ray.wait(refs, num_returns=len(refs), timeout=0)[0]:
+                if ref not in seats:
+                    self._compiled(*self._compilers.hear(ref))
+                elif isinstance(answer := self._fleet.hear(seats[ref]), Loss):
+                    self._close_heat(seats[ref], answer)
+                elif answer is not None:
+                    self._read(seats[ref], answer)
+
+    def _compiled(self, entry: Entry, outcome: kit.Failure | Loss | None) -> None:
+        if isinstance(outcome, kit.Failure):
+            self._fail(entry, outcome)
+        elif outcome is None:
+            entry.losses = 0
+            self._to_time.append(entry)
+        elif self._forgive(entry, outcome, "compiled"):
+            self._next_census = 0.0
+            self._to_compile.appendleft(entry)
+
+    def _read(self, seat: Seat, news: News) -> None:
+        heat = seat.heat
+        assert heat is not None
+        heat.findings, seat.width = news.findings or heat.findings, news.width or seat.width
+        for number, trial in news.trials.items():
+            seat.busy.discard(number)
+            self._ledger.record(heat, number, trial)
+        if not news.ended:
+            return
+        if news.refused:
+            raise UsageError(news.fault)
+        entries = self._ledger.entries
+        idle = self._searching and not any(entries[number].heat is heat for number in heat.trials)
+        stuck = idle and any(entries[number].heat is heat for number in seat.busy)
+        if fault := news.fault or (stuck and "it ended without taking its configs"):
+            self._fleet.bar(seat, f"the inner provider failed: {fault}")
+        heat.complete = not fault
+        self._close_heat(seat, None)
+
+    def _close_heat(self, seat: Seat, loss: Loss | None) -> None:
+        """The trials that it delivered stand. The configs that it still owed go to other devices."""
+        for number in sorted(seat.busy, reverse=True):
+            if (entry := self._ledger.entries[number]).heat is not seat.heat or entry not in self._ledger.open:
+                continue
+            entry.heat = None
+            if loss is None:
+                self._to_time.appendleft(entry)
+                continue
+            self._fleet.excuse(seat)
+            if self._forgive(entry, loss, "ran"):
+                self._suspects.append(entry)
+        seat.heat, seat.busy = None, set()
+
+    def _forgive(self, entry: Entry, loss: Loss, verb: str) -> bool:
+        entry.losses += 1
+        if entry.losses > self._retries:
+            message = f"the node or process that {verb} it was lost {entry.losses} times ({loss.cause})"
+            self._fail(entry, kit.Failure("crash", message))
+        return entry.trial is None
+
+    def _fail(self, entry: Entry, failure: kit.Failure) -> None:
+        self._ledger.settle(entry, Trial(entry.config, failure.status, error=failure.message))
+
+    def _news(self) -> Iterator[Trial | Findings]:
+        findings = self._ledger.findings()
+        findings = attrs.evolve(findings, notes=(*findings.notes, *self._fleet.notes(), *self._compilers.notes()))
+        if findings != self._findings:
+            self._findings = findings
+            yield findings
+        yield from self._ledger.news()
+
+    def _keep_winner(self) -> None:
+        """The caller is likely to launch it next."""
+        for entry in self._ledger.entries:
+            if entry.trial is not None and entry.trial.place == 1 and entry.package is not None:
+                with contextlib.suppress(OSError):
+                    self._problem.adapter.adopt(entry.package)
