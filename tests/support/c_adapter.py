@@ -14,6 +14,9 @@ from tunefork import Adapter, Binary, Program, Provider, Runtime, kit
 from tunefork.kit import Failure
 
 
+_BOUND = set()
+
+
 class CAdapter(Adapter):
     def priority(self, fn):
         return 0
@@ -35,7 +38,12 @@ class CRuntime(Runtime):
             raise Failure("compile_error", done.stderr)
         return Binary(digest=hashlib.sha256(self._library(launch).read_bytes()).hexdigest())
 
+    def recall(self, args, kwargs, launch):
+        library = self._library(launch)
+        return Binary(digest=hashlib.sha256(library.read_bytes()).hexdigest()) if library in _BOUND else None
+
     def bind(self, args, kwargs, launch):
+        _BOUND.add(self._library(launch))
         values = [ctypes.c_void_p(arg.data_ptr()) if hasattr(arg, "data_ptr") else arg for arg in args]
         return functools.partial(ctypes.CDLL(str(self._library(launch))).kernel, *values)
 

@@ -19,16 +19,19 @@ from ._workers import Worker, WorkerUnavailable
 _MIN_COMPILES = 8
 _FLOOR_S = 3.0
 _TIMES_MEDIAN = 6.0
+_STRAGGLER_FLOOR_S, _STRAGGLER_TIMES_MEDIAN = 2.0, 3.0
 
 
-def compile_deadline_s(sorted_seconds: list[float], cached: int = 0) -> float | None:
+def compile_deadline_s(sorted_seconds: list[float], cached: int = 0, straggling: bool = False) -> float | None:
     """When to give up on a compile: after 6 times the median so far, but at least 3 s. None before 8 are done.
 
-    Slow compiles come from huge tiles and spills, which do not win. `cached` binaries count as done.
+    Slow compiles come from huge tiles and spills, which do not win. `cached` binaries count as done. One that
+    the whole run is waiting for gets 3 times the median, but at least 2 s.
     """
     if not sorted_seconds or len(sorted_seconds) + cached < _MIN_COMPILES:
         return None
-    return max(_FLOOR_S, _TIMES_MEDIAN * sorted_seconds[len(sorted_seconds) // 2])
+    floor_s, times = (_STRAGGLER_FLOOR_S, _STRAGGLER_TIMES_MEDIAN) if straggling else (_FLOOR_S, _TIMES_MEDIAN)
+    return max(floor_s, times * sorted_seconds[len(sorted_seconds) // 2])
 
 
 @attrs.frozen
@@ -120,7 +123,8 @@ class CompilePool:
     def _compile(self, worker: Worker, job: _Job) -> tuple[Any, float]:
         def watch(waited_s: float) -> None:
             self._check_open()
-            deadline_s = None if job.patient else compile_deadline_s(self._seconds, self.cached)
+            straggling = 4 * (len(self._threads) - self._idle) <= self._size
+            deadline_s = None if job.patient else compile_deadline_s(self._seconds, self.cached, straggling)
             if deadline_s is not None and waited_s > deadline_s:
                 raise Failure("timeout", f"cut after {deadline_s:.1f} s, far longer than other configs took")
 

@@ -138,6 +138,8 @@ class Worker:
         watch: Callable[[float], None] | None,
         patience_s: float | None,
     ) -> Any:
+        if self.closed:
+            raise Failure("crash", "the worker has ended")
         self.wait_ready()
         self._output.truncate(0)
         with contextlib.suppress(OSError):  # A dead worker shows in what follows.

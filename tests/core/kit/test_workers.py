@@ -109,6 +109,7 @@ def test_the_deadline_adapts_to_the_compiles_so_far():
     deadline_s = _pool.compile_deadline_s
     assert (deadline_s([0.5] * 7), deadline_s([0.1] * 8), deadline_s([2.0] * 7 + [50.0])) == (None, 3, 12)
     assert (deadline_s([], cached=20), deadline_s([1.0], cached=6), deadline_s([1.0], cached=7)) == (None, None, 6)
+    assert [deadline_s([seconds] * 8, straggling=True) for seconds in (0.1, 1.0)] == [2, 3]
 
 
 def test_a_slow_compile_is_cut_unless_it_is_patient(monkeypatch):

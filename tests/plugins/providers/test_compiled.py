@@ -77,6 +77,15 @@ def test_the_worker_lingers_for_the_next_run_at_another_size(tune):
     assert is_gone(second.best.metrics["pid"])
 
 
+def test_binaries_that_the_worker_holds_are_not_compiled_again_unless_it_dies(tune):
+    good = [{"FAULT": 0, "PASSES": passes} for passes in range(1, 13)]
+    tune(good, 64, linger_s=600)
+    assert [trial.compile_s for trial in tune(good, 128, linger_s=600).trials] == [None] * 12
+    crashing = [{"FAULT": 2, "PASSES": passes} for passes in range(1, 9)]
+    result = tune([*crashing, *good], 256)
+    assert [trial.status for trial in result.trials] == ["crash"] * 8 + ["ok"] * 12
+
+
 @pytest.mark.parametrize("reference", [None, lambda x, y, n: 2 * x], ids=["vote", "reference"])
 def test_no_copy_waits_for_the_garbage_collector(tune, reference):
     def tensors():
