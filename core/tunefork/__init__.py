@@ -14,6 +14,7 @@ from ._registry import installed, lookup
 from ._result import BaselineRun, Findings, Result, Status, Trial
 from ._search import Related, Search
 from ._space import Space, pow2
+from ._stored import Stored, stored
 from ._sweep import Cover, Sweep, sweep
 from ._tune import tune
 
@@ -42,6 +43,7 @@ __all__ = [
     "Search",
     "Space",
     "Status",
+    "Stored",
     "Strategy",
     "Sweep",
     "Trial",
@@ -55,6 +57,7 @@ __all__ = [
     "installed",
     "lookup",
     "pow2",
+    "stored",
     "sweep",
     "tune",
 ]

@@ -67,6 +67,7 @@ class Plan:
             device=problem.device,
             shape=problem.shape,
             dtype=problem.dtype,
+            target=kernel.target,
             strategy=label(settings.strategy),
             heuristics=self.advice.names,
             space_size=problem.space.size,

@@ -62,6 +62,8 @@ class Kernel:
     check: Check = True
     outputs: Sequence[str] | None = None
     name: str | None = None
+    target: str | None = None
+    """The text that named it. It is filled in as the target is found."""
     op: str | None = None
     """The kind of operation, such as "matmul", for heuristics."""
     flops: Callable[[Mapping[str, int]], float] | None = None

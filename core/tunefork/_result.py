@@ -89,6 +89,8 @@ class Result:
     device: Device
     shape: Mapping[str, int] = attrs.Factory(dict)
     dtype: str | None = None
+    target: str | None = None
+    """The target that made the arguments, if it was given by name."""
     provider: str = ""
     strategy: str = ""
     heuristics: tuple[str, ...] = ()

@@ -59,7 +59,9 @@ def build_kernel(target: str | Kernel | KernelSource, provider: str | Provider |
     name, source = _find_target(target) if isinstance(target, str) else (None, target)
     device = pick_device(None, None if provider is None else lookup(Provider, provider))
     kernel = source if isinstance(source, Kernel) else source.build(device)
-    return attrs.evolve(kernel, name=kernel.name or name), device
+    return attrs.evolve(
+        kernel, name=kernel.name or name, target=target if isinstance(target, str) else kernel.target
+    ), device
 
 
 def full_shape(kernel: Kernel, shape: Mapping[str, int]) -> dict[str, int]:

@@ -11,6 +11,7 @@ from typing import Any
 import attrs
 
 from tunefork import Handler, Result, Sweep
+from tunefork.kit import printable
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -41,7 +42,8 @@ class _Saver(Handler):
 
     def _save(self, text: str) -> None:
         if self.path is None:
-            sys.stdout.write(text)
+            safe = "".join(f"{printable(line)}\n" for line in text.splitlines()) if sys.stdout.isatty() else text
+            sys.stdout.write(safe)
             sys.stdout.flush()
             return
         data = text.encode(errors="backslashreplace")

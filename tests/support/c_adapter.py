@@ -13,7 +13,6 @@ import attrs
 from tunefork import Adapter, Binary, Program, Provider, Runtime, kit
 from tunefork.kit import Failure
 
-
 _BOUND = set()
 
 

@@ -12,9 +12,9 @@ import attrs
 import click
 
 from .._errors import UsageError, first_line
-from .._identity import short_hash
 from .._preferences import read_store
 from .._settings import duration_s
+from .._stored import named
 from .._text import columns, duration, printable
 from ..store import _files
 from ..store._calls import NotedCall
@@ -24,7 +24,6 @@ from ..store._records import Record
 from ..store._shelves import CALL, LOG, Shelf, shelves
 from ._options import store_flag
 
-_SHORTEST_ID = 4
 _RANKED = 5
 
 
@@ -40,7 +39,11 @@ class _Item:
 
     @property
     def id(self) -> str:
-        return short_hash(f"{self.shelf.key.id}/{self.name}")[:10]
+        return self.shelf.id_of(self.name)
+
+    @property
+    def kernel(self) -> str:
+        return self.shelf.key.kernel
 
 
 @click.command()
@@ -73,8 +76,8 @@ def show(
     found = sorted((item for shelf in shelves(root) for item in _items(shelf)), key=_order)
     items = _superseded(found) if superseded else found
     if names:
-        named = {item.id for name in names for item in _named(name, found)}
-        items = [item for item in items if item.id in named]
+        ids = {item.id for item in named(names, found)}
+        items = [item for item in items if item.id in ids]
     if age is not None:
         items = [item for item in items if datetime.now(timezone.utc) - item.changed > age]
     if prune:
@@ -112,18 +115,6 @@ def _order(item: _Item) -> tuple[Any, ...]:
     key = item.shelf.key
     sizes = [value for value in key.call.values() if type(value) is int]
     return key.kernel, key.device, sizes, spell(key.call), item.changed
-
-
-def _named(name: str, items: list[_Item]) -> list[_Item]:
-    if by_kernel := [item for item in items if item.shelf.key.kernel == name]:
-        return by_kernel
-    by_id = [item for item in items if len(name) >= _SHORTEST_ID and item.id.startswith(name)]
-    if len(by_id) > 1:
-        raise UsageError(f"{name} is the start of {len(by_id)} IDs: give more of it")
-    if not by_id:
-        kernels = ", ".join(sorted({item.shelf.key.kernel for item in items})) or "none"
-        raise UsageError(printable(f"the store has no kernel or ID {name!r}: its kernels are {kernels}"))
-    return by_id
 
 
 def _superseded(items: list[_Item]) -> list[_Item]:

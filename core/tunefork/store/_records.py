@@ -100,7 +100,7 @@ _DEVICE: Mapping[str, Any] = {
     **dict.fromkeys(["index", "processors", "warp_size", "shared_bytes", "l2_bytes", "memory_bytes"], int),
 }
 _RESULT: Mapping[str, Any] = {
-    **dict.fromkeys(["name", "dtype", "provider", "strategy", "snippet", "objective"], str),
+    **dict.fromkeys(["name", "dtype", "provider", "strategy", "snippet", "objective", "target"], str),
     **dict.fromkeys(["space_size", "max_trials", "seed"], int),
     **dict.fromkeys(["budget_s", "flops", "bytes_moved", "elapsed_s", "peer_us"], float),
     **dict.fromkeys(["heuristics", "left_out", "notes"], _texts),

@@ -13,6 +13,7 @@ from typing import Any
 import attrs
 
 from .._errors import log
+from .._identity import short_hash
 from .._locks import locked
 from . import _files
 from ._keys import Key, distance
@@ -43,6 +44,10 @@ class Shelf:
     @functools.cached_property
     def folder(self) -> Path:
         return self.root / _folder_name(self.key.kernel) / self.key.edition / self.key.id
+
+    def id_of(self, name: str) -> str:
+        """What users call one of its files."""
+        return short_hash(f"{self.key.id}/{name}")[:10]
 
     def files(self, pattern: re.Pattern[str]) -> list[str]:
         return [name for name in _files.names_in(self.folder) if pattern.fullmatch(name)]
