@@ -129,9 +129,9 @@ class Proposals(Feed):
         search, config = self._search, trial.config
         if config not in self._derived:
             raise TuneforkError(f"it reported a config that it was not given: {config}")
-        if self._derived[config] and not trial.derived:
-            trial = attrs.evolve(trial, derived=self._derived[config])
         earlier = search.trials.get(config)
+        finished_s = earlier.finished_s if earlier else round(self._spent_s + time.monotonic() - self._started, 3)
+        trial = attrs.evolve(trial, derived=trial.derived or self._derived[config], finished_s=finished_s)
         self._counted += (trial.status != "rejected") - (earlier is None or earlier.status != "rejected")
         search.trials[config] = trial
         search.pending.discard(config)

@@ -43,6 +43,8 @@ class Trial:
     """The arguments that heuristics added to the config for this call."""
     place: int | None = attrs.field(default=None, kw_only=True)
     """Its rank in the provider's final, from 1. Placed trials rank ahead of all others."""
+    finished_s: float | None = attrs.field(default=None, kw_only=True, eq=False)
+    """When the config's first trial arrived, in seconds of search. The loop fills it in."""
 
     def __attrs_post_init__(self) -> None:
         if self.status == "ok" and (self.time_us is None or not 0 < self.time_us < math.inf):

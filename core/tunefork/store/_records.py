@@ -90,7 +90,7 @@ def _one_of(*choices: str) -> Any:
 _TRIAL: Mapping[str, Any] = {
     "config": _config,
     **dict.fromkeys(["status", "error", "timer", "device"], str),
-    **dict.fromkeys(["time_us", "compile_s"], float),
+    **dict.fromkeys(["time_us", "compile_s", "finished_s"], float),
     "samples_us": list,
     "metrics": lambda data: {name: value if type(value) is int else float(value) for name, value in data.items()},
     "place": int,
