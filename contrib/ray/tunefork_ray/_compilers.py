@@ -10,7 +10,7 @@ from typing import Any
 
 import attrs
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import RayError, RayTaskError, TaskUnschedulableError
 
 from tunefork import kit
 
@@ -18,6 +18,8 @@ from ._cargo import Cargo
 from ._fleet import Loss
 from ._ledger import Entry
 from ._nodes import Node, cause_of
+
+TaskFor = Callable[[Mapping[str, Any]], Callable[[], bytes | None]]
 
 
 def _compile(task: Cargo) -> tuple[bytes | kit.Failure | None, float]:
@@ -45,7 +47,7 @@ class _Job:
 class Compilers:
     def __init__(
         self,
-        task_for: Callable[[Mapping[str, Any]], Callable[[], bytes | None]] | None,
+        task_for: TaskFor | None,
         limit: int | None,
         resource: str | None,
         patience_s: float,
@@ -63,6 +65,10 @@ class Compilers:
     @property
     def free(self) -> bool:
         return len(self.awaited) < self.width
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [job.entry for job in self.awaited.values()]
 
     def staff(self, nodes: Sequence[Node]) -> None:
         """Nodes with devices compile only if there are no others, and then keep a core for each device."""
@@ -88,7 +94,7 @@ class Compilers:
         job = self.awaited.pop(ref)
         try:
             outcome, job.entry.compile_s = ray.get(ref)
-        except RayTaskError as error:
+        except (RayTaskError, TaskUnschedulableError) as error:
             self._bar(job.node, cause_of(error))
             return job.entry, None
         except RayError as error:

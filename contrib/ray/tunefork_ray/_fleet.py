@@ -77,7 +77,7 @@ class Fleet:
             if (node, index) not in self._seats and (node, index) not in self._barred:
                 actor = _ACTOR.options(**node.claim(self._resource), max_concurrency=2, max_restarts=0).remote()
                 self._seats[node, index] = seat = Seat(node, index, actor, None)
-                seat.awaited = actor.join.remote(self._setting, self._resource == GPU)
+                seat.awaited = actor.join.remote(self._setting, self._resource == GPU, node.cores)
 
     def check(self) -> None:
         """Raise if no device is left, and none can be expected."""

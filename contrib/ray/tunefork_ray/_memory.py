@@ -156,14 +156,13 @@ class Memory:
             room: Any
             if place == "cpu":
                 room = numpy.empty(size + _ALIGNMENT, numpy.uint8)
-                address, content = room.ctypes.data, block.content
+                copy = room[(block.start - room.ctypes.data) % _ALIGNMENT :][:size]
+                copy[:] = block.content
             else:
                 import torch
 
                 room = torch.empty(size + _ALIGNMENT, dtype=torch.uint8, device=place)
-                # Ray's arrays are read-only, which torch does not support.
-                address, content = room.data_ptr(), torch.from_numpy(block.content.copy())
-            skew = (block.start - address) % _ALIGNMENT
-            room[skew : skew + size] = content
-            self._copies[index, place] = room[skew : skew + size]
+                copy = room[(block.start - room.data_ptr()) % _ALIGNMENT :][:size]
+                copy.copy_(torch.from_numpy(block.content.copy()))  # Ray's arrays are read-only, and torch's never are.
+            self._copies[index, place] = copy
         return self._copies[index, place]

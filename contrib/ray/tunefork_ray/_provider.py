@@ -6,14 +6,19 @@ import contextlib
 import sys
 from collections.abc import Iterator
 from importlib import metadata
-from typing import Any
+from typing import TYPE_CHECKING
 
 import attrs
 
 from tunefork import Device, Diagnosis, Feed, Findings, Problem, Provider, Trial, UsageError, installed, lookup
 
+if TYPE_CHECKING:
+    from ._compilers import TaskFor
+    from ._messages import Setting
+
 GPU = "GPU"
 _GPU_KINDS = ("cuda", "xpu")
+_SOME_GPUS = (Device("cuda", vendor="nvidia"), Device("cuda", vendor="amd"))
 
 
 def _check_inner(_: object, __: object, inner: str | Provider | None) -> None:
@@ -61,7 +66,10 @@ class Ray(Provider):
 
             here = inner and inner.find_device(None)
             resource = self.resource or (GPU if here is None or here.kind in _GPU_KINDS else None)
-            return commonest_device(self.address, self.inner, resource, self.wait)
+            device = commonest_device(self.address, self.inner, resource, self.wait)
+            if device is None and inner is not None and any(inner.priority(gpu) is not None for gpu in _SOME_GPUS):
+                raise UsageError(f"the Ray cluster has no {resource} that the inner provider supports")
+            return device
         if inner is None:
             return None
         return inner.find_device(place) or (inner.find_device(None) if place == "cpu" else None)
@@ -104,7 +112,9 @@ class Ray(Provider):
         task_for = None if self.compilers == 0 else lookup(Provider, inner).precompiler(problem)
         return self._run(problem, feed, setting, task_for)
 
-    def _run(self, problem: Problem, feed: Feed, setting: Any, task_for: Any) -> Iterator[Trial | Findings]:
+    def _run(
+        self, problem: Problem, feed: Feed, setting: Setting, task_for: TaskFor | None
+    ) -> Iterator[Trial | Findings]:
         from ._compilers import Compilers
         from ._fleet import Fleet
         from ._race import Race

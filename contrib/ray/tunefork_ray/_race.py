@@ -31,6 +31,7 @@ class Race:
         self._fleet, self._compilers = fleet, compilers
         self._ledger = Ledger(problem.objective, voting=problem.reference is None and problem.check is not False)
         self._to_compile: deque[Entry] = deque()
+        self._to_recompile: deque[Entry] = deque()
         self._to_time: deque[Entry] = deque()
         self._suspects: deque[Entry] = deque()
         self._searching = True
@@ -67,6 +68,8 @@ class Race:
             fleet.check()
             self._listen()
             yield from self._news()
+        if cut:
+            self._feed.take()  # It has none to give, and notes that the budget ended the search.
         self._searching = False
         self._compilers.close()
         for seat in fleet.ready:
@@ -93,13 +96,17 @@ class Race:
         return 1 + (min(seat.width, _PRECOMPILED_WIDTH) if self._compilers.width else seat.width)
 
     def _start_compiles(self) -> None:
-        while self._to_compile and (self._compilers.free or not self._compilers.width):
+        pool = self._compilers
+        # Those whose node was lost go one at a time, so that a guilty one does not take the same others down again.
+        if self._to_recompile and (pool.free or not pool.width) and not any(entry.losses for entry in pool.entries):
+            self._to_compile.appendleft(self._to_recompile.popleft())
+        while self._to_compile and (pool.free or not pool.width):
             entry = self._to_compile.popleft()
-            if not self._compilers.width:
+            if not pool.width:
                 self._to_time.append(entry)
                 continue
             try:
-                self._compilers.submit(entry, {**entry.config, **self._feed.derived(entry.config)})
+                pool.submit(entry, {**entry.config, **self._feed.derived(entry.config)})
             except kit.Failure as failure:
                 self._fail(entry, failure)
 
@@ -114,7 +121,7 @@ class Race:
             seat.busy.add(entry.number)
 
         def lacks_baseline(seat: Seat) -> bool:
-            return baseline is not None and baseline.number not in (*seat.busy, *(seat.heat.sent if seat.heat else ()))
+            return baseline is not None and (seat.heat is None or baseline.number not in seat.heat.sent)
 
         for seat in [*seats]:
             if baseline is not None and (seat.heat or self._to_time) and lacks_baseline(seat):
@@ -194,7 +201,7 @@ class Race:
             self._to_time.append(entry)
         elif self._forgive(entry, outcome, "compiled"):
             self._next_census = 0.0
-            self._to_compile.appendleft(entry)
+            self._to_recompile.append(entry)
 
     def _read(self, seat: Seat, news: News) -> None:
         heat = seat.heat

@@ -40,9 +40,11 @@ class Station:
         self._orders: dict[int, Order] = {}
         self._next_order = 0
 
-    def join(self, setting: Setting, on_gpu: bool) -> tuple[Device | None, str | None]:
+    def join(self, setting: Setting, on_gpu: bool, cores: int) -> tuple[Device | None, str | None]:
         """The device here and Ray's name for it. Only one of the right model loads the problem."""
         gpu = see_only_own_gpu()
+        if setting.device.kind == "cpu" and cores:  # Ray allows one thread for the one core that a station claims.
+            os.environ["OMP_NUM_THREADS"] = str(cores)
         self._inner = unpack_provider(setting.inner)
         place = attrs.evolve(setting.device, index=0).place
         found = (provider.find_device(place) for provider in (self._inner, *installed(Provider).values()))
@@ -82,6 +84,7 @@ class Station:
         fault, refused = None, False
         try:
             apply_switches(self._switches)
+            self._inner.synchronize(self._problem.device)
             for item in self._inner.run(self._problem, feed):
                 self._report(feed, item)
             for config in () if feed.cut else [*feed.pending]:
