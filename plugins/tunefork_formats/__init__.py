@@ -1,10 +1,11 @@
 """Other tools' file formats."""
 
-from typing import Any
+from tunefork import Handler, hookimpl
 
-from tunefork import hookimpl
+from .sglang import Sglang
+from .vllm import Vllm
 
 
 @hookimpl
-def tunefork_commands() -> dict[str, Any]:
-    return {}
+def tunefork_handlers() -> dict[str, type[Handler]]:
+    return {"sglang": Sglang, "vllm": Vllm}

@@ -1,0 +1,126 @@
+"""Reads other people's JSON, within limits, and checks the values in it."""
+
+from __future__ import annotations
+
+import contextlib
+import gzip
+import json
+import math
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tunefork import Config, UsageError
+from tunefork.kit import printable
+
+MAX_BYTES = 256 << 20
+MAX_DEPTH = 16
+_MAX_VALUE_DEPTH = 4
+_LARGEST_WHOLE = 2**53
+
+
+def read_text(path: Path, most: int = -1) -> str:
+    """A file's text, or its first `most` bytes, in whatever way it was packed and encoded."""
+    with blaming(path):
+        try:
+            if path.exists() and not path.is_file():
+                raise ValueError("it is not a plain file")
+            with path.open("rb") as file:
+                packed = file.peek(2)[:2] == b"\x1f\x8b"
+                large = not packed and path.stat().st_size > MAX_BYTES
+                stream = gzip.GzipFile(fileobj=file) if packed else file
+                data = b"" if large else stream.read(MAX_BYTES + 1 if most < 0 else most)
+        except (OSError, EOFError, zlib.error) as error:
+            raise ValueError(f"it cannot be read: {getattr(error, 'strerror', None) or error}") from None
+        if large or len(data) > MAX_BYTES:
+            raise ValueError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB of text")
+    try:
+        return data.decode(json.detect_encoding(data), errors="strict" if most < 0 else "replace")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def parse_json(text: str) -> Any:
+    """Triton and Kernel Tuner write Infinity and NaN, so those pass."""
+    too_deep = ValueError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
+    try:
+        data = json.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    level = [data]
+    for _ in range(MAX_DEPTH + 1):
+        if not (level := [each for each in level if type(each) in (dict, list)]):
+            return data
+        level = [item for each in level for item in (each.values() if type(each) is dict else each)]
+    raise too_deep
+
+
+def read_json(path: Path) -> Any:
+    text = read_text(path)
+    with blaming(path):
+        return parse_json(text)
+
+
+@contextlib.contextmanager
+def blaming(where: object) -> Iterator[None]:
+    """Readers raise `ValueError`. This makes it a usage error that says where."""
+    try:
+        yield
+    except json.JSONDecodeError as error:
+        raise UsageError(printable(f"{where}: it is not JSON: {error}")) from None
+    except ValueError as error:
+        raise UsageError(printable(f"{where}: {error}")) from None
+
+
+def wrong(what: str, expected: str, value: Any) -> ValueError:
+    return ValueError(f"{what[:100]} must be {expected}, not {json.dumps(value, default=str)[:60]}")
+
+
+def mapping(value: Any, what: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise wrong(what, "an object", value)
+    return value
+
+
+def sequence(value: Any, what: str) -> list[Any]:
+    if not isinstance(value, list):
+        raise wrong(what, "a list", value)
+    return value
+
+
+def optional_text(value: Any, what: str) -> str | None:
+    if not isinstance(value, str | None):
+        raise wrong(what, "text", value)
+    return value or None
+
+
+def number(value: Any) -> float | None:
+    """None for anything but a finite number."""
+    if type(value) is int:
+        return float(value) if abs(value) < 1e300 else None
+    return value if type(value) is float and math.isfinite(value) else None
+
+
+def frozen(value: Any, what: str, depth: int = 0) -> Any:
+    """A tunable's or a key's value, with tuples for lists. Tools that pass through JavaScript or pandas write 16.0."""
+    if isinstance(value, list) and depth < _MAX_VALUE_DEPTH:
+        return tuple(frozen(item, what, depth + 1) for item in value)
+    if isinstance(value, list | dict) or (type(value) in (int, float) and number(value) is None):
+        raise wrong(what, f"a number, text, or a list of those up to {_MAX_VALUE_DEPTH} deep", value)
+    return int(value) if type(value) is float and value.is_integer() and abs(value) < _LARGEST_WHOLE else value
+
+
+def config(value: Any, what: str) -> Config:
+    if not mapping(value, what):
+        raise ValueError(f"{what[:100]} is empty")
+    return Config({name: frozen(item, name) for name, item in value.items()})
+
+
+def whole(value: Any, what: str) -> int:
+    if isinstance(value, str) and re.fullmatch(r"\s*[0-9]{1,18}\s*", value):
+        return int(value)
+    if type(read := frozen(value, what)) is not int:
+        raise wrong(what, "a whole number", value)
+    return read

@@ -1,0 +1,52 @@
+"""Puts exported files in place, under names that stay inside their folder."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tunefork import TuneforkError, UsageError
+from tunefork.kit import printable, warn_once
+
+
+def save(path: Path, text: str) -> None:
+    """By rename, so that a server that starts meanwhile reads a whole file."""
+    try:
+        target = path.resolve()
+        if target.exists() and not target.is_file():
+            raise UsageError(printable(f"cannot write {path}: it is not a plain file"))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{os.urandom(8).hex()}.tmp")
+        try:
+            draft.write_bytes(text.encode(errors="backslashreplace"))
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise TuneforkError(printable(f"cannot write {path}: {error.strerror}")) from None
+
+
+@contextlib.contextmanager
+def sparing() -> Iterator[None]:
+    """Around the reading of a file that is about to be replaced."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{error}. It is left as it is: move it away, or export with --replace") from None
+
+
+def file_stem(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]", "_", name)[:80] or "_"
+
+
+def is_plain(value: Any) -> bool:
+    """False for what the store holds only by a label, such as a function or `tl.float16`."""
+    return all(map(is_plain, value)) if type(value) is tuple else isinstance(value, str | int | float | None)
+
+
+def warn(message: str) -> None:
+    warn_once(printable(message))
