@@ -144,8 +144,9 @@ def build_launcher(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) 
     for each in found:
         if "tensordesc" not in repr(each["signature"]):  # Theirs depends on what the compiler makes of them.
             source = types.SimpleNamespace(fn=kernel, signature=each["signature"], constants=each["constants"])
-            with contextlib.suppress(AttributeError):  # It looks at the metadata once the module is built.
-                driver.active.launcher_cls(source, None)
+            metadata = types.SimpleNamespace(warp_size=driver.active.get_current_target().warp_size)
+            with contextlib.suppress(AttributeError):  # It looks at the rest of the metadata once the module is built.
+                driver.active.launcher_cls(source, metadata)
 
 
 def _specialize_without_torch() -> None:
@@ -156,6 +157,22 @@ def _specialize_without_torch() -> None:
             _jit.mangle_type(2)
         finally:
             del sys.modules["torch"]
+
+
+@functools.cache
+def _detach_amd_backend() -> None:
+    # For a cooperative launch, Triton 3.9 asserts that the driver is its own.
+    backends["amd"].driver.register(_DetachedDriver)
+    # The backend imports torch to ask whether a pointer's offsets fit 32 bits, also of one that can say so itself.
+    backend = backends["amd"].compiler
+    with_torch = backend.is_within_2gb
+
+    def is_within_2gb(pointer: Any) -> bool:
+        if "torch" in sys.modules:
+            return bool(with_torch(pointer))
+        return hasattr(pointer, "ptr_range") and pointer.ptr_range() < 1 << 31
+
+    backend.is_within_2gb = staticmethod(is_within_2gb)
 
 
 class _DetachedDriver:
@@ -176,12 +193,16 @@ class _DetachedDriver:
 
     @functools.cached_property
     def utils(self) -> Any:
-        return importlib.import_module("triton.backends.nvidia.driver").CudaUtils()
+        return self._vendors("Utils")()
 
     @property
     def launcher_cls(self) -> Any:
         _ = self.utils  # The launcher's module needs it loaded first.
-        return importlib.import_module("triton.backends.nvidia.driver").CudaLauncher
+        return self._vendors("Launcher")
+
+    def _vendors(self, part: str) -> Any:
+        folder, prefix = ("amd", "HIP") if getattr(self.target, "backend", None) == "hip" else ("nvidia", "Cuda")
+        return getattr(importlib.import_module(f"triton.backends.{folder}.driver"), prefix + part)
 
 
 def aim_at(device: Device, stream: int = 0) -> bool:
@@ -192,6 +213,7 @@ def aim_at(device: Device, stream: int = 0) -> bool:
         active.target = GPUTarget("cuda", int(device.arch.removeprefix("sm_")), 32)
     else:
         active.target = GPUTarget("hip", device.arch, device.warp_size or 64)
+        _detach_amd_backend()
     active.index, active.stream = device.index, stream
     return True
 
