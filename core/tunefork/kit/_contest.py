@@ -90,6 +90,8 @@ class Contest:
         """The final goes by time, and the winner by another measure must hold still too."""
         measured = {entry: {**entry.metrics, **self.bench.metrics(entry.config)} for entry in self.usable()}
         having = [entry for entry in measured if metric in measured[entry]]
+        # A bench may have measured some again since the search.
+        self.changed.update({entry: None for entry in having if measured[entry] != entry.metrics})
         for entry in sorted(
             having, key=lambda entry: (measured[entry][metric], entry.place or math.inf, entry.time_us)
         ):

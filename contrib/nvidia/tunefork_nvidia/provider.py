@@ -1,0 +1,90 @@
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import attrs
+
+from tunefork import Device, Diagnosis, Feed, Problem, UsageError, kit, lookup
+
+_ENERGY = ("energy", "energy_uj", "power_w")
+
+
+@attrs.frozen
+class Nvidia(kit.BenchProvider):
+    """As cuda, and watches the card through NVML: clocks, heat, throttling, other users and energy."""
+
+    inner: str | kit.BenchProvider = attrs.field(
+        default="cuda", metadata={"help": 'the provider that measures, such as "cuda:workers=4"'}
+    )
+    energy: bool = attrs.field(default=False, metadata={"help": "measure energy even when it is not the objective"})
+    window: float = attrs.field(
+        default=0.4, validator=attrs.validators.gt(0), metadata={"help": "seconds for each config's energy"}
+    )
+    wait: float = attrs.field(
+        default=2.0,
+        validator=attrs.validators.ge(0),
+        metadata={"help": "the most seconds of a run to wait for a throttled card"},
+    )
+
+    @property
+    def _inner(self) -> kit.BenchProvider:
+        return lookup(kit.BenchProvider, self.inner)
+
+    def priority(self, device: Device) -> int | None:
+        return 100 if (device.kind, device.vendor) == ("cuda", "nvidia") else None
+
+    def find_device(self, place: str | None) -> Device | None:
+        return self._inner.find_device(place)
+
+    def place_for(self, device: Device) -> str:
+        return self._inner.place_for(device)
+
+    def capturing(self, device: Device) -> bool:
+        return self._inner.capturing(device)
+
+    def synchronize(self, device: Device) -> None:
+        self._inner.synchronize(device)
+
+    def precompiler(self, problem: Problem) -> Callable[[Mapping[str, Any]], Callable[[], bytes | None]] | None:
+        return self._inner.precompiler(problem)
+
+    def open(self, problem: Problem, feed: Feed) -> kit.Bench:
+        from .card import Card, NoCard
+        from .watched import Watched
+
+        if self.priority(problem.device) is None:
+            raise UsageError(
+                f"provider nvidia needs arguments on an NVIDIA GPU, but these are on {problem.device.place}"
+            )
+        wants_energy = self.energy or problem.objective in _ENERGY
+        try:
+            card = Card(problem.device)
+        except NoCard as error:
+            if wants_energy:
+                raise UsageError(f"energy cannot be measured: {error}") from None
+            kit.warn_once(f"the card is not watched: {error}")
+            return self._inner.open(problem, feed)
+        if wants_energy and card.energy_mj() is None:
+            raise UsageError(f"{problem.device.name} has no energy counter that NVML can read")
+        name = "energy" if problem.objective == "energy" else "energy_uj"
+        return Watched(self._inner.open(problem, feed), card, self.wait, self.window if wants_energy else None, name)
+
+    def diagnose(self) -> Iterator[Diagnosis]:
+        from .card import Card, NoCard
+
+        if (device := self.find_device(None)) is None:
+            return
+        try:
+            card = Card(device)
+        except NoCard as error:
+            yield Diagnosis("warning", "NVML", str(error), "in a container, add utility to NVIDIA_DRIVER_CAPABILITIES")
+            return
+        reading = card.read()
+        counter = "no energy counter" if card.energy_mj() is None else "an energy counter"
+        yield Diagnosis("ok", "NVML", f"{reading.clock_mhz} MHz, {reading.temperature_c} C, {counter}")
+        if reading.throttles:
+            causes = " and ".join(sorted(reading.throttles))
+            yield Diagnosis("warning", "NVML", f"the card is throttled by {causes}", "check its cooling and its load")
+        if count := card.strangers():
+            yield Diagnosis("warning", "NVML", f"other processes on the card: {count}", "nvidia-smi lists them")
