@@ -43,6 +43,7 @@ class Slot:
     kind: str
     """One of "tensor", "parameter", "numpy", and "result" for a tensor that autograd computed."""
     requires_grad: bool = False
+    storage_bytes: int = attrs.field(default=0, eq=False)
 
     def extent(self) -> tuple[int, int]:
         """The offsets of its first byte and of the one after its last."""
@@ -86,9 +87,14 @@ class Pointer:
     address: int
     dtype: str
     shape: tuple[int, ...]
+    storage_bytes: int = 0
 
     def data_ptr(self) -> int:
         return self.address
+
+    def ptr_range(self) -> int:
+        """Triton's AMD backend compiles differently for a tensor whose storage is under 2 GiB."""
+        return self.storage_bytes
 
 
 @attrs.frozen
@@ -128,6 +134,7 @@ def describe_array(value: object, place: str, subclasses: bool) -> Slot | None:
             strides = tuple(stride * size for stride in tensor.stride())
             kind = "result" if tensor.grad_fn else "parameter" if isinstance(tensor, torch.nn.Parameter) else "tensor"
             slot = Slot(0, tensor.data_ptr(), tuple(tensor.shape), strides, dtype, size, kind, tensor.requires_grad)
+            slot = attrs.evolve(slot, storage_bytes=tensor.untyped_storage().nbytes())
     elif numpy is not None and type(value) is numpy.ndarray and place == "cpu":
         array: Any = value
         if array.dtype.kind in "biufc" and array.dtype.isnative and array.dtype.char not in "gG":

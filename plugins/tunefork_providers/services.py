@@ -64,7 +64,8 @@ class Job:
 
 
 def _pointer(layout: Layout, base: int, slot: Slot) -> Pointer:
-    return Pointer(base + layout.blocks[slot.block].offset + slot.offset, f"torch.{slot.dtype}", slot.shape)
+    address = base + layout.blocks[slot.block].offset + slot.offset
+    return Pointer(address, f"torch.{slot.dtype}", slot.shape, slot.storage_bytes)
 
 
 def _opened(launch: Launch, call: Any) -> tuple[Any, Any, Launch]:

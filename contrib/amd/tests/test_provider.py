@@ -81,6 +81,14 @@ def test_a_cooperative_launch_works(tensors_on_card):
     assert tune([{"BLOCK": 256, "launch_cooperative_grid": True}]).best.time_us == pytest.approx(40)
 
 
+def test_workers_compile_for_buffer_instructions_as_the_caller_will(tensors_on_card, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("AMDGCN_USE_BUFFER_OPS", "1")
+    tune([{"BLOCK": 256}])
+    (compiled,) = tmp_path.rglob("double.ttir")
+    assert compiled.read_text().count("tt.pointer_range = 32") == 2
+
+
 def test_no_worker_imports_torch(tensors_on_card, tmp_path, monkeypatch):
     (tmp_path / "torch.py").write_text("raise SystemExit('a worker imported torch')")
     monkeypatch.syspath_prepend(tmp_path)
