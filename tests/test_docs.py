@@ -21,11 +21,18 @@ def run_python(source, folder, **variables):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", ["python", "autotune", "search", "checking", "measuring", "plugins"])
+@pytest.mark.parametrize("page", ["python", "autotune", "search", "checking", "measuring"])
 def test_the_python_examples_run(page, tmp_path):
     blocks = examples(f"docs/{page}.md", "python", tmp_path)
     assert blocks
     run_python("\n".join(blocks), tmp_path)
+
+
+@pytest.mark.parametrize("page", ["plugins", "hardware"])
+def test_the_guides_examples_run_and_pass_their_contracts(page, tmp_path):
+    (tmp_path / "test_guide.py").write_text("\n".join(examples(f"docs/{page}.md", "python", tmp_path)))
+    done = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
 
 
 def test_the_readmes_kernel_is_tuned_under_the_interpreter(tmp_path):

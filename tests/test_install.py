@@ -14,12 +14,13 @@ from support.pages import ROOT, examples
 
 
 class Environment:
-    def __init__(self, folder):
+    def __init__(self, folder, sees_the_checkout=False):
         self.folder = folder
         venv.create(folder / "env", symlinks=True)
         own = sysconfig.get_path("purelib", vars={"base": folder / "env"})
         with open(f"{own}/borrowed.pth", "w") as paths:
-            paths.write("\n".join(site.getsitepackages()))
+            line = "import site; site.addsitedir({!r})" if sees_the_checkout else "{}"
+            paths.write("\n".join(map(line.format, site.getsitepackages())))
 
     def run(self, program, *arguments):
         command = [self.folder / "env" / "bin" / program, *map(str, arguments)]
@@ -79,3 +80,14 @@ def test_the_tutorials_package_adds_all_four_kinds_of_plugin(source, tmp_path):
     assert best["time_us"] == pytest.approx(read / 500e3)
     environment.pip("uninstall", "tunefork-demo")
     assert "demo" not in environment.run("tunefork", "plugins")
+
+
+def test_a_new_plugin_installs_and_passes_its_tests_unedited(tmp_path):
+    environment = Environment(tmp_path, sees_the_checkout=True)
+    environment.run("python", "-m", "tunefork", "new-plugin", "my-chip")
+    environment.pip("install", "./tunefork-my-chip")
+    only_pytest = ["-p", "no:hypothesispytest", "-p", "no:xdist"]
+    assert " passed" in environment.run("python", "-m", "pytest", *only_pytest, "tunefork-my-chip")
+    last_line = (tmp_path / "tunefork-my-chip" / "README.md").read_text().split("\n```\n")[0].splitlines()[-1]
+    printed = environment.run("python", "-m", *shlex.split(last_line), "--shape", "M=64,N=64,K=64")
+    assert printed.startswith("matmul: BM=")

@@ -45,7 +45,7 @@ def pick_device(place: str | None, named: Provider | None) -> Device:
     if named is not None and (device := named.find_device(place)) is not None:
         return device
     providers = installed(Provider)
-    found = _answers("provider", providers, lambda provider: provider.find_device(place))
+    found = _answers("provider", providers, lambda provider: _local_device(provider, place))
     if not found:
         kind, _, index = (place or "cpu").partition(":")
         return Device(kind, index=int(index or 0))
@@ -56,6 +56,12 @@ def pick_device(place: str | None, named: Provider | None) -> Device:
         return supported, device.kind != "cpu", providers[name].priority(device) or 0
 
     return found[max(found, key=merit)]
+
+
+def _local_device(provider: Provider, place: str | None) -> Device | None:
+    """A device that does not hold the arguments, such as another host's, is used only when its provider is named."""
+    device = provider.find_device(place)
+    return device if device is not None and provider.place_for(device) == device.place else None
 
 
 def pick_provider(device: Device) -> tuple[str, Provider]:

@@ -1,9 +1,10 @@
 import ctypes
+from collections.abc import Iterable
 from typing import Any
 
 import attrs
 
-from tunefork import Device, Feed, Problem, UsageError, kit
+from tunefork import Device, Diagnosis, Feed, Problem, UsageError, kit
 
 from .isolated import Isolated
 
@@ -54,6 +55,11 @@ class Cuda(Isolated):
 
         if self.priority(device) is not None:
             torch.cuda.synchronize(device.index)
+
+    def diagnose(self) -> Iterable[Diagnosis]:
+        from .cuda_checks import check_card, why_no_card
+
+        return [why_no_card()] if (device := self.find_device(None)) is None else check_card(device)
 
     def open(self, problem: Problem, feed: Feed) -> kit.Bench:
         if self.priority(problem.device) is None:

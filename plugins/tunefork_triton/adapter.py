@@ -4,12 +4,12 @@ import functools
 import math
 import operator
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
 
-from tunefork import Adapter, Config, Launch, Problem, Program, UsageError
+from tunefork import Adapter, Config, Diagnosis, Launch, Problem, Program, UsageError
 from tunefork.kit import Failure, Tuner
 
 _CONFIG_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
@@ -61,6 +61,11 @@ class TritonAdapter(Adapter):
         from .internals import packages
 
         packages.unpack(package)
+
+    def diagnose(self) -> Iterable[Diagnosis]:
+        from .checks import check_toolchain
+
+        return check_toolchain()
 
     def autotune(self, fn: Any, configs: Any, options: Mapping[str, Any], settings: Mapping[str, Any]) -> Any:
         from . import dropin, graphs

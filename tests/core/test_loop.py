@@ -6,7 +6,18 @@ import pytest
 
 import tunefork
 from support.scripted import Formula, tried, tune
-from tunefork import Handler, Provider, Space, Strategy, Trial, TuneforkError, UsageError, _proposals
+from tunefork import (
+    Handler,
+    Provider,
+    Space,
+    Strategy,
+    Trial,
+    TuneforkError,
+    UsageError,
+    _placement,
+    _proposals,
+    testing,
+)
 
 TEN = Space(x=range(10))
 
@@ -198,3 +209,10 @@ def test_the_shape_and_dtype_are_read_from_the_arguments():
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(UsageError, match=message):
         tunefork.tune(lambda x: x, **{"space": TEN, **settings})
+
+
+def test_a_device_that_does_not_hold_the_arguments_is_used_only_when_its_provider_is_named(monkeypatch):
+    board = testing.ScriptedProvider()
+    monkeypatch.setattr(_placement, "installed", lambda kind: {**tunefork.installed(kind), "board": board})
+    assert testing.SCRIPTED_DEVICE not in [_placement.pick_device(place, None) for place in (None, "cpu")]
+    assert _placement.pick_device("cpu", board) == testing.SCRIPTED_DEVICE

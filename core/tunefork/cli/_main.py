@@ -10,6 +10,8 @@ import click
 
 from .._errors import TuneforkError, UsageError, describe, log
 from .._registry import registry
+from ._doctor import doctor
+from ._new_plugin import new_plugin
 from ._plugins import plugins
 from ._prepare import prepare
 from ._run import run
@@ -38,7 +40,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[tune, run, prepare, show, plugins],
+    commands=[tune, run, prepare, show, plugins, doctor, new_plugin],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="tunefork", prog_name="tunefork")

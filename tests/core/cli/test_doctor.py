@@ -1,0 +1,49 @@
+import json
+
+from support.command import tunefork, write_plugin
+from support.scripted import Meter, tune
+
+NOISY = """
+import attrs, tunefork
+
+@attrs.frozen
+class Faulty(tunefork.Provider):
+    def run(self, problem, feed): ...
+    def diagnose(self):
+        print("noise")
+        yield tunefork.Diagnosis("warning", "fan", "it \\x1b[2Jrattles", "oil it")
+        raise OSError("no sensor")
+
+tunefork_providers = tunefork.hookimpl(lambda: {"cpu": Faulty})
+"""
+
+
+def test_a_sound_machine_has_no_error(store):
+    tune({"x": [1]}, provider=Meter())
+    done = tunefork("doctor")
+    assert done.returncode == 0, done.stdout
+    assert {"plugins", "store", "workers", "Triton", "GPU", "device"} <= {*done.stdout.split()}
+    assert f"{store} has 1 records" in done.stdout
+
+
+def test_each_fault_is_named_with_its_fix_and_hides_no_other(store, tmp_path, monkeypatch):
+    tune({"x": [1]}, provider=Meter())
+    next(store.rglob("*-*.json")).write_text("{")
+    write_plugin(tmp_path, "broken", "import nonesuch")
+    write_plugin(tmp_path, "noisy", NOISY)
+    for name, value in {"CC": "nonesuch", "TRITON_CACHE_DIR": "/dev/null/x", "TUNEFORK_STOER": "x"}.items():
+        monkeypatch.setenv(name, value)
+    done = tunefork("doctor", "--json", path=tmp_path)
+    found = [f"{each['state']}: {each['finding']} / {each['fix']}" for each in json.loads(done.stdout)["checks"]]
+    expected = [
+        ("error: broken is broken", "pip uninstall broken"),
+        ("warning: 2 plugins have a provider cpu", "PLUGIN/cpu"),
+        ("warning: TUNEFORK_STOER is no setting", "correct"),
+        ("is damaged", "delete the file"),
+        ("error: it needs a C compiler", "set CC"),
+        ("error: its cache /dev/null/x cannot be written", "TRITON_CACHE_DIR"),
+        ("rattles", "oil it"),
+        ("error: its check failed: OSError: no sensor", "reinstall"),
+    ]
+    assert [parts for parts in expected if not any(all(part in line for part in parts) for line in found)] == []
+    assert done.returncode == 1
