@@ -11,7 +11,7 @@ import attrs
 from ._contracts import Handler, Heuristic, KernelSource, Provider, Strategy
 from ._errors import UsageError
 from ._plan import Plan, Request
-from ._problem import Check, Kernel
+from ._problem import Check, Device, Kernel
 from ._registry import lookup
 from ._result import Result
 from ._settings import Settings, read_check, read_shape
@@ -53,7 +53,7 @@ def tune(
         space: A `Space`, or a list of configs.
         grid: A Triton kernel's grid: a tuple, or a function of the arguments by name.
         reference: Called once, without a config, for the right answer. Without one, the candidates vote.
-        default: The config to beat. It is tried first.
+        default: The config to beat. It is tried first. For a `Kernel`, it may be a function of the shape.
         check: False, tolerances (`{"rtol": 1e-3}`), or a function of (actual, expected).
         outputs: The names of the arguments to check. By default, all that are written.
         shape: Sizes by name. They make a `Kernel`'s arguments, and guide heuristics, as `dtype` and `op` do.
@@ -111,9 +111,22 @@ def tune(
         raise UsageError("a Kernel makes its own arguments: give shape= and dtype=, not args=")
     kernel, device = build_kernel(fn, provider)
     kernel = attrs.evolve(kernel, **{"peer": kernel.peer or kernel.reference, **given})
+    return Plan(request_for(kernel, device, provider, sizes, dtype, kwargs or {}), settings).carry_out()
+
+
+def request_for(
+    kernel: Kernel,
+    device: Device,
+    provider: str | Provider | None,
+    shape: Mapping[str, int] | None,
+    dtype: Any,
+    kwargs: Mapping[str, Any],
+) -> Request:
+    """A call of a kernel that makes its own arguments."""
     target = kernel.device or device
     place = target.place if provider is None else lookup(Provider, provider).place_for(target)
-    sizes, dtype, args = make_call(kernel, sizes, dtype, place)
-    key = {**sizes, **(kwargs or {}), **({"dtype": dtype} if dtype else {})}
-    request = Request(kernel=kernel, args=args, kwargs=kwargs or {}, shape=sizes, dtype=dtype, device=device, key=key)
-    return Plan(request, settings).carry_out()
+    sizes, dtype, args = make_call(kernel, shape, dtype, place)
+    if callable(kernel.default):
+        kernel = attrs.evolve(kernel, default=kernel.default(sizes))
+    key = {**sizes, **kwargs, **({"dtype": dtype} if dtype else {})}
+    return Request(kernel=kernel, args=args, kwargs=kwargs, shape=sizes, dtype=dtype, device=device, key=key)

@@ -15,6 +15,8 @@ CACHE_BYTES = 48
 """Per cycle, from L2."""
 MEMORY_BYTES = 16
 """Per cycle, as its share of the device's memory bandwidth."""
+L2_BYTES = 25 << 20
+"""What the whole device can count on finding there again."""
 LATENCY = 800
 LAUNCH = 4000
 MAX_REGISTERS = 255

@@ -11,7 +11,7 @@ from tunefork import Config, Heuristic, Problem
 
 from . import models
 from .machine import MAX_REGISTERS, Machine
-from .names import sized
+from .names import best_estimated, sized
 
 _TILE = re.compile(r"(?:B|BLOCK_?|BLOCK_SIZE_|TILE_?)([MNK])", re.IGNORECASE)
 _SMALLEST_TILE = 16
@@ -38,7 +38,7 @@ class Tiled(Heuristic):
     """For kernels tiled by BM, BN and BK: scales tiles to the shape, estimates times, and defers what would not fit.
 
     BLOCK_M, BLOCK_SIZE_M and TILE_M are understood too. It derives EVEN_M, EVEN_N and EVEN_K for kernels that
-    leave them to it.
+    leave them to it. For a mixture of experts, it goes by the rows that each expert gets.
     """
 
     _models: list[Any] = attrs.field(factory=list, init=False, eq=False, repr=False)
@@ -47,6 +47,9 @@ class Tiled(Heuristic):
         return {"M", "N"} <= _tile_names(problem).keys()
 
     def suggest(self, problem: Problem) -> Iterator[Mapping[str, Any]]:
+        if _layer(problem) and problem.device.kind != "cpu":
+            yield from best_estimated(self, problem)
+            return
         names, tunables = _tile_names(problem), problem.space.tunables
         rest = {name: values[len(values) // 2] for name, values in tunables.items()}
         if problem.default is not None and problem.default in problem.space:
@@ -92,9 +95,8 @@ class Tiled(Heuristic):
         names, model = self._models[1]
         if model is None or None in (tile := tuple(map(config.get, names))):
             return None
-        estimate: float = model(
-            tile, config.get("num_warps") or 4, config.get("num_stages") or 3, config.get("SPLIT_K") or 1
-        )
+        last = config.get("GROUP_SIZE_M" if problem.op == "fused_moe" else "SPLIT_K") or 1
+        estimate: float = model(tile, config.get("num_warps") or 4, config.get("num_stages") or 3, last)
         return estimate
 
     def derive(self, problem: Problem, config: Config) -> Mapping[str, Any]:
@@ -111,7 +113,7 @@ class Tiled(Heuristic):
 
 
 def _model_of(problem: Problem) -> tuple[list[str], Callable[..., float] | None]:
-    """The tunables of the tile, and a function of (tile, warps, stages, split)."""
+    """The tunables of the tile, and a function of (tile, warps, stages, split or group)."""
     names, machine, itemsize = _tile_names(problem), Machine.of(problem.device), problem.itemsize or 2
     m, n, k = (_extent(problem, axis) for axis in "MNK")
     if problem.device.kind == "cpu" or not (m and n):
@@ -124,7 +126,18 @@ def _model_of(problem: Problem) -> tuple[list[str], Callable[..., float] | None]
         )
     if not (k and "K" in names):
         return [], None
-    return [names[axis] for axis in "MNK"], functools.partial(models.matmul, machine, (m, n, k), itemsize=itemsize)
+    tile = [names[axis] for axis in "MNK"]
+    if layer := _layer(problem):
+        return tile, functools.partial(models.fused_moe, machine, layer, itemsize=itemsize)
+    return tile, functools.partial(models.matmul, machine, (m, n, k), itemsize=itemsize)
+
+
+def _layer(problem: Problem) -> tuple[int, int, int, int, int] | None:
+    """The sizes of a mixture of experts."""
+    if problem.op != "fused_moe":
+        return None
+    m, e, n, k, topk = (_first(problem, (name,), 0) for name in ("M", "E", "N", "K", "TOPK"))
+    return (m, e, n, k, topk) if m and e and n and k and topk else None
 
 
 def _first(problem: Problem, names: tuple[str, ...], otherwise: int) -> int:
@@ -153,6 +166,13 @@ def _is_attention(problem: Problem) -> bool:
 
 
 def _extent(problem: Problem, axis: str) -> int | None:
+    if layer := _layer(problem):
+        m, e, n, k, topk = layer
+        mean, deviation = models.expert_rows(m, e, topk)
+        # The rows of a busy expert, and the larger of the two products.
+        return {"M": min(m, math.ceil(mean + 2 * deviation)), "N": max(2 * n, k), "K": max(n, k)}[axis]
+    if problem.op == "fused_moe":
+        return None
     return _first(problem, _LENGTHS if _is_attention(problem) else (axis,), 0) or None
 
 

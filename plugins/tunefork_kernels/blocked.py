@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from .moe_routing import HEIGHTS
+
 
 def _blocks(size: int, block: int) -> list[slice]:
     return [slice(start, min(start + block, size)) for start in range(0, size, block)]
@@ -50,3 +52,43 @@ def rmsnorm(X: Tensor, W: Tensor, Y: Tensor, M: int, N: int, eps: float, ROWS: i
         gain = (energy / N + eps).rsqrt()
         for columns in _blocks(N, BLOCK):
             Y[rows, columns] = X[rows, columns] * gain * W[columns]
+
+
+def fused_moe(
+    X: Tensor,
+    W1: Tensor,
+    Up: Tensor,
+    Hidden: Tensor,
+    W2: Tensor,
+    Down: Tensor,
+    Gates: Tensor,
+    Choices: Tensor,
+    Slots: Tensor,
+    Experts: Tensor,
+    Padded: Tensor,
+    M: int,
+    E: int,
+    N: int,
+    K: int,
+    TOPK: int,
+    BLOCK_SIZE_M: int,
+    BLOCK_SIZE_N: int,
+    BLOCK_SIZE_K: int,
+    GROUP_SIZE_M: int,
+    num_warps: int,
+    num_stages: int,
+) -> None:
+    table = HEIGHTS.index(BLOCK_SIZE_M)
+    padded = Slots[table, : int(Padded[table])].long().view(-1, BLOCK_SIZE_M)
+    blocks = [(slots[slots < M * TOPK], int(expert)) for slots, expert in zip(padded, Experts[table], strict=False)]
+    for source, weights, target, repeats in ((X, W1, Up, TOPK), (Hidden, W2, Down, 1)):
+        for band in _blocks(len(blocks), GROUP_SIZE_M):
+            for columns in _blocks(weights.shape[1], BLOCK_SIZE_N):
+                for slots, expert in blocks[band]:
+                    rows = source[slots // repeats].float()
+                    total = rows.new_zeros(len(slots), columns.stop - columns.start)
+                    for inner in _blocks(weights.shape[2], BLOCK_SIZE_K):
+                        total.addmm_(rows[:, inner], weights[expert, columns, inner].float().T)
+                    if target is Down:
+                        total *= Gates.view(-1, 1)[slots]
+                    target[slots, columns] = total.to(target.dtype)

@@ -191,3 +191,70 @@ def rmsnorm(
         x = tl.load(X + start + offsets, present, 0.0, eviction_policy="evict_first" if KEEP else "").to(tl.float32)
         weight = tl.load(W + start + tl.arange(0, BLOCK), in_row).to(tl.float32)
         tl.store(Y + start + offsets, (x * gain * weight[None, :]).to(Y.dtype.element_ty), present)
+
+
+# Triton would compile again for a value of 1 and for multiples of 16. This way one binary serves every token count.
+@triton.jit(do_not_specialize=["M", "E", "TOPK", "GROUP_SIZE_M"])
+def fused_moe(
+    X: tl.tensor,
+    W1: tl.tensor,
+    Up: tl.tensor,
+    Hidden: tl.tensor,
+    W2: tl.tensor,
+    Down: tl.tensor,
+    Gates: tl.tensor,
+    Choices: tl.tensor,
+    Slots: tl.tensor,
+    Experts: tl.tensor,
+    Padded: tl.tensor,
+    M: tl.tensor,
+    E: tl.tensor,
+    N: tl.tensor,
+    K: tl.tensor,
+    TOPK: tl.tensor,
+    BLOCK_SIZE_M: tl.constexpr,
+    BLOCK_SIZE_N: tl.constexpr,
+    BLOCK_SIZE_K: tl.constexpr,
+    GROUP_SIZE_M: tl.tensor,
+) -> None:
+    """The tiles of Up = X @ W1[expert].T, and then those of Down = Gates * Hidden @ W2[expert].T, for every slot.
+
+    Hidden stands for the activation of Up, so no tile waits for another. Choices is there for the reference.
+    """
+    TABLE: tl.constexpr = 0 + (BLOCK_SIZE_M > 16) + (BLOCK_SIZE_M > 32) + (BLOCK_SIZE_M > 64) + (BLOCK_SIZE_M > 128)
+    tl.static_assert(BLOCK_SIZE_M == 16 << TABLE, "BLOCK_SIZE_M must be a power of two from 16 to 256")
+    count = M * TOPK
+    row_blocks = tl.minimum(count, tl.cdiv(count + E * (BLOCK_SIZE_M - 1), BLOCK_SIZE_M))
+    # Both products share one loop, which halves the compile time.
+    first_tiles = row_blocks * tl.cdiv(2 * N, BLOCK_SIZE_N)
+    second = tl.program_id(0) >= first_tiles
+    tile = tl.program_id(0) - tl.where(second, first_tiles, 0)
+    width = tl.where(second, K, 2 * N)
+    depth = tl.where(second, N, K)
+
+    band_tiles = GROUP_SIZE_M * tl.cdiv(width, BLOCK_SIZE_N)
+    band_top = tile // band_tiles * GROUP_SIZE_M
+    band_height = tl.minimum(GROUP_SIZE_M, row_blocks - band_top)
+    in_band = tile % band_tiles
+    block = band_top + in_band % band_height
+    if block * BLOCK_SIZE_M < tl.load(Padded + TABLE):
+        table_length = count + E * 256
+        slots = tl.load(Slots + TABLE * table_length + block * BLOCK_SIZE_M + tl.arange(0, BLOCK_SIZE_M))
+        expert = tl.load(Experts + TABLE * (table_length // 16) + block).to(tl.int64)
+        real = slots < count
+        rows = (slots // tl.where(second, 1, TOPK)).to(tl.int64)
+        columns = in_band // band_height * BLOCK_SIZE_N + tl.arange(0, BLOCK_SIZE_N)
+        inner = tl.arange(0, BLOCK_SIZE_K)
+        left = tl.where(second, Hidden, X) + rows[:, None] * depth + inner[None, :]
+        right = tl.where(second, W2, W1) + (expert * width + columns % width)[None, :] * depth + inner[:, None]
+        total = tl.zeros((BLOCK_SIZE_M, BLOCK_SIZE_N), tl.float32)
+        for step in range(tl.cdiv(depth, BLOCK_SIZE_K)):
+            rest = depth - step * BLOCK_SIZE_K
+            a = tl.load(left, real[:, None] & (inner[None, :] < rest), 0.0)
+            b = tl.load(right, inner[:, None] < rest, 0.0)
+            total = tl.dot(a, b, total)
+            left += BLOCK_SIZE_K
+            right += BLOCK_SIZE_K
+        total *= tl.load(Gates + slots, real & second, 1.0)[:, None]
+        target = tl.where(second, Down, Up) + slots.to(tl.int64)[:, None] * width + columns[None, :]
+        tl.store(target, total.to(Up.dtype.element_ty), real[:, None] & (columns[None, :] < width))
