@@ -1,0 +1,154 @@
+"""Finds the code that a stored record names, for `check` and `prepare`.
+
+A store is data from anywhere. By itself it can select an installed ready kernel, or have a module imported by name.
+Files, and options that may name code, come only from the command line.
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING, Any
+
+from ._adapters import Adapter
+from ._contracts import KernelSource
+from ._errors import TuneforkError, UsageError
+from ._options import option_fields, read_value, split_spelling
+from ._placement import pick_adapter
+from ._problem import Kernel
+from ._registry import installed, lookup, registry
+from ._targets import run_file
+
+if TYPE_CHECKING:
+    from ._check_stores import Entry
+    from ._tuner import Tuner
+
+Namespace = Mapping[str, Any]
+
+
+class Unavailable(TuneforkError):
+    """A record cannot be run here. The message says what would let it."""
+
+
+class Sources:
+    """What the user named: files, and ready kernels with their options. A file is loaded once, when first needed."""
+
+    def __init__(self, given: Sequence[str]) -> None:
+        self.files: list[Path] = []
+        self._spellings = []
+        for text in given:
+            if (file := split_file_target(text)) is None:
+                lookup(KernelSource, text)
+                self._spellings.append(split_spelling(text))
+            elif (path := Path(file[0]).expanduser()).is_file():
+                self.files.append(path.resolve())
+            else:
+                raise UsageError(f"no such file: {path}")
+        self._loaded: dict[Path, Namespace | UsageError] = {}
+
+    def load(self, path: Path) -> Namespace:
+        if path not in self._loaded:
+            try:
+                self._loaded[path] = run_file(path)
+            except UsageError as error:
+                self._loaded[path] = error
+        if isinstance(found := self._loaded[path], UsageError):
+            raise found
+        return found
+
+    def target(self, record: Entry) -> Kernel | KernelSource:
+        if (text := record.result.target) is None:
+            return self._by_name(record)
+        if (file := split_file_target(text)) is None:
+            return self._ready(text)
+        # The store may come from another checkout, so the folders need only agree as far as it takes to choose.
+        parts, name = PurePath(file[0]).parts, file[1]
+        likeness = {path: _common_ending(path.parts, parts) for path in self.files}
+        best = max([1, *likeness.values()])
+        if len(paths := [path for path in likeness if likeness[path] == best]) != 1:
+            several = f", and no other {parts[-1]}" * bool(paths)
+            raise Unavailable(f"a file is loaded only if you name it: add {file[0]} to the command{several}")
+        found = {key: each for key, each in self.load(paths[0]).items() if isinstance(each, Kernel | KernelSource)}
+        if name is None and len(found) == 1:
+            return next(iter(found.values()))
+        if name not in found:
+            raise Unavailable(f"{paths[0]} no longer defines {name or 'just one Kernel'}: tune it again")
+        return found[name]
+
+    def _ready(self, text: str) -> KernelSource:
+        try:
+            offer = registry().find("kernel", text.partition(":")[0].strip())
+            name, options = split_spelling(text)
+        except UsageError:
+            raise Unavailable(
+                f"{text} is a recorded space, which runs nothing, or a ready kernel whose plugin is not installed"
+            ) from None
+        if offer.value.suffixes:
+            raise Unavailable(f"{text} is a recorded space, which runs nothing")
+        types = {key: str(field.type) for key, field in option_fields(offer.value).items()}
+        harmless = (
+            not any(word in types.get(key, "") for word in ("str", "Path"))
+            and (not isinstance(read_value(value), str) or value.lower() in ("on", "off", "yes", "no"))
+            for key, value in options.items()
+        )
+        if (name, options) not in self._spellings and not all(harmless):
+            raise Unavailable(f"options that may name code are used only if you give them: add {text} to the command")
+        return lookup(KernelSource, text)
+
+    def _by_name(self, record: Entry) -> Kernel:
+        """A Kernel that was given to `tune` as an object."""
+        for path in self.files:
+            for kernel in self.load(path).values():
+                if isinstance(kernel, Kernel) and kernel.shape.keys() == record.result.shape.keys():
+                    name = kernel.name or getattr(pick_adapter(kernel.fn).unwrap(kernel.fn), "__name__", None)
+                    if name == record.kernel and not any("." in part for part in record.key):
+                        return kernel
+        raise Unavailable(
+            "its arguments are not stored: note them with tunefork run --mode record, "
+            "or name the file that defines it as a tunefork.Kernel"
+        )
+
+
+def split_file_target(text: str) -> tuple[str, str | None] | None:
+    """The file and the name in `file.py:name` or `file.py`."""
+    file, _, name = text.rpartition(":")
+    return (file, name) if file.endswith(".py") else (text, None) if text.endswith(".py") else None
+
+
+def refuse_programs(scripts: Sequence[Path], kernels: Sequence[str]) -> None:
+    """`kernels` are those that a program defined in its own main file."""
+    for script in scripts:
+        text = script.read_bytes()
+        if b"__name__" not in text and any(f"def {kernel}(".encode() in text for kernel in kernels):
+            raise UsageError(f'loading {script} would run the whole program: put that under if __name__ == "__main__":')
+
+
+def find_tuner(kernel: str, module: str, loaded: Sequence[Namespace]) -> Tuner:
+    for namespace in _namespaces(module, loaded):
+        classes = [vars(value) for value in namespace.values() if isinstance(value, type)]
+        for value in (value for scope in (namespace, *classes) for value in list(scope.values())):
+            for adapter in installed(Adapter).values():
+                tuner = adapter.tuner(value)
+                if tuner is not None and getattr(adapter.unwrap(value), "__name__", None) == kernel:
+                    return tuner
+    hint = "give the file that defines it" if is_script(module) else f"{module} does not define it at the top level"
+    raise Unavailable(f"the kernel was not found: {hint}")
+
+
+def is_script(module: str) -> bool:
+    """To import one of these would run a program."""
+    return any(not part.isidentifier() or part.startswith("__") for part in module.split("."))
+
+
+def _namespaces(module: str, loaded: Sequence[Namespace]) -> Iterator[Namespace]:
+    yield from (namespace for namespace in loaded if Path(namespace["__file__"]).stem == module.rpartition(".")[2])
+    if is_script(module):
+        yield from loaded
+    else:
+        yield vars(importlib.import_module(module))
+
+
+def _common_ending(first: Sequence[str], second: Sequence[str]) -> int:
+    pairs = list(zip(reversed(first), reversed(second), strict=False))
+    return next((count for count, (one, other) in enumerate(pairs) if one != other), len(pairs))

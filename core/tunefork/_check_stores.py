@@ -1,0 +1,147 @@
+"""Which records stand for the same call across upgrades, and the comparison of two stores."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from pathlib import Path, PurePath
+from typing import Any
+
+import attrs
+
+from ._check_loading import is_script, split_file_target
+from ._check_rule import Outcome, Verdict, limit_us
+from ._errors import first_line
+from ._result import Result
+from ._stored import named
+from .store._calls import NotedCall
+from .store._keys import Key, to_json
+from .store._records import Record
+from .store._shelves import shelves
+
+Subject = tuple[str, ...]
+
+
+@attrs.frozen(kw_only=True)
+class Entry:
+    """A record, with all that is known of how to run it again."""
+
+    id: str
+    kernel: str
+    source: str
+    device: str
+    toolchain: str
+    key: Mapping[str, Any]
+    finished: datetime
+    result: Result
+    definition: str
+    method: str
+    """A digest of the search's settings."""
+    noted: NotedCall | None
+
+    @property
+    def subject(self) -> Subject:
+        """What was tuned, whatever the versions, and wherever its file lay."""
+        origin = self.result.target or self.definition
+        if self.result.target is None:
+            module, _, name = origin.partition(":")
+            origin = name if is_script(module) or module.startswith("_tunefork_target_") else origin
+        elif (file := split_file_target(origin)) is not None:
+            origin = PurePath(file[0]).name
+        return self.kernel, origin, self.device, _call(self.key), self.result.objective or ""
+
+
+def read_entries(root: Path) -> list[Entry]:
+    """Oldest first."""
+    found = list(shelves(root))
+    calls = [(shelf.key, noted) for shelf in found if (noted := NotedCall.of(shelf))]
+    # A call that was noted before an upgrade, or on another device, serves the records that `prepare` made from it.
+    by_key = {key.id: noted for key, noted in calls}
+    by_call: dict[tuple[str, str], list[NotedCall]] = {}
+    for key, noted in calls:
+        by_call.setdefault((key.kernel, _call(key.call)), []).append(noted)
+
+    def noted_for(key: Key, record: Record) -> NotedCall | None:
+        module = record.definition.partition(":")[0]
+        alike = by_call.get((key.kernel, _call(key.call)), [])
+        same = (each for each in alike if each.module == module)
+        return by_key.get(key.id) or next(same, None) or next((each for each in alike if is_script(each.module)), None)
+
+    entries = (
+        Entry(
+            id=shelf.id_of(name),
+            kernel=shelf.key.kernel,
+            source=shelf.key.source,
+            device=shelf.key.device,
+            toolchain=shelf.key.toolchain,
+            key=shelf.key.call,
+            finished=record.finished,
+            result=record.result,
+            definition=record.definition,
+            method=name.partition("-")[0],
+            noted=noted_for(shelf.key, record),
+        )
+        for shelf in found
+        for name, record in shelf.records().items()
+    )
+    return sorted(entries, key=lambda entry: (entry.finished, entry.id))
+
+
+def by_subject(entries: Sequence[Entry], names: Sequence[str] = ()) -> dict[Subject, list[Entry]]:
+    groups: dict[Subject, list[Entry]] = {}
+    for entry in named(names, list(entries)):
+        groups.setdefault(entry.subject, []).append(entry)
+    return groups
+
+
+def current(entries: Sequence[Entry], key: Key | None) -> list[Entry]:
+    """Of one subject's records, those that hold for `key`, or else those that come closest. Later tunings count."""
+
+    def likeness(entry: Entry) -> tuple[bool, bool]:
+        return key is not None and entry.source == key.source, key is not None and entry.toolchain == key.toolchain
+
+    closest = max(reversed(entries), key=likeness)
+    edition = (entry for entry in entries if (entry.source, entry.toolchain) == (closest.source, closest.toolchain))
+    return list({entry.method: entry for entry in edition}.values())
+
+
+def changes(entry: Entry, source: str, toolchain: str) -> tuple[str, ...]:
+    upgrade = f"the toolchain is {toolchain}, not {entry.toolchain}"
+    return (*["the source changed"] * (entry.source != source), *[upgrade] * (entry.toolchain != toolchain))
+
+
+def compare(
+    old: Sequence[Entry], new: Sequence[Entry], names: Sequence[str], tolerance: float | None
+) -> Iterator[Outcome]:
+    """Holds the latest winners of `new` to those of `old`. Nothing runs."""
+    wanted = by_subject([*{entry.id: entry for entry in (*old, *new)}.values()], names)
+    olds, news = by_subject(old), by_subject(new)
+    for subject, (*_, either) in wanted.items():
+        if subject not in olds:
+            yield Outcome(either, "skipped", "it is new: the store given as --against has no such call")
+        elif subject not in news:
+            yield Outcome(either, "skipped", "only the store given as --against has it: tune it again")
+        else:
+            yield _compared(olds[subject][-1], news[subject], tolerance)
+
+
+def _compared(before: Entry, afters: Sequence[Entry], tolerance: float | None) -> Outcome:
+    was = before.result.best
+    after = next((each for each in reversed(afters) if each.result.best.timer == was.timer), None)
+    if after is None:
+        return Outcome(before, "skipped", f"the timers differ: tune it again with --timer {was.timer}")
+    now = after.result.best
+    changed = (*changes(before, after.source, after.toolchain), *[f"{now.config} wins"] * (now.config != was.config))
+    for trial in after.result.trials:
+        if trial.config == was.config and trial.status in ("wrong", "unstable"):
+            cause = f"the earlier winner is now {trial.status}: {first_line(trial.error or '')}"
+            return Outcome(before, "wrong", cause, checked=after.result.checked, changes=changed)
+    time_us, limit = now.time_us or 0.0, limit_us(before, now, tolerance)
+    detail = "the new winner is unchecked" if before.result.checked and not after.result.checked else None
+    status: Verdict = "slower" if time_us > limit else "skipped" if detail else "ok"
+    return Outcome(before, status, detail, (time_us,), limit, after.result.checked, changed)
+
+
+def _call(key: object) -> str:
+    return json.dumps(to_json(key), sort_keys=True)
