@@ -7,6 +7,7 @@ from ._config import Config
 from ._contracts import Handler, Heuristic, KernelSource, Provider, Strategy
 from ._diagnosis import Diagnosis
 from ._errors import Interrupted, TuneforkError, TuningError, UsageError
+from ._exchange import import_configs, merge_store, write_pins
 from ._feed import Feed
 from ._hookspecs import hookimpl
 from ._problem import Device, Kernel, Problem
@@ -53,11 +54,14 @@ __all__ = [
     "autotune",
     "choose",
     "hookimpl",
+    "import_configs",
     "install",
     "installed",
     "lookup",
+    "merge_store",
     "pow2",
     "stored",
     "sweep",
     "tune",
+    "write_pins",
 ]

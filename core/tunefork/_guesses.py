@@ -11,19 +11,20 @@ from ._plan import Plan
 from ._result import Result
 from ._search import Search
 from .store._memory import Memory
+from .store._pins import FAULTY
+from .store._seeds import find_seeds
 from .store._shelves import Shelf
 
 Origin = Literal["tuned", "stored", "nearest", "heuristic"]
 
 _STRICTNESS = {None: 0, "vote": 1, "reference": 2}
-_FAULTY = ("wrong", "unstable")
 _NEIGHBOURS = 8
 _SUGGESTIONS = 32
 _SCANNED = 2_000
 
 
 def guesses(plan: Plan) -> Iterator[tuple[Config, Origin, Result | None]]:
-    """Best first, and perhaps with repeats: stored winners, the nearest shapes' winners, then the heuristics."""
+    """Best first, and perhaps with repeats: stored winners, the nearest shapes' winners, then unmeasured configs."""
     advice, problem = plan.advice, plan.advice.problem
     failed: set[Config | None] = set()
     if (memory := plan.memory) is not None:
@@ -31,7 +32,7 @@ def guesses(plan: Plan) -> Iterator[tuple[Config, Origin, Result | None]]:
         for result in sorted(results, key=lambda each: each.checked is None):
             # What a stricter check has caught does not win by a laxer one.
             stricter = (each for each in results if _STRICTNESS[each.checked] > _STRICTNESS[result.checked])
-            caught = {trial.config for each in stricter for trial in each.trials if trial.status in _FAULTY}
+            caught = {trial.config for each in stricter for trial in each.trials if trial.status in FAULTY}
             for trial in result.ranked:
                 config = memory.revival.revive(trial.config)
                 if config is not None and trial.config not in caught and not advice.reject(config):
@@ -40,7 +41,7 @@ def guesses(plan: Plan) -> Iterator[tuple[Config, Origin, Result | None]]:
         plan.explain()
         tuned = filter(None, (_results(memory, shelf) for shelf in memory.shelf.neighbours()))
         for results in islice(tuned, _NEIGHBOURS):
-            failed |= {memory.revival.revive(t.config) for each in results for t in each.trials if t.status in _FAULTY}
+            failed |= {memory.revival.revive(t.config) for each in results for t in each.trials if t.status in FAULTY}
             for config in (memory.revival.revive(each.best.config) for each in results):
                 if config is not None and config not in failed and not advice.reject(config):
                     yield config, "nearest", None
@@ -48,7 +49,8 @@ def guesses(plan: Plan) -> Iterator[tuple[Config, Origin, Result | None]]:
     listed = iter(problem.space) if problem.space.size <= _SCANNED else problem.space.sample(search.rng)
     rest = search.deferred_last(islice(listed, _SCANNED))
     first = [] if problem.default is None else [problem.default]
-    for config in chain(first, islice(advice.suggestions(), _SUGGESTIONS), rest):
+    imported = [] if memory is None else find_seeds(memory.shelf, advice, certain=True)
+    for config in chain(first, imported, islice(advice.suggestions(), _SUGGESTIONS), rest):
         if config not in failed and not advice.reject(config):
             yield config, "heuristic", None
 

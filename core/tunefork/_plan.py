@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
 
 from ._adapters import parameter_names
 from ._advice import Advice, named_heuristics
-from ._config import as_config
+from ._config import Config, as_config
 from ._contracts import Handler, Provider, Strategy
 from ._errors import UsageError, log
 from ._identity import Unidentifiable, digest
@@ -21,6 +21,7 @@ from ._preferences import session
 from ._problem import Device, Kernel, Problem, integers
 from ._registry import label, lookup
 from ._result import Result
+from ._search import Search
 from ._settings import Settings, as_list, read_check
 from ._space import Space, as_space
 from ._targets import dtype_name
@@ -28,7 +29,8 @@ from .store._keys import Key, call_key, spell
 from .store._memory import Memory
 from .store._misses import explain_miss
 from .store._related import find_related
-from .store._shelves import Shelf
+from .store._seeds import find_seeds
+from .store._shelves import shelf_at
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -47,6 +49,18 @@ class Request:
     space_digest: Callable[[Space], str] = digest
     adjustable: bool = True
     """Whether heuristics may change the arguments."""
+
+
+@attrs.frozen
+class _Seeded(Strategy):
+    """A strategy may pass over suggestions, so imported configs go ahead of it."""
+
+    seeds: Sequence[Config]
+    inner: Strategy
+
+    def propose(self, search: Search) -> Iterator[Mapping[str, Any] | None]:
+        yield from self.seeds
+        yield from self.inner.propose(search)
 
 
 class Plan:
@@ -117,6 +131,9 @@ class Plan:
             if (result := self.stored()) is None:  # Another process may have been at it.
                 self.explain()
                 earlier = self.memory.resume(afresh=self._settings.retune)
+                if seeds := find_seeds(self.memory.shelf, self.advice):
+                    note = f"the search starts from {len(seeds)} imported config{'s' * (len(seeds) > 1)}"
+                    run, strategy = attrs.evolve(run, notes=(*run.notes, note)), _Seeded(seeds, strategy)
                 related = functools.partial(find_related, self.memory, self.advice, run.objective)
                 return run_loop(run, self.advice, strategy, provider, handlers, self.memory, earlier, related)
         return replay_result(result, handlers)
@@ -142,7 +159,9 @@ class Plan:
         searching = [problem.default, settings.strategy, settings.heuristics, settings.seed]
         # With a key of the caller's, the grid may close over sizes that are meant not to count.
         method = digest([judging, searching, problem.grid if request.key is None else None])
-        return Memory(Shelf(settings.store, key), self.advice, self._run, method, request.space_digest(problem.space))
+        return Memory(
+            shelf_at(settings.store, key), self.advice, self._run, method, request.space_digest(problem.space)
+        )
 
 
 def _describe(request: Request, named: Provider | None) -> Problem:

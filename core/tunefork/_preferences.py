@@ -62,7 +62,7 @@ def read_explain(given: object = None) -> bool:
 
 
 def read_store(given: object = None) -> Path | None:
-    """The store's folder, or None if it is off."""
+    """The store's folder or pin file, or None if it is off."""
     value, origin = preference("store", given)
     word = str(value).lower() if isinstance(value, str | bool) else None
     if word in _NO:

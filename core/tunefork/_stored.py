@@ -13,6 +13,7 @@ from ._errors import UsageError
 from ._preferences import read_store
 from ._result import Result
 from ._text import printable
+from .store._records import Record
 from .store._shelves import shelves
 
 _SHORTEST_ID = 4
@@ -31,6 +32,7 @@ class Stored:
     key: Mapping[str, Any]
     finished: datetime
     result: Result
+    _file: tuple[str, Record] = attrs.field(eq=False, repr=False)
 
 
 def stored(*names: str, store: str | os.PathLike[str] | None = None) -> list[Stored]:
@@ -49,6 +51,7 @@ def stored(*names: str, store: str | os.PathLike[str] | None = None) -> list[Sto
             key=shelf.key.call,
             finished=record.finished,
             result=record.result,
+            file=(name, record),
         )
         for shelf in shelves(root)
         for name, record in shelf.records().items()

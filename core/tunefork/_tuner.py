@@ -134,7 +134,7 @@ class Tuner(ABC):
                 warn_once(
                     f"the configs of {problem.name} disagree on {outputs}, and the fastest is used: give reference="
                 )
-            if mode == "frozen" and plan.memory is not None and not os.path.isdir(root := plan.memory.shelf.root):
+            if mode == "frozen" and plan.memory is not None and not os.path.exists(root := plan.memory.shelf.root):
                 warn_once(f"the store {root} does not exist, so frozen mode can only guess")
             if not self._searching:
                 earlier.append(choice)
@@ -166,7 +166,7 @@ class Tuner(ABC):
         return _choice(self._plan(call, {"store": False})[0], as_config(config), "heuristic", None)
 
     def guesses(self, call: Call) -> Iterator[Choice]:
-        """Usable configs, best first, found without timing: stored ones, the nearest shapes', then the heuristics'."""
+        """Usable configs, best first, found without timing: stored ones, the nearest shapes', then unmeasured ones."""
         plan, _ = self._plan(call, {})
         seen: set[Config] = set()
         for config, origin, result in guesses(plan):
@@ -226,7 +226,7 @@ class Tuner(ABC):
                 self._sources[id(call.fn)] = (call.fn, digest(call.fn))
         settings = policy.settings
         try:
-            key = policy.buckets.apply(call_key(call.key))
+            key = _as_called(policy.buckets.apply(call_key(call.key)), call.kwargs)
         except Unidentifiable:
             key, settings = {"call": object()}, attrs.evolve(settings, store=False)
         fields = {**policy.kernel, "default": call.default}
@@ -240,6 +240,12 @@ class Tuner(ABC):
             adjustable=False,
         )
         return Plan(request, settings), key
+
+
+def _as_called(key: Mapping[str, Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """With the dtypes of keyword arguments last, as passed. Other tools' keys have no names, only that order."""
+    last = {part: key[part] for name in kwargs if (part := f"{name}.dtype") in key and f"{name}.shape" not in key}
+    return {**{part: value for part, value in key.items() if part not in last}, **last}
 
 
 def _winner(plan: Plan, result: Result) -> Choice:

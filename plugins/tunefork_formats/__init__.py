@@ -1,7 +1,10 @@
-"""Other tools' file formats."""
+"""Other tools' file formats. Each has a module, which reads it, writes it, or both."""
 
-from tunefork import Handler, hookimpl
+from typing import Any
 
+from tunefork import Handler, KernelSource, hookimpl
+
+from .recorded import RecordedJson
 from .sglang import Sglang
 from .vllm import Vllm
 
@@ -9,3 +12,15 @@ from .vllm import Vllm
 @hookimpl
 def tunefork_handlers() -> dict[str, type[Handler]]:
     return {"sglang": Sglang, "vllm": Vllm}
+
+
+@hookimpl
+def tunefork_kernels() -> dict[str, type[KernelSource]]:
+    return {"recorded_json": RecordedJson}
+
+
+@hookimpl
+def tunefork_commands() -> dict[str, Any]:
+    from .commands import export, import_
+
+    return {"export": export, "import": import_}

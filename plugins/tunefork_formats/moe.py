@@ -6,16 +6,18 @@ import json
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import attrs
 
-from tunefork import Config, Handler, Result
+from tunefork import Config, Handler, Result, Stored
 
 from . import reading
-from .writing import save, sparing, warn
+from .found import Found, Key
+from .winners import triton_version, winners
+from .writing import save_all, sparing, warn
 
 SIZES = ("M", "E", "N")
 TILES = ("BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K", "GROUP_SIZE_M")
@@ -41,6 +43,22 @@ def read_table(data: Any) -> Table:
                 raise ValueError(f"the config for {tokens[:30]} tokens has no BLOCK_SIZE_M")
             table[reading.whole(tokens, "a token count")] = config
     return table
+
+
+def claims(path: Path, data: Any) -> bool:
+    return isinstance(data, dict) and any(isinstance(each, dict) and "BLOCK_SIZE_M" in each for each in data.values())
+
+
+def read(path: Path, data: Any) -> Found:
+    """The file names no kernel, and a user's own may stand in for the server's."""
+    name = path.name.removesuffix(".gz").removesuffix(".json")
+    parts = dict(re.findall(r"(\w+)=(\[[^]]*\]|[^,]*)", name.removesuffix("_down")))
+    device = parts.pop("device_name", None)
+    key = {part: int(text) if re.fullmatch("[0-9]{1,18}", text) else text for part, text in parts.items()}
+    key.update({"down": True} if name.endswith("_down") else {})
+    table = sorted(read_table(data).items())
+    configs: list[tuple[Key, Config]] = [({**key, "M": tokens}, Config(config)) for tokens, config in table]
+    return Found(device=device or None, configs=configs)
 
 
 def _block_shape(value: Any) -> tuple[int, int] | None:
@@ -98,8 +116,17 @@ class MoeFiles(Handler, ABC):
         if result.ranked and result.stopped not in ("interrupted", "error"):
             tables: dict[Path, Table] = {}
             self.enter(result, None, tables, earlier_table)
-            for path, table in tables.items():
-                save(path, spell_table(table))
+            _save(tables)
+
+    def export(self, records: Sequence[Stored], out: Path | None, replace: bool) -> list[Path]:
+        files, tables = attrs.evolve(self, folder=out or self.folder), dict[Path, Table]()
+        chosen = [record for record in winners(records) if set(SIZES) <= record.result.shape.keys()]
+        for record in chosen or records:
+            files.enter(record.result, triton_version(record), tables, self.afresh if replace else earlier_table)
+        return _save(tables)
+
+    def afresh(self, path: Path) -> Table:
+        return {}
 
     def enter(
         self, result: Result, triton: str | None, tables: dict[Path, Table], earlier: Callable[[Path], Table]
@@ -163,6 +190,7 @@ def earlier_table(path: Path) -> Table:
             return read_table(data)
 
 
-def spell_table(table: Table) -> str:
+def _save(tables: Mapping[Path, Table]) -> list[Path]:
     """In rising order: of two token counts that are equally near, the servers take the first."""
-    return json.dumps({str(tokens): dict(table[tokens]) for tokens in sorted(table)}, indent=4) + "\n"
+    data = {path: {str(tokens): dict(table[tokens]) for tokens in sorted(table)} for path, table in tables.items()}
+    return save_all({path: json.dumps(content, indent=4) + "\n" for path, content in data.items()})

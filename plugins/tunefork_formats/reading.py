@@ -124,3 +124,9 @@ def whole(value: Any, what: str) -> int:
     if type(read := frozen(value, what)) is not int:
         raise wrong(what, "a whole number", value)
     return read
+
+
+def times(values: Any, what: str, unit_us: float) -> list[float]:
+    """A list of samples, if there is one, in microseconds."""
+    numbers = [number(each) for each in sequence([] if values is None else values, what)]
+    return [each * unit_us for each in numbers if each is not None and each > 0]

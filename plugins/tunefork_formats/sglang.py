@@ -12,7 +12,7 @@ import attrs
 
 from tunefork import Config, Result
 
-from .moe import MoeFiles, Table, Unfit
+from .moe import MoeFiles, Table, Unfit, earlier_table
 from .writing import warn
 
 _DOWN = "_down"
@@ -38,6 +38,10 @@ class Sglang(MoeFiles):
         name += ",per_channel_quant=True" * self.per_channel_quant + _DOWN * self.down
         version = (self.triton or triton or _installed_triton()).replace(".", "_")
         return self.folder / "configs" / f"triton_{version}" / f"{name}.json"
+
+    def afresh(self, path: Path) -> Table:
+        """The partner is not replaced, and must still be matched."""
+        return {} if path.stem.endswith(_DOWN) == self.down else earlier_table(path)
 
     def changed(self, path: Path, tokens: int, ranked: list[Config], now: Callable[[Path], Table]) -> dict[Path, Table]:
         """SGLang asserts that a file and its `_down` partner give the same BLOCK_SIZE_M for any token count."""

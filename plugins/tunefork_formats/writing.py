@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,30 @@ def save(path: Path, text: str) -> None:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise TuneforkError(printable(f"cannot write {path}: {error.strerror}")) from None
+
+
+def save_all(texts: Mapping[Path, str]) -> list[Path]:
+    for path, text in texts.items():
+        save(path, text)
+    return list(texts)
+
+
+def save_own(texts: Mapping[Path, str], is_ours: Callable[[Path], bool], replace: bool) -> list[Path]:
+    """For formats that cannot be merged: an earlier export is replaced, and nothing else is."""
+    for path in texts:
+        with sparing():
+            if not replace and os.path.lexists(path) and not is_ours(path):
+                raise UsageError(printable(f"{path} is not from an earlier export in this format"))
+    return save_all(texts)
+
+
+def placed(texts: Mapping[str, str], out: Path | None, suffix: str) -> dict[Path, str]:
+    """`out` is a folder, unless it ends like the format's files."""
+    if out is None or out.suffix.lower() != suffix or out.is_dir():
+        return {(out or Path()) / name: text for name, text in texts.items()}
+    if len(texts) > 1:
+        raise UsageError(printable(f"these records make {len(texts)} files: give a folder for {out}, or select fewer"))
+    return dict.fromkeys([out] * len(texts), "".join(texts.values()))
 
 
 @contextlib.contextmanager

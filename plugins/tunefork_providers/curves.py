@@ -45,7 +45,7 @@ def compare(
     plot: Path | None,
     as_json: bool,
 ) -> None:
-    """Replay strategies on every shape of the recorded spaces in FILES.
+    """Replay strategies on every shape of the recorded spaces in FILES: CSV, T4, or Kernel Tuner's caches.
 
     A score is the true best time over the best found after so many trials, as a mean over shapes and seeds.
     """

@@ -11,13 +11,14 @@ import math
 import re
 import typing
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import attrs
 
-from tunefork import Config, Status, Trial, UsageError
+from tunefork import Config, KernelSource, Status, Trial, UsageError, lookup
 from tunefork.kit import read_value
 
 MAX_BYTES = 256 << 20
@@ -30,8 +31,23 @@ _Shape = tuple[tuple[str, int], ...]
 _Row = tuple[int, list[str]]
 
 
+class Recording(Protocol):
+    """What can be replayed. Other plugins read theirs from other formats. It must pickle to a digest of its content."""
+
+    @property
+    def path(self) -> Path: ...
+
+    @property
+    def tunables(self) -> tuple[str, ...]: ...
+
+    @property
+    def shapes(self) -> list[dict[str, int]]: ...
+
+    def trials(self, shape: Mapping[str, int]) -> dict[Config, Trial]: ...
+
+
 @attrs.frozen(eq=False, getstate_setstate=False)
-class Recording:
+class Table:
     path: Path
     digest: str
     tunables: tuple[str, ...]
@@ -48,9 +64,23 @@ class Recording:
     def shapes(self) -> list[dict[str, int]]:
         return [dict(shape) for shape in self._rows]
 
+    def label(self, column: str) -> str | None:
+        """What a column after `status`, such as `kernel`, says of all the rows."""
+        if column not in self._header or column in self.tunables:
+            return None
+        at = self._header.index(column)
+        texts = sorted(
+            {cell for rows in self._rows.values() for _, cells in rows for cell in cells[at : at + 1]} - {""}
+        )
+        if len(texts) > 1:
+            raise UsageError(f"{self.path} has more than one {column}, {texts[0]!r} and {texts[1]!r}: split the file")
+        return _unguarded(texts[0]) if texts else None
+
     def trials(self, shape: Mapping[str, int]) -> dict[Config, Trial]:
         """The trials at the recorded shape whose sizes `shape` has."""
-        key = next((key for key in self._rows if all(shape.get(name) == size for name, size in key)), None)
+        key: _Shape | None = tuple(shape.items())
+        if key not in self._rows:
+            key = next((key for key in self._rows if all(shape.get(name) == size for name, size in key)), None)
         if key is None:
             listed = "; ".join(_spell(each) for each in self.shapes)
             raise UsageError(f"{self.path} has no shape {_spell(shape)}: it has {listed}")
@@ -81,9 +111,8 @@ class Recording:
         others = {name: self._value(text) for name, text in row.items() if name not in (*_OWN_COLUMNS, *self.tunables)}
         metrics = {name: value for name, value in others.items() if type(value) in (int, float) and name != "binary"}
         if status != "ok":
-            return Trial(
-                config, status, error=row.get("error") or f"recorded as {word}", compile_s=compile_s, metrics=metrics
-            )
+            error = _unguarded(row.get("error", "")) or f"recorded as {word}"
+            return Trial(config, status, error=error, compile_s=compile_s, metrics=metrics)
         if not (time_us := self._number("time_us", row.get("time_us", ""))):
             raise ValueError("time_us must be more than 0")
         samples = [self._number("samples", text) for text in row.get("samples", "").split()]
@@ -93,8 +122,7 @@ class Recording:
     def _value(self, text: str) -> Any:
         if self._decimal_comma and _DECIMAL_COMMA.fullmatch(text):
             text = text.replace(",", ".")
-        # The csv handler puts an apostrophe before text that a spreadsheet would run.
-        return text[1:] if re.match(r"'[' ]*[-=+@]", text) else read_value(text)
+        return bare if (bare := _unguarded(text)) != text else read_value(text)
 
     def _number(self, column: str, text: str) -> float:
         value = self._value(text)
@@ -104,6 +132,16 @@ class Recording:
 
 
 def read_recording(path: Path) -> Recording:
+    """JSON is left to the plugin that knows other tools' formats."""
+    if not path.name.lower().endswith((".json", ".json.gz")):
+        return read_table(path)
+    # Not every path can be spelt as an option.
+    source: Any = lookup(KernelSource, "recorded_json:path=.")
+    recording: Recording = attrs.evolve(source, path=path).read()
+    return recording
+
+
+def read_table(path: Path) -> Table:
     text = _read_text(path)
     try:
         delimiter, rows, header = _find_header(path, text)
@@ -111,13 +149,14 @@ def read_recording(path: Path) -> Recording:
         tunables = tuple(name for name in header[:status_at] if name and name not in _OWN_COLUMNS)
         if not tunables:
             raise UsageError(f"{path} has no tunables: their columns come before status")
-        if repeated := [name for name in header if name and header.count(name) > 1]:
+        if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
             raise UsageError(f"{path} has two columns named {repeated[0]}")
         shape_at = header.index("shape") if "shape" in header else None
+        lowered = [name.lower() for name in header]
         keys: dict[str, _Shape] = {"": ()}
         by_shape: dict[_Shape, list[_Row]] = {}
         for line, cells in rows:
-            if [cell.lower() for cell in cells] == [name.lower() for name in header]:
+            if [cell.lower() for cell in cells] == lowered:
                 continue
             if len(cells) <= status_at or any(cells[len(header) :]):
                 raise UsageError(f"{path}, line {line}: {len(cells)} cells, but the header has {len(header)}")
@@ -129,9 +168,7 @@ def read_recording(path: Path) -> Recording:
         raise UsageError(f"{path} is not a readable CSV file: {error}") from None
     if not by_shape:
         raise UsageError(f"{path} has a header but no rows")
-    return Recording(
-        path, hashlib.sha256(text.encode()).hexdigest(), tunables, tuple(header), by_shape, delimiter != ","
-    )
+    return Table(path, hashlib.sha256(text.encode()).hexdigest(), tunables, tuple(header), by_shape, delimiter != ",")
 
 
 def _read_text(path: Path) -> str:
@@ -155,7 +192,7 @@ def _find_header(path: Path, text: str) -> tuple[str, Iterator[_Row], list[str]]
     for delimiter in ",;\t|":
         rows = _rows(text, delimiter)
         for _, (_, cells) in zip(range(_MAX_TITLE_LINES), rows, strict=False):
-            header = [cell.lower() if cell.lower() in _OWN_COLUMNS else cell for cell in cells]
+            header = [cell.lower() if cell.lower() in _OWN_COLUMNS else _unguarded(cell) for cell in cells]
             if "status" in header and "time_us" in header:
                 return delimiter, rows, header
     raise UsageError(f"{path} is not a recorded space: it needs a header with the tunables, status and time_us")
@@ -173,6 +210,11 @@ def _read_shape(path: Path, line: int, text: str) -> _Shape:
     if not all(name.strip() and re.fullmatch(r"-?\d{1,30}", size.strip()) for name, _, size in pairs):
         raise UsageError(f"{path}, line {line}: a shape is written as M=16,N=4096, not {text!r}")
     return tuple((name.strip(), int(size)) for name, _, size in pairs)
+
+
+def _unguarded(text: str) -> str:
+    """Our CSV files have an apostrophe before text that a spreadsheet would run."""
+    return text[1:] if re.match(r"'['\s]*[-=+@]|'[' ]*[\t\r]", text) else text
 
 
 def _whole(value: Any) -> Any:

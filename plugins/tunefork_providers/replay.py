@@ -23,7 +23,7 @@ from tunefork import (
     UsageError,
 )
 
-from .recording import Recording, read_recording
+from .recording import Recording, Table, read_recording, read_table
 
 _KIND = "recorded"
 
@@ -35,7 +35,7 @@ class Replay(Provider):
     path: Path | None = attrs.field(
         default=None,
         converter=attrs.converters.optional(Path),
-        metadata={"help": "the CSV file; not needed when that file is the target"},
+        metadata={"help": "the recorded space; not needed when that file is the target"},
     )
     width: int = attrs.field(
         default=1, validator=attrs.validators.ge(1), metadata={"help": "trials pending at once, as with so many cores"}
@@ -98,7 +98,14 @@ class Recorded(KernelSource):
     path: Path = attrs.field(converter=Path, metadata={"help": "the CSV file, which may be gzipped"})
 
     def build(self, device: Device) -> Kernel:
-        return kernel_of(read_recording(self.path))
+        return self.play(self.read())
+
+    def read(self) -> Table:
+        return read_table(self.path)
+
+    def play(self, recording: Recording) -> Kernel:
+        """Also for other plugins' recordings."""
+        return kernel_of(recording)
 
 
 def kernel_of(recording: Recording) -> Kernel:

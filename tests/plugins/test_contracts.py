@@ -108,7 +108,10 @@ class TestKernels(testing.KernelContract):
     name = each_of(shipped("kernel"))
 
     @pytest.fixture
-    def source(self, name, recording):
+    def source(self, name, recording, tmp_path):
+        if name == "recorded_json":
+            (tmp_path / "cache.json").write_text('{"tune_params_keys": ["x"], "cache": {"1": {"x": 1, "time": 2}}}')
+            return f"recorded_json:path={tmp_path}/cache.json"
         return recording if name == "recorded" else name
 
 

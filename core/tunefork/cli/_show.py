@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from datetime import datetime, timedelta, timezone
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -18,8 +19,10 @@ from .._stored import named
 from .._text import columns, duration, printable
 from ..store import _files
 from ..store._calls import NotedCall
+from ..store._imports import ANY_KERNEL, Import, all_imports
 from ..store._keys import spell
 from ..store._memory import read_log_line
+from ..store._pins import is_pin_file
 from ..store._records import Record
 from ..store._shelves import CALL, LOG, Shelf, shelves
 from ._options import store_flag
@@ -45,12 +48,57 @@ class _Item:
     def kernel(self) -> str:
         return self.shelf.key.kernel
 
+    @property
+    def path(self) -> Path:
+        return self.shelf.path_of(self.name)
+
+
+@attrs.frozen
+class _Foreign:
+    """One imported file."""
+
+    path: Path
+    content: Import
+
+    @property
+    def id(self) -> str:
+        return self.path.stem[:10]
+
+    @property
+    def kernel(self) -> str:
+        return self.content.kernel or ANY_KERNEL
+
+    @property
+    def changed(self) -> datetime:
+        return self.content.added
+
+    def row(self) -> list[str]:
+        origin, device, keys = self.content.origin, self.content.device or "unknown", len(self.content.entries)
+        return [self.id, self.kernel, origin, device, f"{self.changed:%Y-%m-%d}", str(keys)]
+
+    def explanation(self) -> list[str]:
+        rows = [
+            ("kernel", self.kernel),
+            ("device", self.content.device or "unknown"),
+            ("imported from", self.content.origin),
+            ("file", str(self.path)),
+            ("date", f"{self.changed:%Y-%m-%d %H:%M:%S %Z}"),
+        ]
+        for key, configs in self.content.entries:
+            label = ",".join(map(str, key)) if isinstance(key, tuple) else spell(key)
+            rows += [("" if rank else label, str(config)) for rank, config in enumerate(configs)]
+        return columns(rows, left=2)
+
+    def data(self) -> dict[str, Any]:
+        return {"id": self.id, **self.content.to_json(), "file": str(self.path)}
+
 
 @click.command()
 @click.argument("names", nargs=-1, metavar="[KERNEL | ID]...")
 @store_flag
 @click.option("--older-than", metavar="TIME", help="Only what is older than this, such as 30d.")
 @click.option("--superseded", is_flag=True, help="Only what a later source or toolchain has replaced.")
+@click.option("--imported", is_flag=True, help="Only the configs from other tools.")
 @click.option("--all", "everything", is_flag=True, help="Lets --prune take every record.")
 @click.option("--prune", is_flag=True, help="Delete what is selected.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
@@ -59,6 +107,7 @@ def show(
     store: str | None,
     older_than: str | None,
     superseded: bool,
+    imported: bool,
     everything: bool,
     prune: bool,
     as_json: bool,
@@ -66,34 +115,47 @@ def show(
     """List the store's records, or those of some kernels. Given an ID, explain that record."""
     if (root := read_store(store)) is None:
         raise UsageError("the store is off: give --store DIR")
-    if prune and not (names or older_than or superseded or everything):
-        raise UsageError("say what to prune: a kernel, an ID, --older-than, --superseded or --all")
+    if prune and not (names or older_than or superseded or imported or everything):
+        raise UsageError("say what to prune: a kernel, an ID, --older-than, --superseded, --imported or --all")
     if older_than is not None and not older_than.strip()[-1:].isalpha():
         raise UsageError(f"--older-than needs a unit of time, as in {older_than}d for days")
-    if store is not None and not root.is_dir():
+    if store is not None and not root.exists():
         raise UsageError(f"the store {root} does not exist")
     age = None if older_than is None else timedelta(seconds=min(duration_s("--older-than", older_than), 1e11))
+    if prune and is_pin_file(root):
+        raise UsageError(f"{root} is a pin file: delete its lines, or export it again with --replace")
     found = sorted((item for shelf in shelves(root) for item in _items(shelf)), key=_order)
-    items = _superseded(found) if superseded else found
-    if names:
-        ids = {item.id for item in named(names, found)}
-        items = [item for item in items if item.id in ids]
-    if age is not None:
-        items = [item for item in items if datetime.now(timezone.utc) - item.changed > age]
+    foreign = sorted((_Foreign(*each) for each in all_imports(root)), key=lambda each: (each.kernel, each.changed))
+    listed: list[_Item | _Foreign] = [*found, *foreign]
+    ids = {each.id for each in named(names, listed)}
+    now = datetime.now(timezone.utc)
+    ids &= {each.id for each in listed if age is None or now - each.changed > age}
+    items = [item for item in (_superseded(found) if superseded else found) if item.id in ids and not imported]
+    imports = [each for each in foreign if each.id in ids and not superseded]
     if prune:
         for item in items:
             with item.shelf.lock():
                 item.shelf.remove(item.name)
-        items = [item for item in items if not (item.shelf.folder / item.name).exists()]
+        items = [item for item in items if not item.path.exists()]
+        imports = [each for each in imports if _files.remove(each.path, root)]
     if as_json:
-        click.echo(json.dumps({"version": 1, "store": str(root), "records": list(map(_data, items))}, allow_nan=False))
+        data = {"records": list(map(_data, items)), "imports": [each.data() for each in imports]}
+        click.echo(json.dumps({"version": 1, "store": str(root), **data}, allow_nan=False))
         return
-    if names and not prune and not any(item.shelf.key.kernel in names for item in found):
-        lines = [line for item in items for line in (*_explanation(item), "")][:-1]
+    if names and not prune and not any(each.kernel in names for each in listed):
+        parts = [*map(_explanation, items), *(each.explanation() for each in imports)]
+        lines = [line for part in parts for line in (*part, "")][:-1]
     else:
-        count = f"{len(items)} record{'s' * (len(items) != 1)}"
-        lines = [*_listing(items), f"pruned {count} from {root}" if prune else f"{count} in {root}"]
+        counts = _count(items, "record") + f" and {_count(imports, 'import')}" * bool(imports)
+        heading = ["id", "kernel", "imported from", "device", "date", "keys"]
+        rows = [heading, *(each.row() for each in imports)]
+        lines = [*_listing(items), *[""] * bool(items and imports), *(columns(rows, left=6) if imports else [])]
+        lines.append(f"pruned {counts} from {root}" if prune else f"{counts} in {root}")
     click.echo("\n".join(map(printable, lines)))
+
+
+def _count(items: Sized, noun: str) -> str:
+    return f"{len(items)} {noun}{'s' * (len(items) != 1)}"
 
 
 def _items(shelf: Shelf) -> Iterator[_Item]:
@@ -159,7 +221,7 @@ def _explanation(item: _Item) -> list[str]:
         ("key", ", ".join(f"{name}={value}" for name, value in key.call.items()) or "any call"),
         ("device", key.device),
         ("toolchain", key.toolchain),
-        ("file", str(item.shelf.folder / item.name)),
+        ("file", str(item.path)),
         ("date", f"{item.changed:%Y-%m-%d %H:%M:%S %Z}"),
         ("check" if item.record else "state", item.state),
     ]
@@ -183,6 +245,6 @@ def _explanation(item: _Item) -> list[str]:
 
 def _data(item: _Item) -> dict[str, Any]:
     best = item.record.result.best.to_dict() if item.record else None
-    file = str(item.shelf.folder / item.name)
+    file = str(item.path)
     when = item.changed.isoformat(timespec="seconds")
     return {"id": item.id, **item.shelf.key.to_json(), "state": item.state, "date": when, "file": file, "best": best}

@@ -31,6 +31,9 @@ class NotedCall:
     def from_json(cls, data: Any) -> NotedCall:
         return cls(str(data["module"]), data["arguments"], data["grid"])
 
+    def to_json(self) -> dict[str, Any]:
+        return attrs.asdict(self, recurse=False)
+
     @classmethod
     def of(cls, shelf: Shelf) -> NotedCall | None:
         return _files.read(shelf.folder / CALL, cls.from_json)

@@ -40,6 +40,28 @@ def read(path: Path, parse: Callable[[Any], T]) -> T | None:
     return None
 
 
+def read_strictly(path: Path, parse: Callable[[Any], T]) -> T:
+    """For a file that the user has named. Any fault is a `ValueError`."""
+    try:
+        return _parse(_text(path), parse)
+    except _Newer as newer:
+        raise ValueError(f"it has format {newer}, from a newer tunefork than this one") from None
+    except OSError as error:
+        raise ValueError(error.strerror) from None
+    except KeyError as error:
+        raise ValueError(f"the field {error} is missing") from None
+    except _MALFORMED as error:
+        raise ValueError(str(error)[:200]) from None
+
+
+def stamp(path: Path) -> object:
+    """Changes when the file does."""
+    with contextlib.suppress(OSError):
+        status = path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return None
+
+
 def read_lines(path: Path, parse: Callable[[Any], T]) -> tuple[list[T], bool]:
     """The entries of a log, and whether all of it was understood. A last line that was cut short is no fault."""
     entries: list[T] = []
@@ -53,37 +75,55 @@ def read_lines(path: Path, parse: Callable[[Any], T]) -> tuple[list[T], bool]:
 
 
 def write(path: Path, data: Mapping[str, Any], parse: Callable[[Any], object], root: Path) -> bool:
-    """Put a whole file in place by rename. A damaged one is set aside, and a newer or unreadable one is left."""
-    temporary = path.with_name(f".{path.name}.{os.urandom(6).hex()}.tmp")
+    """Put a whole file in place. A damaged one is set aside, and a newer or unreadable one is left."""
     try:
-        content = _layout({"version": VERSION, **data}).encode()
-        if len(content) > MAX_BYTES:
-            raise OSError(0, f"{path.name} would be larger than {MAX_BYTES >> 20} MiB")
+        text = _layout({"version": VERSION, **data})
         try:
             _parse(_text(path), parse)
         except FileNotFoundError:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            pass
         except _Newer:
             return False
         except _MALFORMED:
             path.rename(path.with_name(f"{path.name}.damaged-{time.time_ns()}"))
+        put(path, text)
+    except OSError as error:
+        cannot_write(root, error)
+        return False
+    return True
+
+
+def put(path: Path, text: str) -> None:
+    """By rename. Raises `OSError`."""
+    if len(content := text.encode()) > MAX_BYTES:
+        raise OSError(0, f"{path.name} would be larger than {MAX_BYTES >> 20} MiB")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.{os.urandom(6).hex()}.tmp")
+    try:
         with temporary.open("xb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(path)
-    except OSError as error:
-        cannot_write(root, error)
+    except OSError:
         with contextlib.suppress(OSError):
             temporary.unlink()
-        return False
-    return True
+        raise
 
 
 def append(path: Path, data: Mapping[str, Any], root: Path) -> bool:
     try:
         with path.open("a", encoding="utf-8") as file:
             file.write(json.dumps({"version": VERSION, **data}, allow_nan=False) + "\n")
+    except OSError as error:
+        cannot_write(root, error)
+        return False
+    return True
+
+
+def remove(path: Path, root: Path) -> bool:
+    try:
+        path.unlink(missing_ok=True)
     except OSError as error:
         cannot_write(root, error)
         return False
@@ -131,11 +171,11 @@ def _parse(text: str, parse: Callable[[Any], T]) -> T:
 
 
 def _layout(data: Mapping[str, Any]) -> str:
-    """One line for each field and each trial, so that a diff is readable."""
+    """One line for each field, trial and entry, so that a diff is readable."""
 
     def field(name: str, value: Any) -> str:
-        if name != "trials":
+        if name not in ("trials", "entries"):
             return f"{json.dumps(name)}: {json.dumps(value, allow_nan=False)}"
-        return '"trials": [\n' + ",\n".join(json.dumps(trial, allow_nan=False) for trial in value) + "\n]"
+        return f'"{name}": [\n' + ",\n".join(json.dumps(item, allow_nan=False) for item in value) + "\n]"
 
     return "{\n" + ",\n".join(field(name, value) for name, value in data.items()) + "\n}\n"

@@ -15,7 +15,7 @@ from .._config import Config
 from .._result import Result, Trial
 from . import _files
 from ._records import Record, Revival, trial_from_json, trial_to_json
-from ._shelves import LOG, Shelf
+from ._shelves import LOG, PinnedShelf, Shelf
 
 
 def read_log_line(data: Any) -> tuple[float, Trial]:
@@ -110,6 +110,8 @@ class Memory:
 
     def _suffices(self, record: Record) -> bool:
         run, stored = self._run, record.result
+        if isinstance(self.shelf, PinnedShelf):
+            return True
         if self._advice.problem.timeout_s > record.timeout_s and any(t.status == "timeout" for t in stored.trials):
             return False
         if run.budget_s is None and run.max_trials is None:

@@ -12,11 +12,12 @@ from typing import Any
 
 import attrs
 
-from .._errors import log
+from .._errors import log, warn_once
 from .._identity import short_hash
 from .._locks import locked
 from . import _files
 from ._keys import Key, distance
+from ._pins import is_pin_file, read_pins
 from ._records import Record
 
 CALL = "call.json"
@@ -30,7 +31,7 @@ def _read_key(data: Any) -> Key:
     return Key.from_json(data["key"])
 
 
-def _folder_name(kernel: str) -> str:
+def folder_name(kernel: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]", "_", kernel)[:80] or "_"
 
 
@@ -43,7 +44,10 @@ class Shelf:
 
     @functools.cached_property
     def folder(self) -> Path:
-        return self.root / _folder_name(self.key.kernel) / self.key.edition / self.key.id
+        return self.root / folder_name(self.key.kernel) / self.key.edition / self.key.id
+
+    def path_of(self, name: str) -> Path:
+        return self.folder / name
 
     def id_of(self, name: str) -> str:
         """What users call one of its files."""
@@ -118,9 +122,54 @@ class Shelf:
         return [shelf for gap, _, shelf in ranked if gap < math.inf]
 
 
+@attrs.frozen(slots=False)
+class PinnedShelf(Shelf):
+    """A key's lines in a pin file."""
+
+    @functools.cached_property
+    def _records(self) -> Mapping[str, Record]:
+        return read_pins(self.root).get(self.key.edition, {}).get(self.key.id, {})
+
+    def path_of(self, name: str) -> Path:
+        return self.root
+
+    def files(self, pattern: re.Pattern[str]) -> list[str]:
+        return sorted(filter(pattern.fullmatch, self._records))
+
+    def record(self, name: str) -> Record | None:
+        return self._records.get(name)
+
+    def open(self) -> bool:
+        warn_once(f"the store {self.root} is a pin file, so nothing new is kept: use frozen mode, or a folder")
+        return False
+
+    def remove(self, *names: str) -> None:
+        pass
+
+    @contextlib.contextmanager
+    def lock(self) -> Iterator[None]:
+        yield
+
+    def siblings(self) -> Iterator[Shelf]:
+        return (shelf for shelf in _pinned(self.root, self.key.edition) if shelf.key.id != self.key.id)
+
+
+def shelf_at(root: Path, key: Key) -> Shelf:
+    return (PinnedShelf if is_pin_file(root) else Shelf)(root, key)
+
+
+def _pinned(root: Path, edition: str) -> Iterator[Shelf]:
+    for records in read_pins(root).get(edition, {}).values():
+        yield PinnedShelf(root, next(iter(records.values())).key)
+
+
 def shelves(root: Path, kernel: str | None = None, but: str | None = None) -> Iterator[Shelf]:
     """All shelves, or one kernel's, less those of the edition `but`."""
-    for name in _files.names_in(root) if kernel is None else [_folder_name(kernel)]:
+    if is_pin_file(root):
+        found = (shelf for edition in read_pins(root) if edition != but for shelf in _pinned(root, edition))
+        yield from (shelf for shelf in found if kernel in (None, shelf.key.kernel))
+        return
+    for name in _files.names_in(root) if kernel is None else [folder_name(kernel)]:
         if not name.startswith("."):
             for edition in (each for each in _files.names_in(root / name) if each != but):
                 yield from (

@@ -1,0 +1,138 @@
+"""What goes into a store from outside, and what comes out of one to be shipped."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from ._config import Config, as_config
+from ._errors import TuneforkError, UsageError
+from ._preferences import read_store
+from ._stored import Stored
+from ._text import printable
+from .store import _files, _pins
+from .store._calls import NotedCall
+from .store._imports import ForeignKey, Import, all_imports
+from .store._keys import portable
+from .store._records import Record
+from .store._seeds import MAX_SEEDS
+from .store._shelves import CALL, Shelf, shelves
+
+_Place = str | os.PathLike[str]
+_MAX_KEYS = 10_000
+
+
+def write_pins(path: _Place, records: Iterable[Stored], *, replace: bool = False) -> None:
+    """Put the winners of records from `stored` in a pin file. Those of other searches stay, unless `replace`."""
+    file = Path(path).expanduser().resolve()
+    if file.exists() and not file.is_file():
+        raise UsageError(printable(f"cannot write the pin file {path}: it is not a plain file"))
+    earlier = [] if replace or not file.exists() else _read_pins(file, ". It is left as it is")
+    pins = {(record.key.id, name): (name, record) for name, record in [*earlier, *(each._file for each in records)]}
+    try:
+        _files.put(file, _pins.spell_pins(pins.values()))
+    except OSError as error:
+        raise TuneforkError(printable(f"cannot write {path}: {error.strerror}")) from None
+
+
+def merge_store(source: _Place, *, store: _Place | None = None) -> dict[str, int]:
+    """Add another store, or a pin file, to the store. Of two records of one search, the newer stays.
+
+    Returns how many files were "added", "replaced" and "kept" as they were.
+    """
+    root, other = _folder(store), Path(source).expanduser()
+    counts = Counter({"added": 0, "replaced": 0, "kept": 0})
+    if other.is_dir():
+        found = list(shelves(other))
+        records = [item for shelf in found for item in shelf.records().items()]
+        for shelf, noted in ((shelf, noted) for shelf in found if (noted := NotedCall.of(shelf))):
+            own = Shelf(root, shelf.key)
+            known = NotedCall.of(own) is not None
+            _must(known or own.write(CALL, noted.to_json(), NotedCall.from_json), root)
+            counts["kept" if known else "added"] += 1
+        counts.update("added" if _add(each, root) else "kept" for _, each in list(all_imports(other)))
+    else:
+        records = _read_pins(other, "")
+    counts.update(_merge(Shelf(root, record.key), name, record) for name, record in records)
+    return dict(counts)
+
+
+def import_configs(
+    configs: Iterable[tuple[Mapping[str, Any] | Sequence[Any], Mapping[str, Any]]],
+    *,
+    origin: str,
+    kernel: str | None = None,
+    device: str | None = None,
+    store: _Place | None = None,
+) -> int:
+    """Keep configs that were found elsewhere, to be tried early in searches. Returns how many it keeps.
+
+    Args:
+        configs: Pairs of a key and a config, best first. A key has named values, such as sizes and a dtype, or is a
+            list of values in the order of the call's key. The first few configs of each key are kept.
+        origin: Where they come from, for `tunefork show`.
+        kernel: Without one, they go to any kernel that has those sizes and most of those tunables.
+        device: The model that they were found on.
+    """
+    root = _folder(store)
+    by_key: dict[object, tuple[ForeignKey, dict[Config, None]]] = {}
+    for key, config in configs:
+        values = _portable(key) if isinstance(key, Mapping) else tuple(map(portable, key))
+        kept = by_key.setdefault(values, (values, {}))[1]
+        if len(kept) < MAX_SEEDS:
+            kept[_portable(as_config(config))] = None
+        if len(by_key) > _MAX_KEYS:
+            raise UsageError(printable(f"{origin} has more than the limit of {_MAX_KEYS:,} keys"))
+    if not by_key:
+        raise UsageError(printable(f"{origin} has no config that works"))
+    entries = tuple((key, tuple(kept)) for key, kept in by_key.values())
+    _add(Import(kernel=kernel, device=device, origin=origin, added=datetime.now(timezone.utc), entries=entries), root)
+    return sum(len(kept) for _, kept in entries)
+
+
+def _portable(values: Mapping[str, Any]) -> Config:
+    return Config({str(name): portable(value) for name, value in values.items()})
+
+
+def _folder(store: _Place | None) -> Path:
+    if (root := read_store(store)) is None:
+        raise UsageError("the store is off: give --store DIR")
+    if _pins.is_pin_file(root):
+        raise UsageError(printable(f"the store {root} is a pin file, which takes no imports: give a folder"))
+    return root
+
+
+def _read_pins(path: Path, outcome: str) -> list[tuple[str, Record]]:
+    try:
+        return _files.read_strictly(path, _pins.from_json)
+    except ValueError as error:
+        raise UsageError(printable(f"cannot read {path} as a pin file: {error}{outcome}")) from None
+
+
+def _merge(shelf: Shelf, name: str, record: Record) -> str:
+    def rank(each: Record) -> tuple[datetime, int]:
+        """A pin has the time of the record that it was made from, and fewer trials."""
+        return each.finished, len(each.result.trials)
+
+    with shelf.lock():
+        if (own := shelf.record(name)) is not None and rank(own) >= rank(record):
+            return "kept"
+        _must(shelf.write(name, record.to_json(), Record.from_json), shelf.root)
+    return "added" if own is None else "replaced"
+
+
+def _add(imported: Import, root: Path) -> bool:
+    path = imported.path(root)
+    if _files.read(path, Import.from_json) is not None:
+        return False
+    _must(_files.write(path, imported.to_json(), Import.from_json, root), root)
+    return True
+
+
+def _must(written: bool, root: Path) -> None:
+    if not written:
+        raise TuneforkError(printable(f"cannot write to the store {root}"))

@@ -1,0 +1,69 @@
+"""What a reader makes of a file."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from tunefork import Config, Trial, UsageError
+from tunefork.kit import printable
+
+Key = Mapping[str, Any] | Sequence[Any]
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Found:
+    kernel: str | None = None
+    device: str | None = None
+    configs: Sequence[tuple[Key, Config]]
+    """Best first."""
+    trials: Sequence[Trial] = ()
+    """Where the file has a time for each config of one problem, and so can be replayed."""
+    shape: Mapping[str, int] = attrs.Factory(dict)
+
+
+def measured(trials: Sequence[Trial], key: Key, kernel: str | None, device: str | None) -> Found:
+    return Found(kernel=kernel, device=device, configs=fastest_first(trials, key), trials=trials, shape=sizes_of(key))
+
+
+def fastest_first(trials: Iterable[Trial], key: Key) -> list[tuple[Key, Config]]:
+    timed = sorted((trial for trial in trials if trial.time_us), key=lambda trial: trial.time_us or 0)
+    return [(key, trial.config) for trial in timed]
+
+
+def sizes_of(key: Key) -> dict[str, int]:
+    named = key.items() if isinstance(key, Mapping) else ()
+    return {name: value for name, value in named if type(value) is int and value > 0}
+
+
+@attrs.frozen(eq=False, getstate_setstate=False)
+class Recording:
+    """A recorded space of one shape, as the `replay` provider takes it."""
+
+    path: Path
+    tunables: tuple[str, ...]
+    shapes: list[dict[str, int]]
+    _trials: dict[Config, Trial]
+    _digest: str
+
+    @classmethod
+    def of(cls, path: Path, found: Found) -> Recording:
+        trials: dict[Config, Trial] = {}
+        for trial in found.trials:
+            trials.setdefault(trial.config, trial)
+        tunables = tuple(dict.fromkeys(name for config in trials for name in config))
+        digest = hashlib.sha256(ascii([found.shape, *trials.values()]).encode()).hexdigest()
+        return cls(path, tunables, [dict(found.shape)], trials, digest)
+
+    def __getstate__(self) -> str:
+        return self._digest
+
+    def trials(self, shape: Mapping[str, int]) -> dict[Config, Trial]:
+        if any(shape.get(name, size) != size for name, size in self.shapes[0].items()):
+            sizes = ",".join(f"{name}={size}" for name, size in self.shapes[0].items())
+            raise UsageError(printable(f"{self.path} has only the shape {sizes}"))
+        return self._trials

@@ -1,0 +1,25 @@
+"""tunefork's own pin file. The core knows its format."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from tunefork import Stored, write_pins
+
+
+def claims(path: Path, data: Any) -> bool:
+    return isinstance(data, dict) and "pins" in data
+
+
+@attrs.frozen
+class Pin:
+    """The winners in one small file, which serves as a store."""
+
+    def export(self, records: Sequence[Stored], out: Path | None, replace: bool) -> list[Path]:
+        path = (out or Path()) / "pins.json" if out is None or out.is_dir() else out
+        write_pins(path, records, replace=replace)
+        return [path]

@@ -1,0 +1,115 @@
+"""CSV: a recorded space, with the kernel, device and dtype in further columns."""
+
+from __future__ import annotations
+
+import csv
+import hashlib
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from tunefork import KernelSource, Stored, lookup
+
+from . import reading
+from .found import Found, fastest_first
+from .winners import winners
+from .writing import file_stem, placed, save_own, warn
+
+_MEASURED = ("status", "time_us", "compile_s")
+_LAST = ("samples", "timer", "error", "kernel", "device", "dtype")
+_ELEMENT = re.compile(r"(.+)\[[0-9]+\]")
+_NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?(e[-+]?[0-9]+)?")
+
+
+def recorded(path: Path) -> Any:
+    """The kernel source that reads CSV and replays. Not every path can be spelt as an option."""
+    source: Any = lookup(KernelSource, "recorded:path=.")
+    return attrs.evolve(source, path=path)
+
+
+def read(path: Path) -> Found:
+    table = recorded(path).read()
+    dtype = {"dtype": name} if (name := table.label("dtype")) else {}
+    configs = [
+        pair for shape in table.shapes for pair in fastest_first(table.trials(shape).values(), _key(shape) | dtype)
+    ]
+    return Found(kernel=table.label("kernel"), device=table.label("device"), configs=configs)
+
+
+def _key(shape: Mapping[str, int]) -> dict[str, Any]:
+    key: dict[str, Any] = {}
+    for name, size in shape.items():
+        if (element := _ELEMENT.fullmatch(name)) and element[1] not in shape:
+            key[element[1]] = (*key.get(element[1], ()), size)
+        else:
+            key[name] = size
+    return key
+
+
+@attrs.frozen
+class Csv:
+    """A file of all the trials for each kernel and device, and for each part of the key that is no size."""
+
+    def export(self, records: Sequence[Stored], out: Path | None, replace: bool) -> list[Path]:
+        groups: dict[str, list[tuple[dict[str, int], Stored]]] = {}
+        for record in winners(records):
+            names = {name for trial in record.result.trials for name in trial.config}
+            if taken := [name for name in names if name.lower() in ("shape", *_MEASURED, *_LAST)]:
+                warn(f"{record.kernel} is left out: its tunable {taken[0]} has the name of another column")
+                continue
+            parts = dict(_parts(record.key))
+            shape = {name: value for name, value in parts.items() if _is_size(name, value)}
+            rest = sorted((name, None if name in shape else ascii(value)) for name, value in parts.items())
+            digest = hashlib.sha256(ascii([record.kernel, record.device, rest]).encode()).hexdigest()[:8]
+            groups.setdefault(f"{file_stem(record.kernel)}-{digest}.csv", []).append((shape, record))
+        texts = {name: _spell(group) for name, group in groups.items()}
+        return save_own(placed(texts, out, ".csv"), _is_ours, replace)
+
+
+def _parts(key: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in key.items():
+        if type(value) is tuple and value and all(_is_size(name, item) for item in value):
+            yield from ((f"{name}[{at}]", item) for at, item in enumerate(value))
+        else:
+            yield name, value
+
+
+def _is_size(name: str, value: Any) -> bool:
+    return type(value) is int and 0 < value < 10**30 and bool(re.fullmatch(r"[\w.\[\]]+", name))
+
+
+def _is_ours(path: Path) -> bool:
+    header = reading.read_text(path, 1 << 16).partition("\n")[0].rstrip()
+    return header.startswith("shape,") and header.endswith(",".join(_LAST))
+
+
+def _spell(group: list[tuple[dict[str, int], Stored]]) -> str:
+    trials = [trial for _, record in group for trial in record.result.trials]
+    tunables = list(dict.fromkeys(name for trial in trials for name in trial.config))
+    reserved = {name.lower() for name in ("shape", *tunables, *_MEASURED, *_LAST)}
+    metrics = sorted({name for trial in trials for name in trial.metrics if name.lower() not in reserved})
+    rows: list[Sequence[Any]] = [["shape", *tunables, *_MEASURED, *metrics, *_LAST]]
+    for shape, record in sorted(group, key=lambda member: list(member[0].values())):
+        sizes = ",".join(f"{name}={size}" for name, size in shape.items())
+        about = (record.kernel, record.device, record.key.get("dtype"))
+        for trial in record.result.trials:
+            values = (str(trial.config.get(name, "")) for name in tunables)
+            samples = " ".join(f"{sample:.6g}" for sample in trial.samples_us)
+            numbers = (trial.time_us, trial.compile_s, *map(trial.metrics.get, metrics))
+            rows.append([sizes, *values, trial.status, *numbers, samples, trial.timer, trial.error, *about])
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_guarded, row) for row in rows)
+    return text.getvalue()
+
+
+def _guarded(value: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from running text. The reader's limit for a cell is 131,072 characters."""
+    if not isinstance(value, str):
+        return value
+    text = value.replace("\0", "\\0")[:100_000]
+    runs = re.match(r"['\s]*[-=+@]|[' ]*[\t\r]", text) and not _NUMBER.fullmatch(text)
+    return f"'{text}" if runs else text
