@@ -2,7 +2,7 @@
 
     python benchmarks/scaling.py matmul.csv.gz
 
-Ray, its processes and the provider are real. The work is not: a sleep needs no core, so 64 workers fit one small host.
+Ray, its actors and the provider are real. The work is not: a sleep needs no core, so 64 workers fit one small host.
 """
 
 import argparse
@@ -10,6 +10,8 @@ import csv
 import functools
 import gzip
 import logging
+import math
+import os
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -57,13 +59,13 @@ def _device_s(time_us: float | None) -> float:
 
 
 @attrs.define
-class Arrivals(tunefork.Handler):
-    """When each config had its first trial."""
+class Start(tunefork.Handler):
+    """Finds about when the first compile began."""
 
-    at: dict[tunefork.Config, float] = attrs.Factory(dict)
+    at: float = math.inf
 
     def trial(self, trial: tunefork.Trial) -> None:
-        self.at.setdefault(trial.config, time.monotonic())
+        self.at = min(self.at, time.monotonic() - (trial.compile_s or 0))
 
 
 def read_rows(path: str) -> list[Row]:
@@ -80,55 +82,52 @@ def read_rows(path: str) -> list[Row]:
     return random.Random(0).sample([*rows.values()], len(rows))
 
 
-def replay(rows: list[Row], workers: int, scale: float) -> tuple[float, list[float], float]:
-    """The seconds of the run, those at which trials arrived, and the caller's CPU seconds."""
-    devices = -(-workers // WORKERS_PER_DEVICE)
-    provider = Ray(Sleeper(tuple(rows), scale), resource=f"one of {devices}", compilers=workers)
-    started, cpu_s, arrivals = time.monotonic(), time.process_time(), Arrivals()
-    settings: dict[str, Any] = {"strategy": "exhaustive", "check": False, "store": False, "handlers": [arrivals]}
+def replay(rows: list[Row], workers: int, scale: float) -> tuple[float, float, float]:
+    """The seconds until the first compile, those from then to the result, and the caller's CPU seconds."""
+    provider = Ray(Sleeper(tuple(rows), scale), resource=f"one of {_devices(workers)}", compilers=workers)
+    called, cpu_s, start = time.monotonic(), time.process_time(), Start()
+    settings: dict[str, Any] = {"strategy": "exhaustive", "check": False, "store": False, "handlers": [start]}
     result = tunefork.tune(lambda row: None, space={"row": range(len(rows))}, provider=provider, **settings)
     if len(result.trials) != len(rows) or result.notes:
         raise SystemExit(f"{len(result.trials)} trials for {len(rows)} configs: {result.notes}")
-    return time.monotonic() - started, [at - started for at in arrivals.at.values()], time.process_time() - cpu_s
+    return start.at - called, time.monotonic() - start.at, time.process_time() - cpu_s
+
+
+def _devices(workers: int) -> int:
+    return math.ceil(workers / WORKERS_PER_DEVICE)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("space", help="a recorded space with a compile_s column")
-    parser.add_argument("--each", type=int, default=12, help="configs for each worker")
+    parser.add_argument("--each", type=int, default=6, help="configs for each worker")
     options = parser.parse_args()
     rows, most = read_rows(options.space), max(WORKERS)
-    pools = {f"one of {count}": float(count) for count in {-(-each // WORKERS_PER_DEVICE) for each in WORKERS}}
+    compiles_s = [compile_s for compile_s, _ in rows]
+    print(f"{len(rows)} compiles: mean {sum(compiles_s) / len(rows):.2f} s, longest {max(compiles_s):.1f} s")
+    pools = {f"one of {count}": float(count) for count in map(_devices, WORKERS)}
+    # Or Ray starts an idle process for each pretended core.
+    os.environ.update(RAY_enable_worker_prestart="0", RAY_prestart_worker_first_driver="0")
     with keeping_to_this_host():
-        cores = most + most // WORKERS_PER_DEVICE
+        cores = most + _devices(most)
         ray.init("local", num_cpus=cores, resources=pools, include_dashboard=False, logging_level=logging.ERROR)
-    # A real cluster starts its processes side by side, so that is left out of the figures.
-    started = time.monotonic()
-    replay([(5.0, 1.0)] * (2 * most), most, 1.0)
-    print(f"warm-up: {time.monotonic() - started:.0f} s")
 
-    print("workers configs  work_s  wall_s speed-up  ideal  while fed  caller's core")
+    print("workers configs  work_s start_s  run_s speed-up  ideal  caller's core")
     for workers in WORKERS:
         some = rows[: options.each * workers]
-        wall_s, arrivals, cpu_s = replay(some, workers, 1.0)
+        start_s, run_s, cpu_s = replay(some, workers, 1.0)
         work_s = sum(compile_s + _device_s(time_us) for compile_s, time_us in some)
         # The same compiles in the same order, with no cost for messages, devices or the final.
         free_at = [0.0] * workers
         for compile_s, _ in some:
             free_at[free_at.index(min(free_at))] += compile_s
-        # Until the first worker runs out of configs, at best all are busy.
-        fed = min(free_at) / arrivals[len(some) - workers]
         print(
-            f"{workers:7} {len(some):7} {work_s:7.1f} {wall_s:7.1f} {work_s / wall_s:8.1f} "
-            f"{work_s / max(free_at):6.1f} {fed:10.0%} {cpu_s / wall_s:14.0%}",
+            f"{workers:7} {len(some):7} {work_s:7.1f} {start_s:7.1f} {run_s:6.1f} {work_s / run_s:8.1f} "
+            f"{work_s / max(free_at):6.1f} {cpu_s / run_s:14.0%}",
             flush=True,
         )
-    _, arrivals, cpu_s = replay(rows, most, 0.0)
-    rate = len(rows) / (arrivals[-1] - arrivals[0])
-    print(f"with no sleeps: {rate:.0f} trials/s, and {1000 * cpu_s / len(rows):.1f} ms of the caller's CPU for each")
-    print(
-        f"compiles: mean {sum(row[0] for row in rows) / len(rows):.2f} s, longest {max(row[0] for row in rows):.1f} s"
-    )
+    _, run_s, cpu_s = replay(some := rows[:1000], most, 0.0)
+    print(f"no sleeps: {len(some) / run_s:.0f} trials/s, {1000 * cpu_s / len(some):.1f} ms of the caller's CPU each")
 
 
 if __name__ == "__main__":

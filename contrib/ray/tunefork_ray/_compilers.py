@@ -1,16 +1,18 @@
-"""Compiles as Ray tasks. Binaries come back to the caller, so that none is lost with the node that made it."""
+"""Compiles in actors. Binaries come back to the caller, so that none is lost with the node that made it.
+
+Plain tasks would have to be cancelled, and in Ray 2.61 cancelling one just as it ends aborts the caller's process.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
 import ray
-from ray.exceptions import RayError, RayTaskError, TaskUnschedulableError
+from ray.exceptions import RayError, RayTaskError
 
 from tunefork import kit
 
@@ -20,62 +22,87 @@ from ._ledger import Entry
 from ._nodes import Node, cause_of
 
 TaskFor = Callable[[Mapping[str, Any]], Callable[[], bytes | None]]
+Outcome = tuple[Entry, kit.Failure | Loss | None]
+"""With None the entry is ready for a device. It has no package if a node, not the config, was at fault."""
+
+# The compiles of one actor share a fork server, and so one import of the compiler. Its cores must all be free at once.
+_CORES_EACH = 8
+# Configs wait this long for a first compiler. After that the devices compile for themselves until one is ready.
+_START_S = 30.0
 
 
-def _compile(task: Cargo) -> tuple[bytes | kit.Failure | None, float]:
-    work, started = task.open(), time.monotonic()
-    try:
-        outcome = work()
-    except kit.Failure as failure:
-        if failure.status in ("compile_error", "launch_error"):
-            outcome = kit.Failure("compile_error", failure.message)
-        else:
-            outcome = kit.Failure(failure.status, f"while compiling: {failure.message}")
-    return outcome, time.monotonic() - started
+class Compiler:
+    def ready(self) -> None:
+        """Answers once the actor has its cores."""
+
+    def compile(self, task: Cargo) -> tuple[bytes | kit.Failure | None, float]:
+        work, started = task.open(), time.monotonic()
+        try:
+            outcome = work()
+        except kit.Failure as failure:
+            if failure.status in ("compile_error", "launch_error"):
+                outcome = kit.Failure("compile_error", failure.message)
+            else:
+                outcome = kit.Failure(failure.status, f"while compiling: {failure.message}")
+        return outcome, time.monotonic() - started
 
 
-_TASK: Any = ray.remote(_compile)
+_ACTOR: Any = ray.remote(Compiler)
 
 
-@attrs.frozen
-class _Job:
-    entry: Entry
+@attrs.define(eq=False)
+class _Shop:
     node: Node
-    deadline: float
+    cores: int
+    actor: Any
+    starting: Any
+    """The call of `ready`, until it is answered."""
+    started: float = attrs.Factory(time.monotonic)
+    jobs: dict[Any, tuple[Entry, float]] = attrs.Factory(dict)
+    """Each with its start."""
+
+    @property
+    def room(self) -> int:
+        return self.cores - len(self.jobs) if self.starting is None else 0
 
 
 class Compilers:
     def __init__(
-        self,
-        task_for: TaskFor | None,
-        limit: int | None,
-        resource: str | None,
-        patience_s: float,
+        self, task_for: TaskFor | None, limit: int | None, resource: str | None, timeout_s: float, wait_s: float
     ) -> None:
-        self._task_for, self._limit, self._resource, self._patience_s = task_for, limit, resource, patience_s
-        self._slots: Counter[Node] = Counter()
+        self._task_for, self._limit, self._resource = task_for, limit, resource
+        self._start_s, self._patience_s = min(_START_S, wait_s), timeout_s + wait_s
+        self._shops: list[_Shop] = []
         self._barred: dict[Node, str] = {}
-        self.awaited: dict[Any, _Job] = {}
 
     @property
     def width(self) -> int:
-        """How many compiles can run at once. At 0, the inner provider compiles."""
-        return min(self._slots.total(), self._limit or self._slots.total())
+        """How many compiles can run at once, now or soon. At 0, the inner provider compiles."""
+        since = time.monotonic() - self._start_s
+        return sum(shop.cores for shop in self._shops if shop.starting is None or shop.started > since)
 
     @property
     def free(self) -> bool:
-        return len(self.awaited) < self.width
+        return any(shop.room for shop in self._shops)
+
+    @property
+    def awaited(self) -> list[Any]:
+        return [ref for shop in self._shops for ref in (shop.jobs if shop.starting is None else [shop.starting])]
 
     @property
     def entries(self) -> list[Entry]:
-        return [job.entry for job in self.awaited.values()]
+        return [entry for shop in self._shops for entry, _ in shop.jobs.values()]
 
     def staff(self, nodes: Sequence[Node]) -> None:
         """Nodes with devices compile only if there are no others, and then keep a core for each device."""
-        if self._task_for is not None:
-            usable = [node for node in nodes if node not in self._barred]
-            plain = [node for node in usable if node.cores and not node.devices(self._resource)]
-            self._slots = +Counter({node: node.cores - node.devices(self._resource) for node in plain or usable})
+        if self._task_for is None:
+            return
+        usable = [node for node in nodes if node not in self._barred]
+        for node in [node for node in usable if node.cores and not node.devices(self._resource)] or usable:
+            while (cores := self._unclaimed(node)) > 0:
+                options = {**node.claim(None), "num_cpus": cores, "max_concurrency": cores, "max_restarts": 0}
+                actor = _ACTOR.options(**options).remote()
+                self._shops.append(_Shop(node, cores, actor, actor.ready.remote()))
 
     def submit(self, entry: Entry, kwargs: Mapping[str, Any]) -> None:
         """Raises a `Failure` if the config's launch cannot be worked out."""
@@ -84,46 +111,53 @@ class Compilers:
             task = self._task_for(kwargs)
         except Exception as error:
             raise kit.Failure.of("launch_error", error) from None
-        taken = Counter(job.node for job in self.awaited.values())
-        node = max(self._slots, key=lambda node: self._slots[node] - taken[node])
-        ref = _TASK.options(**node.claim(None), max_retries=0).remote(Cargo.of(task, "the compile task"))
-        self.awaited[ref] = _Job(entry, node, time.monotonic() + self._patience_s)
+        shop = max(self._shops, key=lambda shop: shop.room)
+        shop.jobs[shop.actor.compile.remote(Cargo.of(task, "the compile task"))] = entry, time.monotonic()
 
-    def hear(self, ref: Any) -> tuple[Entry, kit.Failure | Loss | None]:
-        """With None the entry is ready for a device. It has no package if the node, not the config, was at fault."""
-        job = self.awaited.pop(ref)
+    def hear(self, ref: Any) -> list[Outcome]:
+        if (shop := next((each for each in self._shops if ref in each.jobs or ref == each.starting), None)) is None:
+            return []  # Its actor was dismissed a moment ago.
         try:
-            outcome, job.entry.compile_s = ray.get(ref)
-        except (RayTaskError, TaskUnschedulableError) as error:
-            self._bar(job.node, cause_of(error))
-            return job.entry, None
+            answer = ray.get(ref)
         except RayError as error:
-            return job.entry, Loss(type(error).__name__)
+            if isinstance(error, RayTaskError) or shop.starting is not None:
+                return self._bar(shop, cause_of(error))
+            return [(entry, Loss(type(error).__name__)) for entry in self._dismiss(shop)]
+        if shop.starting is not None:
+            shop.starting = None
+            return []
+        entry, _ = shop.jobs.pop(ref)
+        outcome, entry.compile_s = answer
         if isinstance(outcome, kit.Failure):
-            return job.entry, outcome
-        job.entry.package = outcome
-        return job.entry, None
+            return [(entry, outcome)]
+        entry.package = outcome
+        return [(entry, None)]
 
-    def overdue(self) -> list[Entry]:
-        """Give up on tasks that never got a core, as when other work fills the node."""
-        late = {ref: job for ref, job in self.awaited.items() if time.monotonic() > job.deadline}
-        for ref, job in late.items():
-            self._bar(job.node, f"a compile was not done after {self._patience_s:g} s")
-            self._cancel(ref)
-        return [job.entry for job in late.values()]
+    def overdue(self) -> list[Outcome]:
+        """A task minds its own timeout, so one that is far past that is on a node that hangs."""
+        since = time.monotonic() - self._patience_s
+        late = [shop for shop in self._shops if any(started < since for _, started in shop.jobs.values())]
+        return [each for shop in late for each in self._bar(shop, f"no answer in {self._patience_s:g} s")]
 
     def notes(self) -> list[str]:
         return [f"stopped compiling on {node.name}: {reason}" for node, reason in self._barred.items()]
 
     def close(self) -> None:
-        for ref in [*self.awaited]:
-            self._cancel(ref)
+        self._task_for = None
+        for shop in [*self._shops]:
+            self._dismiss(shop)
 
-    def _bar(self, node: Node, reason: str) -> None:
-        self._barred[node] = reason
-        self._slots.pop(node, None)
+    def _unclaimed(self, node: Node) -> int:
+        here = node.cores - node.devices(self._resource) - sum(shop.cores for shop in self._shops if shop.node == node)
+        allowed = here if self._limit is None else self._limit - sum(shop.cores for shop in self._shops)
+        return min(_CORES_EACH, here, allowed)
 
-    def _cancel(self, ref: Any) -> None:
-        del self.awaited[ref]
+    def _bar(self, shop: _Shop, reason: str) -> list[Outcome]:
+        self._barred[shop.node] = reason
+        return [(entry, None) for entry in self._dismiss(shop)]
+
+    def _dismiss(self, shop: _Shop) -> list[Entry]:
+        self._shops.remove(shop)
         with contextlib.suppress(RayError):
-            ray.cancel(ref, force=True)
+            ray.kill(shop.actor)
+        return [entry for entry, _ in shop.jobs.values()]

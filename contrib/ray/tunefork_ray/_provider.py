@@ -61,6 +61,8 @@ class Ray(Provider):
 
     def find_device(self, place: str | None) -> Device | None:
         inner = self._named()
+        if inner is not None and type(inner).find_device is Provider.find_device:
+            return None  # It would say no more on any node.
         if self._remote() and place in (None, "cpu"):
             from ._survey import commonest_device
 
@@ -124,7 +126,7 @@ class Ray(Provider):
         with (
             connected(self.address, self.wait),
             contextlib.closing(Fleet(setting, resource, self.retries, self.wait)) as fleet,
-            contextlib.closing(Compilers(task_for, self.compilers, resource, problem.timeout_s + self.wait)) as pool,
+            contextlib.closing(Compilers(task_for, self.compilers, resource, problem.timeout_s, self.wait)) as pool,
         ):
             yield from Race(problem, feed, fleet, pool, self.retries).run()
 

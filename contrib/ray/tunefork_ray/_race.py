@@ -13,7 +13,7 @@ import ray
 from tunefork import Feed, Findings, Problem, Trial, TuneforkError, UsageError, kit
 
 from ._cargo import Cargo
-from ._compilers import Compilers
+from ._compilers import Compilers, Outcome
 from ._fleet import Fleet, Loss, Seat
 from ._ledger import Entry, Heat, Ledger
 from ._messages import News, Order, Ticket
@@ -102,8 +102,8 @@ class Race:
             self._to_compile.appendleft(self._to_recompile.popleft())
         while self._to_compile and (pool.free or not pool.width):
             entry = self._to_compile.popleft()
-            if not pool.width:
-                self._to_time.append(entry)
+            if not pool.free:
+                self._compiled([(entry, None)])
                 continue
             try:
                 pool.submit(entry, {**entry.config, **self._feed.derived(entry.config)})
@@ -177,7 +177,7 @@ class Race:
             self._next_census = time.monotonic() + _CENSUS_EVERY_S
             nodes = living_nodes()
             self._fleet.staff(nodes)
-            self._to_time.extend(self._compilers.overdue())
+            self._compiled(self._compilers.overdue())
             self._compilers.staff(nodes)
 
     def _listen(self) -> None:
@@ -187,21 +187,23 @@ class Race:
         elif ray.wait(refs, timeout=_TICK_S)[0]:
             for ref in ray.wait(refs, num_returns=len(refs), timeout=0)[0]:
                 if ref not in seats:
-                    self._compiled(*self._compilers.hear(ref))
+                    self._compiled(self._compilers.hear(ref))
                 elif isinstance(answer := self._fleet.hear(seats[ref]), Loss):
                     self._close_heat(seats[ref], answer)
                 elif answer is not None:
                     self._read(seats[ref], answer)
 
-    def _compiled(self, entry: Entry, outcome: kit.Failure | Loss | None) -> None:
-        if isinstance(outcome, kit.Failure):
-            self._fail(entry, outcome)
-        elif outcome is None:
-            entry.losses = 0
-            self._to_time.append(entry)
-        elif self._forgive(entry, outcome, "compiled"):
-            self._next_census = 0.0
-            self._to_recompile.append(entry)
+    def _compiled(self, outcomes: Sequence[Outcome]) -> None:
+        for entry, outcome in outcomes:
+            if isinstance(outcome, kit.Failure):
+                self._fail(entry, outcome)
+            elif outcome is None:
+                entry.losses = 0
+                self._to_time.append(entry)
+            else:
+                self._next_census = 0.0
+                if self._forgive(entry, outcome, "compiled"):
+                    self._to_recompile.append(entry)
 
     def _read(self, seat: Seat, news: News) -> None:
         heat = seat.heat

@@ -38,8 +38,8 @@ def commonest_device(
 # The core asks several times for one run, and a node's hardware stays the same for as long as its id does.
 @functools.lru_cache(maxsize=16)
 def _survey(nodes: tuple[Node, ...], inner: bytes, resource: str | None, wait_s: float) -> Device | None:
-    look: Any = ray.remote(_look)
-    asked = {look.options(**node.claim(resource), max_retries=0).remote(inner, resource): node for node in nodes}
+    scouts = {node: _ACTOR.options(**node.claim(resource), max_restarts=0).remote() for node in nodes}
+    asked = {scout.look.remote(inner, resource): node for node, scout in scouts.items()}
     counts: Counter[object] = Counter()
     devices, causes = {}, []
     try:
@@ -53,16 +53,20 @@ def _survey(nodes: tuple[Node, ...], inner: bytes, resource: str | None, wait_s:
             except RayError as error:
                 causes.append(f"{asked[ref].name}: {cause_of(error)}")
     finally:
-        for ref in asked:
-            ray.cancel(ref)
+        for scout in scouts.values():
+            ray.kill(scout)
     if causes and not devices:
         raise UsageError(f"no node of the Ray cluster could describe its device: {causes[0]}")
     return devices[max(sorted(devices), key=counts.__getitem__)] if devices else None
 
 
-def _look(inner: bytes, resource: str | None) -> Device | None:
-    see_only_own_gpu()
-    packed = pickle.loads(inner)
-    providers = [unpack_provider(packed)] if packed else installed(Provider).values()
-    found = (provider.find_device(None if resource else "cpu") for provider in providers)
-    return max(filter(None, found), key=lambda device: device.kind != "cpu", default=None)
+class Scout:
+    def look(self, inner: bytes, resource: str | None) -> Device | None:
+        see_only_own_gpu()
+        packed = pickle.loads(inner)
+        providers = [unpack_provider(packed)] if packed else installed(Provider).values()
+        found = (provider.find_device(None if resource else "cpu") for provider in providers)
+        return max(filter(None, found), key=lambda device: device.kind != "cpu", default=None)
+
+
+_ACTOR: Any = ray.remote(Scout)
