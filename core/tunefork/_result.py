@@ -10,6 +10,7 @@ import attrs
 
 from ._config import Config, as_config
 from ._errors import TuningError
+from ._notebook import result_html
 from ._problem import Device
 
 Status = Literal[
@@ -155,6 +156,9 @@ class Result:
             "speedup": plain(self.speedup) if usable else None,
             **{field.name: plain(getattr(self, field.name)) for field in attrs.fields(Result)},
         }
+
+    def _repr_html_(self) -> str:
+        return result_html(self)
 
 
 def plain(value: Any) -> Any:

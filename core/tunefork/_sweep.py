@@ -15,6 +15,7 @@ from ._config import Config
 from ._contracts import Handler, KernelSource
 from ._cover import best_cover
 from ._errors import TuningError, UsageError, log
+from ._notebook import sweep_html
 from ._preferences import read_store
 from ._problem import Kernel
 from ._registry import lookup
@@ -54,6 +55,9 @@ class Sweep:
     def to_dict(self) -> dict[str, Any]:
         cover = self.cover and plain({**attrs.asdict(self.cover, recurse=False), "mean_loss": self.cover.mean_loss})
         return {"version": JSON_VERSION, "results": [result.to_dict() for result in self.results], "cover": cover}
+
+    def _repr_html_(self) -> str:
+        return sweep_html(self)
 
 
 def sweep(target: str | Kernel | KernelSource, shapes: Shapes, *, cover: int | None = None, **settings: Any) -> Sweep:

@@ -1,10 +1,18 @@
-"""Reports as web pages."""
+"""Reports as web pages. matplotlib and jinja2 are imported only once a page is made."""
 
-from typing import Any
+import click
 
-from tunefork import hookimpl
+from tunefork import Handler, hookimpl
+
+from .command import report
+from .handler import Html
 
 
 @hookimpl
-def tunefork_commands() -> dict[str, Any]:
-    return {}
+def tunefork_commands() -> dict[str, click.Command]:
+    return {"report": report}
+
+
+@hookimpl
+def tunefork_handlers() -> dict[str, type[Handler]]:
+    return {"html": Html}

@@ -1,0 +1,63 @@
+"""`tunefork report`."""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+import tunefork
+from tunefork.kit import printable
+
+from . import wording
+from .reading import read_results
+from .runs import Run, runs_of
+from .saving import DEFAULT_DETAILS, DEFAULT_PATH, check_writable, save
+
+
+@click.command()
+@click.argument("names", metavar="[KERNEL|ID|FILE.json]...", nargs=-1)
+@click.option("--store", metavar="DIR", help="The store's folder.  [default: ~/.cache/tunefork]")
+@click.option(
+    "-o", "--output", metavar="FILE", default=str(DEFAULT_PATH), show_default=True, help="The page, or - for stdout."
+)
+@click.option(
+    "--details",
+    metavar="COUNT",
+    type=click.IntRange(min=0),
+    default=DEFAULT_DETAILS,
+    show_default=True,
+    help="The most results to show in full; 0 for all. The rest get a row each.",
+)
+def report(names: tuple[str, ...], store: str | None, output: str, details: int) -> None:
+    """Write a web page about tuning results.
+
+    Name kernels or IDs, as `tunefork show` lists them, or files that `tunefork tune --json` wrote. With no name, the
+    page has the whole store. It is one file, and needs no network.
+    """
+    files = [name for name in dict.fromkeys(names) if _is_file(name)]
+    wanted = [name for name in names if name not in files]
+    if output != "-":
+        check_writable(Path(output))
+    runs = [run for file in files for sweep in read_results(Path(file)) for run in runs_of(sweep)]
+    if os.path.exists(output) and any(os.path.samefile(output, file) for file in files):
+        raise tunefork.UsageError(printable(f"the report would replace its input, {output}: give another -o"))
+    if wanted or not files:
+        runs += [Run(each.result, each) for each in tunefork.stored(*wanted, store=store)]
+    if not runs:
+        raise tunefork.UsageError("the store has no results: tune something first, or give another --store")
+
+    from .page import Page
+
+    html = Page(details).html(runs)
+    if output == "-":
+        sys.stdout.buffer.write(html.encode())
+        return
+    save(html, Path(output))
+    some = f", {details} of them in full" if 0 < details < len(runs) else ""
+    click.echo(printable(f"wrote {output}: {wording.count(len(runs), 'result')}{some}"))
+
+
+def _is_file(name: str) -> bool:
+    """A bare word is a kernel, even if a file in the working folder has that name."""
+    return name.lower().endswith((".json", ".jsonl")) or (os.sep in name and os.path.exists(name))

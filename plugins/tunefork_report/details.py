@@ -1,0 +1,189 @@
+"""One run's part of the page: its figures, and the sentences that say what they show."""
+
+import math
+import statistics
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from . import charts, wording
+from .causes import causes
+from .grids import parameter_grid
+from .influence import MIN_CONFIGS, Influence, Parameter, influence, varied
+from .runs import Run
+from .spending import arrivals_s, spending
+from .tables import trial_table
+from .uncertainty import MIN_SAMPLES, Estimate, estimate, ratio_range
+
+# "Near" the winner's time, for saying when a search had got most of its gain.
+_NEAR = 0.02
+
+
+@attrs.frozen
+class Figure:
+    finding: str
+    chart: str | None = None
+    grid: charts.Grid | None = None
+
+
+@attrs.frozen
+class Weight:
+    name: str
+    share: float | None
+    chosen: str
+    otherwise: str
+    """The best that was measured with any other value."""
+
+
+def details(run: Run) -> dict[str, Any]:
+    """The variables of the template `run.html`."""
+    result, parameters = run.result, varied(run)
+    found = {
+        "run": run,
+        "result": result,
+        "statuses": Counter(trial.status for trial in result.trials).most_common(),
+        "causes": causes(result.trials, [each.name for each in parameters]),
+        "spending": spending(run),
+        "drift": _drift(run),
+        "trials": trial_table(run),
+    }
+    if run.best is None:
+        return found
+    best, baseline = estimate(run.best), estimate(result.baseline)
+    span = None if run.best is result.baseline else ratio_range(baseline, best)
+    model = influence(parameters, run.costs)
+    parameters.sort(key=lambda each: (-model.shares.get(each.name, 0), -len(each.values)))
+    winner = next(at for at, trial in enumerate(result.trials) if trial is run.best)
+    return {
+        **found,
+        "best": best,
+        "baseline": baseline,
+        "span": span,
+        "comparison": _comparison(run, best, baseline, span),
+        "progress": _progress(run, winner),
+        "model": model,
+        "unranked": _why_unranked(model, parameters),
+        "weights": [_weight(run, each, winner, model.shares) for each in parameters],
+        "heat": _heat(run, parameters, bool(model.shares)),
+    }
+
+
+def _comparison(run: Run, best: Estimate, baseline: Estimate, span: tuple[float, float] | None) -> Figure:
+    result, rows = run.result, {"winner": best}
+    if len(run.ranked) > 1 and run.ranked[1] is not result.baseline:
+        rows["runner-up"] = estimate(run.ranked[1])
+    if run.best is not result.baseline:
+        rows["baseline"] = baseline
+    if result.peer_us and 0 < result.peer_us < math.inf:
+        rows["PyTorch"] = Estimate(result.peer_us)
+    if run.best is result.baseline:
+        finding = "The baseline is the winner, so tuning gained nothing."
+    elif span is None:
+        finding = f"The noise is unknown: an interval needs {MIN_SAMPLES} samples of both the winner and the baseline."
+    elif span[0] > 1 or span[1] < 1:
+        finding = f"The winner is {'faster' if span[0] > 1 else 'slower'} than the baseline, beyond this run's noise."
+    else:
+        finding = "The intervals of the winner and the baseline overlap, so the difference may be noise."
+    if len(run.ranked) > 1 and not result.objective:
+        close = ratio_range(estimate(run.ranked[1]), best)
+        if "runner-up" in rows and close and close[0] <= 1:
+            finding += " The runner-up's interval overlaps the winner's."
+    spoken = ", ".join(f"{name} {wording.duration(each.time_us)}" for name, each in rows.items())
+    return Figure(finding, charts.comparison(rows, f"Times: {spoken}."))
+
+
+def _progress(run: Run, winner: int) -> Figure:
+    result, arrived, best_cost = run.result, arrivals_s(run), run.best_cost
+    assert best_cost is not None
+    moments: Sequence[float] = arrived or range(1, len(result.trials) + 1)
+    # A trial that ran but lacks the objective is neither a point nor a failure.
+    shown = (at for at, t in enumerate(result.trials) if run.costs[at] is not None or t.time_us is None)
+    order = sorted(shown, key=moments.__getitem__)
+
+    def when(at: int) -> str:
+        return f"after {wording.seconds(moments[at])}" if arrived else f"at trial {at + 1:,}"
+
+    finding = f"The winner came {when(winner)}"
+    finding += "." if arrived else f" of {len(moments):,}."
+    near = next(
+        at for at in order if (cost := run.costs[at]) is not None and cost - best_cost <= _NEAR * abs(best_cost)
+    )
+    if when(near) != when(winner):
+        finding += f" The first config within {_NEAR:.0%} of it came {when(near)}."
+    unit, size = ("", 1.0) if result.objective else wording.unit(best_cost)
+    baseline = result.baseline.cost(result.objective)
+    chart = charts.progress(
+        [moments[at] for at in order],
+        [None if (cost := run.costs[at]) is None else cost / size for at in order],
+        winner=order.index(winner),
+        baseline=None if baseline is None else baseline / size,
+        x_title="seconds of search" if arrived else "trial, in the order tried",
+        y_title=wording.text(result.objective, 24) if result.objective else f"time ({unit})",
+        description=f"Each trial and the best so far. {finding}",
+    )
+    return Figure(finding, chart)
+
+
+def _why_unranked(model: Influence, parameters: Sequence[Parameter]) -> str | None:
+    if model.shares:
+        return None
+    if not parameters:
+        return "No parameter took more than one value."
+    if model.configs < MIN_CONFIGS:
+        return f"Ranking the parameters takes {MIN_CONFIGS} measured configs, and this run has {model.configs}."
+    if model.explained is None:
+        return "The measured configs do not differ enough to rank the parameters."
+    return "No ranking: in these trials no parameter predicts the results well enough on its own account."
+
+
+def _weight(run: Run, parameter: Parameter, winner: int, shares: Mapping[str, float]) -> Weight:
+    chosen = parameter.codes[winner]
+    costs = zip(run.costs, (parameter.codes != chosen).tolist(), strict=True)
+    other = min((cost for cost, differs in costs if differs and cost is not None), default=None)
+    if other is None:
+        otherwise = "none usable"
+    elif run.result.objective or not run.best_cost:
+        otherwise = wording.number(other)
+    else:
+        otherwise = wording.change(other / run.best_cost)
+    return Weight(parameter.name, shares.get(parameter.name), parameter.values[chosen], otherwise)
+
+
+def _heat(run: Run, parameters: Sequence[Parameter], ranked: bool) -> Figure | None:
+    if len(parameters) < 2:
+        return None
+    grid = parameter_grid(run, *parameters[:2])
+    which = "that matter most" if ranked else "with the most values"
+    what = f"The least {wording.text(run.result.objective, 40)}" if run.result.objective else "The best time"
+    scale = "" if run.result.objective else ", over the winner's,"
+    finding = f"{what}{scale} at each pair of values of the two parameters {which}."
+    return Figure(finding, charts.heat_map(grid, f"Heat map. {finding} A table of it follows."), grid)
+
+
+def _drift(run: Run) -> Figure:
+    by_device: dict[str, list[float | None]] = {}
+    for each in run.result.baseline_runs:
+        by_device.setdefault(each.device, []).append(each.time_us if 0 < (each.time_us or 0) < math.inf else None)
+    changes: dict[str, list[float | None]] = {}
+    for device, times_us in by_device.items():
+        if len(valid := [each for each in times_us if each]) > 1:
+            median_us = statistics.median(valid)
+            changes[device] = [each and each / median_us - 1 for each in times_us]
+    if not changes:
+        return Figure("The baseline was not measured repeatedly, so drift is unknown.")
+    every = [each for values in changes.values() for each in values if each is not None]
+    beyond = sum(abs(each) > charts.DRIFT_BAND for each in every)
+    extent = f"{wording.change(1 + min(every))} to {wording.change(1 + max(every))}"
+    if beyond:
+        finding = f"{beyond:,} of {len(every):,} measurements of the baseline lay over 3% from their median ({extent})."
+    else:
+        finding = f"Steady: all {len(every):,} measurements of the baseline lay within 3% of their median ({extent})."
+    if failed := sum(each is None for times_us in by_device.values() for each in times_us):
+        finding += f" {failed:,} more failed."
+    if len(changes) > charts.MAX_DEVICES:
+        finding += f" The {charts.MAX_DEVICES} least steady of {len(changes)} devices are drawn."
+        worst = sorted(changes, key=lambda device: -max(abs(each or 0) for each in changes[device]))
+        changes = {device: changes[device] for device in worst[: charts.MAX_DEVICES]}
+    return Figure(finding, charts.drift(changes, f"The baseline's time through the run. {finding}"))

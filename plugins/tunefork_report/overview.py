@@ -1,0 +1,98 @@
+"""The parts of the page that set several runs side by side."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timezone
+from typing import Any
+
+from . import charts, wording
+from .details import Figure
+from .grids import transfer_grid, winners_by_frequency
+from .runs import Run
+from .tables import Column, Table, column, config_columns, filled, prose
+
+MAX_DRAWN_SHAPES = 24
+
+
+def moment(finished: datetime) -> str:
+    return f"{finished.astimezone(timezone.utc):%Y-%m-%d %H:%M} UTC"
+
+
+def index_table(runs: Sequence[Run], links: Sequence[str]) -> Table:
+    columns = [
+        column("Kernel", (run.kernel or "(unnamed)" for run in runs), style="word"),
+        _in_order("Call", [wording.pairs(run.call) for run in runs]),
+        column("Device", (run.device for run in runs), style="word"),
+        *_outcomes(runs),
+        *_origins(runs),
+    ]
+    return Table("All results", filled(columns), links)
+
+
+def across_shapes(family: Sequence[Run], labels: Sequence[str], anchors: Mapping[Run, str]) -> dict[str, Any]:
+    """What the page says of a family. `anchors` has the runs that are shown in full."""
+    winners, objective = winners_by_frequency(family), family[0].result.objective
+    numbers = {config: at for at, config in enumerate(winners, 1)}
+    covers = [run.covered or (None, 0.0) for run in family]
+    columns = [
+        _in_order("Shape", labels),
+        *([column(objective, (run.best_cost for run in family), wording.number)] if objective else []),
+        *_outcomes(family),
+        column("Winner", (run.best and numbers[run.best.config] for run in family), "W{}".format),
+        *config_columns([run.best.config if run.best else {} for run in family]),
+        column("Cover's loss", (None if pick is None else 1 + loss for pick, loss in covers), wording.change),
+        column("Cover's config", (None if pick is None else wording.pairs(pick) for pick, _ in covers), prose),
+        *_origins(family),
+    ]
+    found: dict[str, Any] = {
+        "table": Table("Winners across shapes", filled(columns), [anchors.get(run) for run in family]),
+        "finding": _finding(family, len(winners)),
+        "figures": {},
+    }
+    # A page of hundreds of kernels draws only those of which it shows a run in full.
+    if winners and any(run in anchors for run in family):
+        step = -(-len(family) // MAX_DRAWN_SHAPES)
+        drawn, named = family[::step], labels[::step]
+        some = f" One shape in {step} is drawn." * (step > 1)
+        finding = f"Each shape's winner against its own baseline.{some}"
+        chart = charts.speedups(named, [run.speedup for run in drawn], f"{finding} The table has the numbers.")
+        found["figures"]["Speed-up by shape"] = Figure(finding, chart)
+        if objective is None and (grid := transfer_grid(drawn, named, winners)):
+            which = "each winner" if len(grid.columns) == len(winners) else f"the {len(grid.columns)} commonest winners"
+            finding = f"The time of {which} at each shape, over that shape's best. A dot means not tried there.{some}"
+            found["figures"]["How winners carry over"] = Figure(finding, charts.heat_map(grid, finding), grid)
+    return found
+
+
+def _finding(family: Sequence[Run], distinct: int) -> str:
+    if not (ratios := [run.speedup for run in family if run.speedup]):
+        return "No shape has a usable config."
+    finding = f"{wording.count(distinct, 'distinct winner')} in {wording.count(len(ratios), 'result')}."
+    if len(ratios) > 1:
+        low, middle, high = map(wording.times, (min(ratios), statistics.median(ratios), max(ratios)))
+        finding += f" Speed-ups run from {low} to {high}, with a median of {middle}."
+    if lacking := len(family) - len(ratios):
+        finding += f" {lacking:,} more had no usable config."
+    return finding
+
+
+def _in_order(title: str, texts: Sequence[str]) -> Column:
+    """Sorts as given, since as text M=1024 would come before M=16."""
+    return Column(title, list(map(prose, texts)), list(range(len(texts))), "call")
+
+
+def _outcomes(runs: Sequence[Run]) -> list[Column]:
+    checks = ((run.result.checked or "unchecked") if run.best else "no usable config" for run in runs)
+    return [
+        column("Time", (run.best.time_us if run.best else None for run in runs), wording.duration),
+        column("Speed-up", (run.speedup for run in runs), wording.times),
+        column("Check", checks),
+    ]
+
+
+def _origins(runs: Sequence[Run]) -> list[Column]:
+    return [
+        column("Trials", (len(run.result.trials) for run in runs), "{:,}".format),
+        column("Finished", (run.finished and moment(run.finished) for run in runs)),
+        column("ID", (run.stored.id if run.stored else None for run in runs)),
+    ]

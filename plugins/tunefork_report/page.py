@@ -1,0 +1,89 @@
+"""Puts the page together. Every value passes through the templates' escaping."""
+
+import base64
+import hashlib
+import itertools
+from collections.abc import Sequence
+from importlib import resources
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from tunefork.kit import printable
+
+from . import drawing, overview, wording
+from .details import details
+from .runs import Run, families, labels
+from .tables import PAGE_ROWS
+
+
+class Page:
+    """Remembers each run's part, as a sweep's page is written again after every shape."""
+
+    def __init__(self, most_in_full: int) -> None:
+        self._most_in_full = most_in_full
+        self._parts: dict[Run, Markup] = {}
+        self._templates = jinja2.Environment(
+            loader=jinja2.FunctionLoader(_asset),
+            autoescape=True,
+            finalize=_harmless,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        self._templates.globals.update(say=wording, moment=overview.moment, page_rows=PAGE_ROWS)
+        self._templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+
+    def html(self, runs: Sequence[Run]) -> str:
+        grouped = families(runs)
+        anchors = {run: f"run-{at}" for at, run in enumerate(self._in_full(runs, grouped), 1)}
+        with drawing.styled():
+            sections = [self._section(family, f"kernel-{at}", anchors) for at, family in enumerate(grouped, 1)]
+        listed = [(run, anchors.get(run, each["anchor"])) for each in sections for run in each["runs"]]
+        script = _asset("page.js")
+        return self._templates.get_template("page.html").render(
+            sections=sections,
+            index=overview.index_table(*zip(*listed, strict=True)) if len(sections) > 1 else None,
+            total=len(runs),
+            in_full=len(anchors),
+            style=Markup(_asset("page.css")),
+            script=Markup(script),
+            script_digest=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
+        )
+
+    def _in_full(self, runs: Sequence[Run], grouped: Sequence[Sequence[Run]]) -> list[Run]:
+        """Kernels take turns, each with its newest run. Runs of unknown age come first, in the order given."""
+        ages = {run: (1, -run.finished.timestamp()) if run.finished else (0, at) for at, run in enumerate(runs)}
+        queues = sorted((sorted(family, key=ages.__getitem__) for family in grouped), key=lambda queue: ages[queue[0]])
+        turns = [run for turn in itertools.zip_longest(*queues) for run in turn if run is not None]
+        return turns[: self._most_in_full or None]
+
+    def _section(self, family: Sequence[Run], anchor: str, anchors: dict[Run, str]) -> dict[str, Any]:
+        names = labels(family)
+        alone = len(family) == 1 and family[0] in anchors
+        return {
+            "anchor": anchor,
+            "runs": family,
+            "shared": {k: v for k, v in family[0].call.items() if all(str(r.call.get(k)) == str(v) for r in family)},
+            "shapes": None if alone else overview.across_shapes(family, names, anchors),
+            "parts": [
+                (run, name, anchors[run], self._part(run))
+                for run, name in zip(family, names, strict=True)
+                if run in anchors
+            ],
+        }
+
+    def _part(self, run: Run) -> Markup:
+        if run not in self._parts:
+            self._parts[run] = Markup(self._templates.get_template("run.html").render(details(run)))
+        return self._parts[run]
+
+
+def _asset(name: str) -> str:
+    return (resources.files("tunefork_report") / "assets" / name).read_text(encoding="utf-8")
+
+
+def _harmless(value: object) -> object:
+    """Escaping keeps text from being markup. This keeps it from reordering the page, or failing to encode."""
+    return value if isinstance(value, Markup) else printable(str(value))

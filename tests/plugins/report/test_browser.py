@@ -1,0 +1,169 @@
+"""The page in real Chromium, offline. Any console message, or any request but that for the page, fails the test."""
+
+import itertools
+import subprocess
+import sys
+
+import attrs
+import pytest
+
+import tunefork
+from support.reports import HOSTILE, UNPRINTABLE, hostile, result_of, searched
+from support.screenshot import CHROMIUM, MAX_BYTES, chromium
+from support.screenshot import __file__ as script
+from tunefork import Trial
+from tunefork_report.page import Page
+from tunefork_report.runs import Run
+
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="chromium is not on PATH: apt-get install chromium")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    faults, pages = [], []
+
+    def opened(*results, details=24, html=None, **options):
+        path = tmp_path / f"{len(pages)}.html"
+        path.write_text(html or Page(details).html([Run(result) for result in results]), encoding="utf-8")
+        pages.append(page := browser.new_page(offline=True, **options))
+        page.on("console", lambda message: faults.append(message.text))
+        page.on("pageerror", faults.append)
+        page.on("request", lambda request: request.url == path.as_uri() or faults.append(request.url))
+        page.goto(path.as_uri())
+        return page
+
+    yield opened
+    for page in pages:
+        page.context.close()
+    assert faults == []
+
+
+def cells(table, title):
+    at = table.locator("thead th").all_text_contents().index(title)
+    return table.locator(f"tbody td:nth-child({at + 1})").all_text_contents()
+
+
+def sort_by(table, title):
+    table.get_by_role("button", name=title, exact=True).click()
+
+
+@pytest.mark.parametrize("count", [10, 20_000])
+def test_it_shows_every_part_and_sorts_all_the_trials(show, count):
+    result = searched(count)
+    page = show(result)
+    assert page.locator("h3").all_text_contents() == [
+        "Winner against the baseline",
+        "Best so far",
+        "Which parameters matter",
+        "Heat map",
+        "Where the time went",
+        "Drift",
+        "Failures by cause",
+        "Trials",
+        "Setting",
+    ]
+    assert [chart.bounding_box()["height"] > 100 for chart in page.get_by_role("img").all()] == [True] * 4
+    assert page.locator(".lead .big").text_content().startswith(f"{result.speedup:.2f}")
+
+    table, numbered = page.locator(".sortable"), list(enumerate(result.trials, 1))
+    by_time = [str(at) for at, trial in sorted(numbered, key=lambda pair: pair[1].time_us or 1e9) if trial.time_us]
+    failed = [str(at) for at, trial in numbered if not trial.time_us]
+    assert cells(table, "Tried") == (by_time + failed)[:20]
+    sort_by(table, "Time")
+    sort_by(table, "Time")
+    assert cells(table, "Tried") == (by_time[::-1] + failed)[:20]
+    assert table.locator("[aria-sort=descending]").all_text_contents() == ["Time"]
+    table.get_by_role("button", name="BM", exact=True).press("Enter")
+    assert cells(table, "BM") == [str(bm) for bm in sorted(trial.config["BM"] for trial in result.trials)[:20]]
+    assert table.locator("[aria-sort]").all_text_contents() == ["BM"]
+
+
+def test_it_filters_and_pages(show):
+    result = searched(200)
+    table = show(result).locator(".sortable")
+    sort_by(table, "Tried")
+    table.get_by_role("button", name="Next").click()
+    assert cells(table, "Tried") == [str(at) for at in range(21, 41)]
+    assert table.get_by_role("status").text_content() == "Rows 21 to 40 of 200"
+    table.get_by_role("searchbox").fill("bn=16 shared")
+    wanted = [str(at) for at, t in enumerate(result.trials, 1) if t.error and t.config["BN"] == 16]
+    assert cells(table, "Tried") == wanted != []
+    table.get_by_role("combobox").select_option(label="ok")
+    assert table.get_by_role("status").text_content() == "No row matches"
+
+
+def test_ragged_and_mixed_values_sort_with_numbers_first_and_gaps_last(show):
+    configs = [{"v": "b"}, {}, {"v": 10}, {"v": (2, 1)}, {"v": None}, {"v": 9.5}, {"v": (10, 1)}]
+    table = show(result_of(*(Trial(config, "ok", 1.0) for config in configs))).locator(".sortable")
+    sort_by(table, "v")
+    assert cells(table, "v") == ["9.5", "10", "(2, 1)", "(10, 1)", "None", "b", ""]
+
+
+def test_hostile_text_stays_text_in_the_page_and_the_plots(show):
+    page = show(hostile(), hostile(size=2), hostile(UNPRINTABLE))
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+    assert page.evaluate("window.ran") is None
+    assert page.locator("img, b, [onerror]").count() == 0
+    assert page.locator("script:not([type='application/json'])").count() == 1
+    assert {HOSTILE, r"\x00\x1b[2J\u202e\udc80"} <= {*page.locator("h2").all_text_contents()}
+    assert f"{HOSTILE}\n{HOSTILE}" in page.locator("pre").all_text_contents()
+    assert HOSTILE in cells(page.locator("#run-1 .sortable"), "Cause")
+    drawn = page.locator("svg text").all_text_contents()
+    assert {"<b>0", "$\\nope$", "$x$"} <= {*drawn}
+    assert any(text.startswith("</script></svg>") for text in drawn)
+
+
+def test_hostile_text_stays_text_in_a_notebook(show):
+    failed = attrs.evolve(hostile(), trials=hostile().trials[2:])
+    shown = [hostile(), failed, tunefork.Sweep((hostile(), failed)), hostile(UNPRINTABLE)]
+    page = show(html="<meta charset=utf-8>" + "".join(each._repr_html_() for each in shown))
+    assert page.locator("img, b, script").count() == 0
+    assert [HOSTILE in table.locator("td").all_text_contents() for table in page.locator("table").all()[:3]] == [
+        True
+    ] * 3
+
+
+def test_hundreds_of_results_are_listed_and_a_row_leads_to_its_run(show):
+    sizes = itertools.product(["add", "mul"], range(150, 0, -1))
+    results = [result_of(Trial({"x": m % 3}, "ok", m), name=name, shape={"M": m}) for name, m in sizes]
+    page = show(*results, details=2)
+    index = page.locator(".sortable").first
+    assert index.get_by_role("status").text_content() == "Rows 1 to 20 of 300"
+    assert cells(index, "Call") == [f"M={m}" for m in range(1, 21)]
+    assert page.locator(".tiles").count() == 2
+    assert page.locator(".tiles:visible").count() == 0
+    index.get_by_role("searchbox").fill("mul m=150")
+    index.get_by_role("link").click()
+    assert "150.0 µs" in page.locator(".tiles:visible").text_content()
+
+
+def test_it_fits_a_phone_and_names_what_a_screen_reader_meets(show):
+    page = show(searched(30), hostile(), viewport={"width": 360, "height": 740})
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.locator("svg:not([role=img][aria-label]), th:not([scope])").count() == 0
+    ids = page.eval_on_selector_all("[id]", "all => all.map(each => each.id)")
+    assert len(ids) == len(set(ids))
+    spilling = """all => all.filter(text => {
+        const [inner, outer] = [text, text.closest('svg')].map(each => each.getBoundingClientRect());
+        return inner.left < outer.left - 2 || inner.right > outer.right + 2 || inner.bottom > outer.bottom + 2;
+    }).map(text => text.textContent)"""
+    assert page.eval_on_selector_all("svg text", spilling) == []
+
+
+def test_the_best_trials_show_without_javascript(show):
+    result = searched(30)
+    table = show(result, java_script_enabled=False).locator(".sortable")
+    assert cells(table, "BM") == [str(trial.config["BM"]) for trial in result.ranked[:20]]
+
+
+def test_the_readmes_picture_can_be_taken(tmp_path):
+    tunefork.lookup(tunefork.Handler, f"json:path={tmp_path}/a.json").finish(searched(60))
+    subprocess.run([sys.executable, script, "a.json", "--png", "a.png"], cwd=tmp_path, check=True)
+    assert 20_000 < (tmp_path / "a.png").stat().st_size < MAX_BYTES
