@@ -126,7 +126,7 @@ def main() -> None:
             f"{work_s / max(free_at):6.1f} {cpu_s / run_s:14.0%}",
             flush=True,
         )
-    _, run_s, cpu_s = replay(some := rows[:1000], most, 0.0)
+    _, run_s, cpu_s = replay(some, most, 0.0)
     print(f"no sleeps: {len(some) / run_s:.0f} trials/s, {1000 * cpu_s / len(some):.1f} ms of the caller's CPU each")
 
 

@@ -66,7 +66,7 @@ class Ray(Provider):
         if self._remote() and place in (None, "cpu"):
             from ._survey import commonest_device
 
-            here = inner and inner.find_device(None)
+            here = None if inner is None else inner.find_device(None)
             resource = self.resource or (GPU if here is None or here.kind in _GPU_KINDS else None)
             device = commonest_device(self.address, self.inner, resource, self.wait)
             if device is None and inner is not None and any(inner.priority(gpu) is not None for gpu in _SOME_GPUS):
@@ -77,7 +77,9 @@ class Ray(Provider):
         return inner.find_device(place) or (inner.find_device(None) if place == "cpu" else None)
 
     def place_for(self, device: Device) -> str:
-        return "cpu" if self._remote() else (self._named() or super()).place_for(device)
+        if self._remote():
+            return "cpu"
+        return device.place if (inner := self._named()) is None else inner.place_for(device)
 
     def capturing(self, device: Device) -> bool:
         return (inner := self._local(device)) is not None and inner.capturing(device)
