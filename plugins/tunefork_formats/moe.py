@@ -64,7 +64,7 @@ def read(path: Path, data: Any) -> Found:
 def _block_shape(value: Any) -> tuple[int, int] | None:
     if value is None:
         return None
-    text = value if isinstance(value, str) else "x".join(map(str, value))
+    text = "x".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
     if not (sizes := re.fullmatch(r"\[?([1-9][0-9]{0,5}) *[x,] *([1-9][0-9]{0,5})\]?", text)):
         raise ValueError(f"block_shape is written as 128x128, not {value!r}")
     return int(sizes[1]), int(sizes[2])
@@ -98,7 +98,7 @@ class MoeFiles(Handler, ABC):
     device: str | None = attrs.field(
         default=None, metadata={"help": "the GPU's name as the server sees it, if that is another"}
     )
-    _others: dict[tuple[Path, int], dict[str, int]] = attrs.field(factory=dict, init=False, eq=False, repr=False)
+    _others: dict[tuple[Path, int], object] = attrs.field(factory=dict, init=False, eq=False, repr=False)
 
     @abstractmethod
     def path_for(self, result: Result, triton: str | None) -> Path:
@@ -141,8 +141,8 @@ class MoeFiles(Handler, ABC):
             self._leave_out(result, unfit)
             return
         others = {name: size for name, size in result.shape.items() if name not in SIZES}
-        if self._others.setdefault((path, tokens), others) != others:
-            warn(f"{path.name} has room for one {' and '.join(others) or 'shape'} only, so the last result stays")
+        if self._others.setdefault((path, tokens), (result.name, others)) != (result.name, others):
+            warn(f"{path.name} has room for one {', '.join(['kernel', *others])} only, so the last result stays")
         if result.checked is None:
             warn(f"{path.name} gets configs whose outputs were not checked")
 
