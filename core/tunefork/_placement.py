@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from ._adapters import Adapter
 from ._contracts import Provider
-from ._errors import UsageError, describe, log
+from ._errors import TuneforkError, UsageError, describe, log
 from ._identity import is_array
 from ._problem import Device
 from ._registry import installed
@@ -42,8 +42,13 @@ def place_of(arrays: Iterable[Any]) -> str:
 
 def pick_device(place: str | None, named: Provider | None) -> Device:
     """The device at `place`. With no place, the best one there is that the named provider supports."""
-    if named is not None and (device := named.find_device(place)) is not None:
-        return device
+    try:
+        if named is not None and (device := named.find_device(place)) is not None:
+            return device
+    except TuneforkError:
+        raise
+    except Exception as error:
+        raise TuneforkError(f"provider {type(named).__name__} cannot find its device: {describe(error)}") from error
     providers = installed(Provider)
     found = _answers("provider", providers, lambda provider: _local_device(provider, place))
     if not found:

@@ -165,10 +165,14 @@ class WorkerBench(kit.Bench):
         self._restored_for = 0
         # A timer may make a hundred calls for one sample, but only of a fast kernel.
         timeout_s = self._problem.timeout_s + 10 * count * self._launch_s[config]
-        samples: list[float] = self._call(
+        taken: tuple[list[float], bool | None] = self._call(
             "sample", config, count, sorted(self._observer.written_blocks), restore, timeout_s=timeout_s
         )
-        self._restored_for, self._timed_any = self._station.generation, True
+        samples, contained = taken
+        # A stray write may come in only some runs, and must not be blamed on the next config.
+        if not contained and (overrun := self._arena.copies.overrun()) and self._problem.check is not False:
+            raise Failure("wrong", f"it writes out of bounds, {overrun}")
+        self._restored_for, self._timed_any = 0 if contained is False else self._station.generation, True
         self._failed_samples[config] += count - len(samples)
         return samples
 

@@ -78,13 +78,12 @@ class Judge:
     def confirm(self, candidate: Candidate, runs: int) -> None:
         """Hold further runs to the truth, or where none is known, to each other."""
         first: dict[str, Expected] | None = None
-        known = {self._traces[candidate.config]: None} if candidate.config in self._traces else {}
-        while (runs := runs - 1) >= 0:
+        checked = self._truth.findings().checked
+        known = {self._traces[candidate.config]: None} if checked and candidate.config in self._traces else {}
+        for _ in range(runs):
             try:
                 if (run := self._observer.run(candidate, known)).trace in known:
                     continue
-                if known:  # The runs that it differs from were not kept, so it needs another to be held to.
-                    known, runs = {}, runs + 1
                 outputs = self._observer.outputs_of(run)
             except Failure as failure:
                 if failure.status == "launch_error":  # Like a sample that failed. Sampling decides if too many do.
@@ -93,7 +92,7 @@ class Judge:
             if problem := self._truth.deviation(candidate, outputs):
                 raise _unstable(problem)
             if first is None:
-                first = {} if self._truth.findings().checked else keep(outputs)
+                first = {} if checked else keep(outputs)
             elif problem := self._observer.difference(first, outputs, candidate.tolerance):
                 raise _unstable(problem)
 

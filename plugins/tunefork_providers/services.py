@@ -105,6 +105,9 @@ class Runner:
         self._samplers: dict[bytes, Sampler] = {}
         self._changes_arguments: set[bytes] = set()
         self._saved: dict[int, int] = {}
+        self._start: int | None = None
+        self._rewound: int | None = None
+        """The arena's checksum, if nothing has run since it was reset."""
         with self._device():
             if kept is None and arena is not None:
                 self._base = hardware.open(arena)
@@ -165,12 +168,15 @@ class Runner:
     def repeat(self, launch: bytes, start: int) -> Trace | None:
         """Reset the memory as for a sample, and run once if its checksum is then `start`."""
         with self._device():
-            for reset in self._resets():
-                self._hardware.copy(*reset)
-            return self._traced(launch, start) if self._checksum() == start else None
+            return self._traced(launch, start) if (self._rewound or self._rewind()) == start else None
 
-    def sample(self, launch: bytes, count: int, written: Sequence[int], restored: bool) -> list[float]:
-        """Time `count` runs, each from the same memory. `restored` says that the arena is as it should start."""
+    def sample(
+        self, launch: bytes, count: int, written: Sequence[int], restored: bool
+    ) -> tuple[list[float], bool | None]:
+        """Time `count` runs, each from the same memory. `restored` says that the arena is as it should start.
+
+        Also tells whether the runs wrote nothing beyond the `written` blocks, or None if there is no telling.
+        """
         hardware, blocks = self._hardware, self._job.layout.blocks
         with self._device():
             if restored:
@@ -179,15 +185,18 @@ class Runner:
                 self._saved = {index: hardware.scratch(f"block {index}", blocks[index].size) for index in written}
                 for index, saved in self._saved.items():
                     hardware.copy(saved, self._base + blocks[index].offset, blocks[index].size)
+                self._start = self._checksum() if self._job.compiled else None
+            self._rewound = None
             sampler = self._samplers.pop(launch, None) or self._job.timer.sampler(hardware, self._preparer(launch))
             self._samplers[launch] = sampler
             if len(self._samplers) > _MAX_SAMPLERS:
                 del self._samplers[next(iter(self._samplers))]
-            return sampler(count)
+            return sampler(count), None if self._start is None else self._rewind() == self._start
 
     def sustain(self, launch: bytes, seconds: float) -> int:
         """Run back to back, with the resets of the last `sample` and nothing else in between."""
         with self._device():
+            self._rewound = None
             prepare, started, runs, batch = self._preparer(launch), time.monotonic(), 0, 1
             while batch > 0:
                 for _ in range(batch):
@@ -213,7 +222,14 @@ class Runner:
         blocks = self._job.layout.blocks
         return [(self._base + blocks[index].offset, saved, blocks[index].size) for index, saved in self._saved.items()]
 
+    def _rewind(self) -> int | None:
+        for reset in self._resets():
+            self._hardware.copy(*reset)
+        self._rewound = self._checksum()
+        return self._rewound
+
     def _traced(self, launch: bytes, before: int | None) -> Trace | None:
+        self._rewound = None
         self._call(launch)()
         self._hardware.synchronize()
         return None if before is None or (after := self._checksum()) is None else (before, after)

@@ -17,8 +17,6 @@ from tunefork import Device, TuneforkError
 POWER_CAP = "its power cap"
 # Idleness and clocks that an administrator has fixed are no throttling.
 _THROTTLES = {0x04: POWER_CAP, 0x08: "a hardware slowdown", 0x60: "heat", 0x80: "the power brake"}
-# The caller and its timing worker.
-_OWN_CONTEXTS = 2
 
 
 class NoCard(TuneforkError):
@@ -71,11 +69,11 @@ class Card:
         energy: int | None = self._ask(pynvml.nvmlDeviceGetTotalEnergyConsumption)
         return energy
 
-    def strangers(self) -> int:
-        """How many other processes have a context on the card."""
+    def strangers(self, own: int) -> int:
+        """How many other processes have a context on the card, where this one and its workers have `own`."""
         pids = [process.pid for process in self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or ()]
         if os.getpid() not in pids:  # In a container, NVML may give the host's numbers.
-            return max(0, len(pids) - _OWN_CONTEXTS)
+            return max(0, len(pids) - own)
         return sum(not _is_ours(pid) for pid in pids)
 
     def _ask(self, query: Callable[..., Any], *args: Any) -> Any:

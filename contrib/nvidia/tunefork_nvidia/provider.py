@@ -67,8 +67,8 @@ class Nvidia(kit.BenchProvider):
             return self._inner.open(problem, feed)
         if wants_energy and card.energy_mj() is None:
             raise UsageError(f"{problem.device.name} has no energy counter that NVML can read")
-        name = "energy" if problem.objective == "energy" else "energy_uj"
-        return Watched(self._inner.open(problem, feed), card, self.wait, self.window if wants_energy else None, name)
+        window_s = self.window if wants_energy else None
+        return Watched(self._inner.open(problem, feed), card, self.wait, window_s, problem.objective)
 
     def diagnose(self) -> Iterator[Diagnosis]:
         from .card import Card, NoCard
@@ -86,5 +86,6 @@ class Nvidia(kit.BenchProvider):
         if reading.throttles:
             causes = " and ".join(sorted(reading.throttles))
             yield Diagnosis("warning", "NVML", f"the card is throttled by {causes}", "check its cooling and its load")
-        if count := card.strangers():
+        # By now the check of provider cuda has opened a context.
+        if count := card.strangers(1):
             yield Diagnosis("warning", "NVML", f"other processes on the card: {count}", "nvidia-smi lists them")

@@ -16,15 +16,20 @@ from .card import POWER_CAP, Card, Reading
 
 # Clocks change no faster than this, and a reading costs as much as a sample.
 _READ_EVERY_S = 0.02
+# The caller and its timing worker.
+_OWN_CONTEXTS = 2
 _COOL_S, _RETRIES = 0.05, 3
 # The configs of least energy are measured again, for so many times as long.
 _ENERGY_FINALISTS, _LONGER = 3, 3
 
 
 class Watched(kit.WrappedBench):
-    def __init__(self, inner: kit.Bench, card: Card, wait_s: float, window_s: float | None, energy_name: str) -> None:
+    def __init__(
+        self, inner: kit.Bench, card: Card, wait_s: float, window_s: float | None, objective: str | None
+    ) -> None:
         super().__init__(inner)
-        self._card, self._wait_s, self._window_s, self._energy_name = card, wait_s, window_s, energy_name
+        self._card, self._wait_s, self._window_s, self._objective = card, wait_s, window_s, objective
+        self._energy_name = "energy" if objective == "energy" else "energy_uj"
         self._metrics: dict[Config, dict[str, float]] = {}
         self._reading: Reading | None = None
         self._read_at = 0.0
@@ -34,7 +39,7 @@ class Watched(kit.WrappedBench):
 
     def start(self) -> None:
         self.inner.start()
-        self._strangers = self._card.strangers()
+        self._strangers = self._card.strangers(_OWN_CONTEXTS)
 
     def check(self, config: Config) -> None:
         self.inner.check(config)
@@ -61,11 +66,12 @@ class Watched(kit.WrappedBench):
 
     def end_search(self) -> None:
         self.inner.end_search()
-        self._strangers = max(self._strangers, self._card.strangers())
+        self._strangers = max(self._strangers, self._card.strangers(_OWN_CONTEXTS))
         # The least of many noisy figures is too low, so the leaders are measured until they stay ahead.
         settled: set[Config] = set()
+        ranked_by = "power_w" if self._objective == "power_w" else self._energy_name
         while self._window_s is not None and len(settled) < 3 * _ENERGY_FINALISTS:
-            spent = {config: each[self._energy_name] for config, each in self._metrics.items() if "power_w" in each}
+            spent = {config: each[ranked_by] for config, each in self._metrics.items() if "power_w" in each}
             leaders = sorted(spent, key=spent.__getitem__)[:_ENERGY_FINALISTS]
             if (config := next((each for each in leaders if each not in settled), None)) is None:
                 return

@@ -88,7 +88,6 @@ class Strategy(tunefork.Strategy):
 '''
 
 _PROVIDER = '''\
-import copy
 import time
 
 import attrs
@@ -96,25 +95,15 @@ import attrs
 from tunefork import kit
 
 
-class Stopwatch(kit.Bench):
-    """Put your device's operations here. This times Python functions, unchecked, in the caller's process."""
+class Stopwatch(kit.HostBench):
+    """Put your device's operations here. This calls a Python function, and times it by the system's clock."""
 
     timer = "stopwatch"
 
-    def __init__(self, problem, feed):
-        self.problem, self.feed = problem, feed
-
-    def sample(self, config, count):
-        return [self._time_us(config) for _ in range(count)]
-
-    def _time_us(self, config):
-        args, kwargs = copy.deepcopy((self.problem.args, dict(self.problem.kwargs)))
+    def run(self, program, args, kwargs):
         started = time.perf_counter()
-        try:
-            self.problem.fn(*args, **kwargs, **config, **self.feed.derived(config))
-        except Exception as error:
-            raise kit.Failure.of("launch_error", error) from error
-        return (time.perf_counter() - started) * 1e6
+        result = program(*args, **kwargs)
+        return result, (time.perf_counter() - started) * 1e6
 
 
 @attrs.frozen
@@ -126,7 +115,7 @@ class Provider(kit.BenchProvider):
         return -1 if device.kind == "cpu" else None
 
     def open(self, problem, feed):
-        return Stopwatch(problem, feed)
+        return Stopwatch(problem)
 '''
 
 _HANDLER = '''\

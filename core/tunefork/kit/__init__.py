@@ -10,6 +10,7 @@ from ._bench import Bench
 from ._cores import usable_cores
 from ._failure import Abandoned, Failure
 from ._hardware import Hardware
+from ._host_bench import HostBench
 from ._imports import resolve
 from ._measure import measure
 from ._pool import CompilePool
@@ -26,6 +27,7 @@ __all__ = [
     "CompilePool",
     "Failure",
     "Hardware",
+    "HostBench",
     "Tuner",
     "Vote",
     "Worker",

@@ -44,8 +44,10 @@ class Bench(ABC):
             runs += len(self.sample(config, 1))
         return runs
 
-    def confirm(self, config: Config, runs: int) -> None:  # noqa: B027
-        """Run a finalist again, to see that its outputs hold still."""
+    def confirm(self, config: Config, runs: int) -> None:
+        """Run a finalist again, to see that its outputs hold still. By default it repeats `check`."""
+        for _ in range(runs):
+            self.check(config)
 
     def dissenters(self) -> Mapping[Config, str]:
         """The configs that passed `check` but that later ones have proved wrong, each with the reason."""
@@ -56,6 +58,7 @@ class Bench(ABC):
         return True
 
     def metrics(self, config: Config) -> Mapping[str, float]:
+        """Figures of a config that has been sampled."""
         return {}
 
     def end_search(self) -> None:  # noqa: B027

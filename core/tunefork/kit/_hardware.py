@@ -107,7 +107,10 @@ class Hardware(ABC):
         return spans
 
     def checksum(self, address: int, size: int) -> int | None:
-        """A hash of at least 64 bits over a multiple of 8 bytes. With one, most checks never leave the worker."""
+        """A hash of at least 64 bits over a multiple of 8 bytes. With one, most checks never leave the worker.
+
+        Equal hashes are taken for equal memory, so a plain sum will not do: each word's position must count.
+        """
         return None
 
     def capture(self, work: Callable[[], object]) -> Callable[[], object]:

@@ -38,7 +38,8 @@ def measure(
         changed, contest.changed = contest.changed, {}
         yield bench.findings()
         for entry in changed:
-            entry.metrics = {**entry.metrics, **bench.metrics(entry.config)}
+            if entry.samples_us:
+                entry.metrics = {**entry.metrics, **bench.metrics(entry.config)}
             yield from entry.trials(bench.timer, device)
 
     with contextlib.closing(bench):

@@ -10,6 +10,7 @@ from typing import Any
 from .._adapters import Binary
 from .._config import Config
 from .._contracts import Provider
+from .._errors import UsageError
 from .._feed import Feed
 from .._problem import Problem
 from .._result import Findings, Trial
@@ -25,7 +26,15 @@ class BenchProvider(Provider):
         """Raise `UsageError` for a problem that it cannot run."""
 
     def run(self, problem: Problem, feed: Feed) -> Iterator[Trial | Findings]:
-        return measure(self.open(problem, feed), problem, feed)
+        bench, device = self.open(problem, feed), problem.device
+        # Otherwise its results would be stored as those of whatever device stood in.
+        knows_devices = type(self).find_device is not Provider.find_device
+        if knows_devices and self.priority(device) is None and self.find_device(device.place) != device:
+            bench.close()
+            raise UsageError(
+                f"provider {type(self).__name__} finds no device of its own for arguments on {device.place}"
+            )
+        return measure(bench, problem, feed)
 
 
 class WrappedBench(Bench):

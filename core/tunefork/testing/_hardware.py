@@ -70,13 +70,17 @@ class HardwareContract:
         assert log == ["prepare", "call"] * 3
         assert [0 <= span_us < 60e6 for span_us in spans_us] == [True] * 3
 
-    def test_a_checksum_if_it_has_one_sees_the_last_byte(self, hardware: Hardware, memory: Any) -> None:
+    def test_a_checksum_if_it_has_one_sees_any_change(self, hardware: Hardware, memory: Any) -> None:
         address, tensor = memory
         worker_side = type(hardware)(hardware.device, False)
+        # Single bytes, the same word in other places, and changes that cancel in a sum or an exclusive or.
+        changes = [{}, {}, {0: 8}, {8: 8}, {_SIZE // 2: 8}, {_SIZE - 1: 8}, {0: 8, 8: 6}, {0: 6, 8: 8}, {0: 8, 8: 8}]
         sums = []
-        for last in (7, 7, 8):
-            tensor[-1] = last
+        for change in changes:
+            tensor.fill_(7)
+            for at, value in change.items():
+                tensor[at] = value
             hardware.synchronize()
             with worker_side.current():
                 sums.append(worker_side.checksum(address, _SIZE))
-        assert sums == [None] * 3 or sums[0] == sums[1] != sums[2]
+        assert set(sums) == {None} or (sums[0] == sums[1] and len(set(sums)) == len(changes) - 1)

@@ -68,7 +68,7 @@ class HeuristicContract(Contract):
         suggested = map(as_config, islice(heuristic.suggest(problem), 50))
         assert [each for each in suggested if each in problem.space and heuristic.reject(problem, each)] == []
 
-    def test_every_process_gets_the_same_advice(self, make: Any, problem: Problem) -> None:
+    def test_the_same_question_gets_the_same_advice(self, make: Any, problem: Problem) -> None:
         def advice(heuristic: Heuristic) -> list[Any]:
             questions = (heuristic.reject, heuristic.defer, heuristic.estimate, heuristic.derive)
             answers = [ask(problem, config) for config in self._sample(problem) for ask in questions]

@@ -22,6 +22,7 @@ void kernel(float *x, float *y, int n) {
   for (int pass = 0; pass < PASSES; pass++)
     for (int i = 0; i < n + (FAULT == 3) - (FAULT == 4); i++) y[i] = 2 * x[i];
   if (FAULT == 6 && calls++) y[0] = calls;
+  if (FAULT == 7 && ++calls == 2) y[n] = 1;
 }
 """
 
@@ -63,7 +64,7 @@ def test_outputs_that_match_an_earlier_configs_bit_for_bit_are_not_compared_agai
 
 @pytest.mark.parametrize("reference", [None, lambda x, y, n: 2 * x], ids=["vote", "reference"])
 def test_a_fault_is_caught_among_configs_that_share_a_verdict_and_spoils_none_of_them(tune, reference):
-    faults = [0, 0, 0, 3, 0, 4, 0, 5, 0, 6, 0]
+    faults = [0, 0, 0, 3, 0, 4, 0, 5, 0, 6, 0, 7, 0]
     space = [{"FAULT": fault, "PASSES": 1 if fault else 300 + at} for at, fault in enumerate(faults)]
     statuses = [trial.status for trial in tune(space, reference=reference).trials]
     assert statuses == [{0: "ok", 6: "unstable"}.get(fault, "wrong") for fault in faults]

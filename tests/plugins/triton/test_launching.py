@@ -75,16 +75,17 @@ def test_each_sample_resets_what_was_written_and_flushes_with_what_fits(attached
     with attached() as (call, launch, copy):
         call("sample", launch(BLOCK=512), 1, [0], True)
         samples, log = call("sample", launch(BLOCK=512), 2, [0], False)
-        assert call("detach") == (True, ["free", "free", "close"])
+        assert call("detach") == (True, ["free"] * 3 + ["close"])
     timed = ["event", f"launch grid 2 threads 128 stream 0x7 on {copy}", "event"]
-    assert samples == [125, 125]
-    assert log == [f"copy 500000000 to {copy}", f"zero {32 << 20}", *timed] * 2 + ["sync"]
+    assert samples == ([125, 125], True)
+    reset = f"copy 500000000 to {copy}"
+    assert log == [reset, f"zero {32 << 20}", *timed] * 2 + ["sync", reset, "zero 8"]
 
 
 def test_the_graph_timer_launches_only_while_it_records(attached):
     with attached("graph") as (call, launch, _):
         assert any("launch" in line for line in call("sample", launch(), 1, [], True)[1])
-        assert call("sample", launch(), 1, [], False)[1] == ["event"] * 4 + ["sync"]
+        assert call("sample", launch(), 1, [], False)[1] == ["event"] * 4 + ["sync", "zero 8"]
 
 
 def test_an_illegal_access_is_a_crash_that_ends_the_worker(attached):
