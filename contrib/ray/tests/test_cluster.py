@@ -123,6 +123,17 @@ def test_ctrl_c_frees_the_cluster_while_a_config_hangs(cluster):
     assert cluster.is_idle()
 
 
+def test_a_recording_is_replayed_on_nodes_that_lack_its_file(cluster, tmp_path):
+    (path := tmp_path / "space.csv").write_text("x,status,time_us\n1,ok,2\n2,ok,1\n")
+
+    class Remove(tunefork.Handler):
+        def start(self, run):
+            path.unlink()
+
+    result = tunefork.tune(str(path), provider="ray:inner=replay", strategy="exhaustive", handlers=[Remove()])
+    assert (result.best.config, result.best.place, result.speedup) == ({"x": 2}, 1, 2)
+
+
 def test_a_cluster_without_the_device_is_refused_at_once(cluster):
     with pytest.raises(tunefork.UsageError, match="the Ray cluster has no TPU"):
         tunefork.tune(lambda x: x, space={"x": [1]}, provider="ray:resource=TPU")

@@ -18,18 +18,11 @@ def model_of(device: Device) -> tuple[str, str, str]:
 
 
 def pack_provider(choice: str | Provider) -> Cargo:
-    """An instance travels as its class and its options, so that each node makes a fresh one."""
-    if isinstance(choice, str) or "__attrs_attrs__" not in vars(kind := type(choice)):
-        return Cargo.of((choice, None), "the inner provider")
-    fields = attrs.fields(kind)  # type: ignore[arg-type]
-    options = {field.alias: getattr(choice, field.name) for field in fields if field.init}
-    return Cargo.of((kind, options), "the inner provider")
+    return Cargo.of(choice, "the inner provider")
 
 
 def unpack_provider(cargo: Cargo) -> Provider:
-    choice, options = cargo.open()
-    provider: Provider = lookup(Provider, choice) if options is None else choice(**options)
-    return provider
+    return lookup(Provider, cargo.open())
 
 
 @attrs.frozen(eq=False)
