@@ -93,7 +93,8 @@ def progress(
     axes.plot(xs[winner], ys[winner], "D", color=ACCENT, markeredgecolor=PAPER, markersize=8, label="winner")
     axes.margins(x=0.03, y=0.09)
     axes.set(xlabel=x_title, ylabel=y_title)
-    axes.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=isinstance(moments[0], int), steps=[1, 2, 5, 10]))
+    axes.set_xlim(left=-0.02 * xs[-1] or None)
+    axes.xaxis.set_major_locator(_ticks(whole=isinstance(moments[0], int)))
     _legend(axes)
     return svg(axes, description)
 
@@ -108,7 +109,7 @@ def heat_map(grid: Grid, description: str) -> Markup:
     axes = new_axes(height, left=max(left, longest * 0.8 * slanted), bottom=42 + longest * 0.6 * slanted)
     shades = np.array([[np.nan if cell.shade is None else cell.shade for cell in row] for row in grid.cells])
     axes.pcolor(shades, cmap=_HEAT, vmin=0, vmax=1, edgecolors=PAPER, linewidth=2)
-    size = 12 if (WIDTH - left) / len(columns) > 52 else 9.5
+    size = min(12, (WIDTH - left) / len(columns) / 4.8)
     for y, row in enumerate(grid.cells):
         for x, cell in enumerate(row):
             colour = MUTED if cell.shade is None else _ink_on(_HEAT(float(cell.shade)))
@@ -135,7 +136,7 @@ def drift(changes: Mapping[str, Sequence[float | None]], description: str) -> Ma
         axes.plot(np.arange(len(ys)) + 1, ys, color=colour, label=wording.text(device, 11) or "device", **look)
     axes.margins(y=0.15)
     axes.set(xlabel="measurement of the baseline", ylabel="vs. median (%)")
-    axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
+    axes.xaxis.set_major_locator(_ticks(whole=True))
     _scale(axes, "y", [0])
     _legend(axes)
     return svg(axes, description)
@@ -178,9 +179,13 @@ def _scale(axes: Axes, name: str, values: Any) -> None:
         axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if most < 300 * least else (1,), numticks=8))
         axis.set_minor_locator(ticker.NullLocator())
     else:
-        axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(_ticks(whole=False))
     axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{value:.5g}"))
     axis.grid(True)
+
+
+def _ticks(*, whole: bool) -> ticker.Locator:
+    return ticker.MaxNLocator(6, integer=whole, steps=[1, 2, 5, 10], min_n_ticks=1 if whole else 3)
 
 
 def _legend(axes: Axes) -> None:

@@ -11,7 +11,7 @@ import attrs
 from . import charts, wording
 from .causes import causes
 from .grids import parameter_grid
-from .influence import MIN_CONFIGS, Influence, Parameter, influence, varied
+from .influence import MIN_CONFIGS, MIN_EXPLAINED, Influence, Parameter, influence, varied
 from .runs import Run
 from .spending import arrivals_s, spending
 from .tables import trial_table
@@ -135,7 +135,9 @@ def _why_unranked(model: Influence, parameters: Sequence[Parameter]) -> str | No
         return f"Ranking the parameters takes {MIN_CONFIGS} measured configs, and this run has {model.configs}."
     if model.explained is None:
         return "The measured configs do not differ enough to rank the parameters."
-    return "No ranking: in these trials no parameter predicts the results well enough on its own account."
+    if model.explained < MIN_EXPLAINED:
+        return f"No ranking: a model of these {model.configs} configs predicts them too poorly. More trials may help."
+    return "No ranking: the parameters always changed together, so their effects cannot be told apart."
 
 
 def _weight(run: Run, parameter: Parameter, winner: int, shares: Mapping[str, float]) -> Weight:

@@ -1,5 +1,6 @@
 """The parts of the page that set several runs side by side."""
 
+import re
 import statistics
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timezone
@@ -12,6 +13,7 @@ from .runs import Run
 from .tables import Column, Table, column, config_columns, filled, prose
 
 MAX_DRAWN_SHAPES = 24
+_MAX_LABEL = 20
 
 
 def moment(finished: datetime) -> str:
@@ -54,6 +56,9 @@ def across_shapes(family: Sequence[Run], labels: Sequence[str], anchors: Mapping
         step = -(-len(family) // MAX_DRAWN_SHAPES)
         drawn, named = family[::step], labels[::step]
         some = f" One shape in {step} is drawn." * (step > 1)
+        if max(map(len, named)) > _MAX_LABEL:  # Cut short, the labels might all read the same.
+            named = [re.sub(r"[^\s=]+=", "", label) for label in named]
+            some += " Shapes are given by their values alone."
         finding = f"Each shape's winner against its own baseline.{some}"
         chart = charts.speedups(named, [run.speedup for run in drawn], f"{finding} The table has the numbers.")
         found["figures"]["Speed-up by shape"] = Figure(finding, chart)

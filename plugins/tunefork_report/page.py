@@ -1,6 +1,7 @@
 """Puts the page together. Every value passes through the templates' escaping."""
 
 import base64
+import functools
 import hashlib
 import itertools
 from collections.abc import Sequence
@@ -24,16 +25,6 @@ class Page:
     def __init__(self, most_in_full: int) -> None:
         self._most_in_full = most_in_full
         self._parts: dict[Run, Markup] = {}
-        self._templates = jinja2.Environment(
-            loader=jinja2.FunctionLoader(_asset),
-            autoescape=True,
-            finalize=_harmless,
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        self._templates.globals.update(say=wording, moment=overview.moment, page_rows=PAGE_ROWS)
-        self._templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
     def html(self, runs: Sequence[Run]) -> str:
         grouped = families(runs)
@@ -42,14 +33,19 @@ class Page:
             sections = [self._section(family, f"kernel-{at}", anchors) for at, family in enumerate(grouped, 1)]
         listed = [(run, anchors.get(run, each["anchor"])) for each in sections for run in each["runs"]]
         script = _asset("page.js")
-        return self._templates.get_template("page.html").render(
-            sections=sections,
-            index=overview.index_table(*zip(*listed, strict=True)) if len(sections) > 1 else None,
-            total=len(runs),
-            in_full=len(anchors),
-            style=Markup(_asset("page.css")),
-            script=Markup(script),
-            script_digest=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
+        return (
+            _templates()
+            .get_template("page.html")
+            .render(
+                sections=sections,
+                index=overview.index_table(*zip(*listed, strict=True)) if len(sections) > 1 else None,
+                total=len(runs),
+                has_ids=any(run.stored for run in runs),
+                in_full=len(anchors),
+                style=Markup(_asset("page.css")),
+                script=Markup(script),
+                script_digest=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
+            )
         )
 
     def _in_full(self, runs: Sequence[Run], grouped: Sequence[Sequence[Run]]) -> list[Run]:
@@ -76,8 +72,23 @@ class Page:
 
     def _part(self, run: Run) -> Markup:
         if run not in self._parts:
-            self._parts[run] = Markup(self._templates.get_template("run.html").render(details(run)))
+            self._parts[run] = Markup(_templates().get_template("run.html").render(details(run)))
         return self._parts[run]
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_asset),
+        autoescape=True,
+        finalize=_harmless,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals.update(say=wording, moment=overview.moment, page_rows=PAGE_ROWS)
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return templates
 
 
 def _asset(name: str) -> str:

@@ -38,8 +38,11 @@ class Run:
     @cached_property
     def call(self) -> Mapping[str, Any]:
         """What tells it from the other runs of its kernel."""
-        if self.stored and self.stored.key:
-            return self.stored.key
+        if self.stored and (key := self.stored.key):
+            # A kernel may have dozens of tensors, so their dtypes are summed up.
+            dtypes = {name: str(value) for name, value in key.items() if name.rpartition(".")[2] == "dtype"}
+            rest = {name: value for name, value in key.items() if name not in dtypes}
+            return {**rest, "dtype": "/".join(dict.fromkeys(dtypes.values()))} if dtypes else rest
         return {**self.result.shape, **({"dtype": self.result.dtype} if self.result.dtype else {})}
 
     @property

@@ -67,7 +67,7 @@ def prose(value: str) -> str:
 
 
 def filled(columns: Sequence[Column]) -> list[Column]:
-    return [each for at, each in enumerate(columns) if each.texts or at == 0]
+    return [each for each in columns if each.texts] or [columns[0]]
 
 
 def trial_table(run: Run) -> Table:
@@ -92,4 +92,4 @@ def trial_table(run: Run) -> Table:
         *(column(name, (trial.metrics.get(name) for trial in trials), wording.number) for name in metrics),
         column("Cause", (first_line(trial) or None for trial in trials), prose, "prose"),
     ]
-    return Table("Trials", filled(columns), sorted_by=0)
+    return Table("Trials", filled(columns), sorted_by=0 if ranks else None)

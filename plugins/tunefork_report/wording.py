@@ -49,17 +49,12 @@ def duration(time_us: float) -> str:
 
 
 def seconds(time_s: float) -> str:
-    if time_s < 1:
-        return f"{time_s * 1e3:.3g} ms"
-    return f"{time_s:.3g} s" if time_s < 100 else f"{number(float(f'{time_s:.3g}'))} s"
-
-
-def cost(value: float, objective: str | None) -> str:
-    return number(value) if objective else duration(value)
+    rounded = float(f"{time_s:.3g}")
+    return f"{number(rounded * 1e3)} ms" if rounded < 1 else f"{number(rounded)} s"
 
 
 def times(ratio: float) -> str:
-    return f"{ratio:.2f}\N{MULTIPLICATION SIGN}" if 0.1 <= ratio < 100 else f"{ratio:.3g}\N{MULTIPLICATION SIGN}"
+    return (f"{ratio:.2f}" if 0.1 <= ratio < 100 else number(float(f"{ratio:.3g}"))) + "\N{MULTIPLICATION SIGN}"
 
 
 def change(ratio: float) -> str:

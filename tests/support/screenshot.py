@@ -13,7 +13,6 @@ import tempfile
 from pathlib import Path
 
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 MAX_BYTES = 250_000
@@ -21,6 +20,8 @@ MAX_BYTES = 250_000
 
 @contextlib.contextmanager
 def chromium():
+    from playwright.sync_api import sync_playwright  # A machine with no browser need not have it.
+
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"])
 
@@ -32,7 +33,7 @@ def shoot(html, picture, rows):
         bottoms = page.eval_on_selector_all(".card:visible", "all => all.map(c => c.getBoundingClientRect().bottom)")
         bottom = sorted(set(bottoms))[:rows][-1]
         shot = page.screenshot(full_page=True, clip={"x": 0, "y": 0, "width": 1160, "height": bottom + 11})
-    Image.open(io.BytesIO(shot)).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(picture, optimize=True)
+    Image.open(io.BytesIO(shot)).convert("RGB").quantize(256).save(picture, optimize=True)
 
 
 def main():

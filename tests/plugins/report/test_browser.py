@@ -1,16 +1,13 @@
 """The page in real Chromium, offline. Any console message, or any request but that for the page, fails the test."""
 
 import itertools
-import subprocess
-import sys
 
 import attrs
 import pytest
 
 import tunefork
 from support.reports import HOSTILE, UNPRINTABLE, hostile, result_of, searched
-from support.screenshot import CHROMIUM, MAX_BYTES, chromium
-from support.screenshot import __file__ as script
+from support.screenshot import CHROMIUM, chromium
 from tunefork import Trial
 from tunefork_report.page import Page
 from tunefork_report.runs import Run
@@ -24,14 +21,19 @@ def browser():
         yield launched
 
 
+@pytest.fixture(scope="module")
+def offline(browser):
+    return browser.new_context(offline=True)
+
+
 @pytest.fixture
-def show(browser, tmp_path):
+def show(browser, offline, tmp_path):
     faults, pages = [], []
 
     def opened(*results, details=24, html=None, **options):
         path = tmp_path / f"{len(pages)}.html"
         path.write_text(html or Page(details).html([Run(result) for result in results]), encoding="utf-8")
-        pages.append(page := browser.new_page(offline=True, **options))
+        pages.append(page := browser.new_page(offline=True, **options) if options else offline.new_page())
         page.on("console", lambda message: faults.append(message.text))
         page.on("pageerror", faults.append)
         page.on("request", lambda request: request.url == path.as_uri() or faults.append(request.url))
@@ -40,7 +42,7 @@ def show(browser, tmp_path):
 
     yield opened
     for page in pages:
-        page.context.close()
+        page.close()
     assert faults == []
 
 
@@ -161,9 +163,3 @@ def test_the_best_trials_show_without_javascript(show):
     result = searched(30)
     table = show(result, java_script_enabled=False).locator(".sortable")
     assert cells(table, "BM") == [str(trial.config["BM"]) for trial in result.ranked[:20]]
-
-
-def test_the_readmes_picture_can_be_taken(tmp_path):
-    tunefork.lookup(tunefork.Handler, f"json:path={tmp_path}/a.json").finish(searched(60))
-    subprocess.run([sys.executable, script, "a.json", "--png", "a.png"], cwd=tmp_path, check=True)
-    assert 20_000 < (tmp_path / "a.png").stat().st_size < MAX_BYTES

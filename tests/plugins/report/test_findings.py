@@ -10,6 +10,7 @@ import pytest
 
 from support.reports import result_of, searched
 from tunefork import BaselineRun, Trial
+from tunefork_report import wording
 from tunefork_report.causes import causes
 from tunefork_report.grids import parameter_grid, transfer_grid, winners_by_frequency
 from tunefork_report.influence import influence, varied
@@ -172,3 +173,18 @@ def test_configs_that_share_no_names_do_not_make_a_column_each():
     page = Page(0).html([Run(result_of(*(Trial({f"p{at}": 1}, "crash") for at in range(2000))))])
     assert page.count('<th scope="col"') < 50
     assert "p1999=1" in page
+
+
+def test_with_no_usable_config_the_causes_come_first():
+    said = words(result_of(Trial({"x": 1}, "compile_error", error="no such name")))
+    assert said.index("No usable config") < said.index("no such name") < said.index("Where the time went")
+
+
+def test_a_time_that_rounds_up_to_the_next_unit_is_written_plainly():
+    assert [wording.seconds(each) for each in (0.99996, 0.0123, 1284.0)] == ["1 s", "12.3 ms", "1280 s"]
+
+
+def test_long_shapes_stay_apart_in_the_plots():
+    results = [result_of(timed(1, 10), shape={"tokens_in_the_longest_batch": size}) for size in (111, 222)]
+    page = Page(1).html([Run(result) for result in results])
+    assert {"111", "222"} <= {*re.findall(r">([^<]*)</text>", page)}
