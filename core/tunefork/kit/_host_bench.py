@@ -30,10 +30,11 @@ class HostBench(Bench):
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self._programs: dict[Config, Any] = {}
+        self.programs: dict[Config, Any] = {}
+        """What `compile` gave for each config."""
         self._vote: Vote[Config] = Vote(lambda a, b: not self._mismatch(a, b), copy.copy, problem.arguments.get)
 
-    def compile(self, config: Mapping[str, Any]) -> Any:
+    def compile(self, config: Config) -> Any:
         """What `run` needs for a config, which has its derived arguments too. An exception is a `compile_error`."""
         return functools.partial(self.problem.fn, **config)
 
@@ -44,7 +45,7 @@ class HostBench(Bench):
     def build(self, config: Config, derived: Mapping[str, Any]) -> Future[tuple[Binary | None, float | None]]:
         started = time.monotonic()
         try:
-            self._programs[config] = self.compile({**config, **derived})
+            self.programs[config] = self.compile(Config(config, **derived))
         except Exception as error:
             raise Failure.of("compile_error", error) from None
         future: Future[tuple[Binary | None, float | None]] = Future()
@@ -95,7 +96,7 @@ class HostBench(Bench):
 
     def _run(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, float]:
         try:
-            return self.run(self._programs[config], args, kwargs)
+            return self.run(self.programs[config], args, kwargs)
         except Exception as error:
             raise Failure.of("launch_error", error) from None
 

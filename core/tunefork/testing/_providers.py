@@ -83,7 +83,9 @@ class ProviderContract(Contract):
         assert (list(tried(result)), result.stopped) == (self._configs(kernel), "done")
         failed = [trial for trial in result.trials if trial.time_us is None]
         expected = [*faulty.get("failing", ()), *(faulty.get("wrong", ()) if result.checked else ())]
-        assert [trial.config for trial in failed] == [each for each in tried(result) if each in expected]
+        assert [trial.config for trial in failed] == [each for each in tried(result) if each in expected], (
+            "not as in faulty"
+        )
         assert all(trial.error for trial in failed), "a failure names its cause"
 
     def test_it_asks_again_when_the_strategy_was_waiting(self, make: Any, kernel: Kernel) -> None:
