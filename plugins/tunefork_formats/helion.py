@@ -18,7 +18,7 @@ _SIZE = re.compile(r"([A-Za-z]\w{0,60}?)_(-?[0-9]{1,18})(?:_|$)")
 
 def claims(path: Path, data: Any) -> bool:
     if isinstance(data, dict) and isinstance(data.get("config"), str):
-        return "block_sizes" in data["config"]
+        return "block_sizes" in data["config"] or path.suffix == SUFFIX
     members = list(data.values()) if isinstance(data, dict) else data if isinstance(data, list) else []
     inner = [each.get("config", each) for each in members if isinstance(each, dict)]
     return any(isinstance(each, dict) and "block_sizes" in each for each in (data, *inner))
@@ -30,7 +30,9 @@ def read(path: Path, data: Any) -> Found:
         entries = [reading.mapping(each, "an entry") for each in data]
         configs = [(_key(each.get("key")), _config(each.get("config"))) for each in entries]
     elif isinstance(text := reading.mapping(data, "the file").get("config"), str):
-        return Found(device=_hardware(data.get("key")), configs=[({}, _config(reading.parse_json(text)))])
+        with reading.blaming("its config"):
+            config = _config(reading.parse_json(text))
+        return Found(device=_hardware(data.get("key")), configs=[({}, config)])
     elif data and all(isinstance(each, dict) for each in data.values()):
         configs = [(_key(label), _config(each)) for label, each in data.items()]
     else:

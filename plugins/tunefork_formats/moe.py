@@ -51,7 +51,7 @@ def claims(path: Path, data: Any) -> bool:
 
 def read(path: Path, data: Any) -> Found:
     """The file names no kernel, and a user's own may stand in for the server's."""
-    name = path.name.removesuffix(".gz").removesuffix(".json")
+    name = re.sub(r"(?i)\.json(\.gz)?$", "", path.name)
     parts = dict(re.findall(r"(\w+)=(\[[^]]*\]|[^,]*)", name.removesuffix("_down")))
     device = parts.pop("device_name", None)
     key = {part: int(text) if re.fullmatch("[0-9]{1,18}", text) else text for part, text in parts.items()}

@@ -17,8 +17,11 @@ from tunefork.kit import printable
 
 MAX_BYTES = 256 << 20
 MAX_DEPTH = 16
+MAX_BRACKETS = 5_000_000
 _MAX_VALUE_DEPTH = 4
 _LARGEST_WHOLE = 2**53
+_WHOLE = re.compile(r"\s*(0|-?[1-9][0-9]{0,17})\s*")
+_DECIMAL = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?([eE][-+]?[0-9]{1,3})?")
 
 
 def read_text(path: Path, most: int = -1) -> str:
@@ -44,6 +47,9 @@ def read_text(path: Path, most: int = -1) -> str:
 
 def parse_json(text: str) -> Any:
     """Triton and Kernel Tuner write Infinity and NaN, so those pass."""
+    # Each costs some 60 bytes once parsed, so a small packed file of nothing else could fill the memory.
+    if text.count("[") + text.count("{") > MAX_BRACKETS:
+        raise ValueError(f"it has more than the limit of {MAX_BRACKETS:,} lists and objects")
     too_deep = ValueError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
     try:
         data = json.loads(text)
@@ -97,14 +103,18 @@ def optional_text(value: Any, what: str) -> str | None:
 
 
 def number(value: Any) -> float | None:
-    """None for anything but a finite number."""
+    """None for anything but a finite number, which may be written as text."""
+    if isinstance(value, str) and _DECIMAL.fullmatch(value):
+        value = float(value)
     if type(value) is int:
         return float(value) if abs(value) < 1e300 else None
     return value if type(value) is float and math.isfinite(value) else None
 
 
 def frozen(value: Any, what: str, depth: int = 0) -> Any:
-    """A tunable's or a key's value, with tuples for lists. Tools that pass through JavaScript or pandas write 16.0."""
+    """A tunable's or a key's value, with tuples for lists. Some tools write 16 as 16.0 or as "16"."""
+    if isinstance(value, str) and _WHOLE.fullmatch(value):
+        return int(value)
     if isinstance(value, list) and depth < _MAX_VALUE_DEPTH:
         return tuple(frozen(item, what, depth + 1) for item in value)
     if isinstance(value, list | dict) or (type(value) in (int, float) and number(value) is None):
@@ -119,8 +129,6 @@ def config(value: Any, what: str) -> Config:
 
 
 def whole(value: Any, what: str) -> int:
-    if isinstance(value, str) and re.fullmatch(r"\s*[0-9]{1,18}\s*", value):
-        return int(value)
     if type(read := frozen(value, what)) is not int:
         raise wrong(what, "a whole number", value)
     return read

@@ -87,12 +87,13 @@ def _trial(entry: dict[str, Any], unit_us: float) -> Trial:
     samples = reading.times(times.get("runtimes"), "runtimes", unit_us)
     time_us, metrics = statistics.median(samples) if samples else None, {}
     for each in reading.sequence(entry.get("measurements") or [], "measurements"):
-        name, value = str(reading.mapping(each, "a measurement").get("name")), reading.number(each.get("value"))
+        name = (reading.optional_text(reading.mapping(each, "a measurement").get("name"), "its name") or "").strip()
+        value = reading.number(each.get("value"))
         if name.lower() in _TIME_NAMES:
             if value is None:
                 raise reading.wrong("the time of a correct result", "a number", each.get("value"))
             time_us = value * (_unit_us(each["unit"]) if each.get("unit") else unit_us)
-        elif value is not None:
+        elif name and value is not None:
             metrics[name] = value
     if time_us is None:
         raise ValueError("it is correct, but has neither a measurement named time nor runtimes")

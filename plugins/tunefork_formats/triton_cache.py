@@ -22,7 +22,7 @@ def claims(path: Path, data: Any) -> bool:
 def read(path: Path, data: Any) -> Found:
     pairs = reading.sequence(reading.mapping(data, "the file").get("configs_timings"), "configs_timings")
     name = path.name.removesuffix(".gz")
-    kernel = name.removesuffix(SUFFIX) if name.endswith(SUFFIX) else None
+    kernel = name[: -len(SUFFIX)] if name.lower().endswith(SUFFIX) else None
     return measured(list(map(_trial, pairs)), read_key(data.get("key", [])), kernel or None, None)
 
 

@@ -66,9 +66,9 @@ class Table:
 
     def label(self, column: str) -> str | None:
         """What a column after `status`, such as `kernel`, says of all the rows."""
-        if column not in self._header or column in self.tunables:
+        places = (at for at, name in enumerate(self._header) if name.lower() == column and name not in self.tunables)
+        if (at := next(places, None)) is None:
             return None
-        at = self._header.index(column)
         texts = sorted(
             {cell for rows in self._rows.values() for _, cells in rows for cell in cells[at : at + 1]} - {""}
         )
@@ -90,7 +90,9 @@ class Table:
                 try:
                     trial = self._trial(dict(zip(self._header, cells, strict=False)))
                     if trials.setdefault(trial.config, trial) != trial:
-                        raise ValueError(f"{trial.config} has an earlier row with other values")
+                        raise ValueError(
+                            f"{trial.config} has an earlier row with other values (tunables precede status)"
+                        )
                 except ValueError as error:
                     raise UsageError(f"{self.path}, line {line}: {error}") from None
             self._read[key] = trials

@@ -47,13 +47,17 @@ def _offers(file: Import, call: Mapping[str, Any], problem: Problem, certain: bo
     if certain and elsewhere:
         return
     tunables, named = problem.space.tunables, {**problem.shape, **call}
+    folded = {name.lower(): name for name in tunables}
     for key, configs in file.entries:
         # A file that names no kernel is known by its sizes and its tunables.
         sizes = [name for name, value in key.items() if type(value) is int] if isinstance(key, Mapping) else []
         if file.kernel is None and not all(name in named for name in sizes):
             continue
         gap = _gap(key, call, named) + _OTHER_DEVICE * elsewhere + _NO_KERNEL * (file.kernel is None)
-        for rank, config in enumerate(configs):
+        for rank, spelt in enumerate(configs):
+            config = Config(
+                {name if name in tunables else folded.get(name.lower(), name): v for name, v in spelt.items()}
+            )
             if sum(name in tunables for name in config) > (0 if file.kernel else len(config) / 2):
                 yield gap + _RUNNER_UP * rank, config
 

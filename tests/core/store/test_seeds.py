@@ -44,6 +44,7 @@ def test_the_nearest_key_comes_first_named_or_not():
     ("space", "foreign", "expected"),
     [
         (SPACE, {"x": 7, "other": 1}, {"x": 7, "y": 1}),
+        (SPACE, {"X": 7, "Y": 2}, {"x": 7, "y": 2}),
         (SPACE, {"x": 10**30, "y": 16}, {"x": 999, "y": 4}),
         (SPACE.where(lambda x, y: x * y > 20), {"x": 7}, {"x": 7, "y": 4}),
         ([{"x": 1, "y": 1}, {"x": 2, "y": 1}, {"x": 3, "y": 2}], {"y": 2}, {"x": 3, "y": 2}),

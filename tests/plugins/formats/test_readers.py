@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 
 import pytest
+import triton
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -16,7 +17,7 @@ from tunefork_formats.found import Recording
 
 
 def triton_config(block):
-    return {"kwargs": {"x": block}, "num_warps": 4, "num_ctas": 1, "num_stages": 3, "maxnreg": None, "pre_hook": None}
+    return vars(triton.Config({"x": block}))
 
 
 def t4_result(x, invalidity, time, **times):
@@ -116,6 +117,12 @@ def test_a_recorded_space_replays_in_microseconds(run, name):
     assert tunefork.tune(dict, space={"x": [1, 3]}, provider=f"replay:path={name}").best.time_us == 250
 
 
+def test_numbers_may_be_written_as_text_or_with_a_point():
+    entries = {"1": {"x": "16", "time": "0.5"}, "2": {"x": [32.0, "-1", "007"], "time": 1}}
+    trials = read_file(save("cache.json", {**CACHE, "cache": entries}))[1].trials
+    assert repr([(trial.config["x"], trial.time_us) for trial in trials]) == "[(16, 500.0), ((32, -1, '007'), 1000.0)]"
+
+
 def test_a_replay_is_stored_by_the_files_content():
     assert [tunefork.tune(str(save("cache.json"))).reused for _ in range(2)] == [0, 4]
     changed = {**CACHE, "cache": {**CACHE["cache"], "3": {"x": 3, "time": 9}}}
@@ -166,6 +173,7 @@ def test_flags_name_the_format_and_the_kernel(imported):
         ("[" * 17 + "]" * 17, "limit of 16 levels"),
         ('{"a":' * 100_000, "limit of 16 levels"),
         (json.dumps({"config": "[" * 9999 + "block_sizes"}), "limit of 16 levels"),
+        ("[" + "[]," * 200_000 + "1]", "limit of 200,000 lists"),
         (" " * (1 << 20) + "{}", "limit of 1 MiB"),
         (json.dumps({**T4, "schema_version": "2.0.0"}), "schema_version must be 1"),
         (json.dumps({**T4, "metadata": {"timeunit": "cycles"}}), "a unit of time"),
@@ -178,6 +186,7 @@ def test_flags_name_the_format_and_the_kernel(imported):
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_bad_input_is_refused_with_its_cause(run, store, monkeypatch, content, message, pack):
     monkeypatch.setattr(reading, "MAX_BYTES", 1 << 20)
+    monkeypatch.setattr(reading, "MAX_BRACKETS", 200_000)
     Path("bad.json").write_bytes(pack(content.encode()))
     with pytest.raises(UsageError, match="as a pin file" if "pins" in content and pack is not bytes else message):
         run("import", "bad.json")
