@@ -44,7 +44,7 @@ class Trial:
     """The arguments that heuristics added to the config for this call."""
     place: int | None = attrs.field(default=None, kw_only=True)
     """Its rank in the provider's final, from 1. Placed trials rank ahead of all others."""
-    finished_s: float | None = attrs.field(default=None, kw_only=True, eq=False)
+    finished_s: float | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
     """When the config's first trial arrived, in seconds of search. The loop fills it in."""
 
     def __attrs_post_init__(self) -> None:

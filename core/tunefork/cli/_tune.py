@@ -53,8 +53,9 @@ def tune(
 ) -> None:
     """Tune TARGET and print the winner.
 
-    TARGET is a ready kernel (matmul, splitk_matmul, attention, rmsnorm), a tunefork.Kernel in a file
-    (file.py:name), or a recorded space (a CSV file). `tunefork plugins` lists the names that options take.
+    TARGET is a ready kernel (matmul, splitk_matmul, attention, rmsnorm, fused_moe), a tunefork.Kernel in a file
+    (file.py:name), or a recorded space (CSV, T4 or a Kernel Tuner cache). `tunefork plugins` lists the names that
+    options take.
     """
     keep, settings = _Keep(), given_settings(flags)
     wanted: list[Any] = read_shapes(shapes) if shapes else [None]

@@ -101,7 +101,7 @@ _DEVICE: Mapping[str, Any] = {
 }
 _RESULT: Mapping[str, Any] = {
     **dict.fromkeys(["name", "dtype", "provider", "strategy", "snippet", "objective", "target"], str),
-    **dict.fromkeys(["space_size", "max_trials", "seed"], int),
+    **dict.fromkeys(["space_size", "max_trials", "seed", "reused"], int),
     **dict.fromkeys(["budget_s", "flops", "bytes_moved", "elapsed_s", "peer_us"], float),
     **dict.fromkeys(["heuristics", "left_out", "notes"], _texts),
     "device": lambda data: Device(**_read(data, _DEVICE)),
