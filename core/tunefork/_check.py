@@ -7,9 +7,9 @@ import copy
 import functools
 import os
 import sys
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from time import sleep
 from typing import Any
 
 import attrs
@@ -82,7 +82,7 @@ class Checker:
         key = call.plan.memory.shelf.key if call.plan.memory else None
         for entry in current(group, key):
             try:
-                outcome = confirmed(functools.partial(self._measure, entry, call), time.sleep)
+                outcome = confirmed(functools.partial(self._measure, entry, call), self.tolerance, sleep)
             except (Exception, SystemExit) as error:
                 outcome = _not_run(entry, error)
             yield attrs.evolve(outcome, changes=changes(entry, key.source, key.toolchain) if key else ())
@@ -138,6 +138,7 @@ class Checker:
         return _Rebuilt(tuner._plan(call, {"store": self.root})[0], run)
 
     def _measure(self, entry: Entry, call: _Rebuilt) -> Outcome:
+        """The verdict on its answer, and its time for `confirmed` to judge."""
         was, problem = entry.result, call.plan.advice.problem
         space = _entrants(was, problem)
         settings = {**self.settings, "strategy": "exhaustive", "timer": was.best.timer, "store": False, "handlers": ()}
@@ -163,10 +164,8 @@ class Checker:
             return Outcome(entry, "skipped", cause, checked=result.checked)
         limit = limit_us(entry, now, self.tolerance)
         outcome = Outcome(entry, "ok", None, (now.time_us,), limit, result.checked)
-        if now.time_us > limit:
-            return attrs.evolve(outcome, status="slower")
         if was.checked and not result.checked and problem.check is not False:
-            cause = "its time passed, but nothing was left to check its answer against: give it a reference"
+            cause = "nothing is left to check its answer against: give it a reference"
             return attrs.evolve(outcome, status="skipped", detail=cause)
         return outcome
 

@@ -34,7 +34,6 @@ class Outcome:
     detail: str | None = None
     """The cause, or what was left unchecked, and the way to fix that."""
     times_us: tuple[float, ...] = ()
-    """Each measurement. The last one decided."""
     limit_us: float | None = None
     checked: str | None = None
     changes: tuple[str, ...] = ()
@@ -46,8 +45,7 @@ class Outcome:
 
     @property
     def time_us(self) -> float | None:
-        """The least of the measurements if all were too slow, and else the one that passed."""
-        return (min(self.times_us) if self.status == "slower" else self.times_us[-1]) if self.times_us else None
+        return min(self.times_us, default=None)
 
     def to_dict(self) -> dict[str, Any]:
         record = self.record
@@ -63,31 +61,37 @@ class Outcome:
         return data
 
 
-def limit_us(record: Entry, now: Trial, tolerance: float | None) -> float:
-    """The longest time that is no slowdown."""
-    stored = record.result.best
+def tolerated_us(record: Entry, tolerance: float | None) -> float:
+    """The longest time that passes at once."""
     if tolerance is None:
         tolerance = CPU_TOLERANCE if record.result.device.kind == "cpu" else GPU_TOLERANCE
+    stored_us = record.result.best.time_us or 0.0
+    return stored_us + max(tolerance * stored_us, _FLOOR_US)
+
+
+def limit_us(record: Entry, now: Trial, tolerance: float | None) -> float:
+    """The longest time that is no slowdown, given the noise in both sets of samples."""
+    stored = record.result.best
     noise_us = _STANDARD_ERRORS * math.hypot(_error_us(stored.samples_us), _error_us(now.samples_us))
-    stored_us = stored.time_us or 0.0
-    return stored_us + max(tolerance * stored_us, _FLOOR_US, noise_us)
+    return max(tolerated_us(record, tolerance), (stored.time_us or 0.0) + noise_us)
 
 
-def confirmed(measure: Callable[[], Outcome], pause: Callable[[float], object]) -> Outcome:
-    """A slowdown must show three times, with pauses in which a passing disturbance can end."""
-    outcome = measure()
+def confirmed(measure: Callable[[], Outcome], tolerance: float | None, pause: Callable[[float], object]) -> Outcome:
+    """Measures up to three times, with pauses in which a passing disturbance can end.
+
+    The least time meets the least limit, so a disturbed measurement can neither accuse nor acquit.
+    """
+    outcomes = [measure()]
     for seconds in _PAUSES_S:
-        if outcome.status != "slower":
+        if (outcomes[-1].time_us or 0) <= tolerated_us(outcomes[-1].record, tolerance):
             break
         pause(seconds)
-        earlier, outcome = outcome, measure()
-        if outcome.status == "ok" and outcome.times_us and outcome.times_us[-1] > (earlier.limit_us or 0):
-            # A disturbed measurement has a wide limit, which must not acquit what a quiet one accused.
-            limit = min(earlier.limit_us or 0, outcome.limit_us or 0)
-            outcome = attrs.evolve(outcome, status="slower", limit_us=limit)
-        if outcome.times_us:
-            outcome = attrs.evolve(outcome, times_us=(*earlier.times_us, *outcome.times_us))
-    return outcome
+        outcomes.append(measure())
+    if not (last := outcomes[-1]).times_us:
+        return last
+    times = tuple(time_us for each in outcomes for time_us in each.times_us)
+    limit = min(each.limit_us or math.inf for each in outcomes)
+    return attrs.evolve(last, status="slower" if min(times) > limit else last.status, times_us=times, limit_us=limit)
 
 
 def passed(outcomes: Sequence[Outcome], strict: bool) -> bool:

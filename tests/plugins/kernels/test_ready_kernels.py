@@ -14,6 +14,7 @@ AWKWARD = {
     "splitk_matmul": "M=19,N=45,K=301",
     "attention": "B=2,H=3,S=77,D=24",
     "attention:causal=false": "B=1,H=2,S=45,D=16",
+    "fused_moe": "M=21,E=2,N=37,K=45",
     "rmsnorm": "M=37,N=301",
 }
 
@@ -31,10 +32,12 @@ def test_on_the_cpu_every_config_matches_pytorch_at_an_awkward_shape(name, dtype
 @pytest.mark.parametrize("name", AWKWARD)
 def test_the_triton_kernel_compiles_for_an_h100(name):
     kernel = tunefork.lookup(KernelSource, name).build(H100)
-    args = kernel.make_args(dict.fromkeys(kernel.shape, 32), "bfloat16", "cpu")
-    assert kernel.default in kernel.space
+    shape = dict.fromkeys(kernel.shape, 32)
+    args = kernel.make_args(shape, "bfloat16", "cpu")
+    default = kernel.default(shape) if callable(kernel.default) else kernel.default
+    assert default in kernel.space
     with compiler(kernel.fn, args, kernel.grid) as compile_config:
-        assert compile_config(**kernel.default).precision == "bfloat16"
+        assert compile_config(**default).precision == "bfloat16"
 
 
 INTERPRETED = """
@@ -55,6 +58,25 @@ def test_under_the_interpreter_the_triton_kernels_match_pytorch_at_awkward_shape
         [sys.executable, "-c", INTERPRETED, *arguments], env=environment, capture_output=True, text=True
     )
     assert done.stdout.splitlines() == [f"{name} reference ok ok" for name in AWKWARD], done.stderr
+
+
+EVERY_TABLE = """
+import tunefork
+kernel = tunefork.lookup(tunefork.KernelSource, "fused_moe").build(tunefork.Device("cuda"))
+for shape in ({"M": 1, "E": 8, "N": 21, "K": 40, "TOPK": 1}, {"M": 70, "E": 3, "N": 21, "K": 40, "TOPK": 2}):
+    for height, group in zip(tunefork.pow2(16, 256), (4, 1, 16, 2, 64)):
+        actual, expected = (kernel.make_args(shape, "float32", "cpu") for _ in range(2))
+        config = dict(BLOCK_SIZE_M=height, BLOCK_SIZE_N=32, BLOCK_SIZE_K=32, GROUP_SIZE_M=group)
+        kernel.fn[kernel.grid({**shape, **config})](*actual, **config)
+        kernel.reference(*expected)
+        print(all(actual[at].allclose(expected[at], atol=1e-4) and expected[at].all() for at in (2, 5)))
+"""
+
+
+def test_under_the_interpreter_fused_moe_is_right_for_every_block_height():
+    environment = {**os.environ, "TRITON_INTERPRET": "1"}
+    done = subprocess.run([sys.executable, "-c", EVERY_TABLE], env=environment, capture_output=True, text=True)
+    assert done.stdout.split() == ["True"] * 10, done.stderr
 
 
 @pytest.mark.gpu
