@@ -21,7 +21,7 @@ from ._registry import installed, lookup, registry
 from ._targets import run_file
 
 if TYPE_CHECKING:
-    from ._check_stores import Entry
+    from ._stored import Stored
     from ._tuner import Tuner
 
 Namespace = Mapping[str, Any]
@@ -57,7 +57,7 @@ class Sources:
             raise found
         return found
 
-    def target(self, record: Entry) -> Kernel | KernelSource:
+    def target(self, record: Stored) -> Kernel | KernelSource:
         if (text := record.result.target) is None:
             return self._by_name(record)
         if (file := split_file_target(text)) is None:
@@ -96,7 +96,7 @@ class Sources:
             raise Unavailable(f"options that may name code are used only if you give them: add {text} to the command")
         return lookup(KernelSource, text)
 
-    def _by_name(self, record: Entry) -> Kernel:
+    def _by_name(self, record: Stored) -> Kernel:
         """A Kernel that was given to `tune` as an object."""
         for path in self.files:
             for kernel in self.load(path).values():

@@ -5,15 +5,13 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import attrs
 
 from ._result import Trial, plain
+from ._stored import Stored
 from .store._keys import to_json
-
-if TYPE_CHECKING:
-    from ._check_stores import Entry
 
 Verdict = Literal["ok", "slower", "wrong", "failed", "skipped"]
 
@@ -29,7 +27,7 @@ _PAUSES_S = (0.5, 1.0)
 
 @attrs.frozen
 class Outcome:
-    record: Entry
+    record: Stored
     status: Verdict
     detail: str | None = None
     """The cause, or what was left unchecked, and the way to fix that."""
@@ -61,7 +59,7 @@ class Outcome:
         return data
 
 
-def tolerated_us(record: Entry, tolerance: float | None) -> float:
+def tolerated_us(record: Stored, tolerance: float | None) -> float:
     """The longest time that passes at once."""
     if tolerance is None:
         tolerance = CPU_TOLERANCE if record.result.device.kind == "cpu" else GPU_TOLERANCE
@@ -69,7 +67,7 @@ def tolerated_us(record: Entry, tolerance: float | None) -> float:
     return stored_us + max(tolerance * stored_us, _FLOOR_US)
 
 
-def limit_us(record: Entry, now: Trial, tolerance: float | None) -> float:
+def limit_us(record: Stored, now: Trial, tolerance: float | None) -> float:
     """The longest time that is no slowdown, given the noise in both sets of samples."""
     stored = record.result.best
     noise_us = _STANDARD_ERRORS * math.hypot(_error_us(stored.samples_us), _error_us(now.samples_us))

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
-from typing import Any
 
 import attrs
 
 from ._check_loading import is_script, split_file_target
 from ._check_rule import Outcome, Verdict, limit_us
 from ._errors import first_line
-from ._result import Result
-from ._stored import named
+from ._stored import Stored, named, stored
 from .store._calls import NotedCall
 from .store._keys import Key, to_json
 from .store._records import Record
@@ -24,17 +21,9 @@ Subject = tuple[str, ...]
 
 
 @attrs.frozen(kw_only=True)
-class Entry:
+class Entry(Stored):
     """A record, with all that is known of how to run it again."""
 
-    id: str
-    kernel: str
-    source: str
-    device: str
-    toolchain: str
-    key: Mapping[str, Any]
-    finished: datetime
-    result: Result
     definition: str
     method: str
     """A digest of the search's settings."""
@@ -62,30 +51,18 @@ def read_entries(root: Path) -> list[Entry]:
     for key, noted in calls:
         by_call.setdefault((key.kernel, _call(key.call)), []).append(noted)
 
-    def noted_for(key: Key, record: Record) -> NotedCall | None:
-        module = record.definition.partition(":")[0]
+    def noted_for(record: Record) -> NotedCall | None:
+        key, module = record.key, record.definition.partition(":")[0]
         alike = by_call.get((key.kernel, _call(key.call)), [])
         same = (each for each in alike if each.module == module)
         return by_key.get(key.id) or next(same, None) or next((each for each in alike if is_script(each.module)), None)
 
-    entries = (
-        Entry(
-            id=shelf.id_of(name),
-            kernel=shelf.key.kernel,
-            source=shelf.key.source,
-            device=shelf.key.device,
-            toolchain=shelf.key.toolchain,
-            key=shelf.key.call,
-            finished=record.finished,
-            result=record.result,
-            definition=record.definition,
-            method=name.partition("-")[0],
-            noted=noted_for(shelf.key, record),
-        )
-        for shelf in found
-        for name, record in shelf.records().items()
-    )
-    return sorted(entries, key=lambda entry: (entry.finished, entry.id))
+    def entry(each: Stored) -> Entry:
+        name, record = each._file
+        known = {field.alias: getattr(each, field.name) for field in attrs.fields(Stored)}
+        return Entry(**known, definition=record.definition, method=name.partition("-")[0], noted=noted_for(record))
+
+    return [entry(each) for each in stored(store=root)] if found else []
 
 
 def by_subject(entries: Sequence[Entry], names: Sequence[str] = ()) -> dict[Subject, list[Entry]]:

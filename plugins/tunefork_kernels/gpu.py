@@ -255,6 +255,6 @@ def fused_moe(
             total = tl.dot(a, b, total)
             left += BLOCK_SIZE_K
             right += BLOCK_SIZE_K
-        total *= tl.load(Gates + slots, real & second, 1.0)[:, None]
+        total *= tl.load(Gates + slots, slots < tl.where(second, count, 0), 1.0)[:, None]
         target = tl.where(second, Down, Up) + slots.to(tl.int64)[:, None] * width + columns[None, :]
         tl.store(target, total.to(Up.dtype.element_ty), real[:, None] & (columns[None, :] < width))

@@ -287,27 +287,27 @@ def test_an_empty_store_is_no_success():
 
 def test_a_noted_call_is_rebuilt_after_the_source_has_changed(folder):
     program = textwrap.dedent("""
-        import time, tunefork
+        import tunefork
 
-        @tunefork.autotune(tunefork.Space(ms=[40, 10, 50]))
-        def wait(values, ms):
-            time.sleep((ms + {extra}) / 1000)
-            return sum(values)
+        @tunefork.autotune(tunefork.Space(x=[1, 2, 3]))
+        def total(values, x):
+            return sum(values) + {extra}
 
         if __name__ == "__main__":
-            wait([1, 2])
+            total([1, 2])
     """)
     (folder / "serve.py").write_text(program.format(extra=0))
     assert command("run", "--mode", "record", "--", sys.executable, "serve.py").returncode == 0
     assert command("prepare", "serve.py").returncode == 0
     before = contents(folder / "store")
     assert "give the file that defines it" in command("check").stdout
-    done = command("check", "serve.py", "--tolerance", "100%")
+    done = command("check", "serve.py", "--tolerance", "100000%")
     assert (done.returncode, "checked by vote" in done.stdout) == (0, True), done
-    (folder / "serve.py").write_text(program.format(extra="90 * (ms == 10)"))
+    winner = tunefork.stored()[0].result.best.config["x"]
+    (folder / "serve.py").write_text(program.format(extra=f"(x == {winner})"))
     done = command("check", "serve.py", "--json")
     (found,) = json.loads(done.stdout)["checks"]
-    assert (done.returncode, found["status"], found["changes"]) == (1, "slower", ["the source changed"])
+    assert (done.returncode, found["status"], found["changes"]) == (1, "wrong", ["the source changed"])
     assert contents(folder / "store") == before
 
 

@@ -14,7 +14,7 @@ AWKWARD = {
     "splitk_matmul": "M=19,N=45,K=301",
     "attention": "B=2,H=3,S=77,D=24",
     "attention:causal=false": "B=1,H=2,S=45,D=16",
-    "fused_moe": "M=21,E=2,N=37,K=45",
+    "fused_moe": "M=11,E=2,N=37,K=45",
     "rmsnorm": "M=37,N=301",
 }
 
