@@ -59,7 +59,7 @@ def read_entries(root: Path) -> list[Entry]:
 
     def entry(each: Stored) -> Entry:
         name, record = each._file
-        known = {field.alias: getattr(each, field.name) for field in attrs.fields(Stored)}
+        known = {field.alias or field.name: getattr(each, field.name) for field in attrs.fields(Stored)}
         return Entry(**known, definition=record.definition, method=name.partition("-")[0], noted=noted_for(record))
 
     return [entry(each) for each in stored(store=root)] if found else []
