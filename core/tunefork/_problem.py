@@ -59,6 +59,7 @@ class Kernel:
     peer: Callable[..., Any] | None = None
     """Timed beside the winner, on the same arguments. The default is `reference`."""
     default: Any = None
+    """The config to beat, or a function that gives it from the shape."""
     check: Check = True
     outputs: Sequence[str] | None = None
     name: str | None = None

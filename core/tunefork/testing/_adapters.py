@@ -74,7 +74,8 @@ class KernelContract(Contract):
     def test_its_default_is_in_its_space(self, make: Any) -> None:
         kernel = make().build(pick_device(None, None))
         space = as_space(kernel.space(kernel.shape) if callable(kernel.space) else kernel.space)
-        assert kernel.default is None or kernel.default in space
+        default = kernel.default(kernel.shape) if callable(kernel.default) else kernel.default
+        assert default is None or default in space
 
     def test_its_first_config_works_and_matches_its_reference(self, make: Any, shape: Any) -> None:
         result = tune_strictly(make(), shape=shape, strategy="exhaustive", max_trials=1)
