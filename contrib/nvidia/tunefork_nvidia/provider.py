@@ -86,6 +86,5 @@ class Nvidia(kit.BenchProvider):
         if reading.throttles:
             causes = " and ".join(sorted(reading.throttles))
             yield Diagnosis("warning", "NVML", f"the card is throttled by {causes}", "check its cooling and its load")
-        # By now the check of provider cuda has opened a context.
-        if count := card.strangers(1):
+        if count := card.strangers(own=0):
             yield Diagnosis("warning", "NVML", f"other processes on the card: {count}", "nvidia-smi lists them")
