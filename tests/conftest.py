@@ -6,7 +6,8 @@ settings.load_profile("quick")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def triton_cache(tmp_path_factory):
+def environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("PYTEST_ADDOPTS", raising=False)  # Some tests run pytest themselves.
         patch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.mktemp("triton")))
         yield

@@ -76,7 +76,7 @@ def test_with_no_usable_config_it_exits_1_and_still_prints_the_trials(folder):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("tune matmull", "unknown kernel 'matmull': choose from attention, matmul"),
+        ("tune matmull", "unknown kernel 'matmull': choose from attention, fused_moe, matmul"),
         ("tune", "Missing argument 'TARGET'"),
         ("tnue", "unknown command 'tnue'"),
         ("tune absent.py:x", "no such file: absent.py"),

@@ -97,10 +97,14 @@ def test_failed_samples_are_dropped_and_a_config_fails_when_none_is_left():
 
 
 def test_workers_and_shared_memory_are_gone_afterwards():
-    tunefork.tune(lambda values, x: values + 1, (torch.ones(1000),), space=ONE)
+    def arenas():
+        return {area.addr for area in me.memory_maps(grouped=False) if "tunefork-arguments" in area.path}
+
     me = psutil.Process()
+    before = arenas()  # An earlier test may have kept a view of one.
+    tunefork.tune(lambda values, x: values + 1, (torch.ones(1000),), space=ONE)
     assert [worker for server in me.children() for worker in server.children()] == []
-    assert not any("tunefork-arguments" in area.path for area in me.memory_maps())
+    assert arenas() <= before
 
 
 @pytest.mark.parametrize(
