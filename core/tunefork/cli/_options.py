@@ -9,7 +9,9 @@ import click
 
 SPELLING = "NAME[:KEY=VALUE,...]"
 
-store_flag = click.option("--store", metavar="DIR", help="The store's folder, or a pin file.  [default: ~/.cache/tunefork]")
+store_flag = click.option(
+    "--store", metavar="DIR", help="The store's folder, or a pin file.  [default: ~/.cache/tunefork]"
+)
 bucket_flag = click.option("--bucket", metavar="RULE", help="Round the sizes in keys up: pow2, or anchor[:base=...].")
 widen_flag = click.option("--widen", is_flag=True, help="Search beyond the given configs too.")
 
