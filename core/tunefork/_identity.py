@@ -69,6 +69,8 @@ class _Walk:
             return [kind.__name__, *value]
         if kind in (dict, types.MappingProxyType):
             return ["dict", *(part for item in value.items() for part in item)]
+        if hasattr(kind, "__tunefork_identity__"):
+            return [kind.__qualname__, value.__tunefork_identity__()]
         for adapter in self._adapters:
             if (essence := adapter.identify(value)) is not None:
                 return [essence]

@@ -40,7 +40,7 @@ def sizes_of(key: Key) -> dict[str, int]:
     return {name: value for name, value in named if type(value) is int and value > 0}
 
 
-@attrs.frozen(eq=False, getstate_setstate=False)
+@attrs.frozen(eq=False)
 class Recording:
     """A recorded space of one shape, as the `replay` provider takes it."""
 
@@ -59,7 +59,7 @@ class Recording:
         digest = hashlib.sha256(ascii([found.shape, *trials.values()]).encode()).hexdigest()
         return cls(path, tunables, [dict(found.shape)], trials, digest)
 
-    def __getstate__(self) -> str:
+    def __tunefork_identity__(self) -> str:
         return self._digest
 
     def trials(self, shape: Mapping[str, int]) -> dict[Config, Trial]:

@@ -12,22 +12,8 @@ _MAX_WORKERS = 32
 
 
 @attrs.frozen
-class Isolated(kit.BenchProvider):
+class Isolated(kit.HardwareProvider):
     """Compiles in a pool of processes while a disposable worker checks and times on a vendor's hardware."""
-
-    hardware: str = attrs.field(metadata={"help": "a kit.Hardware, as module:Class"})
-    workers: int | None = attrs.field(
-        default=None,
-        validator=attrs.validators.optional(attrs.validators.ge(1)),
-        metadata={"help": "compile processes; by default one for each usable core"},
-    )
-    cut: bool = attrs.field(default=True, metadata={"help": "give up on compiles that take far longer than the rest"})
-    linger: float = attrs.field(
-        default=5.0,
-        validator=attrs.validators.ge(0),
-        metadata={"help": "seconds that the idle worker, and its device context, waits for another run"},
-    )
-    isolate: bool = attrs.field(default=True, metadata={"help": "false runs candidates in the caller's process"})
 
     def open(self, problem: Problem, feed: Feed) -> kit.Bench:
         from .user_timed import open_bench

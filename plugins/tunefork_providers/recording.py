@@ -46,7 +46,7 @@ class Recording(Protocol):
     def trials(self, shape: Mapping[str, int]) -> dict[Config, Trial]: ...
 
 
-@attrs.frozen(eq=False, getstate_setstate=False)
+@attrs.frozen(eq=False)
 class Table:
     path: Path
     digest: str
@@ -56,7 +56,7 @@ class Table:
     _decimal_comma: bool
     _read: dict[_Shape, dict[Config, Trial]] = attrs.field(factory=dict, init=False)
 
-    def __getstate__(self) -> str:
+    def __tunefork_identity__(self) -> str:
         """The store knows a recording by its content."""
         return self.digest
 

@@ -28,7 +28,7 @@ from .recording import Recording, Table, read_recording, read_table
 _KIND = "recorded"
 
 
-@attrs.frozen(getstate_setstate=False)
+@attrs.frozen
 class Replay(Provider):
     """Looks each config up in a recorded space. One with no row is rejected."""
 
@@ -41,7 +41,7 @@ class Replay(Provider):
         default=1, validator=attrs.validators.ge(1), metadata={"help": "trials pending at once, as with so many cores"}
     )
 
-    def __getstate__(self) -> object:
+    def __tunefork_identity__(self) -> object:
         """To the store, a file that has changed is another provider."""
         return self.width, self.path and read_recording(self.path)
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import attrs
 
-from tunefork import Device, Diagnosis, Feed, Problem, UsageError, kit, lookup
+from tunefork import Device, Diagnosis, Feed, Problem, UsageError, kit
 
 from .architectures import ARCHITECTURES
 
@@ -18,21 +18,10 @@ _DRIVER_FILES = ("/dev/kfd", "/dev/dxg")
 
 
 @attrs.frozen
-class Rocm(kit.BenchProvider):
+class Rocm(kit.HardwareProvider):
     """Compiles in a pool of processes while a disposable worker checks and times on an AMD GPU."""
 
-    workers: int | None = attrs.field(
-        default=None,
-        validator=attrs.validators.optional(attrs.validators.ge(1)),
-        metadata={"help": "compile processes; by default one for each usable core"},
-    )
-    cut: bool = attrs.field(default=True, metadata={"help": "give up on compiles that take far longer than the rest"})
-    linger: float = attrs.field(
-        default=5.0,
-        validator=attrs.validators.ge(0),
-        metadata={"help": "seconds that the idle worker, and its device context, waits for another run"},
-    )
-    isolate: bool = attrs.field(default=True, metadata={"help": "false runs candidates in the caller's process"})
+    hardware: str = attrs.field(default=f"{__package__}.hardware:HipHardware", init=False)
 
     def find_device(self, place: str | None) -> Device | None:
         kind, _, number = (place or "cuda").partition(":")
@@ -78,20 +67,13 @@ class Rocm(kit.BenchProvider):
         if self.priority(problem.device) is None:
             raise UsageError(f"provider amd needs arguments on an AMD GPU, but these are on {problem.device.place}")
         library_path()  # It must be known before a worker starts.
-        return self._isolated().open(problem, feed)
-
-    def precompiler(self, problem: Problem) -> Callable[[Mapping[str, Any]], Callable[[], bytes | None]] | None:
-        return self._isolated().precompiler(problem)
+        return super().open(problem, feed)
 
     def diagnose(self) -> Iterable[Diagnosis]:
         from .diagnosis import with_device, without_device
 
         device = self.find_device(None)
         return without_device(_DRIVER_FILES[0]) if device is None else with_device(device)
-
-    def _isolated(self) -> kit.BenchProvider:
-        options = ",".join(f"{field.name}={getattr(self, field.name)}" for field in attrs.fields(Rocm))
-        return lookup(kit.BenchProvider, f"isolated:hardware={__package__}.hardware:HipHardware,{options}")
 
 
 def _gpus() -> Any:

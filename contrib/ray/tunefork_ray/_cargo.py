@@ -91,9 +91,6 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         for adapter in self._adapters:
             if (reduced := adapter.reduce(value)) is not None:
                 return reduced
-        if _pickles_one_way(value):
-            state = {field.name: getattr(value, field.name) for field in attrs.fields(type(value))}
-            return object.__new__, (type(value),), state, None, None, _set_fields
         if isinstance(value, types.ModuleType | types.FunctionType | type):
             name = value.__name__ if isinstance(value, types.ModuleType) else value.__module__
             module = sys.modules.get(name)
@@ -101,20 +98,6 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 cloudpickle.register_pickle_by_value(module)
                 self.by_value.append(module)
         return super().reducer_override(value)
-
-
-def _pickles_one_way(value: Any) -> bool:
-    """A record may give the store a digest as its state, as a recording does. Nothing can be rebuilt from that."""
-    kind = type(value)
-    if not attrs.has(kind) or "__getstate__" not in vars(kind) or hasattr(kind, "__setstate__"):
-        return False
-    state = value.__getstate__()
-    return not all(part is None or isinstance(part, dict) for part in (state if type(state) is tuple else [state]))
-
-
-def _set_fields(record: object, state: dict[str, Any]) -> None:
-    for name, value in state.items():
-        object.__setattr__(record, name, value)
 
 
 def _is_users(module: types.ModuleType) -> bool:

@@ -14,7 +14,7 @@ from ._host_bench import HostBench
 from ._imports import resolve
 from ._measure import measure
 from ._pool import CompilePool
-from ._providers import BenchProvider, WrappedBench
+from ._providers import BenchProvider, HardwareProvider, WrappedBench
 from ._vote import Vote
 from ._workers import Worker, WorkerUnavailable
 
@@ -27,6 +27,7 @@ __all__ = [
     "CompilePool",
     "Failure",
     "Hardware",
+    "HardwareProvider",
     "HostBench",
     "Tuner",
     "Vote",

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
+
+import attrs
 
 from .._adapters import Binary
 from .._config import Config
@@ -13,6 +15,7 @@ from .._contracts import Provider
 from .._errors import UsageError
 from .._feed import Feed
 from .._problem import Problem
+from .._registry import lookup
 from .._result import Findings, Trial
 from ._bench import Bench
 from ._measure import measure
@@ -35,6 +38,35 @@ class BenchProvider(Provider):
                 f"provider {type(self).__name__} finds no device of its own for arguments on {device.place}"
             )
         return measure(bench, problem, feed)
+
+
+@attrs.frozen
+class HardwareProvider(BenchProvider):
+    """A vendor's provider that is the provider `isolated` on its own `Hardware`. Give `hardware` a default."""
+
+    hardware: str = attrs.field(metadata={"help": "a kit.Hardware, as module:Class"})
+    workers: int | None = attrs.field(
+        default=None,
+        validator=attrs.validators.optional(attrs.validators.ge(1)),
+        metadata={"help": "compile processes; by default one for each usable core"},
+    )
+    cut: bool = attrs.field(default=True, metadata={"help": "give up on compiles that take far longer than the rest"})
+    linger: float = attrs.field(
+        default=5.0,
+        validator=attrs.validators.ge(0),
+        metadata={"help": "seconds that the idle worker, and its device context, waits for another run"},
+    )
+    isolate: bool = attrs.field(default=True, metadata={"help": "false runs candidates in the caller's process"})
+
+    def open(self, problem: Problem, feed: Feed) -> Bench:
+        return self._isolated().open(problem, feed)
+
+    def precompiler(self, problem: Problem) -> Callable[[Mapping[str, Any]], Callable[[], bytes | None]] | None:
+        return self._isolated().precompiler(problem)
+
+    def _isolated(self) -> BenchProvider:
+        options = ",".join(f"{field.name}={getattr(self, field.name)}" for field in attrs.fields(HardwareProvider))
+        return lookup(BenchProvider, f"providers/isolated:{options}")
 
 
 class WrappedBench(Bench):
