@@ -6,8 +6,10 @@ import contextlib
 import copy
 import functools
 import os
+import random
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from time import sleep
 from typing import Any
@@ -177,6 +179,9 @@ def _entrants(stored: Result, problem: Problem) -> Space:
     if winner is None:
         raise Unavailable("its winner is not among today's configs: tune it again")
     voters = [config for config in others if config is not None]
+    if not others:  # A pin has only the winner.
+        known = {revival.revive(trial.config) for trial in stored.trials}
+        voters = [*islice((each for each in problem.space.sample(random.Random(0)) if each not in known), _VOTERS)]
     if problem.reference is not None or problem.check is False:
         voters = []
     # From all over the ranking, as the winner's close rivals are the likeliest to share its fault.

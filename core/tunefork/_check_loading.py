@@ -18,7 +18,7 @@ from ._options import option_fields, read_value, split_spelling
 from ._placement import pick_adapter
 from ._problem import Kernel
 from ._registry import installed, lookup, registry
-from ._targets import run_file
+from ._targets import is_script, run_file, split_file_target
 
 if TYPE_CHECKING:
     from ._stored import Stored
@@ -62,10 +62,10 @@ class Sources:
             return self._by_name(record)
         if (file := split_file_target(text)) is None:
             return self._ready(text)
-        # The store may come from another checkout, so the folders need only agree as far as it takes to choose.
+        # The store may come from another checkout. Of a path outside any, the folders need only tell the files apart.
         parts, name = PurePath(file[0]).parts, file[1]
         likeness = {path: _common_ending(path.parts, parts) for path in self.files}
-        best = max([1, *likeness.values()])
+        best = max([1 if PurePath(file[0]).is_absolute() else len(parts), *likeness.values()])
         if len(paths := [path for path in likeness if likeness[path] == best]) != 1:
             several = f", and no other {parts[-1]}" * bool(paths)
             raise Unavailable(f"a file is loaded only if you name it: add {file[0]} to the command{several}")
@@ -110,12 +110,6 @@ class Sources:
         )
 
 
-def split_file_target(text: str) -> tuple[str, str | None] | None:
-    """The file and the name in `file.py:name` or `file.py`."""
-    file, _, name = text.rpartition(":")
-    return (file, name) if file.endswith(".py") else (text, None) if text.endswith(".py") else None
-
-
 def refuse_programs(scripts: Sequence[Path], kernels: Sequence[str]) -> None:
     """`kernels` are those that a program defined in its own main file."""
     for script in scripts:
@@ -134,11 +128,6 @@ def find_tuner(kernel: str, module: str, loaded: Sequence[Namespace]) -> Tuner:
                     return tuner
     hint = "give the file that defines it" if is_script(module) else f"{module} does not define it at the top level"
     raise Unavailable(f"the kernel was not found: {hint}")
-
-
-def is_script(module: str) -> bool:
-    """To import one of these would run a program."""
-    return any(not part.isidentifier() or part.startswith("__") for part in module.split("."))
 
 
 def _namespaces(module: str, loaded: Sequence[Namespace]) -> Iterator[Namespace]:

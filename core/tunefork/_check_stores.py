@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
-from pathlib import Path, PurePath
+from pathlib import Path
 
 import attrs
 
-from ._check_loading import is_script, split_file_target
 from ._check_rule import Outcome, Verdict, limit_us
 from ._errors import first_line
 from ._stored import Stored, named, stored
+from ._targets import is_script
 from .store._calls import NotedCall
 from .store._keys import Key, to_json
 from .store._records import Record
@@ -24,21 +24,14 @@ Subject = tuple[str, ...]
 class Entry(Stored):
     """A record, with all that is known of how to run it again."""
 
-    definition: str
     method: str
     """A digest of the search's settings."""
     noted: NotedCall | None
 
     @property
     def subject(self) -> Subject:
-        """What was tuned, whatever the versions, and wherever its file lay."""
-        origin = self.result.target or self.definition
-        if self.result.target is None:
-            module, _, name = origin.partition(":")
-            origin = name if is_script(module) or module.startswith("_tunefork_target_") else origin
-        elif (file := split_file_target(origin)) is not None:
-            origin = PurePath(file[0]).name
-        return self.kernel, origin, self.device, _call(self.key), self.result.objective or ""
+        """What was tuned, whatever the versions."""
+        return self.kernel, self.origin, self.device, _call(self.key), self.result.objective or ""
 
 
 def read_entries(root: Path) -> list[Entry]:
@@ -60,7 +53,7 @@ def read_entries(root: Path) -> list[Entry]:
     def entry(each: Stored) -> Entry:
         name, record = each._file
         known = {field.alias or field.name: getattr(each, field.name) for field in attrs.fields(Stored)}
-        return Entry(**known, definition=record.definition, method=name.partition("-")[0], noted=noted_for(record))
+        return Entry(**known, method=name.partition("-")[0], noted=noted_for(record))
 
     return [entry(each) for each in stored(store=root)] if found else []
 

@@ -27,12 +27,13 @@ _MAX_KEYS = 10_000
 
 
 def write_pins(path: _Place, records: Iterable[Stored], *, replace: bool = False) -> None:
-    """Put the winners of records from `stored` in a pin file. Those of other searches stay, unless `replace`."""
+    """Put the winners of records from `stored` in a pin file. Newer ones and others stay, unless `replace`."""
     file = Path(path).expanduser().resolve()
     if file.exists() and not file.is_file():
         raise UsageError(printable(f"cannot write the pin file {path}: it is not a plain file"))
     earlier = [] if replace or not file.exists() else _read_pins(file, ". It is left as it is")
-    pins = {(record.key.id, name): (name, record) for name, record in [*earlier, *(each._file for each in records)]}
+    oldest_first = sorted([*earlier, *(each._file for each in records)], key=lambda item: item[1].finished)
+    pins = {(record.key.id, name): (name, record) for name, record in oldest_first}
     try:
         _files.put(file, _pins.spell_pins(pins.values()))
     except OSError as error:

@@ -128,6 +128,7 @@ def _complete(result: Result, problem: Problem, findings: Findings, advice_notes
         result,
         checked=findings.checked,
         left_out=findings.left_out,
+        hooked=findings.hooked,
         peer_us=findings.peer_us,
         baseline_runs=findings.baseline_runs,
         notes=tuple(notes),

@@ -79,6 +79,8 @@ class Findings:
     """What the outputs were compared with. None means that the winner is unchecked."""
     left_out: tuple[str, ...] = ()
     """Outputs that were written but could not be checked. "return" is the return value."""
+    hooked: bool = False
+    """Whether configs have a step before each launch, such as Triton's `pre_hook`, that their values do not show."""
     peer_us: float | None = None
     baseline_runs: tuple[BaselineRun, ...] = ()
     notes: tuple[str, ...] = ()
@@ -113,6 +115,7 @@ class Result:
     stopped: Literal["done", "budget", "max_trials", "interrupted", "error"] = "done"
     checked: Literal["reference", "vote"] | None = None
     left_out: tuple[str, ...] = ()
+    hooked: bool = False
     peer_us: float | None = None
     baseline_runs: tuple[BaselineRun, ...] = attrs.field(default=(), repr=False)
     notes: tuple[str, ...] = ()

@@ -12,6 +12,7 @@ import attrs
 from ._errors import UsageError
 from ._preferences import read_store
 from ._result import Result
+from ._targets import is_script, split_file_target
 from ._text import printable
 from .store._records import Record
 from .store._shelves import shelves
@@ -34,9 +35,17 @@ class Stored:
     result: Result
     _file: tuple[str, Record] = attrs.field(eq=False, repr=False)
 
+    @property
+    def origin(self) -> str:
+        """What was tuned, in any of its versions: a target, a file, or a function by module and name."""
+        if (target := self.result.target) is not None:
+            return (split_file_target(target) or [target])[0]
+        module, _, name = (definition := self._file[1].definition).partition(":")
+        return name if is_script(module) or module.startswith("_tunefork_target_") else definition
+
 
 def stored(*names: str, store: str | os.PathLike[str] | None = None) -> list[Stored]:
-    """The store's records, oldest first. Each of `names` is a kernel or the start of an ID, as `tunefork show` has."""
+    """The store's records, oldest first. Each of `names` is a kernel, or the start of an ID or of a source."""
     if (root := read_store(store)) is None:
         raise UsageError("the store is off: give --store DIR")
     if store is not None and not root.exists():
@@ -66,6 +75,9 @@ class _Listed(Protocol):
     @property
     def kernel(self) -> str: ...
 
+    @property
+    def source(self) -> str: ...
+
 
 L = TypeVar("L", bound=_Listed)
 
@@ -82,7 +94,7 @@ def _named(name: str, items: list[L]) -> list[L]:
     by_id = [item for item in items if len(name) >= _SHORTEST_ID and item.id.startswith(name)]
     if len(by_id) > 1:
         raise UsageError(f"{name} is the start of {len(by_id)} IDs: give more of it")
-    if not by_id:
+    if not (by_id := by_id or [each for each in items if len(name) >= _SHORTEST_ID and each.source.startswith(name)]):
         kernels = ", ".join(sorted({item.kernel for item in items})) or "none"
         raise UsageError(printable(f"the store has no kernel or ID {name!r}: its kernels are {kernels}"))
     return by_id

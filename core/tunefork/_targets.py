@@ -35,13 +35,32 @@ def dtype_name(dtype: object) -> str:
     return _DTYPES.get(name, name)
 
 
+def split_file_target(text: str) -> tuple[str, str | None] | None:
+    """The file and the name in `file.py:name` or `file.py`."""
+    file, _, name = text.rpartition(":")
+    return (file, name) if file.endswith(".py") else (text, None) if text.endswith(".py") else None
+
+
+def is_script(module: str) -> bool:
+    """To import one of these would run a program."""
+    return any(not part.isidentifier() or part.startswith("__") for part in module.split("."))
+
+
+def _portable(target: str) -> str:
+    """A file is named from the root of its project, else from the working folder, so alike in every checkout."""
+    if (file := split_file_target(target)) is None:
+        return target
+    path = Path(file[0]).expanduser().resolve()
+    roots = (each for each in path.parents if any((each / mark).exists() for mark in (".git", "pyproject.toml")))
+    if path.is_relative_to(root := next(roots, Path.cwd())):
+        path = path.relative_to(root)
+    return f"{path}:{file[1]}" if file[1] else str(path)
+
+
 def _find_target(target: str) -> tuple[str | None, Kernel | KernelSource]:
     """The target's name, if it has one, and what it stands for."""
-    file, _, name = target.rpartition(":")
-    if file.endswith(".py"):
-        return name, _from_file(Path(file).expanduser(), name)
-    if target.endswith(".py"):
-        return None, _from_file(Path(target).expanduser(), None)
+    if (file := split_file_target(target)) is not None:
+        return file[1], _from_file(Path(file[0]).expanduser(), file[1])
     offers = registry().offers("kernel")
     head = target.partition(":")[0]
     if not any(head in (offer.name, f"{offer.plugin}/{offer.name}") for offer in offers.values()):
@@ -60,7 +79,7 @@ def build_kernel(target: str | Kernel | KernelSource, provider: str | Provider |
     device = pick_device(None, None if provider is None else lookup(Provider, provider))
     kernel = source if isinstance(source, Kernel) else source.build(device)
     return attrs.evolve(
-        kernel, name=kernel.name or name, target=target if isinstance(target, str) else kernel.target
+        kernel, name=kernel.name or name, target=_portable(target) if isinstance(target, str) else kernel.target
     ), device
 
 

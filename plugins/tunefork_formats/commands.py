@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -37,12 +38,12 @@ _store_flag = click.option("--store", metavar="DIR", help="The store.  [default:
 @click.command()
 @click.argument("spelling", metavar="FORMAT")
 @click.argument("names", nargs=-1, metavar="[KERNEL | ID]...")
-@click.option("-o", "--out", type=click.Path(path_type=Path), help="The file or folder to write.  [default: here]")
+@click.option("-o", "--out", type=click.Path(), help="The file or folder to write.  [default: here]")
 @click.option("--device", metavar="TEXT", help="Only the records whose device has this in its name.")
 @click.option("--replace", is_flag=True, help="Start each file afresh, whatever it holds.")
 @_store_flag
 def export(
-    spelling: str, names: tuple[str, ...], out: Path | None, device: str | None, replace: bool, store: str | None
+    spelling: str, names: tuple[str, ...], out: str | None, device: str | None, replace: bool, store: str | None
 ) -> None:
     """Write the store's results, or those of some kernels, for production or for other tools.
 
@@ -63,7 +64,13 @@ def export(
     if not chosen:
         devices = ", ".join(sorted({record.device for record in records}))
         raise UsageError(printable(f"no record's device has {device!r} in its name: there are {devices}"))
-    if not (written := exporter.export(chosen, out and out.expanduser(), replace)):
+    target = None if out is None else Path(out).expanduser()
+    if target is not None and str(out).endswith(os.sep):
+        try:
+            target.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(printable(f"cannot make the folder {out}: {error.strerror}")) from None
+    if not (written := exporter.export(chosen, target, replace)):
         raise UsageError(printable(f"none of these records can be written as {spelling.partition(':')[0]}"))
     for path in written:
         click.echo(printable(f"wrote {path}"))

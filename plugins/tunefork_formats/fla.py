@@ -45,7 +45,7 @@ class Fla:
     """A file for each kernel that was tuned under `autotune` or `tunefork run`."""
 
     def export(self, records: Sequence[Stored], out: Path | None, replace: bool) -> list[Path]:
-        fit = [record for record in winners(records) if _fits(record)]
+        fit = winners(filter(_fits, records))
         if len(devices := sorted({record.device for record in fit})) > 1:
             raise UsageError(printable(f"fla's files are for one GPU: give --device, from {', '.join(devices)}"))
         files: dict[Path, dict[str, Any]] = {}
@@ -67,6 +67,8 @@ def _fits(record: Stored) -> bool:
     config = record.result.best.config
     if triton_version(record) is None or "dtype" in record.key or any(name.endswith(".shape") for name in record.key):
         reason = "it is no Triton kernel that was tuned under autotune, by a key of plain values"
+    elif record.result.hooked:
+        reason = "its configs need their pre_hook"
     elif not all(map(is_plain, record.key.values())):
         reason = "its key has a value that JSON cannot hold"
     elif not all(is_plain(value) and type(value) is not tuple for value in config.values()):

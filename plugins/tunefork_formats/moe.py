@@ -12,7 +12,7 @@ from typing import Any
 
 import attrs
 
-from tunefork import Config, Handler, Result, Stored
+from tunefork import Config, Handler, Result, Stored, UsageError
 
 from . import reading
 from .found import Found, Key
@@ -120,7 +120,9 @@ class MoeFiles(Handler, ABC):
 
     def export(self, records: Sequence[Stored], out: Path | None, replace: bool) -> list[Path]:
         files, tables = attrs.evolve(self, folder=out or self.folder), dict[Path, Table]()
-        chosen = [record for record in winners(records) if set(SIZES) <= record.result.shape.keys()]
+        if out is not None and out.suffix == ".json":
+            raise UsageError("the server finds its files by their names, so -o takes a folder")
+        chosen = winners(record for record in records if set(SIZES) <= record.result.shape.keys())
         for record in chosen or records:
             files.enter(record.result, triton_version(record), tables, self.afresh if replace else earlier_table)
         return _save(tables)

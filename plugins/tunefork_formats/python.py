@@ -76,7 +76,9 @@ class Python:
     def export(self, records: Sequence[Stored], out: Path | None, replace: bool) -> list[Path]:
         table: dict[str, dict[str, list[Stored]]] = {}
         for record in winners(records):
-            if all(map(is_plain, record.result.best.config.values())):
+            if record.result.hooked:
+                warn(f"{record.kernel} is left out of the module: its configs need their pre_hook, so export pins")
+            elif all(map(is_plain, record.result.best.config.values())):
                 table.setdefault(record.kernel, {}).setdefault(record.result.device.name, []).append(record)
             else:
                 warn(f"{record.kernel} is left out of the module: the store has only a label for one of its values")

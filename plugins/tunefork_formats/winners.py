@@ -5,21 +5,44 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from tunefork import Stored
+from tunefork import Stored, UsageError
+from tunefork.kit import printable
+
+from .writing import warn
 
 _CHECKS = (None, "vote", "reference")
 
 
 def winners(records: Iterable[Stored]) -> list[Stored]:
-    """Of the newest source and toolchain, the newest that was checked and that no stricter check has caught."""
-    by_key: dict[object, list[Stored]] = {}
+    """For each key, the newest that was checked and that no stricter check has caught."""
+    by_kernel: dict[object, list[Stored]] = {}
     for record in sorted(records, key=lambda each: each.finished):
+        by_kernel.setdefault((record.kernel, record.device), []).append(record)
+    by_key: dict[object, list[Stored]] = {}
+    for record in (record for group in by_kernel.values() for record in _alike(group)):
         by_key.setdefault((record.kernel, record.device, frozenset(record.key.items())), []).append(record)
     return sorted(map(_best, by_key.values()), key=lambda each: each.finished)
 
 
+def _alike(records: list[Stored]) -> list[Stored]:
+    """Of one kernel's records, those of its newest source and of one objective, which is time if any has that."""
+    newest = records[-1]
+    current = [each for each in records if each.source == newest.source]
+    origins = {each.origin for each in current}
+    if others := {each.origin: each for each in records if each.origin not in origins}:
+        sources = ", ".join(f"{each.source[:6]} for {each.origin}" for each in (*others.values(), newest))
+        raise UsageError(printable(f"several kernels are called {newest.kernel}: give one's source, from {sources}"))
+    objectives = [each.result.objective for each in current]
+    objective = None if None in objectives else objectives[-1]
+    if other := next((each.id for each in current if each.result.objective != objective), None):
+        warn(f"{newest.kernel} is exported for {objective or 'time'}: for another objective, give IDs such as {other}")
+    if stale := {frozenset(each.key.items()) for each in records} - {frozenset(each.key.items()) for each in current}:
+        warn(f"{newest.kernel} was tuned for {len(stale)} more keys before its source changed: they are left out")
+    return [each for each in current if each.result.objective == objective]
+
+
 def _best(records: list[Stored]) -> Stored:
-    current = [each for each in records if (each.source, each.toolchain) == (records[-1].source, records[-1].toolchain)]
+    current = [each for each in records if each.toolchain == records[-1].toolchain]
 
     def standing(record: Stored) -> tuple[bool, bool]:
         stricter = (

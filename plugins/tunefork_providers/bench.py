@@ -203,7 +203,9 @@ class WorkerBench(kit.Bench):
     def findings(self) -> Findings:
         judged = self._judge.findings() if self._judge else Findings()
         return attrs.evolve(
-            judged, notes=(*filter(None, [self._program.note, self._station.obstacle]), *judged.notes, *self._notes)
+            judged,
+            hooked=self._program.set_up is not None,
+            notes=(*filter(None, [self._program.note, self._station.obstacle]), *judged.notes, *self._notes),
         )
 
     def time_peer(self) -> float | None:

@@ -71,7 +71,7 @@ class InPlaceBench(UserTimedBench):
 
     def findings(self) -> Findings:
         note = "the winner is unchecked: configs were timed on the caller's own arguments, as triton.autotune does it"
-        return Findings(notes=(*filter(None, [self._program.note]), note))
+        return Findings(hooked=self._program.set_up is not None, notes=(*filter(None, [self._program.note]), note))
 
     def _fresh_call(self) -> tuple[Any, Any]:
         if not self._backed_up:

@@ -40,8 +40,6 @@ def report(names: tuple[str, ...], store: str | None, output: str, details: int)
     if output != "-":
         check_writable(Path(output))
     runs = [run for file in files for sweep in read_results(Path(file)) for run in runs_of(sweep)]
-    if os.path.exists(output) and any(os.path.samefile(output, file) for file in files):
-        raise tunefork.UsageError(printable(f"the report would replace its input, {output}: give another -o"))
     if wanted or not files:
         runs += [Run(each.result, each) for each in tunefork.stored(*wanted, store=store)]
     if not runs:

@@ -49,6 +49,10 @@ class _Item:
         return self.shelf.key.kernel
 
     @property
+    def source(self) -> str:
+        return self.shelf.key.source
+
+    @property
     def path(self) -> Path:
         return self.shelf.path_of(self.name)
 
@@ -59,6 +63,7 @@ class _Foreign:
 
     path: Path
     content: Import
+    source: str = ""
 
     @property
     def id(self) -> str:

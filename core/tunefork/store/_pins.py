@@ -22,7 +22,7 @@ FAULTY = ("wrong", "unstable")
 _SEARCH = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}")
 _OF_KEY = ("kernel", "source", "device", "toolchain")
 _OF_DEVICE = ("kind", "name", "vendor", "arch")
-_OF_RESULT = ("checked", "dtype", "target", "objective", "budget_s", "max_trials")
+_OF_RESULT = ("checked", "hooked", "dtype", "target", "objective", "budget_s", "max_trials")
 
 
 def is_pin_file(root: Path) -> bool:

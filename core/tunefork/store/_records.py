@@ -107,6 +107,7 @@ _RESULT: Mapping[str, Any] = {
     "device": lambda data: Device(**_read(data, _DEVICE)),
     "shape": lambda data: {name: int(size) for name, size in data.items()},
     "default": _config,
+    "hooked": bool,
     "stopped": _one_of("done", "budget", "max_trials"),
     "checked": _one_of("reference", "vote"),
     "baseline_runs": lambda data: tuple(

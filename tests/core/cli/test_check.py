@@ -321,3 +321,24 @@ def test_the_documented_commands_run(folder):
 def test_on_the_gpu_an_unchanged_store_passes_every_time():
     tunefork.tune("matmul", max_trials=8)
     assert [statuses() for _ in range(10)] == [(0, "ok")] * 10
+
+
+def test_files_of_one_name_in_two_folders_are_checked_apart(folder):
+    for name, factor in (("add", 2), ("mul", 3)):
+        (folder / name).mkdir()
+        more = f"reference=lambda values: [{factor}.0] * 4"
+        write_kernel(factor, "[1]", more, f"{name}/k.py")
+        tunefork.tune(f"{folder}/{name}/k.py:kernel", provider="cpu:isolate=off")
+    write_kernel("0", "[1]", "reference=lambda values: [2.0] * 4", "add/k.py")
+    for files, statuses in ((["add/k.py", "mul/k.py"], ["wrong", "ok"]), (["add/k.py"], ["wrong", "skipped"])):
+        code, checks = check(*files, "--tolerance", "999999%")
+        assert (code, [each["status"] for each in checks]) == (1, statuses)
+
+
+def test_a_pin_with_no_reference_gets_its_voters_from_the_space():
+    write_kernel()
+    winner = tunefork.tune("k.py:kernel", provider="cpu:isolate=off").best.config["x"]
+    tunefork.write_pins("pins.json", tunefork.stored())
+    write_kernel(f"(2 + (x == {winner}))")
+    code, checks = check("k.py", "--store", "pins.json")
+    assert (code, [each["status"] for each in checks]) == (1, ["wrong"])

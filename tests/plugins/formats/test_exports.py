@@ -2,9 +2,11 @@ import ast
 import csv
 import importlib.util
 import json
+import os
 import re
 import runpy
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -193,3 +195,66 @@ def test_the_docs_examples_run(run, tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(tmp_path)
         runpy.run_path("example.py")
+
+
+def fill_with(fn, n, **settings):
+    kernel = Kernel(fn=fn, name="scan", space=Space(x=[4, 2]), shape={"n": 1}, device=Device("scripted", "One"))
+    return tunefork.tune(kernel, shape={"n": n}, provider=Formula(lambda x: x), **settings)
+
+
+def exported_sizes():
+    return [key["n"] for key, _, _ in runpy.run_path("tuned_configs.py")["WINNERS"]["scan"]["One"]]
+
+
+def test_kernels_that_share_a_name_are_never_mixed(run):
+    def first(x): ...
+
+    def second(x):
+        return x
+
+    fill_with(first, 100)
+    fill_with(second, 1000)
+    with pytest.raises(UsageError, match="several kernels are called scan"):
+        run("export", "python")
+    run("export", "python", tunefork.stored()[0].source[:6])
+    assert exported_sizes() == [100]
+
+
+def test_winners_of_an_earlier_source_are_left_out(run, caplog):
+    for n, version in ((100, 1), (1000, 1), (1000, 2)):
+        fill_with(lambda x, version=version: version, n)
+    run("export", "python")
+    assert exported_sizes() == [1000]
+    assert "1 more keys before its source changed" in caplog.text
+
+
+def test_a_later_search_for_another_objective_does_not_replace_the_fastest(run, caplog):
+    Path("space.csv").write_text("x,status,time_us,energy\n1,ok,5,9\n2,ok,9,5\n")
+    tunefork.tune("space.csv"), tunefork.tune("space.csv", objective="energy")
+    run("export", "python")
+    assert runpy.run_path("tuned_configs.py")["lookup"]("space").kwargs == {"x": 1}
+    assert "is exported for time" in caplog.text
+
+
+def test_a_winner_that_needs_its_hook_is_not_exported_without_it(run, caplog, monkeypatch):
+    def zeroed(Out, BLOCK: tl.constexpr):
+        tl.atomic_add(Out + tl.arange(0, BLOCK) % 1, 16.0 / BLOCK)
+
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    configs = [triton.Config({"BLOCK": block}, pre_hook=lambda named: named["Out"].zero_()) for block in (8, 16)]
+    tunefork.autotune(configs, [], provider="cpu:isolate=off")(triton.jit(zeroed))[(1,)](torch.ones(1))
+    run("export", "pin", "-o", "pins/")
+    for store in ([], ["--store", "pins/pins.json"]):
+        with pytest.raises(UsageError, match="none of these records"):
+            run("export", "python", *store)
+    assert "its configs need their pre_hook" in caplog.text
+
+
+def test_an_older_store_does_not_roll_back_a_pin(run):
+    fill(16)
+    shutil.copytree(os.environ["TUNEFORK_STORE"], "older")
+    fill(16, retune=True)
+    run("export", "pin")
+    before = Path("pins.json").read_text()
+    run("export", "pin", "--store", "older")
+    assert Path("pins.json").read_text() == before

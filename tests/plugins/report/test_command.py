@@ -63,7 +63,7 @@ def test_kernels_and_ids_select_from_the_store_and_the_newest_is_in_full(folder)
         (["--store", "nowhere"], "does not exist"),
         (["gone.json"], "cannot read gone.json: No such file"),
         (["./add.csv"], "it is not JSON"),
-        (["a.json", "-o", "./a.json"], "would replace its input"),
+        (["a.json", "-o", "./a.json"], "exists and is no web page"),
         (["a.json", "-o", "."], "is a folder"),
         (["a.json", "-o", "nowhere/a.html"], "nowhere does not exist"),
     ],
