@@ -1,19 +1,18 @@
 import functools
 import inspect
 import math
-import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import attrs
 
 from tunefork import Config, Heuristic, Problem
+from tunefork.kit import tile_names
 
 from . import models
 from .machine import MAX_REGISTERS, Machine
-from .names import best_estimated, sized
+from .names import best_estimated
 
-_TILE = re.compile(r"(?:B|BLOCK_?|BLOCK_SIZE_|TILE_?)([MNK])", re.IGNORECASE)
 _SMALLEST_TILE = 16
 _LENGTHS = ("S", "N_CTX", "seqlen", "seq_len", "seqlen_q")
 _DEPTHS = ("D", "HEAD_DIM", "head_dim", "BLOCK_DMODEL")
@@ -44,13 +43,13 @@ class Tiled(Heuristic):
     _models: list[Any] = attrs.field(factory=list, init=False, eq=False, repr=False)
 
     def applies(self, problem: Problem) -> bool:
-        return {"M", "N"} <= _tile_names(problem).keys()
+        return {"M", "N"} <= tile_names(problem.space).keys()
 
     def suggest(self, problem: Problem) -> Iterator[Mapping[str, Any]]:
         if _layer(problem) and problem.device.kind != "cpu":
             yield from best_estimated(self, problem)
             return
-        names, tunables = _tile_names(problem), problem.space.tunables
+        names, tunables = tile_names(problem.space), problem.space.tunables
         rest = {name: values[len(values) // 2] for name, values in tunables.items()}
         if problem.default is not None and problem.default in problem.space:
             rest.update(problem.default)
@@ -66,7 +65,7 @@ class Tiled(Heuristic):
         yield from sorted(likely, key=lambda config: _leaves_processors_idle(problem, config))
 
     def defer(self, problem: Problem, config: Config) -> bool:
-        names, device = _tile_names(problem), problem.device
+        names, device = tile_names(problem.space), problem.device
         tile = {axis: config[name] for axis, name in names.items() if name in config}
         if not {"M", "N"} <= tile.keys():
             return False
@@ -104,7 +103,7 @@ class Tiled(Heuristic):
         arguments = problem.arguments
         return {
             f"EVEN_{axis}": bool(arguments[axis] % config[name] == 0)
-            for axis, name in _tile_names(problem).items()
+            for axis, name in tile_names(problem.space).items()
             if f"EVEN_{axis}" not in arguments
             and _requires(problem, f"EVEN_{axis}")
             and type(arguments.get(axis)).__name__ in ("int", "SymInt")
@@ -114,7 +113,7 @@ class Tiled(Heuristic):
 
 def _model_of(problem: Problem) -> tuple[list[str], Callable[..., float] | None]:
     """The tunables of the tile, and a function of (tile, warps, stages, split or group)."""
-    names, machine, itemsize = _tile_names(problem), Machine.of(problem.device), problem.itemsize or 2
+    names, machine, itemsize = tile_names(problem.space), Machine.of(problem.device), problem.itemsize or 2
     m, n, k = (_extent(problem, axis) for axis in "MNK")
     if problem.device.kind == "cpu" or not (m and n):
         return [], None
@@ -154,15 +153,10 @@ def _requires(problem: Problem, name: str) -> bool:
     return parameter.default is parameter.empty
 
 
-def _tile_names(problem: Problem) -> dict[str, str]:
-    """The tunable that tiles each of M, N and K."""
-    return {match[1].upper(): name for name, match in sized(problem, _TILE).items()}
-
-
 def _is_attention(problem: Problem) -> bool:
     if problem.op is not None:
         return problem.op == "attention"
-    return "K" not in _tile_names(problem) and any(name in problem.shape for name in _LENGTHS)
+    return "K" not in tile_names(problem.space) and any(name in problem.shape for name in _LENGTHS)
 
 
 def _extent(problem: Problem, axis: str) -> int | None:
@@ -189,7 +183,7 @@ def _nearest(values: Any, wanted: int) -> Any:
 
 
 def _leaves_processors_idle(problem: Problem, config: Config) -> bool:
-    names, rows, columns = _tile_names(problem), _extent(problem, "M"), _extent(problem, "N")
+    names, rows, columns = tile_names(problem.space), _extent(problem, "M"), _extent(problem, "N")
     if _is_attention(problem) or not (rows and columns and problem.device.processors):
         return False
     blocks = math.ceil(rows / config[names["M"]]) * math.ceil(columns / config[names["N"]])

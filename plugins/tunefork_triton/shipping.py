@@ -12,6 +12,8 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
+import triton.language
+
 from tunefork.kit import resolve
 
 from .internals import jit
@@ -40,13 +42,18 @@ def _rebuild(
 ) -> Any:
     code, module, qualname, defaults, keyword_defaults, annotations = parts
     closure = tuple(types.CellType(None) for _ in code.co_freevars)
-    fn = types.FunctionType(code, {"__name__": module, "__builtins__": __builtins__}, None, defaults, closure)
+    # The interpreter looks for triton.language among the globals, even of a function that does not use it.
+    scope = {"__name__": module, "__builtins__": __builtins__, "__language__": triton.language}
+    fn = types.FunctionType(code, scope, None, defaults, closure)
     fn.__qualname__, fn.__kwdefaults__, fn.__annotations__ = qualname, keyword_defaults, annotations
     # Triton reads the source through `inspect`. An entry with no time stamp is never checked against the disk.
     known = list(linecache.getlines(code.co_filename))
     if known[first_line - 1 : first_line - 1 + len(lines)] != lines:
         known += ["\n"] * (first_line + len(lines) - len(known))
-        known[first_line - 1 : first_line + len(lines)] = [*lines, "pass\n"]
+        known[first_line - 1 : first_line - 1 + len(lines)] = lines
+        # The next line must end the function. It may be the first of another kernel that is there already.
+        if not known[after := first_line - 1 + len(lines)].lstrip().startswith(("@", "def ")):
+            known[after] = "pass\n"
         linecache.cache[code.co_filename] = (0, None, known, code.co_filename)
     return jit.remake(kind, fn, options, text)
 

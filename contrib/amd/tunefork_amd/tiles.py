@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 import attrs
 
 from tunefork import Problem
+from tunefork.kit import tile_names
 
 from .architectures import SIMDS, WAVE
 
-_TILE_NAME = re.compile(r"(?:BLOCK_SIZE_|BLOCK_?|TILE_?|B)(?P<axis>[MNK])", re.IGNORECASE)
 _HEAD_SIZES = ("D", "HEAD_DIM", "head_dim", "BLOCK_DMODEL")
 _REGISTER_BYTES = 4
 _FOR_ADDRESSES = 24
@@ -72,11 +71,7 @@ class Tiling:
     @classmethod
     def of(cls, problem: Problem) -> Tiling | None:
         """None unless it looks like a matmul or attention."""
-        names = {
-            match["axis"].upper(): name
-            for name, values in problem.space.tunables.items()
-            if (match := _TILE_NAME.fullmatch(name)) and is_size(values[0]) and is_size(values[-1])
-        }
+        names = dict(tile_names(problem.space))
         head_size = next((problem.shape[name] for name in _HEAD_SIZES if is_size(problem.shape.get(name))), None)
         if len(names) == 3 and problem.op in (None, "matmul"):
             return cls(names, None, problem.itemsize or 2)

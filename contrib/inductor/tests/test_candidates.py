@@ -221,3 +221,14 @@ def test_shapes_in_one_bucket_share_a_winner_where_inductor_accepts_it(lowering,
     assert len(lowering.mm(m=3000)) == 3
     assert len(lowering.mm(m=4000)) == 1
     assert not warned()
+
+
+@pytest.mark.parametrize("limit", [{"max_trials": 1}, {"budget": "0.001ms"}])
+def test_the_budget_of_tunefork_run_does_not_cut_what_inductor_has_timed(lowering, monkeypatch, limit):
+    monkeypatch.setenv("TUNEFORK_RUN", json.dumps({"settings": limit}))
+    tunefork_inductor.enable(store=False)
+    fastest = lowering.mm()[-1]
+    tunefork_inductor.enable()
+    lowering.time_ms = lambda config: 1 if config == fastest else 5
+    assert len(lowering.mm()) == 3
+    assert lowering.mm() == [fastest]

@@ -72,8 +72,9 @@ class Offer:
 
 class Advisor(Tuner):
     def __init__(self, candidates: int, settings: Mapping[str, Any]) -> None:
-        # Inductor does the timing, so `tunefork run`'s flags for timing cannot apply.
-        super().__init__({**settings, "op": "matmul", "timer": TIMER, "objective": "time"})
+        # Inductor does the timing, so `tunefork run`'s flags for timing cannot apply, and no budget may cut its replay.
+        unlimited = {"budget": "365d", "max_trials": 10**9}
+        super().__init__({**settings, **unlimited, "op": "matmul", "timer": TIMER, "objective": "time"})
         self.candidates = candidates
 
     def describe(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], grid: Any = None) -> Call:

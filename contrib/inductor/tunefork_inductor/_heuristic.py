@@ -10,10 +10,10 @@ from typing import Any
 import attrs
 
 from tunefork import Device, Heuristic, Problem
+from tunefork.kit import tile_names
 
 from ._internals import listed_tiles
 
-_TILE = re.compile(r"(?:B|BLOCK_?|BLOCK_SIZE_|TILE_?)([MNK])", re.IGNORECASE)
 _GROUP = re.compile(r"GROUP_(?:SIZE_)?M", re.IGNORECASE)
 
 
@@ -29,10 +29,10 @@ class InductorTiles(Heuristic):
         return None if device.kind == "cpu" else -1
 
     def applies(self, problem: Problem) -> bool:
-        return problem.op in (None, "matmul") and len(_tile_names(problem)) == 3
+        return problem.op in (None, "matmul") and len(tile_names(problem.space)) == 3
 
     def suggest(self, problem: Problem) -> Iterator[Mapping[str, Any]]:
-        names, tunables, dtype = _tile_names(problem), problem.space.tunables, problem.dtype or ""
+        names, tunables, dtype = tile_names(problem.space), problem.space.tunables, problem.dtype or ""
         rest = {name: values[len(values) // 2] for name, values in tunables.items()}
         if problem.default is not None and problem.default in problem.space:
             rest.update(problem.default)
@@ -45,10 +45,6 @@ class InductorTiles(Heuristic):
             granted = {name: value for name, value in wishes.items() if value in tunables.get(name, ())}
             configs.append((_merit(tile, problem), {**rest, **granted, **{names[a]: tile[a] for a in "MNK"}}))
         yield from (config for _, config in sorted(configs, key=lambda pair: pair[0], reverse=True))
-
-
-def _tile_names(problem: Problem) -> dict[str, str]:
-    return {match[1].upper(): name for name in problem.space.tunables if (match := _TILE.fullmatch(name))}
 
 
 def _scaled(size: int, axis: str, problem: Problem) -> int:

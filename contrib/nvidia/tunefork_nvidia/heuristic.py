@@ -1,16 +1,15 @@
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import attrs
 
 from tunefork import Config, Device, Heuristic, Problem
+from tunefork.kit import tile_names
 
 from .limits import MAX_REGISTERS, MAX_WARPS, REGISTER_FILE, TENSOR_COLUMNS, limits_of, staged_bytes, uses_groups
 
-_TILE = re.compile(r"(?:B|BLOCK_?|BLOCK_SIZE_|TILE_?)([MNK])", re.IGNORECASE)
 _TILES = ((128, 256), (128, 128), (64, 128), (64, 64))
 # A K step of this many bytes fills one swizzled row of shared memory.
 _ROW_BYTES = 128
@@ -42,7 +41,7 @@ class Architecture(Heuristic):
         return reason if reason and problem.adapter.toolchain(problem.fn).startswith("triton ") else None
 
     def defer(self, problem: Problem, config: Config) -> bool:
-        limits, names = limits_of(problem.device.arch), _tile_names(problem)
+        limits, names = limits_of(problem.device.arch), tile_names(problem.space)
         values = [*(config.get(names.get(axis, "")) for axis in "MNK"), *_options(config)]
         if limits is None or not all(type(value) is int and value > 0 for value in values):
             return False
@@ -59,7 +58,7 @@ class Architecture(Heuristic):
 
     def suggest(self, problem: Problem) -> Iterator[Mapping[str, Any]]:
         """The largest tiles that still give each processor a block, with as many stages as fit."""
-        names, tunables = _tile_names(problem), problem.space.tunables
+        names, tunables = tile_names(problem.space), problem.space.tunables
         if len(names) < 3 or not all(axis in problem.shape for axis in "MN"):
             return
         rest = {name: values[len(values) // 2] for name, values in tunables.items()}
@@ -79,7 +78,3 @@ class Architecture(Heuristic):
 def _options(config: Config) -> list[Any]:
     defaults = {"num_warps": 4, "num_stages": 3, "num_ctas": 1, "maxnreg": MAX_REGISTERS}
     return [config.get(name) or default for name, default in defaults.items()]
-
-
-def _tile_names(problem: Problem) -> dict[str, str]:
-    return {match[1].upper(): name for name in problem.space.tunables if (match := _TILE.fullmatch(name))}

@@ -9,7 +9,8 @@ from optuna import samplers
 from tunefork_optuna import Optuna
 from tunefork_optuna.samplers import make_sampler
 
-from tunefork import Space, UsageError
+import tunefork
+from tunefork import Space, UsageError, testing
 
 
 @pytest.mark.parametrize(
@@ -112,3 +113,10 @@ def test_the_users_logging_holds_between_proposals_and_afterwards(tune, caplog, 
 def test_listing_strategies_does_not_import_optuna():
     code = "import sys, tunefork; tunefork.installed(tunefork.Strategy)['optuna']; sys.exit('optuna' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_grid_may_hold_tuples():
+    strategy = Optuna(samplers.GridSampler({"a": [1], "b": [(3, 4)]}))
+    provider, space = testing.ScriptedProvider(lambda a, b: 1.0), {"a": [1, 2], "b": [(1, 2), (3, 4)]}
+    assert tunefork.tune(dict, space=space, strategy=strategy, provider=provider).best.config == {"a": 1, "b": (3, 4)}

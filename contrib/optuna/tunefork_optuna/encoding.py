@@ -34,7 +34,9 @@ class Axis:
         if self.ordered and not by_value:
             self._labels = range(-(-len(values) // self._stride))
         else:
-            self._labels = values if isinstance(values, range) else [*map(_label, values, range(len(values)))]
+            self._labels = (
+                values if by_value or isinstance(values, range) else [*map(_label, values, range(len(values)))]
+            )
         if isinstance(self._labels, range):
             self.distribution = IntDistribution(self._labels[0], self._labels[-1], step=self._labels.step)
         else:

@@ -39,7 +39,9 @@ class Cargo:
             try:
                 pickler.dump(value)
             except Exception as error:
-                raise UsageError(f"{what} cannot be sent to the Ray cluster: {error}") from error
+                names = ", ".join(module.__name__ for module in pickler.by_value)
+                hint = f". A module of yours that is used by name travels whole: import only what you need from {names}"
+                raise UsageError(f"{what} cannot be sent to the Ray cluster: {error}{hint * bool(names)}") from error
             finally:
                 for module in pickler.by_value:
                     cloudpickle.unregister_pickle_by_value(module)

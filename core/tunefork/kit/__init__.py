@@ -15,6 +15,7 @@ from ._imports import resolve
 from ._measure import measure
 from ._pool import CompilePool
 from ._providers import BenchProvider, HardwareProvider, WrappedBench
+from ._tiles import tile_names
 from ._vote import Vote
 from ._workers import Worker, WorkerUnavailable
 
@@ -43,6 +44,7 @@ __all__ = [
     "read_value",
     "resolve",
     "select",
+    "tile_names",
     "usable_cores",
     "warn_once",
 ]

@@ -1,3 +1,6 @@
+import runpy
+import textwrap
+
 import pytest
 import torch
 import triton
@@ -58,3 +61,21 @@ def test_a_call_that_no_config_could_make_is_refused(fields, message):
 def test_tensors_on_the_cpu_need_the_interpreter():
     with pytest.raises(UsageError, match="needs tensors on a GPU, or TRITON_INTERPRET=1"):
         tunefork.tune(fill, (torch.ones(128), 128), space=CONFIGS, grid=(1,))
+
+
+def test_a_helper_may_lie_right_above_its_kernel_and_never_name_the_language(tmp_path, monkeypatch):
+    source = """
+        import triton, triton.language as tl
+        @triton.jit
+        def twice(value):
+            return value * 2
+        @triton.jit
+        def kernel(X, Y, BLOCK: tl.constexpr):
+            at = tl.arange(0, BLOCK)
+            tl.store(Y + at, twice(tl.load(X + at, at < 16)), at < 16)
+    """
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    (path := tmp_path / "close.py").write_text(textwrap.dedent(source))
+    kernel, args = runpy.run_path(str(path))["kernel"], (torch.rand(16), torch.zeros(16))
+    result = tunefork.tune(kernel, args, grid=(1,), space={"BLOCK": 16}, reference=lambda x, y: 2 * x)
+    assert result.checked == "reference"
