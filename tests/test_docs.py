@@ -63,6 +63,6 @@ def test_the_commands_run(page, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", (ROOT / page).read_text()):
-        text = ((ROOT / page).parent / file if file else ROOT / page).read_text()
+        text = ((ROOT / page).parent / file if file else ROOT / page).read_text(errors="replace")
         headings = {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall(r"#+ (.*)", text)}
         assert not anchor or anchor in headings, (file, anchor)
