@@ -29,7 +29,7 @@ from ._plan import Plan
 from ._preferences import SESSION, session
 from ._problem import Device, Kernel, Problem
 from ._registry import lookup
-from ._result import Result
+from ._result import FAULTY, Result
 from ._settings import Settings
 from ._space import Space
 from ._tune import request_for
@@ -155,7 +155,7 @@ class Checker:
             raise Unavailable(f"its winner is now ruled out ({first_line(now.error or '')}): tune it again")
         if now.time_us is None:
             cause = first_line(now.error or "")
-            if now.status in ("wrong", "unstable"):
+            if now.status in FAULTY:
                 return Outcome(entry, "wrong", cause, checked=result.checked)
             return Outcome(entry, "failed", f"{now.status}: {cause}")
         disputed = [name for name in result.left_out if name not in was.left_out]

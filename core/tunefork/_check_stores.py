@@ -10,6 +10,7 @@ import attrs
 
 from ._check_rule import Outcome, Verdict, limit_us
 from ._errors import first_line
+from ._result import FAULTY
 from ._stored import Stored, named, stored
 from ._targets import is_script
 from .store._calls import NotedCall
@@ -104,7 +105,7 @@ def _compared(before: Entry, afters: Sequence[Entry], tolerance: float | None) -
     now = after.result.best
     changed = (*changes(before, after.source, after.toolchain), *[f"{now.config} wins"] * (now.config != was.config))
     for trial in after.result.trials:
-        if trial.config == was.config and trial.status in ("wrong", "unstable"):
+        if trial.config == was.config and trial.status in FAULTY:
             cause = f"the earlier winner is now {trial.status}: {first_line(trial.error or '')}"
             return Outcome(before, "wrong", cause, checked=after.result.checked, changes=changed)
     time_us, limit = now.time_us or 0.0, limit_us(before, now, tolerance)

@@ -11,7 +11,7 @@ from typing import Any
 
 from ._config import Config, as_config
 from ._errors import TuneforkError, UsageError
-from ._preferences import read_store
+from ._preferences import required_store
 from ._stored import Stored
 from ._text import printable
 from .store import _files, _pins
@@ -100,8 +100,7 @@ def _portable(values: Mapping[str, Any]) -> Config:
 
 
 def _folder(store: _Place | None) -> Path:
-    if (root := read_store(store)) is None:
-        raise UsageError("the store is off: give --store DIR")
+    root = required_store(store)
     if _pins.is_pin_file(root):
         raise UsageError(printable(f"the store {root} is a pin file, which takes no imports: give a folder"))
     return root

@@ -8,10 +8,9 @@ from typing import Literal
 
 from ._config import Config
 from ._plan import Plan
-from ._result import Result
+from ._result import FAULTY, Result
 from ._search import Search
 from .store._memory import Memory
-from .store._pins import FAULTY
 from .store._seeds import find_seeds
 from .store._shelves import Shelf
 

@@ -74,6 +74,21 @@ def read_store(given: object = None) -> Path | None:
     return Path(os.path.abspath(os.path.expanduser(value)))
 
 
+def required_store(given: object) -> Path:
+    """The store, for work that cannot do without one."""
+    if (root := read_store(given)) is None:
+        raise UsageError("the store is off: give --store DIR")
+    return root
+
+
+def existing_store(given: object) -> Path:
+    """The store to read. One that the caller named must exist, and the usual one may not have been made yet."""
+    root = required_store(given)
+    if given is not None and not root.exists():
+        raise UsageError(f"the store {root} does not exist")
+    return root
+
+
 @functools.cache
 def _project(folder: str) -> tuple[Path, Mapping[str, Any]]:
     """The nearest pyproject.toml that has a [tool.tunefork] table, and the table."""

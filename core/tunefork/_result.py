@@ -17,6 +17,9 @@ Status = Literal[
     "ok", "rejected", "duplicate", "compile_error", "launch_error", "timeout", "crash", "wrong", "unstable"
 ]
 
+FAULTY = ("wrong", "unstable")
+"""The statuses of a config that ran and failed the check."""
+
 JSON_VERSION = 1
 
 

@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 import attrs
 
 from ._errors import UsageError
-from ._preferences import read_store
+from ._preferences import existing_store
 from ._result import Result
 from ._targets import is_script, split_file_target
 from ._text import printable
@@ -46,10 +46,7 @@ class Stored:
 
 def stored(*names: str, store: str | os.PathLike[str] | None = None) -> list[Stored]:
     """The store's records, oldest first. Each of `names` is a kernel, or the start of an ID or of a source."""
-    if (root := read_store(store)) is None:
-        raise UsageError("the store is off: give --store DIR")
-    if store is not None and not root.exists():
-        raise UsageError(f"the store {root} does not exist")
+    root = existing_store(store)
     found = [
         Stored(
             id=shelf.id_of(name),

@@ -23,7 +23,7 @@ from ._placement import pick_adapter
 from ._plan import Plan, Request
 from ._policy import Policy
 from ._problem import Kernel
-from ._result import Result
+from ._result import FAULTY, Result
 from ._space import Space
 from .store._calls import note_call
 from .store._keys import call_key, differences, distance, spell
@@ -185,7 +185,7 @@ class Tuner(ABC):
         """Whether a failed search is the user's to hear of, as going on would overrule one of their settings."""
         given = {name for name, value in self.settings.items() if value is not None}
         if isinstance(error, TuningError):
-            return bool(given & {"reference", "check"}) and any(t.status in ("wrong", "unstable") for t in error.trials)
+            return bool(given & {"reference", "check"}) and any(t.status in FAULTY for t in error.trials)
         return "reference" in given or (
             isinstance(error, UsageError) and bool(given & {"outputs", "timer", "provider"})
         )

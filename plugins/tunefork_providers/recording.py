@@ -32,7 +32,7 @@ _Row = tuple[int, list[str]]
 
 
 class Recording(Protocol):
-    """What can be replayed. Other plugins read theirs from other formats. It must pickle to a digest of its content."""
+    """What can be replayed. Other plugins read theirs from other formats. `__tunefork_identity__` must digest it."""
 
     @property
     def path(self) -> Path: ...

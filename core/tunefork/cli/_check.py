@@ -7,7 +7,6 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import click
@@ -17,7 +16,7 @@ from .._check_loading import Sources
 from .._check_rule import Outcome, passed
 from .._check_stores import compare, read_entries
 from .._errors import TuneforkError, UsageError
-from .._preferences import read_store
+from .._preferences import existing_store
 from .._result import JSON_VERSION
 from .._settings import Settings, read_check
 from .._text import duration, printable
@@ -53,11 +52,11 @@ def check(
     """
     code = [name for name in names if ":" in name or name.endswith(".py")]
     selected = [name for name in names if name not in code]
-    root, share, settings = _existing(store), _share(tolerance), given_settings(flags)
+    root, share, settings = existing_store(store), _share(tolerance), given_settings(flags)
     if against is not None:
         if code or settings:
             raise UsageError(f"--against runs nothing, so leave out {code[0] if code else f'--{min(settings)}'}")
-        stream = compare(read_entries(_existing(against)), read_entries(root), selected, share)
+        stream = compare(read_entries(existing_store(against)), read_entries(root), selected, share)
     else:
         judging: dict[str, Any] = {"check": read_check(settings.pop("check"))} if "check" in settings else {}
         if "outputs" in settings:
@@ -79,14 +78,6 @@ def check(
     if not success:
         raise TuneforkError(f"the check failed: {summary}")
     click.echo(f"passed: {summary}", err=as_json)
-
-
-def _existing(store: str | None) -> Path:
-    if (root := read_store(store)) is None:
-        raise UsageError("the store is off: give --store DIR")
-    if store is not None and not root.exists():
-        raise UsageError(f"the store {root} does not exist")
-    return root
 
 
 def _share(tolerance: str | None) -> float | None:

@@ -13,7 +13,7 @@ import attrs
 import click
 
 from .._errors import UsageError, first_line
-from .._preferences import read_store
+from .._preferences import required_store
 from .._settings import duration_s
 from .._stored import named
 from .._text import columns, duration, printable
@@ -118,8 +118,7 @@ def show(
     as_json: bool,
 ) -> None:
     """List the store's records, or those of some kernels. Given an ID, explain that record."""
-    if (root := read_store(store)) is None:
-        raise UsageError("the store is off: give --store DIR")
+    root = required_store(store)
     if prune and not (names or older_than or superseded or imported or everything):
         raise UsageError("say what to prune: a kernel, an ID, --older-than, --superseded, --imported or --all")
     if older_than is not None and not older_than.strip()[-1:].isalpha():

@@ -11,6 +11,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from .._result import FAULTY
 from . import _files
 from ._keys import Key, to_json
 from ._records import Record
@@ -18,7 +19,6 @@ from ._records import Record
 Pins = Mapping[str, Mapping[str, Mapping[str, Record]]]
 """Records by edition, by the key's ID, and by the name that their file has in a folder."""
 
-FAULTY = ("wrong", "unstable")
 _SEARCH = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}")
 _OF_KEY = ("kernel", "source", "device", "toolchain")
 _OF_DEVICE = ("kind", "name", "vendor", "arch")
