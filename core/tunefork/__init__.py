@@ -1,6 +1,7 @@
 """An autotuner for Triton and PyTorch kernels. The names here and in `tunefork.kit` are the public API."""
 
 from ._adapters import Adapter, Binary, Launch, Program, Runtime
+from ._ahead import compile_ahead
 from ._autotune import autotune, install
 from ._choose import choose
 from ._config import Config
@@ -53,6 +54,7 @@ __all__ = [
     "UsageError",
     "autotune",
     "choose",
+    "compile_ahead",
     "hookimpl",
     "import_configs",
     "install",

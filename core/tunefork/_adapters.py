@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import attrs
@@ -95,14 +95,14 @@ class Runtime(ABC):
         return None
 
     def recall(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Binary | None:
-        """What `compile` would give, if this process has the binary at hand from an earlier `bind`."""
+        """What `compile` would give, if that needs no compiling. It is asked of the process that launches."""
         return None
 
     def connect(self, stream: int, allocate: Callable[[int], int]) -> None:  # noqa: B027
         """Receive the stream to launch on, and a way to get the address of so many bytes of scratch memory."""
 
     def anticipate(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> None:  # noqa: B027
-        """Do the part of `bind` that needs no binary, while the first one compiles. An error here is ignored."""
+        """In a compile process, put on disk what `bind` needs beside a binary. An error here is ignored."""
 
     @abstractmethod
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Callable[[], Any]:
@@ -164,6 +164,10 @@ class Adapter(ABC):
 
     def install(self) -> None:  # noqa: B027
         """Take over the autotuner of the module `host`, which has been imported. It may be called twice."""
+
+    def withhold_launches(self) -> AbstractContextManager[object]:
+        """Carry out `tunefork.compile_ahead`: until this ends, its kernels go to their tuner and do not run."""
+        return nullcontext()
 
     def tuner(self, value: object) -> Tuner | None:
         """The tuner behind an autotuned function of its kind. None for any other value."""

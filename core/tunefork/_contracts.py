@@ -94,6 +94,12 @@ class Provider(ABC):
         """
         return None
 
+    def compile_ahead(self, problem: Problem, configs: Mapping[Config, Mapping[str, Any]]) -> None:  # noqa: B027
+        """Begin to compile configs, each with its derived arguments, that a later run will want. Return at once.
+
+        The problem's arguments are throwaway data.
+        """
+
     def diagnose(self) -> Iterable[Diagnosis]:
         """Check what it needs of this machine, for `tunefork doctor`."""
         return ()

@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import attrs
 
 from ._adapters import parameter_names
 from ._advice import Advice, named_heuristics
+from ._ahead import in_throwaway_pass
 from ._config import Config, as_config
 from ._contracts import Handler, Provider, Strategy
 from ._errors import UsageError, log
@@ -19,6 +21,7 @@ from ._loop import replay_result, run_loop
 from ._placement import find_arrays, pick_adapter, pick_device, pick_provider, place_of
 from ._preferences import session
 from ._problem import Device, Kernel, Problem, integers
+from ._proposals import Proposals
 from ._registry import label, lookup
 from ._result import Result
 from ._search import Search
@@ -31,6 +34,9 @@ from .store._misses import explain_miss
 from .store._related import find_related
 from .store._seeds import find_seeds
 from .store._shelves import shelf_at
+
+# Of a strategy that waits for trials, so many first configs are compiled ahead. Of any other, at most the second.
+_FIRST_WAVE, _MAX_AHEAD = 16, 256
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -122,6 +128,8 @@ class Plan:
             return replay_result(result, handlers)
         if self.capturing:
             raise UsageError(f"{self._run.name} cannot be tuned during graph capture: tune it before")
+        if in_throwaway_pass():
+            raise UsageError(f"{self._run.name} cannot be tuned inside compile_ahead(), whose data is not real")
         name, provider = self._provider
         run, strategy = attrs.evolve(self._run, provider=name), lookup(Strategy, self._settings.strategy)
         if self.memory is None:
@@ -137,6 +145,17 @@ class Plan:
                 related = functools.partial(find_related, self.memory, self.advice, run.objective)
                 return run_loop(run, self.advice, strategy, provider, handlers, self.memory, earlier, related)
         return replay_result(result, handlers)
+
+    def first_configs(self) -> list[Config]:
+        """Those that a search would try before it has seen any trial."""
+        memory, strategy = self.memory, lookup(Strategy, self._settings.strategy)
+        related = find_related(memory, self.advice, self._run.objective) if memory else []
+        feed = Proposals(self._run, self.advice, strategy, lambda trial: None, related=lambda: related)
+        feed.set_width(_FIRST_WAVE)
+        return list(islice(feed, _MAX_AHEAD))
+
+    def compile_ahead(self, configs: Sequence[Config]) -> None:
+        self._provider[1].compile_ahead(self.advice.problem, {each: self.advice.derive(each) for each in configs})
 
     def explain(self) -> None:
         if self._settings.explain and self.memory is not None:

@@ -15,6 +15,7 @@ from typing import Any
 import attrs
 
 from . import _session
+from ._ahead import in_throwaway_pass
 from ._config import Config, as_config
 from ._errors import Interrupted, TuneforkError, TuningError, UsageError, log, warn_once
 from ._guesses import Origin, guesses
@@ -57,6 +58,8 @@ class Choice:
     """The search that it won. A guess has none."""
     derive: Callable[[Sequence[Any], Mapping[str, Any]], Mapping[str, Any]] | None = None
     """If heuristics add arguments to the config: gives them for (args, kwargs). Use it for every call."""
+    provisional: bool = attrs.field(default=False, kw_only=True)
+    """Whether it is for this one call, which is on throwaway data. Do not keep it."""
 
 
 class Tuner(ABC):
@@ -113,6 +116,8 @@ class Tuner(ABC):
     def pick(self, call: Call) -> Choice:
         """The config for a call whose key the adapter has not met. It may tune, on copies of the arguments."""
         with self.lock:
+            if in_throwaway_pass():
+                return attrs.evolve(self.guess(call), provisional=True)
             started = time.monotonic()
             plan, key = self._plan(call, {})
             problem, mode = plan.advice.problem, self.mode
@@ -140,6 +145,16 @@ class Tuner(ABC):
                 earlier.append(choice)
                 self.report(call, choice, time.monotonic() - started)
             return choice
+
+    def compile_ahead(self, call: Call, **settings: Any) -> None:
+        """Have the provider begin to compile what `pick` will need for a call like this. Nothing runs or is stored."""
+        plan, _ = self._plan(call, settings)
+        if (result := plan.stored()) is not None:
+            plan.compile_ahead([result.best.config])
+        elif settings.get("mode", self.mode) in ("tune", "off"):
+            plan.compile_ahead(plan.first_configs())
+        else:
+            plan.compile_ahead([config for config, _, _ in islice(guesses(plan), 1)])
 
     def search(self, call: Call) -> Choice:
         """What `pick` does in `tune` mode. Override it to make several searches, or to fall back when one raises."""

@@ -14,6 +14,8 @@ from .machine import MAX_REGISTERS, Machine
 from .names import best_estimated
 
 _SMALLEST_TILE = 16
+# Switches that have the copy engine load the tiles, and the share of the time that this usually leaves.
+_TMA, _TMA_GAIN = ("TMA", "USE_TMA"), 0.93
 _LENGTHS = ("S", "N_CTX", "seqlen", "seq_len", "seqlen_q")
 _DEPTHS = ("D", "HEAD_DIM", "head_dim", "BLOCK_DMODEL")
 
@@ -53,6 +55,7 @@ class Tiled(Heuristic):
         rest = {name: values[len(values) // 2] for name, values in tunables.items()}
         if problem.default is not None and problem.default in problem.space:
             rest.update(problem.default)
+        rest.update({name: True for name in _TMA if True in tunables.get(name, ())})
         configs = []
         for *tile, warps, stages in _TILES:
             scaled = {axis: min(size, _cover(problem, axis)) for axis, size in zip("MNK", tile, strict=True)}
@@ -96,7 +99,7 @@ class Tiled(Heuristic):
             return None
         last = config.get("GROUP_SIZE_M" if problem.op == "fused_moe" else "SPLIT_K") or 1
         estimate: float = model(tile, config.get("num_warps") or 4, config.get("num_stages") or 3, last)
-        return estimate
+        return estimate * (_TMA_GAIN if any(map(config.get, _TMA)) else 1)
 
     def derive(self, problem: Problem, config: Config) -> Mapping[str, Any]:
         # Only from an argument of exactly that name: a wrong guess here would drop a mask that the kernel needs.

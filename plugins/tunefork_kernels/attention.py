@@ -5,7 +5,7 @@ import attrs
 
 from tunefork import Device, Kernel, KernelSource, Space, pow2
 
-from .variants import cdiv, common, random_tensors
+from .variants import cdiv, common, random_tensors, tma_choices
 
 
 @attrs.frozen
@@ -44,8 +44,10 @@ class Attention(KernelSource):
             fn=gpu.attention,
             grid=lambda meta: (cdiv(meta["S"], meta["BM"]) * meta["Q"].shape[0] * meta["Q"].shape[1],),
             shape={"B": 1, "H": 32, "S": 2048, "D": 128},
-            space=Space(BM=pow2(16, 256), BN=pow2(16, 256), num_warps=[2, 4, 8], num_stages=range(1, 5)),
-            default={"BM": 64, "BN": 32, "num_warps": 4, "num_stages": 2},
+            space=Space(
+                BM=pow2(16, 256), BN=pow2(16, 256), TMA=tma_choices(device), num_warps=[2, 4, 8], num_stages=range(1, 5)
+            ),
+            default={"BM": 64, "BN": 32, "TMA": False, "num_warps": 4, "num_stages": 2},
         )
 
     def _arguments(self, shape: Mapping[str, int], dtype: str, place: str) -> tuple[Any, ...]:

@@ -1,7 +1,12 @@
 """The ready kernels in Triton. They take contiguous tensors of any size, also past 2**31 elements."""
 
+from collections.abc import Callable, Mapping
+from typing import Any
+
 import triton
 import triton.language as tl
+
+from .descriptors import descriptor
 
 
 @triton.jit
@@ -39,30 +44,71 @@ def _tile_product(
 
 
 @triton.jit
+def _matmul_tile(
+    tile: tl.tensor,
+    A: tl.tensor,
+    B: tl.tensor,
+    C: tl.tensor,
+    M: tl.tensor,
+    N: tl.constexpr,
+    K: tl.constexpr,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
+    BK: tl.constexpr,
+    GROUP_M: tl.tensor,
+    TilesA: tl.tensor,
+    TilesB: tl.tensor,
+) -> None:
+    # Tiles go down a band of GROUP_M tile rows before they go across, so that those in flight share data in L2.
+    band_tiles = GROUP_M * tl.cdiv(N, BN)
+    band_top = tile // band_tiles * GROUP_M
+    band_height = tl.minimum(GROUP_M, tl.cdiv(M, BM) - band_top)
+    in_band = tile % band_tiles
+    top = (band_top + in_band % band_height) * BM
+    left = in_band // band_height * BN
+
+    rows = top + tl.arange(0, BM)
+    columns = left + tl.arange(0, BN)
+    if TilesA is not None:
+        total = tl.zeros((BM, BN), tl.float32)
+        for start in range(0, K, BK):
+            total = tl.dot(TilesA.load([top, start]), TilesB.load([start, left]), total)
+    else:
+        total = _tile_product(A, B, rows % M, columns % N, N, K, 0, BK, BM, BN, BK, K % BK == 0)
+    target = C + rows.to(tl.int64)[:, None] * N + columns[None, :]
+    tl.store(target, total.to(C.dtype.element_ty), (rows[:, None] < M) & (columns[None, :] < N))
+
+
+@triton.heuristics(
+    {
+        "TilesA": lambda named: descriptor(named, "AB", "A", named["BM"], named["BK"]),
+        "TilesB": lambda named: descriptor(named, "AB", "B", named["BK"], named["BN"]),
+    }
+)
+@triton.jit(do_not_specialize=["M", "GROUP_M"])
 def matmul(
     A: tl.tensor,
     B: tl.tensor,
     C: tl.tensor,
     M: tl.tensor,
-    N: tl.tensor,
-    K: tl.tensor,
+    N: tl.constexpr,
+    K: tl.constexpr,
     BM: tl.constexpr,
     BN: tl.constexpr,
     BK: tl.constexpr,
     GROUP_M: tl.tensor = 8,
-    EVEN_K: tl.constexpr = False,
+    TMA: tl.constexpr = False,
+    PERSISTENT: tl.constexpr = False,
+    TilesA: tl.tensor = None,
+    TilesB: tl.tensor = None,
 ) -> None:
-    # Tiles go down a band of GROUP_M tile rows before they go across, so that those in flight share data in L2.
-    tile = tl.program_id(0)
-    band_tiles = GROUP_M * tl.cdiv(N, BN)
-    band_top = tile // band_tiles * GROUP_M
-    band_height = tl.minimum(GROUP_M, tl.cdiv(M, BM) - band_top)
-    in_band = tile % band_tiles
-    rows = (band_top + in_band % band_height) * BM + tl.arange(0, BM)
-    columns = in_band // band_height * BN + tl.arange(0, BN)
-    total = _tile_product(A, B, rows % M, columns % N, N, K, 0, BK, BM, BN, BK, EVEN_K)
-    target = C + rows.to(tl.int64)[:, None] * N + columns[None, :]
-    tl.store(target, total.to(C.dtype.element_ty), (rows[:, None] < M) & (columns[None, :] < N))
+    """N and K are compiled in, as the sizes of weights do not change. One binary serves every M."""
+    if PERSISTENT:
+        # Flattened, the loads of one tile overlap the store of the one before.
+        for tile in tl.range(tl.program_id(0), tl.cdiv(M, BM) * tl.cdiv(N, BN), tl.num_programs(0), flatten=True):
+            _matmul_tile(tile, A, B, C, M, N, K, BM, BN, BK, GROUP_M, TilesA, TilesB)
+    else:
+        _matmul_tile(tl.program_id(0), A, B, C, M, N, K, BM, BN, BK, GROUP_M, TilesA, TilesB)
 
 
 @triton.jit
@@ -93,6 +139,9 @@ def _attend(
     queries: tl.tensor,
     K: tl.tensor,
     V: tl.tensor,
+    TilesK: tl.tensor,
+    TilesV: tl.tensor,
+    head: tl.tensor,
     mixed: tl.tensor,
     peak: tl.tensor,
     weight: tl.tensor,
@@ -114,7 +163,10 @@ def _attend(
         present = depth[None, :] < D
         if EDGE:
             present = present & (columns[:, None] < S)
-        keys = tl.load(K + offsets, present, 0.0)
+        if TilesK is not None:
+            keys = TilesK.load([head, start, 0]).reshape(BN, WIDTH)
+        else:
+            keys = tl.load(K + offsets, present, 0.0)
         scores = tl.dot(queries, tl.trans(keys)) * (1.4426950408889634 * D**-0.5)  # log2(e), for exp2
         if EDGE:
             visible = columns[None, :] <= rows[:, None] if CAUSAL else columns[None, :] < S
@@ -122,13 +174,21 @@ def _attend(
         new_peak = tl.maximum(peak, tl.max(scores, 1))
         fade = tl.exp2(peak - new_peak)
         shares = tl.exp2(scores - new_peak[:, None])
-        values = tl.load(V + offsets, present, 0.0)
+        if TilesV is not None:
+            values = TilesV.load([head, start, 0]).reshape(BN, WIDTH)
+        else:
+            values = tl.load(V + offsets, present, 0.0)
         mixed = tl.dot(shares.to(values.dtype), values, mixed * fade[:, None])
         weight = weight * fade + tl.sum(shares, 1)
         peak = new_peak
     return mixed, peak, weight
 
 
+def _key_tiles(name: str) -> Callable[[Mapping[str, Any]], Any]:
+    return lambda named: descriptor(named, "KV", name, 1, named["BN"], max(16, triton.next_power_of_2(named["D"])))
+
+
+@triton.heuristics({"TilesK": _key_tiles("K"), "TilesV": _key_tiles("V")})
 @triton.jit
 def attention(
     Q: tl.tensor,
@@ -140,6 +200,9 @@ def attention(
     CAUSAL: tl.constexpr,
     BM: tl.constexpr,
     BN: tl.constexpr,
+    TMA: tl.constexpr = False,
+    TilesK: tl.tensor = None,
+    TilesV: tl.tensor = None,
 ) -> None:
     # D, rounded up to a power of two of at least 16.
     WIDTH: tl.constexpr = 16 << ((D > 16) + (D > 32) + (D > 64) + (D > 128) + (D > 256) + (D > 512))
@@ -147,9 +210,10 @@ def attention(
     # Late rows have the most keys to see, so they start first.
     row_blocks = tl.cdiv(S, BM)
     top = (row_blocks - 1 - tl.program_id(0) % row_blocks) * BM
-    head = (tl.program_id(0) // row_blocks).to(tl.int64) * S * D
+    head = tl.program_id(0) // row_blocks
+    first = head.to(tl.int64) * S * D
     rows = top + tl.arange(0, BM)
-    offsets = head + rows.to(tl.int64)[:, None] * D + tl.arange(0, WIDTH)[None, :]
+    offsets = first + rows.to(tl.int64)[:, None] * D + tl.arange(0, WIDTH)[None, :]
     present = (rows[:, None] < S) & (tl.arange(0, WIDTH)[None, :] < D)
     queries = tl.load(Q + offsets, present, 0.0)
     mixed = tl.zeros((BM, WIDTH), tl.float32)
@@ -157,10 +221,14 @@ def attention(
     weight = tl.zeros((BM,), tl.float32)
     edge = (top if CAUSAL else S) // BN * BN
     end = tl.minimum(top + BM, S) if CAUSAL else S
-    K += head
-    V += head
-    mixed, peak, weight = _attend(queries, K, V, mixed, peak, weight, rows, 0, edge, S, D, WIDTH, BN, CAUSAL, False)
-    mixed, peak, weight = _attend(queries, K, V, mixed, peak, weight, rows, edge, end, S, D, WIDTH, BN, CAUSAL, True)
+    K += first
+    V += first
+    mixed, peak, weight = _attend(
+        queries, K, V, TilesK, TilesV, head, mixed, peak, weight, rows, 0, edge, S, D, WIDTH, BN, CAUSAL, False
+    )
+    mixed, peak, weight = _attend(
+        queries, K, V, TilesK, TilesV, head, mixed, peak, weight, rows, edge, end, S, D, WIDTH, BN, CAUSAL, True
+    )
     tl.store(Out + offsets, (mixed / weight[:, None]).to(Out.dtype.element_ty), present)
 
 

@@ -5,7 +5,7 @@ import attrs
 
 from tunefork import Device, Kernel, KernelSource, Space, pow2
 
-from .variants import cdiv, common, random_tensors
+from .variants import cdiv, common, random_tensors, tma_choices
 
 
 @attrs.frozen
@@ -37,20 +37,33 @@ class Matmul(KernelSource):
             )
         from . import gpu
 
+        processors = device.processors or 1
         return attrs.evolve(
             kernel,
             fn=gpu.matmul,
-            grid=lambda meta: (_tiles(meta),),
+            grid=lambda meta: (min(_tiles(meta), processors) if meta["PERSISTENT"] else _tiles(meta),),
             shape={"M": 2048, "N": 4096, "K": 4096},
             space=Space(
                 BM=pow2(16, 256),
                 BN=pow2(32, 256),
                 BK=pow2(32, 256),
                 GROUP_M=[1, 4, 8, 16],
+                TMA=tma_choices(device),
+                PERSISTENT=[False, True],
                 num_warps=[2, 4, 8],
-                num_stages=range(2, 7),
-            ).where(lambda BM, BN: BM * BN <= 32768),
-            default={"BM": 64, "BN": 64, "BK": 32, "GROUP_M": 8, "num_warps": 4, "num_stages": 3},
+                num_stages=range(2, 8),
+                # A persistent block has a processor to itself, which a small tile cannot keep busy.
+            ).where(lambda BM, BN, PERSISTENT: 8192 * PERSISTENT <= BM * BN <= 32768),
+            default={
+                "BM": 64,
+                "BN": 64,
+                "BK": 32,
+                "GROUP_M": 8,
+                "TMA": False,
+                "PERSISTENT": False,
+                "num_warps": 4,
+                "num_stages": 3,
+            },
         )
 
 

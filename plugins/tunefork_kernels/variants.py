@@ -20,6 +20,11 @@ def common(device: Device) -> dict[str, Any]:
     }
 
 
+def tma_choices(device: Device) -> list[bool]:
+    """Hopper and its successors have a copy engine for tiles."""
+    return [False, True] if device.arch.startswith("sm_") and int(device.arch[3:]) >= 90 else [False]
+
+
 def random_tensors(shapes: Sequence[Sequence[int]], dtype: str, place: str) -> list[torch.Tensor]:
     """The same values every time, drawn without touching the caller's random state."""
     import torch

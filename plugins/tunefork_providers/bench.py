@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import sys
 import threading
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any
 
 import attrs
@@ -17,6 +18,7 @@ import attrs
 from tunefork import Binary, Config, Feed, Findings, Problem, kit
 from tunefork.kit import Failure, Hardware
 
+from .ahead import backlog
 from .ambient import torch_switches
 from .arena import Arena, NoMemory
 from .by_reference import ByReference
@@ -62,7 +64,7 @@ class WorkerBench(kit.Bench):
         self._wanted = wanted_outputs(problem, parcel.slots)
         job = self._job = Job.of(program, parcel, timer, problem.seed, torch_switches(problem.device))
         with_torch = not program.compiled and (bool(parcel.slots) or "torch" in sys.modules)
-        preload = (*["torch"] * with_torch, Job.__module__, hardware.__module__, f"{program.runtime}.preload")
+        preload = (*["torch"] * with_torch, *job.preload(hardware))
         self._station = Station(hardware, problem.device, job, preload, eager=compilers >= _SPARE_CORES)
         if parcel.obstacle or not isolate:
             self._station.go_local(parcel.obstacle or "isolate=false", warn=isolate)
@@ -88,6 +90,7 @@ class WorkerBench(kit.Bench):
         self._metrics: dict[Config, Mapping[str, float]] = {}
         self._failed_samples: Counter[Config] = Counter()
         self._judge: Judge | None = None
+        self._anticipated: list[Future[Any]] = []
         self._notes: list[str] = []
         self._restored_for = 0
         self._searching, self._timed_any, self._recalling = True, False, False
@@ -116,8 +119,12 @@ class WorkerBench(kit.Bench):
             # With time to finish them all, the longest compiles go first. On a budget, the strategy's order holds.
             urgency = launch.effort if self._feed.time_left_s is None else 0.0
             self._builds[config] = self._pool.submit(
-                self._launches[config], urgency=float("inf") if first else urgency, patient=first or not self._cut
+                self._launches[config], urgency=math.inf if first else urgency, patient=first or not self._cut
             )
+            if not self._anticipated and self._station.obstacle is None:
+                self._anticipated = [
+                    self._pool.submit(self._launches[config], urgency=math.inf, patient=True, method="anticipate")
+                ]
         return self._builds[config]
 
     def start(self) -> None:
@@ -128,10 +135,11 @@ class WorkerBench(kit.Bench):
             self._judge = self._make_judge(self._observer)
             if problem.device.kind != "cpu":
                 load_comparison_kernels(frozenset(slot.dtype for slot in parcel.slots.values()), problem.device.place)
-        if self._pool is not None and self._launches and not self._recalling:
+        if self._anticipated:
             self._station.ready(self._watch)
             with contextlib.suppress(Failure):
-                self._call("anticipate", next(iter(self._launches)), timeout_s=problem.timeout_s)
+                self._station.call("warm_up", timeout_s=None, watch=self._watch)
+            self._await(self._anticipated)
 
     def check(self, config: Config) -> None:
         self._station.ready(self._watch)
@@ -251,14 +259,20 @@ class WorkerBench(kit.Bench):
     def _begin(self) -> None:
         if self._station.obstacle is None:
             self._station.begin()
-        if self._pool is not None and self._station.acquainted():
-            self._station.share(self._arena, self._parcel.kept)
-            self._station.ready(self._watch)
-            self._recalling = True
-        if self._program.warm_up is not None:
+        acquainted = self._pool is not None and self._station.acquainted()
+        if self._program.warm_up is not None and not acquainted:
             warming = threading.Thread(target=self._program.warm_up, name="tunefork-warm-up", daemon=True)
             warming.start()
             self._cleanup.callback(warming.join)
+        if acquainted or (self._station.obstacle is None and backlog().knows(self._job.fn)):
+            self._station.share(self._arena, self._parcel.kept)
+            self._station.ready(self._watch)
+            self._recalling = True
+            self._await(backlog().pending(self._job.fn, None)[:1])
+
+    def _await(self, futures: Sequence[Future[Any]]) -> None:
+        while wait(futures, 0.05).not_done and self._feed.time_left_s != 0:
+            pass
 
     def _candidate(self, config: Config) -> Candidate:
         def launch() -> Run:
@@ -290,13 +304,19 @@ class WorkerBench(kit.Bench):
         return Candidate(config, launch, repeat, self._tolerance.for_binary(binary))
 
     def _recall(self, config: Config) -> Binary | None:
-        """The binary, if the worker still has it from another shape. That spares starting any compile process."""
+        """The binary, if another shape left it or it is being compiled ahead. That spares any compile process."""
+        if not self._recalling:
+            return None
+        ahead = backlog().pending(self._job.fn, config)
         with contextlib.suppress(Failure):
-            if self._recalling and (found := self._call("recall", config, timeout_s=None)) is not None:
-                binary: Binary = found[0]
-                if found[1] is not None:
-                    self._metrics[config], self._loaded[config] = found[1], self._station.generation
-                return binary
+            while (found := self._call("recall", config, timeout_s=None)) is None:
+                if not ahead:
+                    return None
+                self._await([ahead.pop(0)])
+            binary: Binary = found[0]
+            if found[1] is not None:
+                self._metrics[config], self._loaded[config] = found[1], self._station.generation
+            return binary
         return None
 
     def _load(self, config: Config) -> None:

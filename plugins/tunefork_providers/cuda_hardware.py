@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import sys
 import types
 import weakref
 from collections.abc import Callable, Iterator
@@ -25,6 +26,8 @@ _CAPTURE_RELAXED = 2
 _STACK_SIZE, _DEFAULT_STACK_BYTES = 0, 1024
 # The stream sleeps this long for each sample before a batch, so that the host has queued a launch before it is due.
 _HEAD_START_US = 40
+# A flush before each launch gives the host time too. This is about what an H200 writes in a microsecond.
+_FLUSHED_BYTES_PER_US = 4_000_000
 
 
 class CudaHardware(Hardware):
@@ -37,7 +40,7 @@ class CudaHardware(Hardware):
         self._context = self._cuda.make("cuDevicePrimaryCtxRetain", self._cuda.make("cuDeviceGet", device.index))
         self._events: list[int] = []
         self._sleep = ctypes.cast(ctypes.CDLL(None).usleep, ctypes.c_void_p)
-        self._stream = 0
+        self._stream, self._flush_us = 0, 0
         if not with_torch:
             with self.current():
                 self._stream = self._cuda.make("cuStreamCreate", 0)
@@ -51,11 +54,7 @@ class CudaHardware(Hardware):
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            if self.with_torch:
-                import torch
-
-                stack.enter_context(torch.cuda.device(self.device.index))
+        with sys.modules["torch"].cuda.device(self.device.index) if self.with_torch else contextlib.nullcontext():
             self._cuda.cuCtxPushCurrent_v2(self._context)
             try:
                 yield
@@ -110,6 +109,10 @@ class CudaHardware(Hardware):
         except CudaError as error:
             raise Failure("crash", str(error)) from None
 
+    def flush(self, size: int) -> None:
+        super().flush(size)
+        self._flush_us = size // _FLUSHED_BYTES_PER_US
+
     def checksum(self, address: int, size: int) -> int | None:
         if self._kernels is None:
             return None
@@ -134,7 +137,7 @@ class CudaHardware(Hardware):
             self._events.append(cuda.make("cuEventCreate", 0))
         pairs = list(zip(self._events[0 : 2 * count : 2], self._events[1 : 2 * count : 2], strict=True))
         if self._kernels is not None:
-            self._kernels.pause(_HEAD_START_US * (count + 1), stream)
+            self._kernels.pause(_HEAD_START_US + count * max(0, _HEAD_START_US - self._flush_us), stream)
         else:  # It takes the driver most of a millisecond more to call the host.
             cuda.cuLaunchHostFunc(stream, self._sleep, _HEAD_START_US * (count + 1))
         for start, end in pairs:
@@ -172,6 +175,7 @@ class CudaHardware(Hardware):
 
     def release(self) -> None:
         super().release()
+        self._flush_us = 0
         while self._events:
             self._cuda.cuEventDestroy_v2(self._events.pop())
         if not self.with_torch:

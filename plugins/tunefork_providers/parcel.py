@@ -22,6 +22,7 @@ from tunefork import Adapter, Problem, UsageError, installed
 from .layout import Empty, Layout, Slot, describe_array
 
 _MAX_KEPT = 200
+_PLAIN = frozenset([str, int, float, bool, type(None), tuple, dict])
 
 
 class Parcel:
@@ -169,7 +170,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.by_value: list[types.ModuleType] = []
 
     def persistent_id(self, value: object) -> object:
-        return self._reference(value)
+        return None if type(value) in _PLAIN else self._reference(value)
 
     def reducer_override(self, value: Any) -> Any:
         for adapter in self._adapters:

@@ -33,7 +33,8 @@ def precompiler(problem: Problem) -> Callable[[Mapping[str, Any]], Callable[[], 
 
 
 def _compile(device: Device, job: Job, launch: bytes, timeout_s: float) -> bytes | None:
-    preload = (Job.__module__, f"{job.runtime}.preload")
-    with contextlib.closing(kit.Worker(f"{Compiler.__module__}:Compiler", device, job, preload=preload)) as worker:
+    with contextlib.closing(
+        kit.Worker(f"{Compiler.__module__}:Compiler", device, job, preload=job.preload())
+    ) as worker:
         package: bytes | None = worker.call("export", launch, timeout_s=timeout_s)
     return package

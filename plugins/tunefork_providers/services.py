@@ -62,6 +62,10 @@ class Job:
             switches=switches or {},
         )
 
+    def preload(self, hardware: type[Hardware] = Hardware) -> tuple[str, ...]:
+        """What its workers need. Those that ask for the same share a fork server."""
+        return __name__, hardware.__module__, f"{self.runtime}.preload"
+
 
 def _pointer(layout: Layout, base: int, slot: Slot) -> Pointer:
     address = base + layout.blocks[slot.block].offset + slot.offset
@@ -83,6 +87,9 @@ class Compiler:
 
     def compile(self, launch: bytes) -> Binary:
         return self._runtime.compile(*_opened(self._unpack(launch), self._call))
+
+    def anticipate(self, launch: bytes) -> None:
+        self._runtime.anticipate(*_opened(self._unpack(launch), self._call))
 
     def export(self, launch: bytes) -> bytes | None:
         return self._runtime.export(*_opened(self._unpack(launch), self._call))
@@ -128,16 +135,15 @@ class Runner:
             self._attached.close()
         return len(self._loaded) < _MAX_LOADED
 
-    def anticipate(self, launch: bytes) -> None:
+    def warm_up(self) -> None:
         with self._device():
             self._checksum()  # The first one loads a kernel.
-            self._runtime.anticipate(*self._open(launch, self._arguments))
 
     def knows(self, fn: bytes) -> bool:
         return fn in self._runtimes
 
     def recall(self, launch: bytes) -> tuple[Binary, Mapping[str, float] | None] | None:
-        """A binary that an earlier run left here, and what `load` gives if that works."""
+        """A binary that needs no compiling, and what `load` gives if that works."""
         with self._device():
             if (binary := self._runtime.recall(*self._open(launch, self._arguments))) is None:
                 return None

@@ -107,7 +107,8 @@ class Autotuned:
             choice = tuner.pick(call := tuner.describe(args, kwargs))
             if not tuner.capturing(call):
                 tuner.reset_to_zero(call)
-            self._choices[key] = choice
+            if not choice.provisional:
+                self._choices[key] = choice
             return choice
 
     def __getitem__(self, grid: object) -> NoReturn:

@@ -36,6 +36,8 @@ class Chooser:
         with self._tuner.lock:
             if key not in self._winners:
                 choice = self._tuner.pick(self._tuner.describe(args, kwargs))
+                if choice.provisional:
+                    return str(choice.config["implementation"])
                 if choice.result is not None:
                     self.results[key] = choice.result
                 self._winners[key] = choice.config["implementation"]

@@ -5,6 +5,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import attrs
@@ -79,6 +80,11 @@ class TritonAdapter(Adapter):
 
         autotuner.take_over(dropin.run, dropin.with_grid, dropin.bench)
         graphs.watch()
+
+    def withhold_launches(self) -> AbstractContextManager[object]:
+        from .ahead import withhold_launches
+
+        return withhold_launches()
 
     def tuner(self, value: object) -> Tuner | None:
         if self.priority(value) is None:

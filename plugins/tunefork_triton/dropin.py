@@ -9,6 +9,7 @@ import statistics
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from types import MethodType
 from typing import Any
 
 import triton
@@ -18,7 +19,7 @@ from tunefork import Space, TuneforkError, TuningError, UsageError
 from tunefork.kit import Call, Choice, warn_once
 
 from . import configs
-from .internals import autotuner
+from .internals import autotuner, withholding
 from .internals.shortcuts import Extra, Shortcuts
 from .tuner import KernelTuner
 
@@ -30,7 +31,7 @@ class Driver:
 
     def __init__(self, owner: Any, space: Space | None = None, settings: Mapping[str, Any] | None = None) -> None:
         self.owner, self.tuner = owner, KernelTuner(owner, space, settings or {})
-        self.shortcuts = Shortcuts(owner)
+        self.shortcuts = Shortcuts(owner, self.launch)
         self.plain = autotuner.is_plain(owner)
         """Whether tunefork can tune it at all."""
         self.off = False
@@ -51,6 +52,10 @@ class Driver:
         owner = self.owner
         named = self.tuner.named(args, kwargs)
         key, config, doubtful = None, owner.configs[0], False
+        report = None if how.get("warmup") else withholding.reporter()
+        if report and self.has_choice and autotuner.key_of(owner, named) not in owner.cache:
+            owner.best_config = config
+            return report(owner, args, kwargs, how.get("grid"))
         if self.has_choice and not self.off:
             key = autotuner.key_of(owner, named)
             if (config := owner.cache.get(key)) is None:
@@ -198,8 +203,8 @@ def run(self: Any, /, *args: Any, grid: Any = _ABSENT, warmup: Any = _ABSENT, **
     driver = self.__dict__.get("_tunefork")
     if driver is None or driver.owner is not self:
         driver = driver_of(self)
-    if warmup is False and (compiled := driver.shortcuts.launch(grid, args, kwargs)) is not None:
-        return compiled
+    if warmup is False and grid is not _ABSENT:
+        return driver.shortcuts.launch(grid, *args, **kwargs)
     return driver.launch(args, kwargs, {k: v for k, v in (("grid", grid), ("warmup", warmup)) if v is not _ABSENT})
 
 
@@ -207,15 +212,9 @@ def with_grid(self: Any, grid: Any) -> Any:
     """`kernel[grid]`. It goes straight to the shortcut, unless someone has put another `run` in the way."""
     state = self.__dict__
     driver = state.get("_tunefork")
-    if driver is None or driver.owner is not self or type(self).run is not run or "run" in state:
+    if driver is None or driver.owner is not self or type(self).run is not run or "run" in state or grid is None:
         return triton.KernelInterface.__getitem__(self, grid)
-
-    def launch(*args: Any, **kwargs: Any) -> Any:
-        return driver.shortcuts.launch(grid, args, kwargs) or driver.launch(
-            args, kwargs, {"grid": grid, "warmup": False}
-        )
-
-    return launch
+    return MethodType(driver.shortcuts.launch, grid)  # As functools.partial, but quicker.
 
 
 def bench(self: Any, /, *args: Any, config: Any, **kwargs: Any) -> Any:

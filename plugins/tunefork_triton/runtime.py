@@ -46,11 +46,13 @@ class TritonRuntime(Runtime):
         return packages.pack(compiled.hash, events[-1]["metadata_group"]) if events else None
 
     def recall(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Binary | None:
-        if self._stream is None:
+        if self._stream is None:  # In the caller's process, refusing compiles would reach other threads.
             return None
-        with jit.skipping_compiles():
-            compiled = self._compiled(args, kwargs, launch)
-        return None if compiled is None else _binary(compiled, launch, True)
+        try:
+            with jit.refusing_compiles():
+                return _binary(self._compiled(args, kwargs, launch), launch, True)
+        except Failure:
+            return None
 
     def connect(self, stream: int, allocate: Callable[[int], int]) -> None:
         if jit.aim_at(self.device, stream):
@@ -58,8 +60,8 @@ class TritonRuntime(Runtime):
             triton.set_allocator(lambda size, alignment, stream: _Scratch(allocate(size)))
 
     def anticipate(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> None:
-        if self._stream is not None:  # In the caller's process, the hook that this sets would reach other threads.
-            jit.build_launcher(self.fn, args, {**kwargs, **launch.kwargs})
+        jit.aim_at(self.device)
+        jit.build_launcher(self.fn, args, {**kwargs, **launch.kwargs})
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Callable[[], Any]:
         compiled = self._compiled(args, kwargs, launch)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ast
+import copy
+import functools
 import sys
 import textwrap
 import types
-from collections.abc import Iterator
 from typing import Any
 
 import triton.language as tl
@@ -15,13 +16,20 @@ from .internals import autotuner, jit
 
 
 def parse(jitted: Any) -> ast.FunctionDef:
-    tree = ast.parse(jit.jit_settings(jitted)[1] or textwrap.dedent("".join(jit.source_of(jitted)[0])))
-    return next(node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+    """The tree is shared, so leave it as it is."""
+    return _parsed(jit.jit_settings(jitted)[1] or textwrap.dedent("".join(jit.source_of(jitted)[0])))
 
 
-def dotted_names(function: ast.FunctionDef) -> Iterator[tuple[str, ...]]:
+@functools.lru_cache(maxsize=256)
+def _parsed(text: str) -> ast.FunctionDef:
+    return next(node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef))
+
+
+@functools.lru_cache(maxsize=256)
+def dotted_names(function: ast.FunctionDef) -> tuple[tuple[str, ...], ...]:
     """Each `name` and `name.attribute...` in a function, less its decorators and its parameters."""
     local = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
+    found = []
     for part in (function.args, *function.body):
         for node in ast.walk(part):
             steps: list[str] = []
@@ -29,7 +37,8 @@ def dotted_names(function: ast.FunctionDef) -> Iterator[tuple[str, ...]]:
                 steps.insert(0, node.attr)
                 node = node.value
             if isinstance(node, ast.Name) and (part is function.args or node.id not in local):
-                yield node.id, *steps
+                found.append((node.id, *steps))
+    return tuple(found)
 
 
 def cells_of(fn: Any) -> dict[str, Any]:
@@ -52,7 +61,7 @@ def identify(value: Any) -> object | None:
         return f"triton's {getattr(value, 'fn', value).__qualname__}"
     if not jit.is_jitted(value):
         return [autotuner.layers(value)[-1]] if jit.is_kernel(value) and hasattr(value, "fn") else None
-    function = parse(value)
+    function = copy.copy(parse(value))
     function.decorator_list = []
     if ast.get_docstring(function) is not None:
         function.body = function.body[1:] or [ast.Pass()]

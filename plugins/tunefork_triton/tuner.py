@@ -95,6 +95,9 @@ class KernelTuner(Tuner):
     def stored(self, call: Call, **settings: Any) -> Choice | None:
         return super().stored(call, **{**self._timing(), **settings})
 
+    def compile_ahead(self, call: Call, **settings: Any) -> None:
+        super().compile_ahead(call, **{**self._timing(), **settings})
+
     def untimed(self, call: Call) -> Call:
         """The call as modes that never search see it: a winner from a widened space holds if that is asked for."""
         wider = self._wider(call)

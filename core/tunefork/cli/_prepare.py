@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from pathlib import Path
@@ -16,6 +17,7 @@ from .._errors import TuneforkError, UsageError, describe, log
 from .._preferences import read_store, session
 from .._targets import run_file
 from .._text import duration, printable
+from .._tuner import Call, Tuner
 from ..store._calls import NotedCall
 from ..store._keys import differences, spell
 from ..store._shelves import Shelf, shelves
@@ -46,6 +48,9 @@ def prepare(scripts: tuple[Path, ...], **flags: Any) -> None:
         take_over_on_import()
         sys.path.insert(0, os.getcwd())
         loaded = [run_file(script) for script in scripts]
+        for shelf, noted in calls:
+            with contextlib.suppress(Exception, SystemExit):  # Its tuning meets the same error, and reports it.
+                _compile_ahead(*_rebuilt(shelf, noted, loaded))
         done = sum(_tune(shelf, noted, loaded) for shelf, noted in calls)
     finally:
         if first:
@@ -54,12 +59,20 @@ def prepare(scripts: tuple[Path, ...], **flags: Any) -> None:
         raise TuneforkError(f"{len(calls) - done} of {len(calls)} recorded calls were not tuned")
 
 
+def _rebuilt(shelf: Shelf, noted: NotedCall, loaded: list[dict[str, Any]]) -> tuple[Tuner, Call]:
+    tuner = find_tuner(shelf.key.kernel, noted.module, loaded)
+    args, kwargs = noted.rebuild()
+    return tuner, tuner.describe(args, kwargs, tuner.rebuild_grid(noted.grid))
+
+
+def _compile_ahead(tuner: Tuner, call: Call) -> None:
+    tuner.compile_ahead(call, mode="tune")
+
+
 def _tune(shelf: Shelf, noted: NotedCall, loaded: list[dict[str, Any]]) -> bool:
     what = f"{shelf.key.kernel} ({spell(shelf.key.call)})"
     try:
-        tuner = find_tuner(shelf.key.kernel, noted.module, loaded)
-        args, kwargs = noted.rebuild()
-        call = tuner.describe(args, kwargs, tuner.rebuild_grid(noted.grid))
+        tuner, call = _rebuilt(shelf, noted, loaded)
         if changes := differences(tuner._plan(call, {})[1], shelf.key.call):
             raise TuneforkError(f"its key is now another ({changes[0]}): give the --bucket that it was recorded with")
         choice = tuner.rehearse(call)

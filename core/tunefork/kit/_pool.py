@@ -36,6 +36,7 @@ def compile_deadline_s(sorted_seconds: list[float], cached: int = 0, straggling:
 
 @attrs.frozen
 class _Job:
+    method: str
     args: tuple[Any, ...]
     patient: bool
     future: Future[tuple[Any, float]]
@@ -56,12 +57,14 @@ class CompilePool:
         self.cached = 0
         """How many binaries needed no compile. Add those that were found without the pool."""
 
-    def submit(self, *args: Any, urgency: float = 0.0, patient: bool = False) -> Future[tuple[Any, float]]:
-        """The result of `compile(*args)` and the seconds it took, or a `Failure`.
+    def submit(
+        self, *args: Any, urgency: float = 0.0, patient: bool = False, method: str = "compile"
+    ) -> Future[tuple[Any, float]]:
+        """The result of the service's `compile(*args)`, or of another method, and the seconds it took, or a `Failure`.
 
         The most urgent job starts first. A patient one is cut only by the timeout.
         """
-        job = _Job(args, patient, Future())
+        job = _Job(method, args, patient, Future())
         with self._changed:
             heapq.heappush(self._queue, (-urgency, next(self._order), job))
             if len(self._queue) > self._idle and len(self._threads) < self._size:
@@ -130,7 +133,7 @@ class CompilePool:
 
         started = time.monotonic()
         try:
-            built = worker.call("compile", *job.args, timeout_s=self._timeout_s, watch=watch)
+            built = worker.call(job.method, *job.args, timeout_s=self._timeout_s, watch=watch)
         except Failure as failure:
             if failure.status == "launch_error":
                 raise Failure("compile_error", failure.message) from None
@@ -142,6 +145,6 @@ class CompilePool:
         with self._changed:
             if getattr(built, "cached", False):
                 self.cached += 1
-            else:
+            elif job.method == "compile":
                 bisect.insort(self._seconds, seconds)
         return built, seconds

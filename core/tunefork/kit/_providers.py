@@ -64,6 +64,9 @@ class HardwareProvider(BenchProvider):
     def precompiler(self, problem: Problem) -> Callable[[Mapping[str, Any]], Callable[[], bytes | None]] | None:
         return self._isolated().precompiler(problem)
 
+    def compile_ahead(self, problem: Problem, configs: Mapping[Config, Mapping[str, Any]]) -> None:
+        self._isolated().compile_ahead(problem, configs)
+
     def _isolated(self) -> BenchProvider:
         options = ",".join(f"{field.name}={getattr(self, field.name)}" for field in attrs.fields(HardwareProvider))
         return lookup(BenchProvider, f"providers/isolated:{options}")

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import pickle
 import select
 import signal
 import socket
@@ -137,4 +138,4 @@ def _answer(calls: Connection[Any, Any], method: Any, *args: Any) -> None:
         reply = method(*args)
     except Exception as error:
         reply = Failure.of("launch_error", error)
-    calls.send(reply)
+    calls.send_bytes(pickle.dumps(reply))

@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import json
 import os
+import pickle
 import signal
 import socket
 import subprocess
@@ -143,7 +144,7 @@ class Worker:
         self.wait_ready()
         self._output.truncate(0)
         with contextlib.suppress(OSError):  # A dead worker shows in what follows.
-            self._calls.send((method, args, patience_s))
+            self._calls.send_bytes(pickle.dumps((method, args, patience_s)))
         return self._receive(timeout_s, watch)
 
     def _receive(self, timeout_s: float, watch: Callable[[float], None] | None) -> Any:

@@ -113,8 +113,8 @@ def put(path: Path, text: str) -> None:
 
 def append(path: Path, data: Mapping[str, Any], root: Path) -> bool:
     try:
-        with path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps({"version": VERSION, **data}, allow_nan=False) + "\n")
+        with open(path, "ab") as file:
+            file.write(json.dumps({"version": VERSION, **data}, allow_nan=False).encode() + b"\n")
     except OSError as error:
         cannot_write(root, error)
         return False

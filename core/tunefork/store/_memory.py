@@ -132,7 +132,9 @@ class Memory:
                     yield attrs.evolve(trial, config=config, derived=self._advice.derive(config))
 
     def _frozen(self, trial: Trial) -> Trial:
-        return attrs.evolve(trial, config=self.revival.freeze(trial.config))
+        config = self.revival.freeze(trial.config)
+        same = all(config[name] is value for name, value in trial.config.items())
+        return trial if same else attrs.evolve(trial, config=config)
 
     def _spent_s(self) -> float:
         return self.spent_s + time.monotonic() - self._started

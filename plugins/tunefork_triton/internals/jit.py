@@ -121,7 +121,7 @@ def prepare_for_compiles() -> None:
 
 
 @contextlib.contextmanager
-def skipping_compiles() -> Iterator[list[Any]]:
+def _skipping_compiles() -> Iterator[list[Any]]:
     """In the whole process, a kernel that is not in memory comes back as None. Collects what was to be compiled."""
     found: list[Any] = []
 
@@ -137,16 +137,52 @@ def skipping_compiles() -> Iterator[list[Any]]:
         knobs.jit_cache_hook = earlier
 
 
+@contextlib.contextmanager
+def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """An attribute that a class defines itself."""
+    earlier = vars(owner)[name]
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        if vars(owner)[name] is value:
+            setattr(owner, name, earlier)
+
+
+@contextlib.contextmanager
+def refusing_compiles() -> Iterator[None]:
+    """In the whole process, a kernel that is neither in memory nor in the disk cache raises."""
+
+    def refuse(*_: Any) -> None:
+        raise LookupError("it is not compiled yet")
+
+    with replaced(
+        backends["amd" if driver.active.get_current_target().backend == "hip" else "nvidia"].compiler,
+        "add_stages",
+        refuse,
+    ):
+        yield
+
+
+def specialisation(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    """Equal for the calls of a kernel that share a binary."""
+    return repr(kernel.device_caches[driver.active.get_current_device()][-1](*args, **kwargs)[1:])
+
+
 def build_launcher(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     """Older Tritons build a C module for each signature. That is as slow as a compile, and can run beside one."""
-    with skipping_compiles() as found:
+    launcher, target = driver.active.vendors("Launcher"), driver.active.get_current_target()
+    if not hasattr(sys.modules[launcher.__module__], "make_launcher"):
+        return
+    with _skipping_compiles() as found:
         compile_kernel(kernel, args, kwargs)
     for each in found:
-        if "tensordesc" not in repr(each["signature"]):  # Theirs depends on what the compiler makes of them.
-            source = types.SimpleNamespace(fn=kernel, signature=each["signature"], constants=each["constants"])
-            metadata = types.SimpleNamespace(warp_size=driver.active.get_current_target().warp_size)
-            with contextlib.suppress(AttributeError):  # It looks at the rest of the metadata once the module is built.
-                driver.active.launcher_cls(source, metadata)
+        source = types.SimpleNamespace(fn=kernel, signature=each["signature"], constants=each["constants"])
+        # The module depends only on whether descriptors stay whole, as they do from Hopper on.
+        descriptors = repr(each["signature"]).count("tensordesc") * (target.backend == "cuda" and target.arch >= 90)
+        metadata = types.SimpleNamespace(warp_size=target.warp_size, tensordesc_meta=[{}] * descriptors)
+        with contextlib.suppress(Exception):  # Once the module is built, it asks for what only a real launch has.
+            launcher(source, metadata)
 
 
 def _specialize_without_torch() -> None:
@@ -193,14 +229,14 @@ class _DetachedDriver:
 
     @functools.cached_property
     def utils(self) -> Any:
-        return self._vendors("Utils")()
+        return self.vendors("Utils")()
 
     @property
     def launcher_cls(self) -> Any:
         _ = self.utils  # The launcher's module needs it loaded first.
-        return self._vendors("Launcher")
+        return self.vendors("Launcher")
 
-    def _vendors(self, part: str) -> Any:
+    def vendors(self, part: str) -> Any:
         folder, prefix = ("amd", "HIP") if getattr(self.target, "backend", None) == "hip" else ("nvidia", "Cuda")
         return getattr(importlib.import_module(f"triton.backends.{folder}.driver"), prefix + part)
 

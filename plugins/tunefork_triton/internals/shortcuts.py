@@ -6,7 +6,6 @@ Triton's own binder says how the arguments specialise, so a change of dtype or a
 from __future__ import annotations
 
 import copy
-import inspect
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -15,12 +14,14 @@ import attrs
 import triton
 from triton import knobs
 from triton.runtime import driver
+from triton.runtime.jit import create_function_from_signature
 
 from .autotuner import layers
 
 Extra = Callable[[Sequence[Any], Mapping[str, Any]], Mapping[str, Any]]
 
-_JIT_RUN = triton.JITFunction.run
+_JIT = triton.JITFunction
+_JIT_RUN = _JIT.run
 _RUNTIME = knobs.runtime
 # Triton 3.4 tells the constants 1, 1.0 and True apart, and later ones do not.
 _BY_TEXT = triton.__version__.startswith("3.4.")
@@ -42,6 +43,7 @@ class _Route:
     count: int
     kwargs: dict[str, Any]
     values: dict[str, Any]
+    """Every parameter in order, with the config's values."""
     extra: Extra | None
     caches: Any
     constants: list[tuple[str, Any, dict[str, Any]]]
@@ -50,59 +52,58 @@ class _Route:
 
 
 class Shortcuts:
-    def __init__(self, tuner: Any) -> None:
-        self._tuner, self._kernel = tuner, layers(tuner)[-1]
+    def __init__(self, tuner: Any, long_way: Callable[[tuple[Any, ...], dict[str, Any], dict[str, Any]], Any]) -> None:
+        self._tuner, self._kernel, self._long_way = tuner, layers(tuner)[-1], long_way
         self._routes: dict[tuple[Any, ...], _Route] = {}
-        # The binder needs a value for each parameter, and these are known only once the route is.
-        self._blanks: dict[str, None] = {}
+        # The parameters that configs and heuristics fill in. They are known only once the route is.
+        self._filled: set[str] = set()
+        self._bind: Any = None
+        self._positional = 0
+        """How many arguments come before the first of those."""
         self._key_values: Callable[[Any], Any] = type
 
-    def launch(self, grid: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """The compiled kernel that it launched, or None if this call must go the long way."""
-        if not self._routes:
-            return None
-        tuner, kernel, active = self._tuner, self._kernel, driver.active
-        device = active.get_current_device()
-        caches = kernel.device_caches[device]
-        try:
-            bound, traits, options = caches[-1](*args, **kwargs, **self._blanks)
-            traits = [str(traits)] if _BY_TEXT else traits
-            route = self._routes.get((device, _switches(knobs), self._key_values(bound), *traits, *options.items()))
-        except TypeError:  # A wrong call, or a constant with no hash.
-            return None
-        enter, leave = _RUNTIME.launch_enter_hook, _RUNTIME.launch_exit_hook
+    def launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """`kernel[grid](...)`. Every call in here shows in a launch's time, hence its one long body."""
+        tuner, kernel, route = self._tuner, self._kernel, None
+        if self._routes and len(args) <= self._positional:
+            active = driver.active
+            device = active.get_current_device()
+            try:
+                bound, traits, options = self._bind(*args, **kwargs)
+                traits = [str(traits)] if _BY_TEXT else traits
+                route = self._routes.get((device, _switches(knobs), self._key_values(bound), *traits, *options.items()))
+            except TypeError:  # A wrong call, or a constant with no hash.
+                pass
         if (
-            route is None
-            or route.caches is not caches
-            or not caches[0]
-            or tuner.configs is not route.configs
-            or len(route.configs) != route.count
-            or (tuner.cache.get(route.key) if route.key is not None else route.configs[0]) is not route.config
-            or route.config.kwargs != route.kwargs
-            or kernel.pre_run_hooks
-            or getattr(enter, "calls", enter)
-            or getattr(leave, "calls", leave)
+            route is not None
+            and (caches := kernel.device_caches[device]) is route.caches
+            and caches[0]
+            and (configs := tuner.configs) is route.configs
+            and len(configs) == route.count
+            and (config := configs[0] if route.key is None else tuner.cache.get(route.key)) is route.config
+            and config.kwargs == route.kwargs
+            and _JIT.run is _JIT_RUN
+            and not kernel.pre_run_hooks
+            and not getattr(hook := _RUNTIME.launch_enter_hook, "calls", hook)
+            and not getattr(hook := _RUNTIME.launch_exit_hook, "calls", hook)
+            and (not route.constants or _unchanged(route.constants))
         ):
-            return None
-        for name, value, scope in route.constants:
-            if scope.get(name) is not value:
-                return None
-        bound.update(route.values)
-        if route.extra is None:
-            found = route.binaries.get(())
-        else:
-            bound.update(extra := route.extra(args, kwargs))
-            found = route.binaries.get(_typed(extra))
-        if found is None:
-            return None
-        tuner.best_config = route.config
-        if callable(grid):
-            grid = grid(bound)
-        size, stream = len(grid), active.get_current_stream(device)
-        x, y, z = grid[0], grid[1] if size > 1 else 1, grid[2] if size > 2 else 1
-        binary, launcher, fixed = found
-        launcher(x, y, z, stream, *fixed, *bound.values())
-        return binary
+            bound = route.values | bound
+            if route.extra is None:
+                found = route.binaries.get(())
+            else:
+                bound.update(extra := route.extra(args, kwargs))
+                found = route.binaries.get(_typed(extra))
+            if found is not None:
+                tuner.best_config = config
+                if callable(grid):
+                    grid = grid(bound)
+                size, stream = len(grid), active.get_current_stream(device)
+                x, y, z = grid[0], grid[1] if size > 1 else 1, grid[2] if size > 2 else 1
+                binary, launcher, fixed = found
+                launcher(x, y, z, stream, *fixed, *bound.values())
+                return binary
+        return self._long_way(args, kwargs, {"grid": grid, "warmup": False})
 
     def remember(
         self,
@@ -126,25 +127,27 @@ class Shortcuts:
         # A binary is found by the extra values, so they must be few: constants, not run-time numbers or tensors.
         if added.keys() - {each.name for each in kernel.params if each.is_constexpr}:
             return
-        blanks = self._widen_blanks([*values, *added])
         device = driver.active.get_current_device()
         caches = kernel.device_caches[device]
+        self._leave_out([*values, *added], caches[-2])
         try:
-            bound, traits, options = caches[-1](*args, **kwargs, **blanks)
+            bound, traits, options = self._bind(*args, **kwargs)
             traits = [str(traits)] if _BY_TEXT else traits
             place = (device, _switches(knobs), self._key_values(bound), *traits, *options.items())
             route = self._routes.get(place)
             hash(_typed(added))
         except TypeError:
             return
-        parameters = inspect.signature(kernel.fn).parameters
+        # In another call, such a parameter is a config's. In this one it must not be.
+        if len(args) > self._positional or self._filled & options.keys():
+            return
         fresh = _Route(
             key=key,
             config=config,
             configs=tuner.configs,
             count=len(tuner.configs),
             kwargs=dict(config.kwargs),
-            values={name: values.get(name, parameters[name].default) for name in blanks},
+            values={name: values.get(name, each.default) for name, each in kernel.signature.parameters.items()},
             extra=extra,
             caches=caches,
             constants=[(name, scope.get(name), scope) for (name, _), (_, scope) in kernel.used_global_vals.items()],
@@ -154,13 +157,24 @@ class Shortcuts:
         fresh.binaries[_typed(added)] = (binary, *_launcher(binary))
         self._routes[place] = fresh
 
-    def _widen_blanks(self, names: Iterable[str]) -> dict[str, None]:
-        parameters = self._kernel.arg_names
-        if new := [name for name in names if name in parameters and name not in self._blanks]:
-            self._routes, self._blanks = {}, dict.fromkeys([*self._blanks, *new])
-        if keys := [name for name in self._tuner.keys if name in parameters]:
+    def _leave_out(self, names: Iterable[str], backend: Any) -> None:
+        """Have Triton make a binder for the other parameters alone."""
+        kernel = self._kernel
+        filled = self._filled | {name for name in names if name in kernel.arg_names}
+        if filled != self._filled or self._bind is None:
+            rest = [each for each in kernel.params if each.name not in filled]
+            self._routes, self._filled = {}, filled
+            signature = kernel.signature.replace(parameters=[kernel.signature.parameters[each.name] for each in rest])
+            self._bind = create_function_from_signature(signature, rest, backend)
+            self._positional = min((each.num for each in kernel.params if each.name in filled), default=len(rest))
+        if keys := [name for name in self._tuner.keys if name in kernel.arg_names and name not in filled]:
             self._key_values = operator.itemgetter(*keys)
-        return self._blanks
+        else:
+            self._key_values = type
+
+
+def _unchanged(constants: Iterable[tuple[str, Any, dict[str, Any]]]) -> bool:
+    return all(scope.get(name) is value for name, value, scope in constants)
 
 
 def _launcher(binary: Any) -> tuple[Callable[..., object], tuple[Any, ...]]:
