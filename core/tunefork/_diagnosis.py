@@ -11,7 +11,7 @@ import attrs
 class Diagnosis:
     """The outcome of one check of the machine."""
 
-    state: Literal["ok", "warning", "error"] = attrs.field(validator=attrs.validators.in_(("ok", "warning", "error")))
+    status: Literal["ok", "warning", "error"] = attrs.field(validator=attrs.validators.in_(("ok", "warning", "error")))
     """An error stops tuning that should work here. A warning makes it slower or less complete."""
     subject: str
     finding: str

@@ -57,6 +57,7 @@ class Interrupted(KeyboardInterrupt):
 
 @functools.lru_cache(maxsize=4096)
 def warn_once(message: str) -> None:
+    """Log a warning, unless this process has already logged the same."""
     log.warning("%s", message)
 
 

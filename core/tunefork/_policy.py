@@ -15,7 +15,7 @@ from ._settings import Settings, read_check
 _OF_KERNEL = ("reference", "default", "check", "outputs", "op")
 _OWN = ("mode", "bucket", "widen")
 # A long silence looks like a hang.
-_HANDLERS = ("results/progress:after=10",)
+_HANDLERS = ("results/progress:after_s=10",)
 
 
 @attrs.frozen(kw_only=True, eq=False)

@@ -31,7 +31,7 @@ from .store._keys import distance, spell
 _NOMINEES, _MAX_NOMINEES = 3, 64
 
 
-@attrs.frozen
+@attrs.frozen(kw_only=True)
 class Cover:
     """A few configs for all the shapes."""
 
@@ -48,9 +48,11 @@ class Cover:
 
 @attrs.frozen
 class Sweep:
+    """The results of one target at several shapes."""
+
     results: tuple[Result, ...]
     """In the order of the shapes. Where no config was usable, `ranked` is empty."""
-    cover: Cover | None = None
+    cover: Cover | None = attrs.field(default=None, kw_only=True)
 
     def to_dict(self) -> dict[str, Any]:
         cover = self.cover and plain({**attrs.asdict(self.cover, recurse=False), "mean_loss": self.cover.mean_loss})
@@ -94,7 +96,7 @@ def sweep(target: str | Kernel | KernelSource, shapes: Shapes, *, cover: int | N
         for result in results:
             if result.stopped == "error" and not result.trials:
                 log.warning("%s", *result.notes)
-        return Sweep(results, None if count is None else _cover(kernel, results, count, settings))
+        return Sweep(results, cover=None if count is None else _cover(kernel, results, count, settings))
 
 
 def _result(kernel: Kernel, **settings: Any) -> Result:
@@ -149,4 +151,4 @@ def _cover(kernel: Kernel, results: Sequence[Result], count: int, settings: Mapp
     picks = [min(configs, key=lambda config: slowdowns[config][at]) for at in range(len(results))]
     losses = tuple(slowdowns[pick][at] - 1 for at, pick in enumerate(picks))
     choices = tuple(pick if loss < math.inf else None for pick, loss in zip(picks, losses, strict=True))
-    return Cover(tuple(configs), choices, losses)
+    return Cover(configs=tuple(configs), choices=choices, losses=losses)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 
 def duration(time_us: float) -> str:
+    """A time with its unit: us, ms or s."""
     value, unit = (
         (time_us / 1e6, "s") if time_us >= 1e6 else (time_us / 1e3, "ms") if time_us >= 1e4 else (time_us, "us")
     )
@@ -15,7 +16,7 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
-def columns(rows: Sequence[Sequence[str]], left: int = 0) -> list[str]:
+def columns(rows: Sequence[Sequence[str]], *, left: int = 0) -> list[str]:
     """The first `left` columns are aligned to the left, and the rest to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     aligned = (((str.ljust if i < left else str.rjust)(cell, widths[i]) for i, cell in enumerate(row)) for row in rows)

@@ -19,7 +19,13 @@ from .saving import DEFAULT_DETAILS, DEFAULT_PATH, check_writable, save
 @click.argument("names", metavar="[KERNEL|ID|FILE.json]...", nargs=-1)
 @click.option("--store", metavar="DIR", help="The store's folder.  [default: ~/.cache/tunefork]")
 @click.option(
-    "-o", "--output", metavar="FILE", default=str(DEFAULT_PATH), show_default=True, help="The page, or - for stdout."
+    "-o",
+    "--out",
+    "output",
+    metavar="FILE",
+    default=str(DEFAULT_PATH),
+    show_default=True,
+    help="The page, or - for stdout.",
 )
 @click.option(
     "--details",

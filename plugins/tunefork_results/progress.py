@@ -15,10 +15,10 @@ _REDRAW_S = 0.1
 class Progress(Handler):
     """Shows progress on stderr: one live line on a terminal, and plain lines when piped."""
 
-    every: float = attrs.field(
+    every_s: float = attrs.field(
         default=2.0, validator=attrs.validators.gt(0), metadata={"help": "seconds between lines when piped"}
     )
-    after: float = attrs.field(
+    after_s: float = attrs.field(
         default=0.0, validator=attrs.validators.ge(0), metadata={"help": "seconds of silence at the start"}
     )
     _shown: bool = attrs.field(default=False, init=False)
@@ -35,7 +35,7 @@ class Progress(Handler):
         self._shown = False
         if run.reused:  # It is all from the store.
             return
-        if not self.after:
+        if not self.after_s:
             self._announce(run)
         # A thread keeps the clock moving while a trial is slow.
         self._ticker = threading.Thread(target=self._tick, args=(run,), name="tunefork-progress", daemon=True)
@@ -63,10 +63,10 @@ class Progress(Handler):
         _write(f"tuning {run.name} on {run.device.name or run.device.kind}, among {run.space_size:,} configs", "\n")
 
     def _tick(self, run: Result) -> None:
-        if self.after and not self._done.wait(self.after):
+        if self.after_s and not self._done.wait(self.after_s):
             self._announce(run)
         live = self._shown and sys.stderr.isatty()
-        while not self._done.wait(_REDRAW_S if live else self.every):
+        while not self._done.wait(_REDRAW_S if live else self.every_s):
             _write(self._status(), "" if live else "\n")
 
     def _counts(self) -> str:

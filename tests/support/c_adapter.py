@@ -10,7 +10,7 @@ from pathlib import Path
 
 import attrs
 
-from tunefork import Adapter, Binary, Program, Provider, Runtime, kit
+from tunefork import Adapter, Binary, Program, Runtime, kit
 from tunefork.kit import Failure
 
 _BOUND = set()
@@ -52,12 +52,12 @@ class CRuntime(Runtime):
 
 
 @attrs.frozen
-class CProvider(Provider):
+class CProvider(kit.BenchProvider):
     linger_s: float = 0.0
 
-    def run(self, problem, feed):
+    def open(self, problem, feed):
         from tunefork_providers.bench import WorkerBench
         from tunefork_providers.cpu_hardware import CpuHardware
 
         problem = attrs.evolve(problem, adapter=CAdapter(), fn=problem.fn.keywords["folder"])
-        return kit.measure(WorkerBench(problem, feed, CpuHardware, compilers=2, linger_s=self.linger_s), problem, feed)
+        return WorkerBench(problem, feed, CpuHardware, compilers=2, linger_s=self.linger_s)

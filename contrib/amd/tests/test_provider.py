@@ -155,7 +155,7 @@ def test_loading_the_plugin_imports_neither_torch_nor_triton():
 
 
 def faults():
-    return {each.subject: each.state for each in lookup(Provider, "amd").diagnose() if each.state != "ok"}
+    return {each.subject: each.status for each in lookup(Provider, "amd").diagnose() if each.status != "ok"}
 
 
 def test_the_doctor_names_each_fault(card, script, monkeypatch):

@@ -67,7 +67,7 @@ def test_throttled_samples_are_taken_again(card):
 
 def test_a_card_that_stays_throttled_is_not_waited_for_without_end(card):
     card(reasons=HEAT | POWER_CAP, throttled_reads=10**9)
-    result = tune(wait=0.12)
+    result = tune(wait_s=0.12)
     assert result.best.metrics["throttled"] > 0
     assert "so 2 batches" in result.notes[0]
     assert result.notes[1].endswith("throttled by heat and its power cap")
@@ -94,7 +94,7 @@ def test_the_slowest_config_wins_if_it_needs_the_least_energy(card):
         def open(self, problem, feed):
             return Drawing(super().open(problem, feed))
 
-    result = tune(objective="energy", inner=Inner, window=0.06)
+    result = tune(objective="energy", inner=Inner, window_s=0.06)
     assert [trial.config["x"] for trial in result.ranked] == [2, 1, 0]
 
 
@@ -124,7 +124,7 @@ def test_without_a_meter_it_tunes_for_time_and_refuses_energy(card, fault, cause
 def test_the_doctor_hears_of_throttling(card):
     card(reasons=HEAT, throttled_reads=1)
     found = Nvidia(testing.ScriptedProvider(device=H100)).diagnose()
-    assert [(each.state, each.finding) for each in found] == [
+    assert [(each.status, each.finding) for each in found] == [
         ("ok", "1980 MHz, 61 C, an energy counter"),
         ("warning", "the card is throttled by heat"),
     ]

@@ -18,10 +18,10 @@ class Nvidia(kit.BenchProvider):
         default="cuda", metadata={"help": 'the provider that measures, such as "cuda:workers=4"'}
     )
     energy: bool = attrs.field(default=False, metadata={"help": "measure energy even when it is not the objective"})
-    window: float = attrs.field(
+    window_s: float = attrs.field(
         default=0.4, validator=attrs.validators.gt(0), metadata={"help": "seconds for each config's energy"}
     )
-    wait: float = attrs.field(
+    wait_s: float = attrs.field(
         default=2.0,
         validator=attrs.validators.ge(0),
         metadata={"help": "the most seconds of a run to wait for a throttled card"},
@@ -67,8 +67,8 @@ class Nvidia(kit.BenchProvider):
             return self._inner.open(problem, feed)
         if wants_energy and card.energy_mj() is None:
             raise UsageError(f"{problem.device.name} has no energy counter that NVML can read")
-        window_s = self.window if wants_energy else None
-        return Watched(self._inner.open(problem, feed), card, self.wait, window_s, problem.objective)
+        window_s = self.window_s if wants_energy else None
+        return Watched(self._inner.open(problem, feed), card, self.wait_s, window_s, problem.objective)
 
     def diagnose(self) -> Iterator[Diagnosis]:
         from .card import Card, NoCard

@@ -146,7 +146,7 @@ def test_a_cluster_that_stays_busy_ends_the_wait(cluster):
     assert group.wait(10)
     try:
         with pytest.raises(tunefork.TuneforkError, match=r"no GPU of the Ray cluster was free and ready for 0\.3 s"):
-            tunefork.tune(lambda x: x, space={"x": [1]}, provider="ray:resource=GPU,wait=0.3")
+            tunefork.tune(lambda x: x, space={"x": [1]}, provider="ray:resource=GPU,wait_s=0.3")
     finally:
         ray.util.remove_placement_group(group)
 

@@ -53,7 +53,7 @@ def test_an_address_where_nothing_listens_is_diagnosed_and_refused(monkeypatch):
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
         provider = Ray(address=f"127.0.0.1:{unanswered.getsockname()[1]}")
-        assert [diagnosis.state for diagnosis in provider.diagnose()] == ["ok", "error"]
+        assert [diagnosis.status for diagnosis in provider.diagnose()] == ["ok", "error"]
         with pytest.raises(tunefork.UsageError, match=r"no Ray cluster answers at 127\.0\.0\.1"):
             tunefork.tune(lambda x: x, space={"x": [1]}, provider=provider)
 

@@ -53,7 +53,7 @@ class Ray(Provider):
         validator=attrs.validators.ge(1),
         metadata={"help": "how often a config is tried again after the node or process that had it was lost"},
     )
-    wait: float = attrs.field(
+    wait_s: float = attrs.field(
         default=120.0,
         validator=attrs.validators.gt(0),
         metadata={"help": "seconds to wait while no device is ready"},
@@ -68,7 +68,7 @@ class Ray(Provider):
 
             here = None if inner is None else inner.find_device(None)
             resource = self.resource or (GPU if here is None or here.kind in _GPU_KINDS else None)
-            device = commonest_device(self.address, self.inner, resource, self.wait)
+            device = commonest_device(self.address, self.inner, resource, self.wait_s)
             if device is None and inner is not None and any(inner.priority(gpu) is not None for gpu in _SOME_GPUS):
                 raise UsageError(f"the Ray cluster has no {resource} that the inner provider supports")
             return device
@@ -98,7 +98,7 @@ class Ray(Provider):
             from ._session import check_reachable
 
             try:
-                check_reachable(self.address, self.wait)
+                check_reachable(self.address, self.wait_s)
             except UsageError as error:
                 yield Diagnosis("error", "ray", str(error), "start the cluster with `ray start --head`")
 
@@ -126,9 +126,9 @@ class Ray(Provider):
 
         resource = self.resource or (GPU if problem.device.kind in _GPU_KINDS else None)
         with (
-            connected(self.address, self.wait),
-            contextlib.closing(Fleet(setting, resource, self.retries, self.wait)) as fleet,
-            contextlib.closing(Compilers(task_for, self.compilers, resource, problem.timeout_s, self.wait)) as pool,
+            connected(self.address, self.wait_s),
+            contextlib.closing(Fleet(setting, resource, self.retries, self.wait_s)) as fleet,
+            contextlib.closing(Compilers(task_for, self.compilers, resource, problem.timeout_s, self.wait_s)) as pool,
         ):
             yield from Race(problem, feed, fleet, pool, self.retries).run()
 

@@ -44,7 +44,7 @@ def _survey(nodes: tuple[Node, ...], inner: bytes, resource: str | None, wait_s:
     devices, causes = {}, []
     try:
         if not ray.wait([*asked], timeout=wait_s)[0]:
-            raise UsageError(f"no {resource or 'CPU'} of the Ray cluster came free in {wait_s:g} s: raise wait=")
+            raise UsageError(f"no {resource or 'CPU'} of the Ray cluster came free in {wait_s:g} s: raise wait_s=")
         for ref in ray.wait([*asked], num_returns=len(asked), timeout=_STRAGGLERS_S)[0]:
             try:
                 if (device := ray.get(ref)) is not None:

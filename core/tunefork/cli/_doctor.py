@@ -58,12 +58,12 @@ def doctor(as_json: bool) -> None:
         with stdout_to_stderr():
             found += (news := list(_guarded(subject, check)))
         for each in () if as_json else news:
-            click.echo(printable(f"{each.state:<8} {each.subject:<10} {each.finding}"))
+            click.echo(printable(f"{each.status:<8} {each.subject:<10} {each.finding}"))
             if each.fix:
                 click.echo(printable(f"{'':<19} fix: {each.fix}"))
     if as_json:
         click.echo(json.dumps({"version": 1, "checks": [attrs.asdict(each) for each in found]}))
-    if any(each.state == "error" for each in found):
+    if any(each.status == "error" for each in found):
         raise click.exceptions.Exit(1)
 
 

@@ -14,13 +14,14 @@ import click
 
 from .._errors import UsageError, first_line
 from .._preferences import required_store
+from .._result import JSON_VERSION
 from .._settings import duration_s
 from .._stored import named
 from .._text import columns, duration, printable
 from ..store import _files
 from ..store._calls import NotedCall
 from ..store._imports import ANY_KERNEL, Import, all_imports
-from ..store._keys import spell
+from ..store._keys import spell, to_json
 from ..store._memory import read_log_line
 from ..store._pins import is_pin_file
 from ..store._records import Record
@@ -95,7 +96,13 @@ class _Foreign:
         return columns(rows, left=2)
 
     def data(self) -> dict[str, Any]:
-        return {"id": self.id, **self.content.to_json(), "file": str(self.path)}
+        content = self.content.to_json()
+        return {
+            "id": self.id,
+            **{name: content[name] for name in ("kernel", "device", "origin", "entries")},
+            "date": self.changed.isoformat(timespec="seconds"),
+            "file": str(self.path),
+        }
 
 
 @click.command()
@@ -144,7 +151,7 @@ def show(
         imports = [each for each in imports if _files.remove(each.path, root)]
     if as_json:
         data = {"records": list(map(_data, items)), "imports": [each.data() for each in imports]}
-        click.echo(json.dumps({"version": 1, "store": str(root), **data}, allow_nan=False))
+        click.echo(json.dumps({"version": JSON_VERSION, "store": str(root), **data}, allow_nan=False))
         return
     if names and not prune and not any(each.kernel in names for each in listed):
         parts = [*map(_explanation, items), *(each.explanation() for each in imports)]
@@ -249,6 +256,13 @@ def _explanation(item: _Item) -> list[str]:
 
 def _data(item: _Item) -> dict[str, Any]:
     best = item.record.result.best.to_dict() if item.record else None
-    file = str(item.path)
-    when = item.changed.isoformat(timespec="seconds")
-    return {"id": item.id, **item.shelf.key.to_json(), "state": item.state, "date": when, "file": file, "best": best}
+    key = item.shelf.key
+    return {
+        "id": item.id,
+        **{name: getattr(key, name) for name in ("kernel", "source", "device", "toolchain")},
+        "key": to_json(key.call),
+        "state": item.state,
+        "date": item.changed.isoformat(timespec="seconds"),
+        "file": str(item.path),
+        "best": best,
+    }

@@ -12,7 +12,6 @@ from ._failure import Abandoned, Failure
 from ._hardware import Hardware
 from ._host_bench import HostBench
 from ._imports import resolve
-from ._measure import measure
 from ._pool import CompilePool
 from ._providers import BenchProvider, HardwareProvider, WrappedBench
 from ._tiles import tile_names
@@ -39,7 +38,6 @@ __all__ = [
     "columns",
     "duration",
     "locked",
-    "measure",
     "printable",
     "read_value",
     "resolve",

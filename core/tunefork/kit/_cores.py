@@ -7,10 +7,12 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+_ROOT = Path("/")
 
-def usable_cores(root: Path = Path("/")) -> int:
+
+def usable_cores() -> int:
     """The CPU affinity, capped by any container quota, and shared among the ranks of a torchrun job on this host."""
-    cores = min([len(os.sched_getaffinity(0)), *(math.ceil(quota) for quota in _quotas(root))])
+    cores = min([len(os.sched_getaffinity(0)), *(math.ceil(quota) for quota in _quotas(_ROOT))])
     ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
     return max(1, cores // (int(ranks) if ranks.isdecimal() and int(ranks) else 1))
 

@@ -22,7 +22,7 @@ from ._measure import measure
 
 
 class BenchProvider(Provider):
-    """A provider that leaves the sampling rules, drift and the final to `measure`."""
+    """A provider that only opens a bench. The sampling rules, drift correction and the final come with it."""
 
     @abstractmethod
     def open(self, problem: Problem, feed: Feed) -> Bench:
@@ -40,7 +40,7 @@ class BenchProvider(Provider):
         return measure(bench, problem, feed)
 
 
-@attrs.frozen
+@attrs.frozen(kw_only=True)
 class HardwareProvider(BenchProvider):
     """A vendor's provider that is the provider `isolated` on its own `Hardware`. Give `hardware` a default."""
 

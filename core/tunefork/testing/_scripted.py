@@ -50,7 +50,9 @@ class ScriptedProvider(BenchProvider):
 
     cost: Cost = attrs.field(default=tile_cost, metadata={"help": "a function; the default knows a matmul's tunables"})
     device: Device = attrs.field(default=SCRIPTED_DEVICE, metadata={"help": "what heuristics take the device for"})
-    width: int = attrs.field(default=1, metadata={"help": "trials pending at once, of which the newest ends first"})
+    width: int = attrs.field(
+        default=1, kw_only=True, metadata={"help": "trials pending at once, of which the newest ends first"}
+    )
 
     def find_device(self, place: str | None) -> Device | None:
         return self.device if place in (None, "cpu", self.device.place) else None

@@ -34,7 +34,7 @@ def test_each_fault_is_named_with_its_fix_and_hides_no_other(store, tmp_path, mo
     for name, value in {"CC": "nonesuch", "TRITON_CACHE_DIR": "/dev/null/x", "TUNEFORK_STOER": "x"}.items():
         monkeypatch.setenv(name, value)
     done = tunefork("doctor", "--json", path=tmp_path)
-    found = [f"{each['state']}: {each['finding']} / {each['fix']}" for each in json.loads(done.stdout)["checks"]]
+    found = [f"{each['status']}: {each['finding']} / {each['fix']}" for each in json.loads(done.stdout)["checks"]]
     expected = [
         ("error: broken is broken", "pip uninstall broken"),
         ("warning: 2 plugins have a provider cpu", "PLUGIN/cpu"),

@@ -14,7 +14,7 @@ def store_one(name, n, fn=lambda n, x: 0):
 
 def listed(*arguments):
     return [
-        (each["kernel"], each["call"]["n"])
+        (each["kernel"], each["key"]["n"])
         for each in json.loads(tunefork("show", "--json", *arguments).stdout)["records"]
     ]
 

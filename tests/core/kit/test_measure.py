@@ -10,6 +10,7 @@ import pytest
 from support.scripted import tune
 from tunefork import Binary, Provider, Space, kit
 from tunefork.kit import Failure
+from tunefork.kit._measure import measure
 
 
 @attrs.define(eq=False)
@@ -27,7 +28,7 @@ class Device(kit.Bench, Provider):
     closed: bool = False
 
     def run(self, problem, feed):
-        return kit.measure(self, problem, feed, clock=lambda: self.now_s)
+        return measure(self, problem, feed, clock=lambda: self.now_s)
 
     def build(self, config, derived):
         self.log.append(("build", config["x"]))

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from support.processes import is_gone, wait_until
-from tunefork.kit import CompilePool, Failure, Worker, WorkerUnavailable, _pool, usable_cores
+from tunefork.kit import CompilePool, Failure, Worker, WorkerUnavailable, _cores, _pool, usable_cores
 
 ERRAND = "support.services:Errand"
 
@@ -145,4 +145,5 @@ def test_the_pool_respects_affinity_quotas_and_ranks(tmp_path, monkeypatch, cgro
         (tmp_path / name).write_text(text + "\n")
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(16)))
     monkeypatch.setenv("LOCAL_WORLD_SIZE", ranks)
-    assert usable_cores(tmp_path) == cores
+    monkeypatch.setattr(_cores, "_ROOT", tmp_path)
+    assert usable_cores() == cores

@@ -82,16 +82,16 @@ def test_the_handler_refuses_a_bad_path_before_the_search():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_json_reads_back_as_it_was_written(folder, encoding):
     odd = result_of(Trial({"t": (1, (2, None))}, "ok", 1.0, metrics={"m": math.inf}), default=Config(t=1))
-    sweep = Sweep((searched(10), odd), Cover((Config(t=1),), (Config(t=1), None), (0.5, math.inf)))
+    cover = Cover(configs=(Config(t=1),), choices=(Config(t=1), None), losses=(0.5, math.inf))
+    sweep = Sweep((searched(10), odd), cover=cover)
     text = "\r\n".join(json.dumps(each.to_dict(), indent=1) for each in (sweep, hostile()))
     (folder / "a.json").write_text(text, encoding=encoding)
     assert read_results(folder / "a.json") == [sweep, Sweep((hostile(),))]
 
 
 def test_a_sweeps_cover_is_shown(folder):
-    sweep = Sweep(
-        (result_of(), result_of(shape={"M": 2})), Cover((Config(t=7),), (Config(t=7), None), (0.25, math.inf))
-    )
+    cover = Cover(configs=(Config(t=7),), choices=(Config(t=7), None), losses=(0.25, math.inf))
+    sweep = Sweep((result_of(), result_of(shape={"M": 2})), cover=cover)
     (folder / "a.json").write_text(json.dumps(sweep.to_dict()))
     page = run("a.json", "-o", "-")
     assert ">t=7</td>" in page
