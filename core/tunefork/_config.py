@@ -41,6 +41,9 @@ class Config(Mapping[str, Any]):
         # String hashes differ between processes, so the cached hash must not travel.
         return Config, (self._values,)
 
+    def __tunefork_identity__(self) -> object:
+        return self._values
+
     def __repr__(self) -> str:
         return f"Config({self._values!r})"
 

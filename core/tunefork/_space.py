@@ -7,7 +7,7 @@ import inspect
 import math
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
-from itertools import islice
+from itertools import islice, product
 from types import MappingProxyType
 from typing import Any
 
@@ -22,6 +22,8 @@ MAX_MISSES = 200_000
 _SPARSE_MISSES, _STEPS_PER_MISS, _MAX_WALKED = 32, 8, 100_000
 # A tunable with more values than this also has far neighbours, so that a descent crosses it quickly.
 _SHORT_AXIS = 16
+# Up to this size the store knows constraints by what they allow. It is part of the store's format.
+_MAX_SPELT_OUT = 10_000
 
 
 def pow2(low: int, high: int) -> tuple[int, ...]:
@@ -181,6 +183,15 @@ class Space:
                 moves = (Config({**config, name: value}) for value in direction)
                 if (found := next((move for move in moves if move in self), None)) is not None:
                     yield found
+
+    def __tunefork_identity__(self) -> object:
+        """The code of a constraint counts only where it must, as bytecode changes with the version of Python."""
+        if self._listed is not None:
+            return list(self._listed)
+        if not self._constraints or self.size > _MAX_SPELT_OUT:
+            return self._axes, [constraint.test for constraint in self._constraints]
+        points = (dict(zip(self._axes, values, strict=True)) for values in product(*self._axes.values()))
+        return self._axes, bytes(all(each.holds(point) for each in self._constraints) for point in points).hex()
 
     def __repr__(self) -> str:
         if self._listed is not None:

@@ -97,5 +97,8 @@ class _Dispatch:
         # So that arguments are called by the names that the first implementation gives them.
         self.__wrapped__ = next(iter(implementations.values()))
 
+    def __tunefork_identity__(self) -> object:
+        return self._implementations
+
     def __call__(self, /, *args: Any, implementation: str, **kwargs: Any) -> Any:
         return self._implementations[implementation](*args, **kwargs)
