@@ -200,6 +200,11 @@ class Space:
         return f"Space({axes})" + ".where(...)" * len(self._constraints)
 
 
+def space_at(space: Any, shape: Mapping[str, int]) -> Space:
+    """Read a `Kernel`'s space, which may be a function of the shape."""
+    return as_space(space(shape) if callable(space) else space)
+
+
 def as_space(value: object) -> Space:
     """Read a space, a mapping of tunables to values, or a list of configs, and refuse an empty one."""
     if isinstance(value, Mapping):

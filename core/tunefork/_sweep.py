@@ -22,7 +22,7 @@ from ._registry import lookup
 from ._result import JSON_VERSION, Result, plain
 from ._settings import as_list, whole_number
 from ._shapes import Shapes, read_shapes
-from ._space import as_space
+from ._space import space_at
 from ._targets import build_kernel, full_shape
 from ._tune import tune
 from .store._keys import distance, spell
@@ -139,8 +139,7 @@ def _cover(kernel: Kernel, results: Sequence[Result], count: int, settings: Mapp
     slowdowns: dict[Config, list[float]] = {config: [] for config in nominees}
     plain_settings = {**settings, "strategy": "exhaustive", "budget": None, "max_trials": None, "store": False}
     for result in results:
-        space = settings.get("space") or kernel.space
-        space = as_space(space(result.shape) if callable(space) else space) if result.ranked else ()
+        space = space_at(settings.get("space") or kernel.space, result.shape) if result.ranked else ()
         times_us: dict[Config, float] = {}
         if listed := [config for config in nominees if config in space or config == result.default]:
             again = _result(kernel, shape=result.shape, **{**plain_settings, "space": listed})

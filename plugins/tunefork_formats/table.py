@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import csv
 import hashlib
-import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,6 +11,7 @@ from typing import Any
 import attrs
 
 from tunefork import KernelSource, Stored, lookup
+from tunefork.kit import csv_text
 
 from . import reading
 from .found import Found, fastest_first
@@ -22,7 +21,6 @@ from .writing import file_stem, placed, save_own, warn
 _MEASURED = ("status", "time_us", "compile_s")
 _LAST = ("samples", "timer", "error", "kernel", "device", "dtype")
 _ELEMENT = re.compile(r"(.+)\[[0-9]+\]")
-_NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?(e[-+]?[0-9]+)?")
 
 
 def recorded(path: Path) -> Any:
@@ -101,15 +99,4 @@ def _spell(group: list[tuple[dict[str, int], Stored]]) -> str:
             samples = " ".join(f"{sample:.6g}" for sample in trial.samples_us)
             numbers = (trial.time_us, trial.compile_s, *map(trial.metrics.get, metrics))
             rows.append([sizes, *values, trial.status, *numbers, samples, trial.timer, trial.error, *about])
-    text = io.StringIO()
-    csv.writer(text).writerows(map(_guarded, row) for row in rows)
-    return text.getvalue()
-
-
-def _guarded(value: Any) -> Any:
-    """An apostrophe keeps a spreadsheet from running text. The reader's limit for a cell is 131,072 characters."""
-    if not isinstance(value, str):
-        return value
-    text = value.replace("\0", "\\0")[:100_000]
-    runs = re.match(r"['\s]*[-=+@]|[' ]*[\t\r]", text) and not _NUMBER.fullmatch(text)
-    return f"'{text}" if runs else text
+    return csv_text(rows)

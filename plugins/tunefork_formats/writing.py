@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tunefork import TuneforkError, UsageError
-from tunefork.kit import printable, warn_once
+from tunefork.kit import printable, warn_once, write_file
 
 
 def save(path: Path, text: str) -> None:
@@ -20,12 +20,7 @@ def save(path: Path, text: str) -> None:
         if target.exists() and not target.is_file():
             raise UsageError(printable(f"cannot write {path}: it is not a plain file"))
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{os.urandom(8).hex()}.tmp")
-        try:
-            draft.write_bytes(text.encode(errors="backslashreplace"))
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        write_file(target, text)
     except OSError as error:
         raise TuneforkError(printable(f"cannot write {path}: {error.strerror}")) from None
 

@@ -161,15 +161,24 @@ _TRIAL = _record(
 _BASELINE_RUN = _record(
     lambda device, time_us=None: BaselineRun(device, time_us), "device", {"device": _text, "time_us": _number}
 )
+_DEVICE = _record(
+    Device,
+    "kind",
+    {
+        **dict.fromkeys(["kind", "name", "vendor", "arch"], _text),
+        **dict.fromkeys(["index", "processors", "warp_size", "shared_bytes", "l2_bytes", "memory_bytes"], _whole),
+    },
+)
 _RESULT = _record(
     Result,
     "name device trials",
     {
         "trials": _each(_TRIAL),
-        "device": _record(Device, "kind", dict.fromkeys(["kind", "name", "vendor", "arch"], _text)),
+        "device": _DEVICE,
         "shape": _by_name(_whole),
         "default": _config,
         "baseline_runs": _each(_BASELINE_RUN),
+        "hooked": _of(bool, "true or false"),
         "stopped": _one_of("done", "budget", "max_trials", "interrupted", "error"),
         "checked": _one_of("reference", "vote"),
         **dict.fromkeys(["name", "dtype", "target", "provider", "strategy", "objective", "snippet"], _text),

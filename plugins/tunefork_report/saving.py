@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from tunefork import TuneforkError, UsageError
+from tunefork.kit import write_file
 
 DEFAULT_PATH = Path("tunefork-report.html")
 # A run in full takes about half a second to draw.
@@ -22,16 +23,6 @@ def check_writable(path: Path) -> None:
 def save(html: str, path: Path) -> None:
     """A browser that reloads during a sweep sees the old page or the new one, never half of one."""
     try:
-        # A device or a pipe must be written to, not replaced.
-        in_place = path.exists() and not path.is_file()
-        final = path if in_place else path.resolve()
-        written = final if in_place else final.with_name(f".report-{os.urandom(6).hex()}.tmp")
-        try:
-            written.write_text(html, encoding="utf-8")
-            if not in_place:
-                written.replace(final)
-        finally:
-            if not in_place:
-                written.unlink(missing_ok=True)
+        write_file(path, html)
     except OSError as error:
         raise TuneforkError(f"cannot write the report to {path}: {error.strerror}") from None

@@ -1,19 +1,14 @@
 """Handlers that save a result."""
 
-import csv
-import io
 import json
-import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import attrs
 
 from tunefork import Handler, Result, Sweep
-from tunefork.kit import printable
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+from tunefork.kit import csv_text, printable, write_file
 
 
 def _writable(_: object, __: object, path: Path | None) -> None:
@@ -45,19 +40,8 @@ class _Saver(Handler):
             safe = "".join(f"{printable(line)}\n" for line in text.splitlines()) if sys.stdout.isatty() else text
             sys.stdout.write(safe)
             sys.stdout.flush()
-            return
-        data = text.encode(errors="backslashreplace")
-        if self.path.exists() and not self.path.is_file():  # A pipe or a device cannot be replaced.
-            self.path.write_bytes(data)
-            return
-        # A failed write must not destroy an earlier result.
-        target = self.path.resolve()
-        draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
-        try:
-            draft.write_bytes(data)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        else:
+            write_file(self.path, text)
 
 
 @attrs.frozen
@@ -79,10 +63,8 @@ class Csv(_Saver):
         # The tunables come before `status`, which is how a reader tells them from the other columns.
         tunables = list(dict.fromkeys(name for _, trial in trials for name in trial.config))
         metrics = sorted({name for _, trial in trials for name in trial.metrics})
-        text = io.StringIO()
-        writer = csv.writer(text)
         header = ["shape", *tunables, "status", "time_us", "compile_s", *metrics, "samples", "timer", "error"]
-        writer.writerow(map(_cell, header))
+        rows: list[Sequence[object]] = [header]
         for shape, trial in trials:
             row = [
                 ",".join(f"{name}={size}" for name, size in shape.items()),
@@ -95,16 +77,5 @@ class Csv(_Saver):
                 trial.timer,
                 trial.error,
             ]
-            writer.writerow(map(_cell, row))
-        self._save(text.getvalue())
-
-
-def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that looks like a formula, so such text gets a leading apostrophe."""
-    if not isinstance(value, str) or not value.lstrip("' ").startswith(_FORMULA_STARTS):
-        return value
-    try:
-        float(value)
-    except ValueError:
-        return f"'{value}"
-    return value
+            rows.append(row)
+        self._save(csv_text(rows))

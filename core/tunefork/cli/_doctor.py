@@ -27,6 +27,7 @@ from .._placement import pick_device, pick_provider
 from .._policy import Policy
 from .._preferences import read_store
 from .._registry import installed, registry
+from .._result import JSON_VERSION
 from .._text import printable
 from ..kit import Worker, usable_cores
 from ..store._shelves import shelves
@@ -62,7 +63,7 @@ def doctor(as_json: bool) -> None:
             if each.fix:
                 click.echo(printable(f"{'':<19} fix: {each.fix}"))
     if as_json:
-        click.echo(json.dumps({"version": 1, "checks": [attrs.asdict(each) for each in found]}))
+        click.echo(json.dumps({"version": JSON_VERSION, "checks": [attrs.asdict(each) for each in found]}))
     if any(each.status == "error" for each in found):
         raise click.exceptions.Exit(1)
 

@@ -11,6 +11,7 @@ import click
 from .._errors import UsageError, first_line
 from .._options import option_fields
 from .._registry import HOOKS, Offer, registry
+from .._result import JSON_VERSION
 
 
 @click.command()
@@ -37,7 +38,7 @@ def plugins(name: str | None, as_json: bool) -> None:
     if name is not None and not rows and not broken:
         raise UsageError(f"no plugin is or offers {name!r}: `tunefork plugins` lists them all")
     if as_json:
-        click.echo(json.dumps({"version": 1, "offers": rows, "broken": broken}))
+        click.echo(json.dumps({"version": JSON_VERSION, "offers": rows, "broken": broken}))
         return
     width = max((len(row["name"]) for row in rows), default=0)
     for row in rows:

@@ -14,6 +14,7 @@ from ._host_bench import HostBench
 from ._imports import resolve
 from ._pool import CompilePool
 from ._providers import BenchProvider, HardwareProvider, WrappedBench
+from ._saving import csv_text, write_file
 from ._tiles import tile_names
 from ._vote import Vote
 from ._workers import Worker, WorkerUnavailable
@@ -36,6 +37,7 @@ __all__ = [
     "WrappedBench",
     "after_import",
     "columns",
+    "csv_text",
     "duration",
     "locked",
     "printable",
@@ -45,4 +47,5 @@ __all__ = [
     "tile_names",
     "usable_cores",
     "warn_once",
+    "write_file",
 ]

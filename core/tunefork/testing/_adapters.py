@@ -14,7 +14,7 @@ from .._placement import pick_device
 from .._plan import Plan, Request
 from .._problem import Device, Kernel
 from .._settings import Settings
-from .._space import as_space
+from .._space import space_at
 from .._targets import make_call
 from ..kit import resolve
 from ._common import Contract, tune_strictly
@@ -73,7 +73,7 @@ class KernelContract(Contract):
 
     def test_its_default_is_in_its_space(self, make: Any) -> None:
         kernel = make().build(pick_device(None, None))
-        space = as_space(kernel.space(kernel.shape) if callable(kernel.space) else kernel.space)
+        space = space_at(kernel.space, kernel.shape)
         default = kernel.default(kernel.shape) if callable(kernel.default) else kernel.default
         assert default is None or default in space
 

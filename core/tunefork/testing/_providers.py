@@ -11,7 +11,7 @@ from .._diagnosis import Diagnosis
 from .._problem import Device, Kernel
 from .._result import Result
 from .._search import Search
-from .._space import as_space
+from .._space import space_at
 from ._common import Contract, tried, tune_strictly
 
 
@@ -74,7 +74,7 @@ class ProviderContract(Contract):
         return tune_strictly(kernel, provider=make(), **{"heuristics": [], "strategy": "exhaustive", **settings})
 
     def _configs(self, kernel: Kernel) -> list[Any]:
-        return list(as_space(kernel.space(kernel.shape) if callable(kernel.space) else kernel.space))
+        return list(space_at(kernel.space, kernel.shape))
 
     def test_each_config_gets_a_trial_and_a_fault_costs_only_its_own(
         self, make: Any, kernel: Kernel, faulty: Any
