@@ -1,4 +1,4 @@
-"""An autotuner for Triton and PyTorch kernels. The names here and in `tunefork.kit` are the public API."""
+"""An autotuner for Triton and PyTorch kernels. Only these names, `kit` and `testing` are public."""
 
 from ._adapters import Adapter, Binary, Launch, Program, Runtime
 from ._autotune import autotune, install

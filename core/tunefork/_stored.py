@@ -22,7 +22,10 @@ _SHORTEST_ID = 4
 
 @attrs.frozen(kw_only=True)
 class Stored:
-    """A finished search. In its key and configs, a value that JSON cannot hold is an object that prints as its name."""
+    """A finished search. Only `stored` makes these.
+
+    In its key and configs, a value that JSON cannot hold is an object that prints as its name.
+    """
 
     id: str
     kernel: str
