@@ -12,9 +12,9 @@ from ._failure import Abandoned, Failure
 from ._hardware import Hardware
 from ._host_bench import HostBench
 from ._imports import resolve
-from ._measure import measure
 from ._pool import CompilePool
 from ._providers import BenchProvider, HardwareProvider, WrappedBench
+from ._saving import csv_text, write_file
 from ._tiles import tile_names
 from ._vote import Vote
 from ._workers import Worker, WorkerUnavailable
@@ -37,9 +37,9 @@ __all__ = [
     "WrappedBench",
     "after_import",
     "columns",
+    "csv_text",
     "duration",
     "locked",
-    "measure",
     "printable",
     "read_value",
     "resolve",
@@ -47,4 +47,5 @@ __all__ = [
     "tile_names",
     "usable_cores",
     "warn_once",
+    "write_file",
 ]
