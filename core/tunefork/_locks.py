@@ -20,7 +20,7 @@ _HOLDERS: dict[tuple[int, str], int] = {}
 
 
 @contextlib.contextmanager
-def locked(path: Path, timeout_s: float = math.inf) -> Iterator[None]:
+def locked(path: Path, *, timeout_s: float = math.inf) -> Iterator[None]:
     """Hold the lock of a file, which is made if need be. Raises `TimeoutError`, or another `OSError`."""
     claim = (os.getpid(), path.name)
     pauses = _pauses(path, timeout_s)

@@ -26,7 +26,7 @@ from ._registry import label, lookup
 from ._result import Result
 from ._search import Search
 from ._settings import Settings, as_list, read_check
-from ._space import Space, as_space
+from ._space import Space, space_at
 from ._targets import dtype_name
 from .store._keys import Key, call_key, spell
 from .store._memory import Memory
@@ -193,8 +193,6 @@ def _describe(request: Request, named: Provider | None) -> Problem:
     adapter = pick_adapter(kernel.fn)
     inner = adapter.unwrap(kernel.fn)
     space = adapter.configs(kernel.fn, request.args, request.kwargs) if kernel.space is None else kernel.space
-    if callable(space):
-        space = space(request.shape or {})
     if space is None:
         raise UsageError("give the configs to choose from, as in space=Space(BLOCK=pow2(64, 1024))")
     if kernel.reference is not None and not callable(kernel.reference):
@@ -203,7 +201,7 @@ def _describe(request: Request, named: Provider | None) -> Problem:
         name=kernel.name or getattr(inner, "__name__", None) or type(inner).__name__,
         fn=kernel.fn,
         adapter=adapter,
-        space=as_space(space),
+        space=space_at(space, request.shape or {}),
         device=kernel.device or device,
         args=request.args,
         kwargs=dict(request.kwargs),

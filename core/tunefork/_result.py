@@ -45,8 +45,8 @@ class Trial:
     metrics: Mapping[str, float] = attrs.field(factory=dict, kw_only=True, hash=False)
     derived: Mapping[str, Any] = attrs.field(factory=dict, kw_only=True, hash=False)
     """The arguments that heuristics added to the config for this call."""
-    place: int | None = attrs.field(default=None, kw_only=True)
-    """Its rank in the provider's final, from 1. Placed trials rank ahead of all others."""
+    final_rank: int | None = attrs.field(default=None, kw_only=True)
+    """Its rank in the provider's final, from 1. Trials that have one rank ahead of all others."""
     finished_s: float | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
     """When the config's first trial arrived, in seconds of search. The loop fills it in."""
 
@@ -129,7 +129,7 @@ class Result:
     def ranked(self) -> tuple[Trial, ...]:
         """The `ok` trials, best first. Time breaks a tie in the objective, and equal times keep the order tried."""
         usable = (trial for trial in self.trials if trial.status == "ok" and trial.cost(self.objective) is not None)
-        by_time = sorted(usable, key=lambda trial: (trial.place or math.inf, trial.time_us))
+        by_time = sorted(usable, key=lambda trial: (trial.final_rank or math.inf, trial.time_us))
         return tuple(sorted(by_time, key=lambda trial: trial.metrics[self.objective] if self.objective else 0))
 
     @property

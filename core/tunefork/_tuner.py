@@ -54,9 +54,11 @@ class Call:
 class Choice:
     config: Config
     origin: Origin
-    result: Result | None = None
+    result: Result | None = attrs.field(default=None, kw_only=True)
     """The search that it won. A guess has none."""
-    derive: Callable[[Sequence[Any], Mapping[str, Any]], Mapping[str, Any]] | None = None
+    derive: Callable[[Sequence[Any], Mapping[str, Any]], Mapping[str, Any]] | None = attrs.field(
+        default=None, kw_only=True
+    )
     """If heuristics add arguments to the config: gives them for (args, kwargs). Use it for every call."""
     provisional: bool = attrs.field(default=False, kw_only=True)
     """Whether it is for this one call, which is on throwaway data. Do not keep it."""
@@ -93,10 +95,10 @@ class Tuner(ABC):
     def capturing(self, call: Call) -> bool:
         return self._plan(call, {"store": False})[0].capturing
 
-    def report(self, call: Call, choice: Choice, seconds: float = 0.0) -> None:
+    def report(self, call: Call, choice: Choice, *, elapsed_s: float = 0.0) -> None:
         """Count a choice in the summary of `tunefork run`. `pick` does this itself."""
         name = getattr(pick_adapter(call.fn).unwrap(call.fn), "__name__", type(call.fn).__name__)
-        _session.report(name, choice.origin, choice.result, seconds)
+        _session.report(name, choice.origin, choice.result, elapsed_s)
 
     def usable(self, call: Call, choice: Choice) -> bool:
         """Whether a config that was not just tuned can be launched for this call. Launch nothing to find out."""
@@ -143,7 +145,7 @@ class Tuner(ABC):
                 warn_once(f"the store {root} does not exist, so frozen mode can only guess")
             if not self._searching:
                 earlier.append(choice)
-                self.report(call, choice, time.monotonic() - started)
+                self.report(call, choice, elapsed_s=time.monotonic() - started)
             return choice
 
     def compile_ahead(self, call: Call, **settings: Any) -> None:
@@ -268,4 +270,4 @@ def _winner(plan: Plan, result: Result) -> Choice:
 
 
 def _choice(plan: Plan, config: Config, origin: Origin, result: Result | None) -> Choice:
-    return Choice(config, origin, result, plan.advice.deriver(config))
+    return Choice(config, origin, result=result, derive=plan.advice.deriver(config))

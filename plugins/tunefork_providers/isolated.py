@@ -26,7 +26,7 @@ class Isolated(kit.HardwareProvider):
             isolate=self.isolate,
             compilers=self._compilers(),
             cut=self.cut,
-            linger_s=self.linger,
+            linger_s=self.linger_s,
             shared_as=hardware.identity(problem.device),
         )
 

@@ -23,7 +23,7 @@ class Turns:
         with contextlib.ExitStack() as stack:
             try:
                 if self._path is not None:
-                    stack.enter_context(kit.locked(self._path, self._patience_s))
+                    stack.enter_context(kit.locked(self._path, timeout_s=self._patience_s))
             except OSError:  # Its holder is stopped, or there is no folder for it. Timings may suffer, and no more.
                 self._path = None
             yield

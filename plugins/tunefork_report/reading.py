@@ -153,7 +153,7 @@ _TRIAL = _record(
         "samples_us": _each(_number),
         "metrics": _by_name(_number),
         "derived": _by_name(_value),
-        "place": _whole,
+        "final_rank": _whole,
         **dict.fromkeys(["error", "timer", "device"], _text),
         **dict.fromkeys(["time_us", "compile_s", "finished_s"], _number),
     },

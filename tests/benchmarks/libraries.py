@@ -10,18 +10,20 @@ their difference.
 
 import argparse
 import itertools
-import json
+import math
 import statistics
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from neutral import in_fresh_process
+from neutral import floor_of, in_fresh_process, over_floor, stopwatch
+
+import tunefork
 
 MAX_DIFFERENCE = 0.01
+TAKEOVER = [sys.executable, "-m", "tunefork", "run", "--"]
 
 
 def normal(*shape, scale=1.0):
@@ -80,23 +82,28 @@ WORKLOADS = {
 RUNS = {"stock": ("theirs", False), "tunefork": ("ours", True), "stock-compiled": ("ours", False)}
 
 
-def work(name, path):
+def work(name, path, ahead=False):
     torch.manual_seed(0)
     parts = [make() for make in WORKLOADS[name]]
-    leaves = [[each.requires_grad_() for each in inputs if each.is_floating_point()] for _, inputs in parts]
 
-    def step():
-        torch.cuda.synchronize()
-        started, results = time.perf_counter(), []
-        for (fn, inputs), wanted in zip(parts, leaves, strict=True):
+    def step(parts=parts):
+        seconds, results = stopwatch(), []
+        for fn, inputs in parts:
+            wanted = [each.requires_grad_() for each in inputs if each.is_floating_point()]
             output = fn(*inputs)
             results += [output.detach(), *(torch.autograd.grad(output, wanted, output.detach()) if wanted else ())]
-        torch.cuda.synchronize()
-        return time.perf_counter() - started, results
+        return seconds(), results
 
-    first_s, results = step()
+    seconds = stopwatch()
+    if ahead:
+        with tunefork.compile_ahead():
+            step([(fn, [each.clone() for each in inputs]) for fn, inputs in parts])
+    pass_s, results, first_s = seconds(), step()[1], seconds()
     torch.save(results, path)
-    print(json.dumps({"first_s": first_s, "steady_ms": 1000 * statistics.median(step()[0] for _ in range(200))}))
+    steady_ms = 1000 * statistics.median(step()[0] for _ in range(200))
+    tuned = [each.result for each in tunefork.stored()]
+    outcome = {"first_s": first_s, "pass_s": pass_s, "steady_ms": steady_ms, "floor": tuned and floor_of(tuned)}
+    return {**outcome, "checked": sum(each.checked is not None for each in tuned), "tuned": len(tuned)}
 
 
 def difference(folder):
@@ -108,23 +115,42 @@ def difference(folder):
     )
 
 
+def race(options):
+    """fla's cold start. A run that compiles ahead has no compile times, so its floor is the plain run's."""
+    with tempfile.TemporaryDirectory() as folder:
+
+        def run(label, **settings):
+            ahead = "ahead" in label
+            outcome = in_fresh_process(work, "gated_delta_rule", f"{folder}/{label}.pt", ahead, **settings)
+            differ = difference(Path(folder))
+            assert differ <= MAX_DIFFERENCE
+            assert outcome["checked"] == outcome["tuned"]
+            text = f"{label}: {outcome['first_s']:.1f} s, steady {outcome['steady_ms']:.2f} ms, differs by {differ:.0e}"
+            return outcome, text + f", the pass {outcome['pass_s']:.2f} s" * ahead
+
+        stock_s, floor = math.nan, None
+        if options.peers:
+            stock, text = run("stock")
+            stock_s = stock["first_s"]
+            yield text
+        for cores, kind in [(options.cores[0], "plain"), *((cores, "ahead") for cores in options.cores)]:
+            ours, text = run(f"tunefork, {kind}, {cores} cores", cores=cores, prefix=TAKEOVER)
+            floor = {**(floor or ours["floor"]), "cores": cores}
+            yield f"{text}, {stock_s / ours['first_s']:.1f}x, {over_floor(ours['first_s'], floor)}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=["stock", "tunefork", "tunefork"])
     parser.add_argument("--keep", help="a folder for caches and results, which a later call goes on from")
-    parser.add_argument("--save-to", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.save_to:
-        return work(options.workloads[0], options.save_to)
     worst = 0.0
     with tempfile.TemporaryDirectory() as empty:
         for name, kind in itertools.product(options.workloads, options.runs):
             (whose, tuned), folder = RUNS[kind], Path(options.keep or empty, name)
             folder.mkdir(parents=True, exist_ok=True)
-            prefix = [sys.executable, "-m", "tunefork", "run", "--"] * tuned
-            arguments = (__file__, name, "--save-to", folder / f"{kind}.pt")
-            run = in_fresh_process(*arguments, folder=folder / whose, prefix=prefix)
+            run = in_fresh_process(work, name, f"{folder}/{kind}.pt", folder=folder / whose, prefix=TAKEOVER * tuned)
             worst = max(worst, differ := difference(folder))
             print(
                 f"{name:<17} {kind:<15} first step {run['first_s']:6.1f} s, "

@@ -8,27 +8,18 @@ and stops with the result. Then the whole space is measured, and the winners are
 
 import argparse
 import functools
-import json
 import time
 
 import attrs
 import torch
+from kernels import SHAPE, SHAPES, SPACE, plain_matmul, ready, tiles
 from neutral import in_fresh_process, interleaved_us
 
 import tunefork
-from tunefork import Space, pow2
-
-SPACE = Space(
-    BM=pow2(16, 256), BN=pow2(32, 256), BK=pow2(32, 256), num_warps=[2, 4, 8], num_stages=range(2, 6), GROUP_M=[1, 8]
-)
-SHAPE = {"M": 512, "N": 4096, "K": 4096}
-SHAPES = ["M=16..4096,192,384,768,N=4096,K=4096", "M=1024,N=1024,K=1024", "M=8192,N=768,K=768"]
 
 
 def matmul():
-    device = tunefork.lookup(tunefork.Provider, "cuda").find_device(None)
-    kernel = tunefork.lookup(tunefork.KernelSource, "matmul").build(device)
-    return attrs.evolve(kernel, name="matmul", space=SPACE, default=None)
+    return attrs.evolve(ready("matmul"), name="matmul", fn=plain_matmul, grid=tiles, space=SPACE, default=None)
 
 
 def work(job):
@@ -39,32 +30,27 @@ def work(job):
         results = tunefork.sweep(kernel, SHAPES).results
     else:
         results = [tunefork.tune(kernel, shape=SHAPE, seed=int(job))]
-    outcome = {
+    return {
         "seconds": time.perf_counter() - started,
         "shapes": [(result.shape["M"], len(result.trials), round(result.elapsed_s, 1)) for result in results],
         "config": next(dict(result.best.config) for result in results if result.shape == SHAPE),
     }
-    print(json.dumps(outcome))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--record", help="save the whole space in this CSV file")
-    parser.add_argument("--work", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.work:
-        work(options.work)
-        return
     runs = {}
     for job in [*map(str, range(options.seeds)), "sweep"]:
-        runs[job] = in_fresh_process(__file__, "--work", job)
+        runs[job] = in_fresh_process(work, job)
         print(job, runs[job], flush=True)
     kernel, handlers = matmul(), [f"csv:path={options.record}"] * bool(options.record)
     whole = tunefork.tune(kernel, shape=SHAPE, strategy="exhaustive", handlers=handlers, store=False)
     configs = [*(run["config"] for run in runs.values()), *(trial.config for trial in whole.ranked[:10])]
     args = kernel.make_args(SHAPE, "bfloat16", "cuda")
-    launches = [functools.partial(kernel.fn[kernel.grid], *args, EVEN_K=True, **config) for config in configs]
+    launches = [functools.partial(kernel.fn[kernel.grid], *args, **config) for config in configs]
     times_us = interleaved_us(launches, 500)
     best_us = min(times_us[len(runs) :])
     print(f"{whole.device.name}: {len(whole.trials)} configs in {whole.elapsed_s:.0f} s, the best {best_us:.2f} us")

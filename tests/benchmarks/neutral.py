@@ -1,5 +1,6 @@
 """What the benchmarks share: a timer that belongs to neither tuner, and fresh processes."""
 
+import importlib
 import json
 import os
 import random
@@ -7,18 +8,52 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from pathlib import Path
 
 import torch
 
 
-def in_fresh_process(*arguments, folder=None, prefix=()):
-    """Runs a script, and reads its last line as JSON. Its caches and store are in `folder`, or else empty."""
+def in_fresh_process(function, *arguments, cores=None, folder=None, prefix=()):
+    """The result of a function, as JSON carries it. Its caches and store are in `folder`, or else empty."""
     with tempfile.TemporaryDirectory() as empty:
-        variables = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH", "TUNEFORK_STORE")
+        variables = (
+            "TRITON_CACHE_DIR",
+            "TORCHINDUCTOR_CACHE_DIR",
+            "HELION_CACHE_DIR",
+            "CUDA_CACHE_PATH",
+            "TUNEFORK_STORE",
+        )
         caches = {name: os.path.join(folder or empty, name.lower()) for name in variables}
-        command = [*prefix, sys.executable, *map(str, arguments)]
-        done = subprocess.run(command, env={**os.environ, **caches}, stdout=subprocess.PIPE, check=True)
-    return json.loads(done.stdout.splitlines()[-1])
+        pinned = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))]
+        module = Path(function.__code__.co_filename).stem
+        call = [sys.executable, __file__, module, function.__name__, json.dumps(arguments), f"{empty}/result"]
+        subprocess.run([*pinned, *prefix, *call], env={**os.environ, **caches}, check=True)
+        return json.loads(Path(empty, "result").read_text())
+
+
+def stopwatch():
+    """Starts once the GPU is idle, and gives a function that reads it likewise."""
+    torch.cuda.synchronize()
+    started = time.perf_counter()
+
+    def seconds():
+        torch.cuda.synchronize()
+        return time.perf_counter() - started
+
+    return seconds
+
+
+def floor_of(results):
+    """What the compiles of some results alone must take, on the cores that this process has."""
+    compiles_s = [trial.compile_s or 0 for result in results for trial in result.trials]
+    return {"compiles_s": sum(compiles_s), "slowest_s": max(compiles_s), "cores": len(os.sched_getaffinity(0))}
+
+
+def over_floor(seconds, floor):
+    least_s = max(floor["compiles_s"] / floor["cores"], floor["slowest_s"])
+    compiles = f"compiles {floor['compiles_s']:.1f} s, slowest {floor['slowest_s']:.1f} s"
+    return f"{seconds / least_s:.2f} of the floor ({least_s:.2f} s; {compiles})"
 
 
 def interleaved_us(launches, rounds):
@@ -40,3 +75,8 @@ def interleaved_us(launches, rounds):
             pairs[-1][1].record()
     torch.cuda.synchronize()
     return [1000 * statistics.median(start.elapsed_time(end) for start, end in pairs[1:]) for pairs in events]
+
+
+if __name__ == "__main__":
+    module, name, arguments, path = sys.argv[1:]
+    Path(path).write_text(json.dumps(getattr(importlib.import_module(module), name)(*json.loads(arguments))))

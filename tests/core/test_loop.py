@@ -94,7 +94,7 @@ def test_a_second_trial_for_a_config_replaces_the_first_and_places_rank_first():
     def trials(feed):
         first, second, third = itertools.islice(feed, 3)
         yield from (Trial(first, "ok", 1), Trial(second, "ok", 2), Trial(third, "ok", 3))
-        yield from (Trial(first, "wrong"), Trial(third, "ok", 2.1, place=1))
+        yield from (Trial(first, "wrong"), Trial(third, "ok", 2.1, final_rank=1))
 
     result = tune(TEN, provider=Yield(trials))
     assert [trial.status for trial in result.trials] == ["wrong", "ok", "ok"]

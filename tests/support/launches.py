@@ -1,6 +1,5 @@
 """Run with a scripted libcuda: holds quick launches to Triton's own, call for call. Tensors are on the CPU."""
 
-import importlib
 import os
 from pathlib import Path
 
@@ -8,26 +7,11 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from triton.backends.compiler import GPUTarget
 
 import tunefork
+from support.scripted_card import use_scripted_driver
 
-NVIDIA = importlib.import_module("triton.backends.nvidia.driver")
 STEP = tl.constexpr(1)
-
-
-class Driver:
-    device, stream = 0, 7
-    utils, launcher_cls = NVIDIA.CudaUtils(), NVIDIA.CudaLauncher
-
-    def get_current_target(self):
-        return GPUTarget("cuda", 90, 32)
-
-    def get_current_device(self):
-        return self.device
-
-    def get_current_stream(self, device):
-        return self.stream
 
 
 @triton.jit
@@ -60,7 +44,7 @@ def compare(kernel, *args, **kwargs):
 
 
 def main():
-    triton.runtime.driver.set_active(driver := Driver())
+    driver = use_scripted_driver()
     # The first config does not compile, so frozen mode must pass over it.
     configs = [triton.Config({"BLOCK": block}, num_warps=2) for block in (8, 64, 128)]
     frozen = tunefork.autotune(configs, [], mode="frozen")
@@ -84,6 +68,12 @@ def main():
     compare(kernel, x, 512, 2.0, EVEN=1)  # Whether it shares a binary with True depends on Triton's version.
     ruled = frozen(triton.heuristics({"EVEN": lambda named: named["n"] % named["BLOCK"] == 0})(bump))
     assert compare(ruled, x, 512, 2.0) is not compare(ruled, x, 528, 2.0)
+
+    for wrong in ({"BLOCK": 64}, {"num_warps": 2}):
+        with pytest.raises(TypeError, match="multiple values"):
+            kernel[grid](x, 512, 2.0, **wrong)
+    with pytest.raises(TypeError, match="multiple values"):
+        kernel[grid](x, 512, 2.0, False)  # It would be EVEN, were BLOCK not before that.
 
     heard = []
     with pytest.MonkeyPatch.context() as patch:

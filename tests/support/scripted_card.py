@@ -27,19 +27,23 @@ class ScriptedHardware(CudaHardware):
         return "scripted"
 
 
-@attrs.frozen
+@attrs.frozen(kw_only=True)
 class ScriptedCard(kit.HardwareProvider):
     hardware: str = f"{__name__}:ScriptedHardware"
-
-    def find_device(self, place):
-        return CARD
 
     def priority(self, device):
         return 0
 
 
 def plug_in():
-    """Gives this process a Triton driver, and makes tensors on the CPU count as being on the card."""
+    """Makes tensors on the CPU count as being on the card, and picks its provider."""
+    use_scripted_driver()
+    tunefork.Device.place = "cpu"
+    tunefork._plan.pick_device = lambda place, named: CARD
+    tunefork._plan.pick_provider = lambda device: ("scripted", ScriptedCard())
+
+
+def use_scripted_driver():
     import triton
     from triton.backends.compiler import GPUTarget
 
@@ -59,5 +63,4 @@ def plug_in():
             return self.stream
 
     triton.runtime.driver.set_active(driver := Driver())
-    tunefork.Device.place = "cpu"
     return driver

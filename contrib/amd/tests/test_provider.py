@@ -110,8 +110,8 @@ def test_it_takes_the_options_of_cuda_and_passes_them_on():
         return {field.name: field.default for field in attrs.fields(type(lookup(Provider, name))) if field.init}
 
     assert options("amd") == options("cuda")
-    inner = lookup(Provider, "amd:workers=3,cut=false,linger=0.5,isolate=false")._isolated()
-    assert (inner.workers, inner.cut, inner.linger, inner.isolate) == (3, False, 0.5, False)
+    inner = lookup(Provider, "amd:workers=3,cut=false,linger_s=0.5,isolate=false")._isolated()
+    assert (inner.workers, inner.cut, inner.linger_s, inner.isolate) == (3, False, 0.5, False)
 
 
 def test_the_device_is_described_from_torch(card):

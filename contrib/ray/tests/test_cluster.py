@@ -51,7 +51,7 @@ def test_devices_are_compared_through_their_baselines_and_finalists_meet_on_one(
     assert {trial.device for trial in result.trials} == {*baselines}
     assert [trial.time_us / baselines[trial.device] for trial in result.trials] == [(100 - x) / 100 for x in range(40)]
     assert [trial.config["x"] for trial in result.ranked[:4]] == [39, 38, 37, 36]
-    assert [trial.place for trial in result.ranked[:4]] == [1, 2, 3, 4]
+    assert [trial.final_rank for trial in result.ranked[:4]] == [1, 2, 3, 4]
     assert len({trial.device for trial in (result.baseline, *result.trials[-8:])}) == 1
     assert ray.is_initialized()
 
@@ -131,7 +131,7 @@ def test_a_recording_is_replayed_on_nodes_that_lack_its_file(cluster, tmp_path):
             path.unlink()
 
     result = tunefork.tune(str(path), provider="ray:inner=replay", strategy="exhaustive", handlers=[Remove()])
-    assert (result.best.config, result.best.place, result.speedup) == ({"x": 2}, 1, 2)
+    assert (result.best.config, result.best.final_rank, result.speedup) == ({"x": 2}, 1, 2)
 
 
 def test_a_cluster_without_the_device_is_refused_at_once(cluster):

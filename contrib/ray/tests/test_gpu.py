@@ -42,7 +42,7 @@ def test_a_triton_matmul_is_tuned_on_the_gpu_of_a_local_ray():
         **{(block, 1): "wrong" for block in (32, 64)},
         **{(48, skip): "compile_error" for skip in (0, 1)},
     }
-    assert (result.checked, result.best.place, result.stopped) == ("reference", 1, "done")
+    assert (result.checked, result.best.final_rank, result.stopped) == ("reference", 1, "done")
     assert 1 < result.best.time_us < 500
     assert {run.device for run in result.baseline_runs} >= {result.best.device}
     assert "/cuda:" in result.best.device

@@ -61,7 +61,7 @@ def test_if_the_finalists_fail_the_next_best_get_a_final():
         return Trial(Config(), "ok", 200 - number)
 
     trials, _ = race("a" * 30, [0, 1] * 15, judge, lambda n: Trial(Config(), "unstable") if n > 19 else judge(n))
-    assert [trial.config["x"] for trial in trials if trial.place == 1] == [19]
+    assert [trial.config["x"] for trial in trials if trial.final_rank == 1] == [19]
 
 
 def test_the_best_by_an_objective_has_been_in_the_final():
@@ -70,4 +70,4 @@ def test_the_best_by_an_objective_has_been_in_the_final():
 
     trials, sizes = race("a" * 30, [0, 1] * 15, judge, lambda number: judge(number, more=10), "energy")
     assert len(sizes) > 1
-    assert min(trials, key=lambda trial: trial.metrics["energy"]).place is not None
+    assert min(trials, key=lambda trial: trial.metrics["energy"]).final_rank is not None

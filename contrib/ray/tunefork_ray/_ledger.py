@@ -70,7 +70,7 @@ class Ledger:
     def record(self, heat: Heat, number: int, trial: Trial) -> None:
         heat.trials[number] = trial = attrs.evolve(trial, device=heat.device)
         if self.entries[number].heat is heat:
-            self.settle(self.entries[number], attrs.evolve(trial, place=None))
+            self.settle(self.entries[number], attrs.evolve(trial, final_rank=None))
 
     def news(self) -> list[Trial]:
         changed, self._changed = self._changed, {}
@@ -90,13 +90,13 @@ class Ledger:
         """Let a final's verdicts replace all earlier ones. Each final holds the survivors of the one before."""
         self._final = final
         usable = [number for number, trial in final.trials.items() if trial.status == "ok"]
-        places = {number: place for number in usable if (place := final.trials[number].place)}
-        if not places:
+        ranks = {number: rank for number in usable if (rank := final.trials[number].final_rank)}
+        if not ranks:
             by_time = sorted(usable, key=lambda number: (final.trials[number].time_us, number))
-            places = {number: place for place, number in enumerate(by_time, 1)}
+            ranks = {number: rank for rank, number in enumerate(by_time, 1)}
         for number, trial in final.trials.items():
             self.entries[number].heat = final
-            self.settle(self.entries[number], attrs.evolve(trial, place=places.get(number)))
+            self.settle(self.entries[number], attrs.evolve(trial, final_rank=ranks.get(number)))
 
     def finals(self) -> Iterator[list[Entry]]:
         """The entries of each final that is needed. Hold it and `crown` it before asking for the next."""
@@ -128,7 +128,7 @@ class Ledger:
         return {entry: cost for entry, cost in costs if cost is not None}
 
     def _leader(self) -> list[Entry]:
-        """A place does not outrank a better objective, so the best by that must have been in the final."""
+        """A rank in the final does not beat a better objective, so the best by that must have been in the final."""
         costs = self._costs()
         return [min(costs, key=costs.__getitem__)] if costs and self._objective is not None else []
 

@@ -259,6 +259,6 @@ class Race:
     def _keep_winner(self) -> None:
         """The caller is likely to launch it next."""
         for entry in self._ledger.entries:
-            if entry.trial is not None and entry.trial.place == 1 and entry.package is not None:
+            if entry.trial is not None and entry.trial.final_rank == 1 and entry.package is not None:
                 with contextlib.suppress(OSError):
                     self._problem.adapter.adopt(entry.package)

@@ -112,7 +112,10 @@ def _store() -> Iterator[Diagnosis]:
     yield from (Diagnosis("warning", "store", each, "upgrade tunefork, or delete the file") for each in warnings[:5])
     nearest = next(folder for folder in (root, *root.parents) if os.path.lexists(folder))
     try:
-        with tempfile.TemporaryDirectory(prefix=".doctor-", dir=nearest) as folder, locked(Path(folder, "lock"), 5):
+        with (
+            tempfile.TemporaryDirectory(prefix=".doctor-", dir=nearest) as folder,
+            locked(Path(folder, "lock"), timeout_s=5),
+        ):
             free_bytes = shutil.disk_usage(folder).free
     except OSError as error:
         finding = f"results cannot be kept in {nearest}: {error.strerror or error}"

@@ -93,7 +93,7 @@ class Contest:
         # A bench may have measured some again since the search.
         self.changed.update({entry: None for entry in having if measured[entry] != entry.metrics})
         for entry in sorted(
-            having, key=lambda entry: (measured[entry][metric], entry.place or math.inf, entry.time_us)
+            having, key=lambda entry: (measured[entry][metric], entry.final_rank or math.inf, entry.time_us)
         ):
             with self._blame(entry):
                 self.bench.confirm(entry.config, 2 + int(min(16, 20_000 // entry.time_us)))
@@ -195,11 +195,11 @@ class Contest:
         for entry in order:
             entry.time_us, entry.samples_us = times_us[entry], samples[entry]
             self.changed[entry] = None
-        # A slow baseline ran in the final for the speed-up's sake. A place would rank it above faster configs.
+        # A slow baseline ran in the final for the speed-up's sake. A rank would put it above faster configs.
         others_us = min((entry.time_us for entry in self.usable() if entry not in order), default=float("inf"))
-        for place, entry in enumerate(order, 1):
-            if place == 1 or entry.time_us <= max(others_us, order[0].time_us * (1 + _FINALIST_MARGIN)):
-                entry.place = place
+        for rank, entry in enumerate(order, 1):
+            if rank == 1 or entry.time_us <= max(others_us, order[0].time_us * (1 + _FINALIST_MARGIN)):
+                entry.final_rank = rank
 
     def _follow_vote(self) -> None:
         dissenters = self.bench.dissenters()

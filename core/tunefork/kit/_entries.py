@@ -25,7 +25,7 @@ class Entry:
     stretch: int = 0
     failure: Failure | None = None
     dissent: str | None = None
-    place: int | None = None
+    final_rank: int | None = None
 
     @property
     def usable(self) -> bool:
@@ -43,7 +43,9 @@ class Entry:
             if failure is not None:
                 trial = Trial(config, failure.status, error=failure.message)
             elif config is first:
-                trial = Trial(config, "ok", self.time_us, samples_us=self.samples_us, timer=timer, place=self.place)
+                trial = Trial(
+                    config, "ok", self.time_us, samples_us=self.samples_us, timer=timer, final_rank=self.final_rank
+                )
             else:
                 trial = Trial(config, "duplicate", self.time_us, error=f"the same binary as {first}", timer=timer)
             yield attrs.evolve(trial, device=device, compile_s=self.members[config][1], metrics=self.metrics)

@@ -51,7 +51,7 @@ class HardwareProvider(BenchProvider):
         metadata={"help": "compile processes; by default one for each usable core"},
     )
     cut: bool = attrs.field(default=True, metadata={"help": "give up on compiles that take far longer than the rest"})
-    linger: float = attrs.field(
+    linger_s: float = attrs.field(
         default=5.0,
         validator=attrs.validators.ge(0),
         metadata={"help": "seconds that the idle worker, and its device context, waits for another run"},

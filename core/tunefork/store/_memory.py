@@ -68,7 +68,9 @@ class Memory:
                     self.spent_s = max([self.spent_s, *(spent_s for spent_s, _ in lines)])
                 if whole and (afresh or name.startswith(self.name)):
                     self._outdated.append(name)
-        trials = [attrs.evolve(each, place=None) for each in self._revived(known.values()) if each.status != "rejected"]
+        trials = [
+            attrs.evolve(each, final_rank=None) for each in self._revived(known.values()) if each.status != "rejected"
+        ]
         trials.sort(key=lambda trial: trial.config != self._run.default)  # A log has them in the order finished.
         usable = sum(trial.status == "ok" for trial in trials)
         # If all failed, the cause may have lain elsewhere, and be gone.

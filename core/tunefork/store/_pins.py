@@ -75,7 +75,7 @@ def _record(group: Any, line: Any) -> Record:
             "timeout_s": 0,
             "converged": not line.get("partial"),
             "result": result,
-            "trials": [{**winner, "config": line["config"], "status": "ok", "place": 1}, *refuted],
+            "trials": [{**winner, "config": line["config"], "status": "ok", "final_rank": 1}, *refuted],
         }
     )
 

@@ -93,7 +93,7 @@ _TRIAL: Mapping[str, Any] = {
     **dict.fromkeys(["time_us", "compile_s", "finished_s"], float),
     "samples_us": list,
     "metrics": lambda data: {name: value if type(value) is int else float(value) for name, value in data.items()},
-    "place": int,
+    "final_rank": int,
 }
 _DEVICE: Mapping[str, Any] = {
     **dict.fromkeys(["kind", "name", "vendor", "arch"], str),

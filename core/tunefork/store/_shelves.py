@@ -104,7 +104,7 @@ class Shelf:
         before = None
         while before != (before := self._logged_bytes()):
             with contextlib.suppress(TimeoutError):
-                stack.enter_context(locked(path, PATIENCE_S))
+                stack.enter_context(locked(path, timeout_s=PATIENCE_S))
                 return
         log.warning("another process is tuning %s but makes no progress, so this one tunes too", self.key.kernel)
 

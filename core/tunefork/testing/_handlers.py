@@ -16,8 +16,8 @@ from ._scripted import SCRIPTED_DEVICE
 
 _NASTY = "\x1b[2J</script>=1+1\n'\"\udc80"
 _TRIALS = (
-    Trial({"x": 1}, "ok", 20.0, samples_us=(19.0, 20.0, 21.0), timer="scripted", device="scripted:0", place=2),
-    Trial({"x": 2}, "ok", 10.0, samples_us=(10.0,), compile_s=0.5, metrics={"regs": 40}, place=1),
+    Trial({"x": 1}, "ok", 20.0, samples_us=(19.0, 20.0, 21.0), timer="scripted", device="scripted:0", final_rank=2),
+    Trial({"x": 2}, "ok", 10.0, samples_us=(10.0,), compile_s=0.5, metrics={"regs": 40}, final_rank=1),
     Trial({"x": 3}, "duplicate", 10.0, error="the same binary as x=2"),
     Trial({"x": 4, "y": None}, "crash", error="an illegal access\nand its last words"),
     Trial({"x": 5}, "rejected", error="too large"),

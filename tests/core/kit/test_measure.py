@@ -72,7 +72,7 @@ def test_finalists_and_the_baseline_take_turns():
     device = Device([900, 500, 501, 2000])
     result = device.tune()
     assert [x for _, x in device.log[-6:]] == [1, 2, 0, 0, 2, 1]
-    assert [(trial.config["x"], trial.place) for trial in result.ranked] == [(1, 1), (2, 2), (0, 3), (3, None)]
+    assert [(trial.config["x"], trial.final_rank) for trial in result.ranked] == [(1, 1), (2, 2), (0, 3), (3, None)]
 
 
 def test_a_slow_baseline_does_not_rank_above_faster_configs():
@@ -114,7 +114,7 @@ def test_duplicates_are_timed_once_and_the_first_tried_stands_for_them():
 def test_when_every_finalist_is_unstable_the_next_best_get_a_final():
     result = Device([900, 100, 101, 300, 301], unstable=(1, 2)).tune()
     assert [trial.status for trial in result.trials] == ["ok", "unstable", "unstable", "ok", "ok"]
-    assert (result.best.config, result.best.place) == ({"x": 3}, 1)
+    assert (result.best.config, result.best.final_rank) == ({"x": 3}, 1)
 
 
 @pytest.mark.parametrize("change", [1.5, 0.6], ids=["slows down", "speeds up"])

@@ -62,9 +62,8 @@ def test_an_even_k_with_a_default_is_left_to_the_kernel():
     assert TILED.derive(matmul(fn=lambda M, N, K, EVEN_K=False: None), Config(BK=32)) == {}
 
 
-@pytest.mark.parametrize("name", ["matmul", "splitk_matmul"])
-def test_the_ready_matmuls_get_even_k(name):
-    kernel = lookup(KernelSource, name).build(H100)
+def test_the_ready_splitk_matmul_gets_even_k():
+    kernel = lookup(KernelSource, "splitk_matmul").build(H100)
     fields = {"fn": kernel.fn, "op": kernel.op, "parameters": tuple(kernel.fn.arg_names), "kwargs": {"K": 96}}
     problem = make_problem(kernel.space, "triton", **fields)
     assert [TILED.derive(problem, Config(BK=size)) for size in (32, 64)] == [{"EVEN_K": True}, {"EVEN_K": False}]

@@ -165,7 +165,7 @@ def test_a_budget_that_ends_while_a_worker_restarts_still_has_its_final(tmp_path
     # The budget ends once the second worker has begun to unpack its arguments.
     monkeypatch.setattr(Proposals, "time_left_s", property(lambda feed: 0 if restarting.exists() else 9))
     result = tunefork.tune(fn, (SlowToArrive(),), space=Space(x=[0, 1, 2]))
-    assert ([trial.status for trial in result.trials], result.best.place) == (["ok", "crash"], 1)
+    assert ([trial.status for trial in result.trials], result.best.final_rank) == (["ok", "crash"], 1)
 
 
 @pytest.mark.parametrize("reference", [None, lambda x: x.add_(1)], ids=["vote", "reference"])

@@ -133,7 +133,7 @@ def test_a_misaligned_view_stays_misaligned():
 def test_memory_and_random_state_are_as_before():
     x = torch.randn(1 << 26, device="cuda")
     args = (x, torch.empty_like(x), len(x))
-    settings = {"space": Space(BLOCK=[256, 1024]), "grid": grid, "provider": "cuda:linger=0", "store": False}
+    settings = {"space": Space(BLOCK=[256, 1024]), "grid": grid, "provider": "cuda:linger_s=0", "store": False}
     settings["reference"] = lambda x, y, n: 2 * x + 0 * torch.randn_like(x)
     tunefork.tune(double, args, **settings)
     torch.cuda.empty_cache()
@@ -145,7 +145,7 @@ def test_memory_and_random_state_are_as_before():
 
 
 def test_with_no_room_for_a_second_context_it_tunes_in_this_process():
-    tune_double(provider="cuda:linger=0")
+    tune_double(provider="cuda:linger_s=0")
     torch.cuda.empty_cache()
     hog = torch.empty(torch.cuda.mem_get_info()[0] - (200 << 20), dtype=torch.uint8, device="cuda")
     try:

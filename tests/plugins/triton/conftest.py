@@ -1,5 +1,7 @@
+import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -30,3 +32,16 @@ def library(tmp_path_factory):
         for variable in ("LD_LIBRARY_PATH", "TRITON_LIBCUDA_PATH", "TRITON_CACHE_DIR"):
             patch.setenv(variable, str(folder), prepend=":" if variable == "LD_LIBRARY_PATH" else None)
         yield
+
+
+@pytest.fixture
+def run_scripted(library, tmp_path):
+    """Runs a module of `support` in a process that has the scripted libcuda. Its assertions must hold."""
+
+    def run(module):
+        environment = {**os.environ, "DRIVER_LOG": str(tmp_path / "log")}
+        command = [sys.executable, "-m", f"support.{module}"]
+        done = subprocess.run(command, cwd=Path(__file__).parents[2], env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+
+    return run

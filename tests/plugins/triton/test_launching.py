@@ -46,29 +46,32 @@ def attached(library, tmp_path, monkeypatch):
 def test_a_launch_gets_the_copy_the_grid_and_the_workers_stream_without_torch(attached):
     with attached() as (call, launch, copy):
         assert call("load", launch(num_warps=8))[0] == {"regs": 40, "spills": 0}
-        call("anticipate", launch(num_warps=8))
+        call("warm_up")
         launched, checksum = [f"launch grid 16 threads 256 stream 0x7 on {copy}", "sync"], ["zero 8"]
         assert call("launch", launch(num_warps=8))[1] == checksum + launched + checksum
         assert "torch" not in call("modules")[0]
 
 
-def test_a_binary_is_recalled_only_once_it_was_loaded_and_only_for_the_same_specialisation(attached):
+def test_a_binary_is_recalled_only_once_it_is_compiled_and_only_for_the_same_specialisation(
+    attached, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     with attached() as (call, launch, _), compiler(double, (torch.ones(1000), 1000), (16,)) as compile_config:
         assert call("recall", launch())[0] is None
-        call("load", launch())
+        digest = compile_config().digest
         binary, metrics = call("recall", launch())[0]
-        assert (binary.digest, metrics) == (compile_config().digest, {"regs": 40, "spills": 0})
+        assert (binary.digest, metrics) == (digest, {"regs": 40, "spills": 0})
         assert call("recall", launch(num_warps=8))[0] is None
 
 
 def test_the_launcher_is_built_before_any_binary_is(attached, tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    with attached() as (call, launch, _):
-        call("anticipate", launch())
-        modules = set(tmp_path.rglob("*.so"))
+    with attached() as (call, launch, _), compiler(double, (torch.ones(1000), 1000)) as compile_config:
+        compile_config.worker.call("anticipate", launch(), timeout_s=120)
+        modules = set(tmp_path.rglob("__triton_launcher*.so"))
         assert not list(tmp_path.rglob("*.cubin"))
         call("load", launch(BLOCK=128))
-    assert modules == set(tmp_path.rglob("*.so"))
+    assert modules == set(tmp_path.rglob("__triton_launcher*.so"))
 
 
 def test_each_sample_resets_what_was_written_and_flushes_with_what_fits(attached):

@@ -46,3 +46,8 @@ def test_a_kernels_identity_is_its_code_its_helpers_and_its_constants(old, new, 
         (tmp_path / name).write_text(text)
         digests.append(digest(runpy.run_path(tmp_path / name)["kernel"]))
     assert (digests[0] == digests[1]) == same
+
+
+def test_a_kernels_digest_is_the_one_that_stores_hold(tmp_path):
+    (tmp_path / "kernel.py").write_text(SOURCE)
+    assert digest(runpy.run_path(tmp_path / "kernel.py")["kernel"]) == "27ceafa6ad9ac4cc"

@@ -1,0 +1,167 @@
+"""The time until a search has tried a config within 2% of the best of 1,920.
+
+Each contender names its best few, with when and as which trial it tried each. Those are timed in turns with the leaders
+of an exhaustive run. So a contender gets credit for a config as soon as it has run it, even if it misjudged it.
+"""
+
+import contextlib
+import functools
+import itertools
+import math
+import os
+import signal
+import threading
+import time
+
+import torch
+import triton
+from kernels import SHAPE, SPACE, matmul_arguments, plain_matmul, tiles
+from neutral import floor_of, in_fresh_process, interleaved_us, over_floor, stopwatch
+
+import tunefork
+from tunefork_kernels import references
+
+NAMED = 6
+# Of an exhaustive run on an H100, which `live.py` makes.
+LEADERS = [
+    dict(zip(SPACE.tunables, values, strict=True))
+    for values in [(128, 128, 64, 8, 5, 8), (128, 128, 64, 4, 5, 8), (64, 256, 64, 4, 5, 8), (128, 128, 64, 8, 5, 1)]
+]
+
+
+def _outcome(tried, seconds):
+    """`tried` has (time_us, seconds, config) in the order tried."""
+    best = sorted(enumerate(tried, 1), key=lambda each: each[1][0])[:NAMED]
+    named = [(at_s, number, dict(config)) for number, (time_us, at_s, config) in best if time_us < math.inf]
+    return {"seconds": seconds, "trials": len(tried), "named": named}
+
+
+def search_tunefork(seed, _):
+    args, tried = matmul_arguments(**SHAPE), {}
+
+    class Arrivals(tunefork.Handler):
+        def trial(self, trial):
+            tried.setdefault(trial.config, time.perf_counter() - started)
+
+    seconds, started = stopwatch(), time.perf_counter()
+    settings = {"reference": references.matmul, "handlers": [Arrivals()], "seed": seed}
+    result = tunefork.tune(plain_matmul, args, space=SPACE, grid=tiles, **settings)
+    times_us = {trial.config: trial.time_us or math.inf for trial in result.trials}
+    outcome = _outcome([(times_us[config], at_s, config) for config, at_s in tried.items()], seconds())
+    return {**outcome, "floor": floor_of([result])}
+
+
+def search_optuna(seed, patience_s):
+    """TPE with a thread for each core, so that it compiles in parallel, and a fifth of do_bench's usual time."""
+    import optuna
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    args, tried, gpu = matmul_arguments(**SHAPE), [], threading.Lock()
+    expected = args[0].float() @ args[1].float()
+
+    def objective(trial):
+        config = {name: values[trial.suggest_int(name, 0, len(values) - 1)] for name, values in SPACE.tunables.items()}
+        time_us = math.inf
+        with contextlib.suppress(Exception):
+            plain_matmul.run(*args, grid=tiles, warmup=True, **config)
+            with gpu:
+                launch = functools.partial(plain_matmul[tiles], *args, **config)
+                args[2].zero_()
+                launch()
+                torch.testing.assert_close(args[2].float(), expected, rtol=0.02, atol=0.5)
+                time_us = 1000 * triton.testing.do_bench(launch, warmup=5, rep=20, return_mode="median")
+        tried.append((time_us, time.perf_counter() - started, config))
+        return time_us
+
+    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed, multivariate=True, constant_liar=True))
+    torch.cuda.synchronize()
+    started = time.perf_counter()
+    for _ in os.sched_getaffinity(0):
+        threading.Thread(target=study.optimize, args=(objective,), daemon=True).start()
+    time.sleep(patience_s)
+    gpu.acquire()
+    return _outcome(list(tried), patience_s)
+
+
+class _OutOfTime(BaseException):
+    pass
+
+
+def search_helion(seed, patience_s):
+    """With the population of its quick effort. It tells no times, so what it ran is timed afterwards."""
+    from helion.autotuner import EnumFragment, IntegerFragment, PowerOfTwoFragment
+    from helion.autotuner.external import autotune
+
+    args, ran = matmul_arguments(**SHAPE), {}
+    default = {"BM": 64, "BN": 64, "BK": 32, "num_warps": 4}
+    tunables = {
+        name: PowerOfTwoFragment(min(SPACE.tunables[name]), max(SPACE.tunables[name]), default[name])
+        for name in default
+    }
+    tunables.update(num_stages=IntegerFragment(2, 5, 3), GROUP_M=EnumFragment((8, 1)))
+
+    def compile_config(given):
+        config = tunefork.Config({name: given[name] for name in SPACE.tunables})
+
+        def launch(a, b):
+            ran.setdefault(config, None)
+            c = a.new_empty(SHAPE["M"], SHAPE["N"])
+            plain_matmul[tiles](a, b, c, *SHAPE.values(), **config)
+            ran[config] = ran[config] or time.perf_counter() - started
+            return c
+
+        return launch
+
+    def stop(*_):
+        raise _OutOfTime
+
+    signal.signal(signal.SIGALRM, stop)
+    torch.cuda.synchronize()
+    started = time.perf_counter()
+    signal.setitimer(signal.ITIMER_REAL, patience_s)
+    with contextlib.suppress(_OutOfTime):
+        autotune(
+            tunables,
+            compile_config,
+            args[:2],
+            baseline_fn=torch.mm,
+            algorithm="LFBOTreeSearch",
+            initial_population=30,
+            copies=2,
+            autotune_random_seed=seed,
+            autotune_baseline_atol=0.5,
+            autotune_baseline_rtol=0.02,
+            autotune_benchmark_subprocess=False,
+            autotune_ignore_errors=True,
+            autotune_progress_bar=False,
+            autotune_log_level=40,
+        )
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    seconds, usable = time.perf_counter() - started, [config for config, at_s in ran.items() if at_s]
+    launches = [functools.partial(plain_matmul[tiles], *args, **config) for config in usable]
+    times_us = dict(zip(usable, interleaved_us(launches, 10), strict=True))
+    return _outcome([(times_us.get(config, math.inf), at_s, config) for config, at_s in ran.items()], seconds)
+
+
+def race(options):
+    runs = [(search, 0, None) for search in (search_optuna, search_helion) if options.peers]
+    runs += [(search_tunefork, seed, cores) for seed, cores in enumerate(options.runs)]
+    outcomes = [in_fresh_process(search, seed, options.patience, cores=cores) for search, seed, cores in runs]
+
+    named = (config for outcome in outcomes for _, _, config in outcome["named"])
+    configs, args = (
+        list(dict.fromkeys(map(tunefork.Config, itertools.chain(LEADERS, named)))),
+        matmul_arguments(**SHAPE),
+    )
+    tunefork.tune(plain_matmul, args, space=configs, grid=tiles, store=False)  # It compiles them in parallel.
+    launches = [functools.partial(plain_matmul[tiles], *args, **config) for config in configs]
+    times_us = dict(zip(configs, interleaved_us(launches, 500), strict=True))
+    yield f"the best: {(best_us := min(times_us.values())):.2f} us"
+    for (search, _, cores), outcome in zip(runs, outcomes, strict=True):
+        gaps = [(times_us[tunefork.Config(config)] / best_us - 1, *when) for *when, config in outcome["named"]]
+        close = [(at_s, number) for gap, at_s, number in gaps if gap <= 0.02]
+        line = "within 2% after {:.1f} s, at trial {}".format(*min(close)) if close else "never within 2%"
+        line += "; its best is {:+.1%}, after {:.1f} s, at trial {}".format(*min(gaps)) if gaps else ""
+        line += f"; it ended after {outcome['seconds']:.1f} s and {outcome['trials']} trials"
+        line += f", {cores} cores, {over_floor(outcome['seconds'], outcome['floor'])}" if cores else ""
+        yield f"{search.__name__.removeprefix('search_')}: {line}"
