@@ -42,6 +42,11 @@ def test_the_readmes_kernel_is_tuned_under_the_interpreter(tmp_path):
     assert "its times say nothing of a GPU" in printed
 
 
+def test_the_pass_on_throwaway_data_runs_under_the_interpreter(tmp_path):
+    source = examples("docs/production.md", "python", tmp_path)[-1].replace('"cuda"', '"cpu"')
+    assert run_python(source + "print(len(negate.results))", tmp_path, TRITON_INTERPRET="1") == "1\n"
+
+
 @pytest.mark.gpu
 def test_the_readmes_kernel_is_tuned_on_the_gpu(tmp_path):
     (source,) = examples("README.md", "python", tmp_path)

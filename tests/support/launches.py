@@ -55,6 +55,8 @@ def main():
         compare(kernel, x[1:], 512, 2.0),
         compare(kernel, x, 500, 2.0),
         compare(kernel, x, 1, 2.0),
+        compare(kernel, x, 1 << 31, 2.0),
+        compare(kernel, x, True, 2.0),
         compare(kernel, x, 512, 2),
         compare(kernel, x, 512, 2.0, EVEN=True),
         compare(kernel, x, 512, 2.0, maxnreg=64),

@@ -162,7 +162,7 @@ class Contest:
             times = {}
             # Alternate directions, so that no finalist always follows the same one.
             for entry in finalists[:: -1 if final.rounds % 2 else 1]:
-                if entry.usable:
+                if entry.usable and entry not in final.resting:
                     with self._blame(entry):
                         turn = self.bench.sample(entry.config, _turn(entry))
                         samples[entry] += turn

@@ -24,26 +24,33 @@ class Final(Generic[K]):
 
     def __init__(self) -> None:
         self._rounds: list[dict[K, float]] = []
+        self.resting: set[K] = set()
+        """Those that are surely slower than the leader, and need no more turns."""
 
     @property
     def rounds(self) -> int:
         return len(self._rounds)
 
     def add_round(self, times_us: Mapping[K, float]) -> None:
-        """A finalist that is missing from a round has left the final."""
-        self._rounds = [{key: earlier[key] for key in times_us} for earlier in self._rounds]
+        """A finalist that is missing from a round, and is not resting, has left the final."""
         self._rounds.append(dict(times_us))
+        staying = {*times_us, *self.resting}
+        self._rounds = [{key: times[key] for key in times if key in staying} for times in self._rounds]
+        if self.rounds >= CONFIDENT_ROUNDS and times_us:
+            leader = min(times_us, key=self.times_us().__getitem__)
+            self.resting.update(key for key in times_us if self._least_ratio(key, leader) > 1 + MARGIN)
 
     def times_us(self) -> dict[K, float]:
         """Each finalist's median, after every round is scaled to the level of the typical one."""
-        if not self._rounds or not self._rounds[-1]:
+        if not self._rounds or not (keys := self._rounds[0]):
             return {}
-        plain = {key: statistics.median(times[key] for times in self._rounds) for key in self._rounds[-1]}
-        levels = [statistics.median(times[key] / plain[key] for key in plain) for times in self._rounds]
-        return {
-            key: statistics.median(times[key] / level for times, level in zip(self._rounds, levels, strict=True))
-            for key in plain
-        }
+        # Only rounds that all took part in tell how the finalists compare on the same level.
+        whole = [times for times in self._rounds if len(times) == len(keys)]
+        plain = {key: statistics.median(times[key] for times in whole) for key in keys}
+        levels = [
+            (times, statistics.median(times[key] / plain[key] for key in times)) for times in self._rounds if times
+        ]
+        return {key: statistics.median(times[key] / level for times, level in levels if key in times) for key in keys}
 
     def settled(self) -> bool:
         if self.rounds < CONFIDENT_ROUNDS:
@@ -64,4 +71,6 @@ class Final(Generic[K]):
         return [*sorted(tied, key=precedence.__getitem__), *(key for key in order if key not in tied)]
 
     def _least_ratio(self, key: K, leader: K) -> float:
-        return median_interval([times[key] / times[leader] for times in self._rounds])[0]
+        return median_interval(
+            [times[key] / times[leader] for times in self._rounds if key in times and leader in times]
+        )[0]

@@ -1,6 +1,7 @@
 """Launches a kernel that has been launched alike before, with one lookup in place of Triton's three layers.
 
 Triton's own binder says how the arguments specialise, so a change of dtype or alignment never meets a wrong binary.
+The commonest calls take a lane, which is quicker still.
 """
 
 from __future__ import annotations
@@ -17,12 +18,15 @@ from triton.runtime import driver
 from triton.runtime.jit import create_function_from_signature
 
 from .autotuner import layers
+from .lanes import Lane, Pattern, pattern_of
 
 Extra = Callable[[Sequence[Any], Mapping[str, Any]], Mapping[str, Any]]
 
 _JIT = triton.JITFunction
 _JIT_RUN = _JIT.run
 _RUNTIME = knobs.runtime
+# A call passes through all the lanes that are not its own.
+_MAX_LANES = 2
 # Triton 3.4 tells the constants 1, 1.0 and True apart, and later ones do not.
 _BY_TEXT = triton.__version__.startswith("3.4.")
 # Triton reads these at each launch, and compiles anew when one changes.
@@ -37,6 +41,8 @@ _switches = operator.attrgetter(
 class _Route:
     """What calls with one key and one specialisation have in common."""
 
+    tuner: Any
+    kernel: Any
     key: tuple[Any, ...] | None
     config: Any
     configs: Any
@@ -50,6 +56,23 @@ class _Route:
     binaries: dict[tuple[Any, ...], tuple[Any, Callable[..., object], tuple[Any, ...]]] = attrs.Factory(dict)
     """By the extra values: the binary, its launcher, and what that takes between the stream and the arguments."""
 
+    def holds(self, device: int) -> bool:
+        """Whether nothing has changed that would make Triton's own launch do anything else."""
+        tuner, kernel, config = self.tuner, self.kernel, self.config
+        return bool(
+            kernel.device_caches[device] is self.caches
+            and self.caches[0]
+            and (configs := tuner.configs) is self.configs
+            and len(configs) == self.count
+            and (configs[0] if self.key is None else tuner.cache.get(self.key)) is config
+            and config.kwargs == self.kwargs
+            and _JIT.run is _JIT_RUN
+            and not kernel.pre_run_hooks
+            and not getattr(hook := _RUNTIME.launch_enter_hook, "calls", hook)
+            and not getattr(hook := _RUNTIME.launch_exit_hook, "calls", hook)
+            and (not self.constants or _unchanged(self.constants))
+        )
+
 
 class Shortcuts:
     def __init__(self, tuner: Any, long_way: Callable[[tuple[Any, ...], dict[str, Any], dict[str, Any]], Any]) -> None:
@@ -61,10 +84,12 @@ class Shortcuts:
         self._positional = 0
         """How many arguments come before the first of those."""
         self._key_values: Callable[[Any], Any] = type
+        self._lanes: dict[Pattern, Lane] = {}
+        self.launch: Callable[..., Any] = self._launch_by_binder
+        """`kernel[grid](...)`, with the grid first. It tries the lanes, then the binder, then the long way."""
 
-    def launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """`kernel[grid](...)`. Every call in here shows in a launch's time, hence its one long body."""
-        tuner, kernel, route = self._tuner, self._kernel, None
+    def _launch_by_binder(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
+        route = None
         if self._routes and len(args) <= self._positional:
             active = driver.active
             device = active.get_current_device()
@@ -74,20 +99,7 @@ class Shortcuts:
                 route = self._routes.get((device, _switches(knobs), self._key_values(bound), *traits, *options.items()))
             except TypeError:  # A wrong call, or a constant with no hash.
                 pass
-        if (
-            route is not None
-            and (caches := kernel.device_caches[device]) is route.caches
-            and caches[0]
-            and (configs := tuner.configs) is route.configs
-            and len(configs) == route.count
-            and (config := configs[0] if route.key is None else tuner.cache.get(route.key)) is route.config
-            and config.kwargs == route.kwargs
-            and _JIT.run is _JIT_RUN
-            and not kernel.pre_run_hooks
-            and not getattr(hook := _RUNTIME.launch_enter_hook, "calls", hook)
-            and not getattr(hook := _RUNTIME.launch_exit_hook, "calls", hook)
-            and (not route.constants or _unchanged(route.constants))
-        ):
+        if route is not None and route.holds(device):
             bound = route.values | bound
             if route.extra is None:
                 found = route.binaries.get(())
@@ -95,7 +107,7 @@ class Shortcuts:
                 bound.update(extra := route.extra(args, kwargs))
                 found = route.binaries.get(_typed(extra))
             if found is not None:
-                tuner.best_config = config
+                self._tuner.best_config = route.config
                 if callable(grid):
                     grid = grid(bound)
                 size, stream = len(grid), active.get_current_stream(device)
@@ -142,6 +154,8 @@ class Shortcuts:
         if len(args) > self._positional or self._filled & options.keys():
             return
         fresh = _Route(
+            tuner=tuner,
+            kernel=kernel,
             key=key,
             config=config,
             configs=tuner.configs,
@@ -156,6 +170,17 @@ class Shortcuts:
             fresh.binaries.update(route.binaries)
         fresh.binaries[_typed(added)] = (binary, *_launcher(binary))
         self._routes[place] = fresh
+        if extra is None and binary.metadata.target.backend == "cuda" and (lane := self._lane(args, kwargs)):
+            lane.add(device, args, kwargs, (fresh, *fresh.binaries[()]))
+
+    def _lane(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Lane | None:
+        if (pattern := pattern_of(self._kernel, self._tuner.keys, args, kwargs)) is None:
+            return None
+        if pattern not in self._lanes and len(self._lanes) < _MAX_LANES:
+            scope = {"driver": driver, "knobs": knobs, "switches": _switches, "tuner": self._tuner}
+            self._lanes[pattern] = Lane(pattern, self._kernel.arg_names, {**scope, "otherwise": self.launch})
+            self.launch = self._lanes[pattern].launch
+        return self._lanes.get(pattern)
 
     def _leave_out(self, names: Iterable[str], backend: Any) -> None:
         """Have Triton make a binder for the other parameters alone."""

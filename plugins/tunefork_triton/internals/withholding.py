@@ -49,7 +49,7 @@ def withheld(report: Report, run: Callable[..., Any]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(misled)
         stack.enter_context(replaced(triton.JITFunction, "run", run_nothing))
-        for name, value in {"run": run, "_bench": time_nothing, "check_disk_cache": skip_disk}.items():
+        for name, value in (("run", run), ("_bench", time_nothing), ("check_disk_cache", skip_disk)):
             stack.enter_context(replaced(Autotuner, name, value))
         if (interpreter := sys.modules.get("triton.runtime.interpreter")) is not None:
             stack.enter_context(replaced(interpreter.GridExecutor, "__call__", lambda *args, **kwargs: None))

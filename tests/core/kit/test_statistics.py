@@ -1,3 +1,4 @@
+import itertools
 import operator
 import random
 import statistics
@@ -42,6 +43,17 @@ def test_a_clear_final_takes_six_rounds_and_a_change_of_speed_cancels():
     times = final.times_us()
     assert (final.rounds, final.order({"a": 0, "b": 1})) == (6, ["b", "a"])
     assert times["a"] / times["b"] == pytest.approx(1.03)
+
+
+def test_a_sure_loser_rests_after_six_rounds_and_keeps_its_ratio_when_the_speed_changes():
+    final, wobble = Final(), itertools.cycle([97, 103])
+    while not final.settled():
+        times = {"a": 100, "b": next(wobble), "slow": 150}
+        speed = 1 if final.rounds < 6 else 2
+        final.add_round({key: time * speed for key, time in times.items() if key not in final.resting})
+    times = final.times_us()
+    assert (final.rounds, final.resting) == (60, {"slow"})
+    assert times["slow"] / times["a"] == pytest.approx(1.5, rel=0.02)
 
 
 def test_a_noisy_final_runs_longer_and_finds_the_faster_one():
