@@ -3,17 +3,48 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import threading
 from collections.abc import Iterator
 
 from ._adapters import Adapter
 from ._registry import installed
 
-# It holds for all threads, as PyTorch runs a backward pass on its own.
-_OPEN: list[object] = []
+
+class _Passes:
+    """They hold for all threads, as PyTorch runs a backward pass on its own, and last until the last has ended."""
+
+    def __init__(self) -> None:
+        self.open: set[object] = set()
+        self._lock, self._withheld = threading.Lock(), contextlib.ExitStack()
+
+    def begin(self, token: object) -> None:
+        with self._lock:
+            if not self.open:
+                with contextlib.ExitStack() as stack:
+                    for adapter in installed(Adapter).values():
+                        stack.enter_context(adapter.withhold_launches())
+                    self._withheld = stack.pop_all()
+            self.open.add(token)
+
+    def end(self, token: object) -> None:
+        with self._lock:
+            self.open.discard(token)
+            if not self.open:
+                self._withheld.close()
+
+    def forget(self) -> None:
+        """A forked child, such as a data loader's worker, would never come to the end of the block."""
+        self.open, self._lock = set(), threading.Lock()
+        self._withheld.close()
+
+
+_PASSES = _Passes()
+os.register_at_fork(after_in_child=_PASSES.forget)
 
 
 def in_throwaway_pass() -> bool:
-    return bool(_OPEN)
+    return bool(_PASSES.open)
 
 
 @contextlib.contextmanager
@@ -23,9 +54,8 @@ def compile_ahead() -> Iterator[None]:
     Run one step in it, on data that you throw away: whatever a kernel should have written is left as it was. Nothing
     is tuned or stored. The compiles go on in the background after the block, on all cores and across kernels.
     """
-    with contextlib.ExitStack() as stack:
-        _OPEN.append(stack)
-        stack.callback(_OPEN.remove, stack)
-        for adapter in installed(Adapter).values():
-            stack.enter_context(adapter.withhold_launches())
+    _PASSES.begin(token := object())
+    try:
         yield
+    finally:
+        _PASSES.end(token)

@@ -1,5 +1,6 @@
 """Tensor descriptors, through which a kernel has the copy engine (TMA) move whole tiles."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -17,8 +18,11 @@ def descriptor(named: Mapping[str, Any], group: Iterable[str], name: str, *tile:
     if not named.get("TMA") or not all(_aligned(named[each]) for each in group):
         return None
     tensor = named[name].flatten(0, -len(tile))
-    return TensorDescriptor(tensor, list(tensor.shape), list(tensor.stride()), list(tile))
+    # A dimension of size 1 may have any stride.
+    strides = [math.prod(tensor.shape[at + 1 :]) for at in range(len(tile))]
+    return TensorDescriptor(tensor, list(tensor.shape), strides, list(tile))
 
 
 def _aligned(tensor: Any) -> bool:
-    return not (tensor.data_ptr() % _ALIGNMENT or tensor.shape[-1] * tensor.element_size() % _ALIGNMENT)
+    row_bytes = tensor.shape[-1] * tensor.element_size()
+    return bool(tensor.numel()) and not (tensor.data_ptr() % _ALIGNMENT or row_bytes % _ALIGNMENT)

@@ -21,7 +21,7 @@ from .services import Compiler, Job
 from .timers import Clock
 
 # They yield to the compiles of a run that is under way.
-_NICENESS = 10
+_NICENESS = 15
 
 
 class Compilers:

@@ -57,6 +57,8 @@ class WorkerBench(kit.Bench):
         shared_as: str | None = None,
     ) -> None:
         self._problem, self._feed, self._hardware, self._linger_s = problem, feed, hardware, linger_s
+        # A budget must not go on waiting behind other kernels' compiles.
+        self._patient = feed.time_left_s is None
         self._cut = cut and not problem.space.explicit
         self.timer, timer = pick_timer(problem.timer, hardware)
         program = self._program = problem.adapter.program(problem)
@@ -117,7 +119,7 @@ class WorkerBench(kit.Bench):
             self._builds[config].set_result((binary, None))
         elif self._pool is not None:
             # With time to finish them all, the longest compiles go first. On a budget, the strategy's order holds.
-            urgency = launch.effort if self._feed.time_left_s is None else 0.0
+            urgency = launch.effort if self._patient else 0.0
             self._builds[config] = self._pool.submit(
                 self._launches[config], urgency=math.inf if first else urgency, patient=first or not self._cut
             )
@@ -264,11 +266,14 @@ class WorkerBench(kit.Bench):
             warming = threading.Thread(target=self._program.warm_up, name="tunefork-warm-up", daemon=True)
             warming.start()
             self._cleanup.callback(warming.join)
-        if acquainted or (self._station.obstacle is None and backlog().knows(self._job.fn)):
+        if acquainted or (self._station.obstacle is None and self._patient and backlog().knows(self._job.fn)):
             self._station.share(self._arena, self._parcel.kept)
             self._station.ready(self._watch)
             self._recalling = True
-            self._await(backlog().pending(self._job.fn, None)[:1])
+            self._await(self._ahead(None)[:1])
+
+    def _ahead(self, config: Config | None) -> list[Future[Any]]:
+        return backlog().pending(self._job.fn, config) if self._patient else []
 
     def _await(self, futures: Sequence[Future[Any]]) -> None:
         while wait(futures, 0.05).not_done and self._feed.time_left_s != 0:
@@ -307,7 +312,7 @@ class WorkerBench(kit.Bench):
         """The binary, if another shape left it or it is being compiled ahead. That spares any compile process."""
         if not self._recalling:
             return None
-        ahead = backlog().pending(self._job.fn, config)
+        ahead = self._ahead(config)
         with contextlib.suppress(Failure):
             while (found := self._call("recall", config, timeout_s=None)) is None:
                 if not ahead:

@@ -15,8 +15,6 @@ from .tuner import KernelTuner
 
 
 def withhold_launches() -> contextlib.AbstractContextManager[object]:
-    if withholding.reporter() is not None:
-        return contextlib.nullcontext()
     # A model launches each kernel many times, and only the first is worth a look.
     seen: set[tuple[Any, Any]] = set()
 
@@ -25,16 +23,18 @@ def withhold_launches() -> contextlib.AbstractContextManager[object]:
             if isinstance(fn, Autotuner):
                 tuner = dropin.driver_of(fn).tuner
                 key: Any = autotuner.key_of(fn, tuner.named(args, kwargs))
+                fn.best_config = fn.cache.get(key, fn.configs[0])  # The code around a launch may read it.
             else:
                 tuner, key = None, jit.specialisation(fn, args, kwargs)
             if (id(fn), key) not in seen:
                 seen.add((id(fn), key))
                 tuner = tuner or _as_given(fn)
-                tuner.compile_ahead(tuner.describe(args, kwargs, grid))
+                stock = isinstance(fn, Autotuner) and not (isinstance(fn, dropin.Tuned) or autotuner.taken_over())
+                tuner.compile_ahead(tuner.describe(args, kwargs, grid), **({"mode": "off"} if stock else {}))
         except Exception as error:  # The real call meets the same error, and reports it.
             logging.getLogger("tunefork").debug("%s is not compiled ahead: %r", fn, error)
 
-    return withholding.withheld(report, dropin.run)
+    return withholding.withheld(report)
 
 
 def _as_given(kernel: Any) -> KernelTuner:

@@ -52,9 +52,7 @@ class Driver:
         owner = self.owner
         named = self.tuner.named(args, kwargs)
         key, config, doubtful = None, owner.configs[0], False
-        report = None if how.get("warmup") else withholding.reporter()
-        if report and self.has_choice and autotuner.key_of(owner, named) not in owner.cache:
-            owner.best_config = config
+        if report := withholding.reporter():  # Through a `kernel[grid]` that was made before.
             return report(owner, args, kwargs, how.get("grid"))
         if self.has_choice and not self.off:
             key = autotuner.key_of(owner, named)
@@ -134,6 +132,8 @@ class Driver:
                 warn_once(f"{name} is launched with its first config: {error}")
                 return first, True
             config = tuner.to_triton(call, choice.config)
+            if choice.provisional:  # Another thread has just begun a pass on throwaway data.
+                return config, False
             self._reset(call, config, how)
             owner.configs_timings, owner.bench_time = _timings(tuner, call, choice), time.monotonic() - started
             self.choices[key], owner.cache[key] = (config, choice), config

@@ -11,6 +11,7 @@ their difference.
 import argparse
 import itertools
 import math
+import os
 import statistics
 import sys
 import tempfile
@@ -101,7 +102,7 @@ def work(name, path, ahead=False):
     pass_s, results, first_s = seconds(), step()[1], seconds()
     torch.save(results, path)
     steady_ms = 1000 * statistics.median(step()[0] for _ in range(200))
-    tuned = [each.result for each in tunefork.stored()]
+    tuned = [each.result for each in tunefork.stored()] if os.path.exists(os.environ["TUNEFORK_STORE"]) else []
     outcome = {"first_s": first_s, "pass_s": pass_s, "steady_ms": steady_ms, "floor": tuned and floor_of(tuned)}
     return {**outcome, "checked": sum(each.checked is not None for each in tuned), "tuned": len(tuned)}
 

@@ -1,9 +1,11 @@
 """What the benchmarks share: a timer that belongs to neither tuner, and fresh processes."""
 
+import contextlib
 import importlib
 import json
 import os
 import random
+import signal
 import statistics
 import subprocess
 import sys
@@ -28,7 +30,13 @@ def in_fresh_process(function, *arguments, cores=None, folder=None, prefix=()):
         pinned = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))]
         module = Path(function.__code__.co_filename).stem
         call = [sys.executable, __file__, module, function.__name__, json.dumps(arguments), f"{empty}/result"]
-        subprocess.run([*pinned, *prefix, *call], env={**os.environ, **caches}, check=True)
+        with subprocess.Popen([*pinned, *prefix, *call], env={**os.environ, **caches}, start_new_session=True) as child:
+            try:
+                if child.wait():
+                    raise RuntimeError(f"{function.__name__} ended with {child.returncode}")
+            finally:  # A peer that was stopped leaves compilers running.
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(child.pid, signal.SIGKILL)
         return json.loads(Path(empty, "result").read_text())
 
 
@@ -80,3 +88,5 @@ def interleaved_us(launches, rounds):
 if __name__ == "__main__":
     module, name, arguments, path = sys.argv[1:]
     Path(path).write_text(json.dumps(getattr(importlib.import_module(module), name)(*json.loads(arguments))))
+    sys.stdout.flush()
+    os._exit(0)  # Threads of a stopped peer may still be in the compiler.

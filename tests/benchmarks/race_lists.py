@@ -12,6 +12,7 @@ from kernels import LISTS, assert_right, listed, matmul_arguments, plain_matmul,
 from neutral import floor_of, in_fresh_process, interleaved_us, over_floor, stopwatch
 
 import tunefork
+from tunefork.kit import usable_cores
 
 ROWS = (512, 1024, 2048)
 # Longer than an idle GPU worker waits.
@@ -29,7 +30,7 @@ def tune_cold(name, who):
     kernel = (tunefork if who == "tunefork" else triton).autotune(LISTS[name], key=[])(fn)
     seconds = stopwatch()
     if who == "AsyncCompileMode":
-        with ThreadPoolExecutor(tunefork.kit.usable_cores()) as threads, triton.AsyncCompileMode(threads):
+        with ThreadPoolExecutor(usable_cores()) as threads, triton.AsyncCompileMode(threads):
             for config in LISTS[name]:
                 fn.run(*args, grid=grid, warmup=True, **config.all_kwargs())
     kernel[grid](*args)

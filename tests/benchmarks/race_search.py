@@ -144,7 +144,7 @@ def search_helion(seed, patience_s):
 
 
 def race(options):
-    runs = [(search, 0, None) for search in (search_optuna, search_helion) if options.peers]
+    runs = [(search, 0, None) for search in (search_helion, search_optuna) if options.peers]
     runs += [(search_tunefork, seed, cores) for seed, cores in enumerate(options.runs)]
     outcomes = [in_fresh_process(search, seed, options.patience, cores=cores) for search, seed, cores in runs]
 

@@ -21,12 +21,6 @@ def fill(X, n, VALUE: tl.constexpr, BLOCK: tl.constexpr):
     tl.store(X + at, VALUE, at < n)
 
 
-class OwnRun(triton.runtime.Autotuner):
-    def run(self, *args, **kwargs):
-        self.nargs = dict(zip(self.arg_names, args, strict=False))
-        self.cache["key"] = min(self.configs, key=lambda config: self._bench(*args, config=config, **kwargs))
-
-
 def configs(*blocks):
     return [triton.Config({"BLOCK": block}) for block in blocks]
 
@@ -46,11 +40,19 @@ def main(cache, store):
     log, x = Path(os.environ["DRIVER_LOG"]), torch.zeros(256)
     ours, lone = tunefork.autotune(configs(32, 64), ["n"])(fill), triton.autotune(configs(16), [])(fill)
     broken = tunefork.autotune(configs(3, 128), ["n"])(fill)
-    own = OwnRun(fill, fill.arg_names, configs(32, 64), [], None, None, cache_results=True)
+    early = ours[(1,)]
     lone[(1,)](x, 256, 0)  # It has a shortcut from now on.
 
     log.write_text("")
     with tunefork.compile_ahead():
+
+        class OwnRun(triton.runtime.Autotuner):
+            def run(self, *args, **kwargs):
+                self.cache["key"] = "picked from launches that did nothing"
+
+        own, kept = OwnRun(fill, fill.arg_names, configs(32, 64), [], None, None), fill.run
+        tunefork.install()
+        assert ours[(1,)](x, 256, 1) is early(x, 256, 1) is None
         for _ in range(2):
             launches = [ours[(1,)](x, 256, 1), lone[(1,)](x, 256, 0), fill[(1,)](x, 256, 2, 8), own[(1,)](x, 256, 3)]
             assert launches == [None] * 4
@@ -69,8 +71,11 @@ def main(cache, store):
     broken[(1,)](x, 256, 1)
     assert [trial.status for trial in broken.results[256, "torch.float32"].trials] == ["compile_error", "ok"]
     assert compiled(cache) == 1 + 2 + 1 + 2 + 1
-    assert fill[(1,)](x, 256, 2, 8) is not None
-    assert "launch" in log.read_text()
+    log.write_text("")
+    assert kept(x, 256, 2, 8, grid=(1,), warmup=False) is fill[(1,)](x, 256, 2, 8)
+    assert log.read_text().count("launch") == 2
+    own[(1,)](x, 256, 3)
+    assert own.cache
     assert compiled(cache) == 7
 
     # With a stored winner, only that is compiled.

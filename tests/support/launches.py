@@ -21,6 +21,12 @@ def bump(X, n, scale, BLOCK: tl.constexpr, EVEN: tl.constexpr = False):
     tl.store(X + at, tl.load(X + at, (at < n) | (EVEN == 1)) * scale + STEP, at < n)
 
 
+@triton.jit
+def shift(X, n, by, BLOCK: tl.constexpr):
+    tl.static_assert(BLOCK > 8)
+    tl.store(X, n)
+
+
 def grid(meta):
     return (-(-meta["n"] // meta["BLOCK"]),)
 
@@ -77,6 +83,16 @@ def main():
     with pytest.raises(TypeError, match="multiple values"):
         kernel[grid](x, 512, 2.0, False)  # It would be EVEN, were BLOCK not before that.
 
+    shifted = frozen(shift)
+    assert compare(shifted, x, 512, 5) is not compare(shifted, x, 512, torch.zeros(4))
+
+    chosen = kernel.best_config
+    for owner, name, value in [(chosen, "num_warps", 4), (bump, "debug", True)]:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(owner, name, value)
+            assert kernel[grid](x, 512, 2.0) is not binaries[0]
+        assert kernel[grid](x, 512, 2.0) is binaries[0]
+
     heard = []
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(triton.knobs.runtime, "launch_enter_hook", heard.append)
@@ -86,8 +102,11 @@ def main():
     assert (heard[0].get()["name"], heard[1]) == ("bump", 64)
     bump.pre_run_hooks.clear()
 
+    bump.device_caches[0][0].clear()
+    kernel[grid](x.half(), 512, 2.0)
+    assert (again := kernel[grid](x, 512, 2.0)) is not binaries[0]
     bump.device_caches.clear()
-    assert kernel[grid](x, 512, 2.0) is not binaries[0]
+    assert kernel[grid](x, 512, 2.0) is not again
     globals()["STEP"] = tl.constexpr(2)
     with pytest.raises(RuntimeError, match="STEP has changed"):
         kernel[grid](x, 512, 2.0)

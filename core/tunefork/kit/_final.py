@@ -33,8 +33,10 @@ class Final(Generic[K]):
 
     def add_round(self, times_us: Mapping[K, float]) -> None:
         """A finalist that is missing from a round, and is not resting, has left the final."""
-        self._rounds.append(dict(times_us))
         staying = {*times_us, *self.resting}
+        if self._rounds and self._rounds[0].keys() - staying:  # It may be the one that the others rest behind.
+            self.resting.clear()
+        self._rounds.append(dict(times_us))
         self._rounds = [{key: times[key] for key in times if key in staying} for times in self._rounds]
         if self.rounds >= CONFIDENT_ROUNDS and times_us:
             leader = min(times_us, key=self.times_us().__getitem__)

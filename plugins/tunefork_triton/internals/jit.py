@@ -139,14 +139,14 @@ def _skipping_compiles() -> Iterator[list[Any]]:
 
 @contextlib.contextmanager
 def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    """An attribute that a class defines itself."""
-    earlier = vars(owner)[name]
+    """An attribute of a class. If someone else replaces it in turn, theirs stays."""
+    earlier = vars(owner).get(name)
     setattr(owner, name, value)
     try:
         yield
     finally:
         if vars(owner)[name] is value:
-            setattr(owner, name, earlier)
+            delattr(owner, name) if earlier is None else setattr(owner, name, earlier)
 
 
 @contextlib.contextmanager

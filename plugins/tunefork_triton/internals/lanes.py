@@ -16,11 +16,12 @@ Pattern = tuple[int, tuple[tuple[str, str], ...]]
 
 _TRAITS = {
     "tensor": "{0}.dtype, not {0}.data_ptr() & 15",
-    "size": "type({0}), {0} == 1, not {0} & 15, not {0} >> 31",
+    "size": "type({0}) is int and ({0} == 1, not {0} & 15, not {0} >> 31)",
     "number": "type({0})",
     "constant": "type({0}), {0}",
 }
-_CONSTANTS = (int, bool, float, str, type(None), tl.dtype)
+# No float: 0.0 equals -0.0, which Triton 3.4 tells apart.
+_CONSTANTS = (int, bool, str, type(None), tl.dtype)
 _SOURCE = """
 def traits(device, args, kwargs):
     {unpack}

@@ -47,11 +47,15 @@ class _Route:
     config: Any
     configs: Any
     count: int
-    kwargs: dict[str, Any]
+    state: dict[str, Any]
+    """The config's attributes."""
+    debug: Any
     values: dict[str, Any]
     """Every parameter in order, with the config's values."""
     extra: Extra | None
     caches: Any
+    witness: tuple[Any, Any]
+    """An entry of Triton's own cache of binaries, which is gone once that was cleared."""
     constants: list[tuple[str, Any, dict[str, Any]]]
     binaries: dict[tuple[Any, ...], tuple[Any, Callable[..., object], tuple[Any, ...]]] = attrs.Factory(dict)
     """By the extra values: the binary, its launcher, and what that takes between the stream and the arguments."""
@@ -61,11 +65,12 @@ class _Route:
         tuner, kernel, config = self.tuner, self.kernel, self.config
         return bool(
             kernel.device_caches[device] is self.caches
-            and self.caches[0]
+            and self.caches[0].get(self.witness[0]) is self.witness[1]
             and (configs := tuner.configs) is self.configs
             and len(configs) == self.count
             and (configs[0] if self.key is None else tuner.cache.get(self.key)) is config
-            and config.kwargs == self.kwargs
+            and config.__dict__ == self.state
+            and kernel.debug is self.debug
             and _JIT.run is _JIT_RUN
             and not kernel.pre_run_hooks
             and not getattr(hook := _RUNTIME.launch_enter_hook, "calls", hook)
@@ -130,6 +135,7 @@ class Shortcuts:
         if (
             config.pre_hook is not None  # It may change how the arguments specialise.
             or not isinstance(binary, triton.compiler.CompiledKernel)
+            or any(each.kind is each.VAR_POSITIONAL for each in kernel.signature.parameters.values())
             or getattr(kernel.run, "__func__", None) is not _JIT_RUN
             or getattr(_RUNTIME, "add_stages_inspection_hook", None) is not None
         ):
@@ -160,13 +166,15 @@ class Shortcuts:
             config=config,
             configs=tuner.configs,
             count=len(tuner.configs),
-            kwargs=dict(config.kwargs),
+            state={**vars(config), "kwargs": dict(config.kwargs)},
+            debug=kernel.debug,
             values={name: values.get(name, each.default) for name, each in kernel.signature.parameters.items()},
             extra=extra,
             caches=caches,
+            witness=next((entry for entry in list(caches[0].items()) if entry[1] is binary), (None, binary)),
             constants=[(name, scope.get(name), scope) for (name, _), (_, scope) in kernel.used_global_vals.items()],
         )
-        if route is not None and route.config is config and route.kwargs == fresh.kwargs and route.caches is caches:
+        if route is not None and route.config is config and route.holds(device):
             fresh.binaries.update(route.binaries)
         fresh.binaries[_typed(added)] = (binary, *_launcher(binary))
         self._routes[place] = fresh

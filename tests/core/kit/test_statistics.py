@@ -56,6 +56,13 @@ def test_a_sure_loser_rests_after_six_rounds_and_keeps_its_ratio_when_the_speed_
     assert times["slow"] / times["a"] == pytest.approx(1.5, rel=0.02)
 
 
+def test_resting_finalists_take_turns_again_when_the_leader_fails():
+    final = hold_final({"a": 100, "b": 110, "c": 120}, dict)
+    assert final.resting == {"b", "c"}
+    final.add_round({})
+    assert (final.resting, final.times_us()) == (set(), {"b": 110, "c": 120})
+
+
 def test_a_noisy_final_runs_longer_and_finds_the_faster_one():
     rng = random.Random(0)
     finals = [

@@ -60,6 +60,43 @@ def test_under_the_interpreter_the_triton_kernels_match_pytorch_at_awkward_shape
     assert done.stdout.splitlines() == [f"{name} reference ok ok" for name in AWKWARD], done.stderr
 
 
+HOPPER = """
+import torch, tunefork
+def right(name, shape, change=lambda args: args, **config):
+    kernel = tunefork.lookup(tunefork.KernelSource, name).build(tunefork.Device("cuda", processors=3))
+    actual, expected = (change(kernel.make_args(shape, "float32", "cpu")) for _ in range(2))
+    config.update(BM=16, BN=32, TMA=True)
+    kernel.fn[kernel.grid({**shape, **config, "Q": actual[0]})](*actual, **config)
+    kernel.reference(*expected)
+    print(all(a.allclose(e, atol=1e-3) for a, e in zip(actual, expected) if torch.is_tensor(a)))
+for persistent in (False, True):
+    right("matmul", dict(M=37, N=48, K=48), BK=32, PERSISTENT=persistent)
+    right("matmul", dict(M=5, N=17, K=19), BK=16, PERSISTENT=persistent)
+right("matmul", dict(M=0, N=16, K=16), BK=16, PERSISTENT=False)
+odd_stride = lambda args: (args[0].as_strided((1, 16), (1, 1)), *args[1:])
+right("matmul", dict(M=1, N=16, K=16), odd_stride, BK=16, PERSISTENT=False)
+right("attention", dict(B=1, H=2, S=37, D=48))
+"""
+
+
+def test_under_the_interpreter_tma_and_persistent_grids_are_right_at_edges_and_where_rows_are_unaligned():
+    environment = {**os.environ, "TRITON_INTERPRET": "1"}
+    done = subprocess.run([sys.executable, "-c", HOPPER], env=environment, capture_output=True, text=True)
+    assert done.stdout.split() == ["True"] * 7, done.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["fp32", "bf16"])
+@pytest.mark.parametrize(("name", "shape"), [("matmul", "M=1301,N=1416,K=328"), ("attention", "B=2,H=3,S=333,D=40")])
+def test_on_the_gpu_tma_and_persistent_grids_match_pytorch_at_ragged_edges(name, shape, dtype):
+    matmul = {"BK": 32, "PERSISTENT": [False, True]} if name == "matmul" else {}
+    space = tunefork.Space(BM=64, BN=[64, 128], TMA=[False, True], num_stages=2, **matmul)
+    result = tunefork.tune(name, shape=shape, dtype=dtype, space=space)
+    assert result.checked == "reference"
+    assert {trial.status for trial in result.trials} <= {"ok", "duplicate"}
+    assert any(trial.config["TMA"] for trial in result.ranked)
+
+
 EVERY_TABLE = """
 import tunefork
 kernel = tunefork.lookup(tunefork.KernelSource, "fused_moe").build(tunefork.Device("cuda"))

@@ -1,3 +1,6 @@
+import contextlib
+import os
+
 import pytest
 import torch
 import triton
@@ -23,13 +26,19 @@ def test_a_function_is_not_tuned_on_throwaway_data_nor_keeps_its_guess():
     assert (len(double.results), len(chosen.results)) == (1, 1)
 
 
-def test_triton_is_as_before_after_nested_passes_that_raise():
+def test_triton_is_as_before_once_the_last_of_overlapping_passes_has_ended_and_in_a_forked_child():
     def methods():
-        return triton.JITFunction.run, triton.runtime.Autotuner.run, triton.runtime.Autotuner._bench
+        return triton.JITFunction.run, dict(vars(triton.runtime.Autotuner))
 
-    before = methods()
-    with pytest.raises(ZeroDivisionError), tunefork.compile_ahead(), tunefork.compile_ahead():
-        _ = 1 / (methods() == before)
+    before, first = methods(), contextlib.ExitStack()
+    first.enter_context(tunefork.compile_ahead())
+    with contextlib.suppress(ZeroDivisionError), tunefork.compile_ahead():
+        first.close()
+        assert methods() != before
+        if (child := os.fork()) == 0:
+            os._exit(methods() != before)
+        assert os.waitpid(child, 0)[1] == 0
+        raise ZeroDivisionError
     assert methods() == before
 
 
