@@ -30,6 +30,7 @@ from .._registry import installed, registry
 from .._result import JSON_VERSION
 from .._text import printable
 from ..kit import Worker, usable_cores
+from ..store._pins import is_pin_file
 from ..store._shelves import shelves
 from ._stdout import stdout_to_stderr
 
@@ -106,10 +107,15 @@ def _store() -> Iterator[Diagnosis]:
     if (root := read_store()) is None:
         yield Diagnosis("warning", "store", "it is off, so every start tunes again", "set TUNEFORK_STORE to a folder")
         return
+    if is_pin_file(root) and not os.path.exists(root):
+        yield Diagnosis("warning", "store", f"the pin file {root} does not exist", "write it with tunefork export pin")
+        return
     with _warnings() as warnings:
         counts = [len(shelf.records()) for _, shelf in zip(range(_MAX_KEYS_READ), shelves(root), strict=False)]
     yield Diagnosis("ok", "store", f"{root} has {'over ' * (len(counts) == _MAX_KEYS_READ)}{sum(counts)} records")
     yield from (Diagnosis("warning", "store", each, "upgrade tunefork, or delete the file") for each in warnings[:5])
+    if is_pin_file(root):  # It is only ever read.
+        return
     nearest = next(folder for folder in (root, *root.parents) if os.path.lexists(folder))
     try:
         with (

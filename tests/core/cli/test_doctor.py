@@ -2,6 +2,8 @@ import json
 
 from support.command import tunefork, write_plugin
 from support.scripted import Meter, tune
+from tunefork import stored, write_pins
+from tunefork.cli import _doctor
 
 NOISY = """
 import attrs, tunefork
@@ -47,3 +49,13 @@ def test_each_fault_is_named_with_its_fix_and_hides_no_other(store, tmp_path, mo
     ]
     assert [parts for parts in expected if not any(all(part in line for part in parts) for line in found)] == []
     assert done.returncode == 1
+
+
+def test_a_pin_file_must_exist_and_need_not_be_writable(store, tmp_path, monkeypatch):
+    tune({"x": [1]}, provider=Meter())
+    monkeypatch.setenv("TUNEFORK_STORE", str(pins := tmp_path / "pins.json"))
+    assert [(each.status, each.finding) for each in _doctor._store()] == [
+        ("warning", f"the pin file {pins} does not exist")
+    ]
+    write_pins(pins, stored(store=store))
+    assert [each.status for each in _doctor._store()] == ["ok"]
