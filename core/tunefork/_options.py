@@ -27,7 +27,8 @@ def parse_pairs(text: str) -> dict[str, str]:
     text, position = text.strip(), 0
     while position < len(text):
         if (match := _PAIR.match(text, position)) is None:
-            raise UsageError(f"expected key=value at {text[position:]!r}; quote a value that holds a comma")
+            hint = "; quote a value that holds a comma" if position else ""
+            raise UsageError(f"expected key=value at {text[position:]!r}{hint}")
         key, value = match[1], match[2].strip()
         if key in pairs:
             raise UsageError(f"{key} is given twice in {text!r}")
@@ -39,6 +40,8 @@ def parse_pairs(text: str) -> dict[str, str]:
 
 def split_spelling(spelling: str) -> tuple[str, dict[str, str]]:
     name, _, options = spelling.partition(":")
+    if options.strip() and "=" not in options:
+        raise UsageError(f"expected key=value at {options!r}: an option has a name, as in {name}:KEY={options}")
     return name.strip(), parse_pairs(options)
 
 

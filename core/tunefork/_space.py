@@ -62,6 +62,8 @@ class Space:
     @classmethod
     def of(cls, configs: Iterable[object]) -> Space:
         """An explicit list of mappings or `triton.Config`s, in the order given and without repeats."""
+        if isinstance(configs, Mapping) and isinstance(next(iter(configs), None), str):
+            raise UsageError("Space.of takes a list of configs: for a dict of tunables, write Space(**tunables)")
         listed = dict.fromkeys(map(as_config, configs))
         if not listed:
             raise UsageError("the space is empty: the list has no configs")
@@ -84,7 +86,10 @@ class Space:
             elif name in self._axes:
                 names[name] = None
             elif parameter.default is parameter.empty:
-                raise UsageError(f"a constraint names {name!r}, but the tunables are {', '.join(self._axes)}")
+                raise UsageError(
+                    f"a constraint names {name!r}, but the tunables are {', '.join(self._axes)}: "
+                    "it gets those by name, and none of the call's arguments"
+                )
         added = _Constraint(constraint, tuple(names))
         space = copy.copy(self)
         if self._listed is None:

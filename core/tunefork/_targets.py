@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 import sys
 import traceback
 from collections.abc import Mapping
@@ -70,6 +71,8 @@ def _find_target(target: str) -> tuple[str | None, Kernel | KernelSource]:
         if Path(target).is_file():
             endings = ", ".join(suffix for offer in offers.values() for suffix in offer.value.suffixes)
             raise UsageError(f"cannot tune {target}: a file must be file.py:name, or end in one of {endings}")
+        if os.path.isfile(script := f"{head.replace('.', '/')}.py"):
+            raise UsageError(f"a target names a file, not a module: write {script}{target.removeprefix(head)}")
     return head.rpartition("/")[2], lookup(KernelSource, target)
 
 
@@ -115,13 +118,20 @@ def make_call(
 def _from_file(path: Path, name: str | None) -> Kernel | KernelSource:
     if not path.is_file():
         raise UsageError(f"no such file: {path}")
-    found = {key: value for key, value in run_file(path).items() if isinstance(value, Kernel | KernelSource)}
+    names = run_file(path)
+    found = {key: value for key, value in names.items() if isinstance(value, Kernel | KernelSource)}
     if name is None and len(found) == 1:
         return next(iter(found.values()))
-    if name not in found:
-        problem = f"{path} has no tunefork.Kernel named {name!r}" if name else f"write {path}:NAME"
-        raise UsageError(f"{problem}: it defines {', '.join(found) or 'no tunefork.Kernel'}")
-    return found[name]
+    if name in found:
+        return found[name]
+    if not found:
+        problem = f"{name} in {path} is no tunefork.Kernel" if name in names else f"{path} defines no tunefork.Kernel"
+        raise UsageError(
+            f"{problem}: write one, as in Kernel(fn=..., space=..., make_args=...), "
+            "or tune a program's autotuned kernels with: tunefork run -- python PROGRAM.py"
+        )
+    problem = f"{path} has no tunefork.Kernel named {name!r}" if name else f"write {path}:NAME"
+    raise UsageError(f"{problem}: it defines {', '.join(found)}")
 
 
 def run_file(path: Path) -> dict[str, Any]:

@@ -40,6 +40,8 @@ def read_file(path: Path, forced: str | None = None) -> tuple[str, Found | None]
     name = path.name.lower().removesuffix(".gz")
     if forced == "csv" or (forced is None and name.endswith((".csv", ".tsv"))):
         return "csv", table.read(path)
+    if forced is None and name.endswith(".py"):
+        raise UnknownFormat(printable(f"{path} is code, which is never imported: to move winners, export a pin file"))
     text = reading.read_text(path)
     if forced is None and not name.endswith(".json") and not text.lstrip().startswith(("{", "[")):
         return "csv", table.read(path)

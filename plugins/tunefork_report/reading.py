@@ -59,6 +59,8 @@ def _objects(text: str) -> Iterator[Any]:
 
 
 def _sweep(data: Any) -> Sweep:
+    if isinstance(data, dict) and "pins" in data:
+        raise ValueError("it is a pin file, so give it as --store")
     if not isinstance(data, dict) or "version" not in data or not (data.get("results") or "device" in data):
         raise ValueError("it is not a result of `tunefork tune --json`")
     if data["version"] != _VERSION:

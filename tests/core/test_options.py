@@ -52,6 +52,8 @@ def test_one_spelling_nests_inside_another():
         ("it:share=nan", "share must be a number"),
         ("it:on=maybe", "on must be true or false"),
         ("it:count", "expected key=value at 'count'"),
+        ("it:out.csv", "an option has a name, as in it:KEY=out.csv"),
+        ("it:text=a,b", "at 'b'; quote a value that holds a comma"),
         ("it:count=1,count=2", "count is given twice"),
     ],
 )

@@ -20,6 +20,7 @@ from .._text import duration, printable
 from .._tuner import Call, Tuner
 from ..store._calls import NotedCall
 from ..store._keys import differences, spell
+from ..store._pins import is_pin_file
 from ..store._shelves import Shelf, shelves
 from ._options import bucket_flag, given_settings, search_flags, widen_flag
 
@@ -38,6 +39,10 @@ def prepare(scripts: tuple[Path, ...], **flags: Any) -> None:
     settings = given_settings(flags)
     if (root := read_store(settings.get("store"))) is None:
         raise UsageError("the store is off, so there are no recorded calls")
+    if is_pin_file(root):
+        raise UsageError(
+            f"{root} is a pin file, which holds no calls: give --store the folder that they were recorded in"
+        )
     calls = [(shelf, noted) for shelf in shelves(root) if (noted := NotedCall.of(shelf))]
     if not calls:
         raise TuneforkError(f"{root} has no recorded calls: first use tunefork run --mode record -- python ...")

@@ -52,7 +52,8 @@ def _wait_for(command: tuple[str, ...]) -> int:
         # A launcher may have handed this process descriptors that are meant for the command.
         child = subprocess.Popen(command, close_fds=False)
     except OSError as error:
-        raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
+        hint = _hint(command[0]) if isinstance(error, FileNotFoundError) else ""
+        raise UsageError(f"cannot run {command[0]}: {error.strerror}{hint}") from None
 
     def pass_on(number: int, _: object) -> None:
         if number in _PASSED_ON or not _in_the_foreground():
@@ -61,6 +62,14 @@ def _wait_for(command: tuple[str, ...]) -> int:
     for number in (*_FROM_THE_TERMINAL, *_PASSED_ON):
         signal.signal(number, pass_on)
     return child.wait()
+
+
+def _hint(program: str) -> str:
+    """For a command that was written as for a shell."""
+    variable, equals, _ = program.partition("=")
+    if equals and variable.isidentifier():
+        return f"; set {variable} in front of tunefork, as no shell reads the command"
+    return "; write the command without quotes, as no shell reads it" if " " in program else ""
 
 
 def _in_the_foreground() -> bool:

@@ -135,10 +135,13 @@ def test_a_signal_reaches_the_command(number):
     ("arguments", "message"),
     [
         (["run", "no-such-program"], "cannot run no-such-program: No such file"),
+        (["run", "DEBUG=1", "true"], "set DEBUG in front of tunefork"),
+        (["run", "python train.py"], "without quotes"),
         (["run", "--strategy", "best", "true"], "unknown strategy 'best'"),
         (["run", "--bucket", "pow3", "true"], "unknown rule 'pow3'"),
         (["run", "--store", "x", "--no-store", "true"], "not both"),
         (["prepare", "--no-store"], "the store is off"),
+        (["prepare", "--store", "pins.json"], "is a pin file, which holds no calls"),
     ],
 )
 def test_a_bad_command_line_is_one_line(arguments, message):

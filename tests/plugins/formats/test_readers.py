@@ -158,6 +158,12 @@ def test_a_folder_gives_all_that_it_can(run, caplog):
     assert run("import", "all") == "all/hash/scan.autotune.json (triton): 2 configs for scan\n"
 
 
+def test_an_exported_module_is_refused_as_code(run):
+    Path("tuned_configs.py").write_text("WINNERS = {}")
+    with pytest.raises(UsageError, match="is code, which is never imported"):
+        run("import", "tuned_configs.py")
+
+
 def test_flags_name_the_format_and_the_kernel(imported):
     save("mine.txt", {"num_warps": 8})
     with pytest.raises(UsageError, match="none of the formats"):

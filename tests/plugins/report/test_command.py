@@ -107,6 +107,7 @@ def changed(**fields):
     [
         (" ", "it is empty"),
         ("[1]", "not a result of"),
+        ('{"version": 1, "pins": []}', "it is a pin file, so give it as --store"),
         (changed()[:-9], "it is not JSON"),
         (changed(version=2), "it has format 2"),
         (changed(name=3), "name: expected text, not 3"),
