@@ -9,6 +9,7 @@ import torch
 
 from support.command import tunefork
 from support.pages import ROOT, examples
+from tunefork.cli._main import _group
 
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted((ROOT / "docs").glob("*.md")))]
 
@@ -40,6 +41,26 @@ def test_the_readmes_kernel_is_tuned_under_the_interpreter(tmp_path):
     printed = run_python(source.replace('"cuda"', '"cpu"'), tmp_path, TRITON_INTERPRET="1")
     assert "matches the reference" in printed
     assert "its times say nothing of a GPU" in printed
+
+
+def test_the_quick_start_prints_what_it_shows(tmp_path, monkeypatch, capsys):
+    def words(text):
+        """Without the figures, and without what the page cuts off."""
+        return re.sub(r"\b[\da-f]*\d[\da-f.]*|\b[a-f]{6}\b|\b(us|ms)\b| \.\.\.$", "", text).split()
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    program, *commands = "".join(examples("docs/quickstart.md", "console", tmp_path)).splitlines()
+    printed = run_python((tmp_path / program.removeprefix("$ python ")).read_text(), tmp_path)
+    monkeypatch.chdir(tmp_path)
+    for line in commands:
+        assert not _group.main(shlex.split(line.removeprefix("$ tunefork")), standalone_mode=False)
+    printed += capsys.readouterr().out
+    lines = [" ".join(words(line)) for line in printed.splitlines()]
+    for shown in "".join(examples("docs/quickstart.md", "text", tmp_path)).splitlines():
+        pattern = re.escape(" ".join(words(shown))).replace("DEVICE", ".*")
+        assert any(re.match(pattern, line) for line in lines), (shown, printed)
+    assert (tmp_path / "tunefork-report.html").exists()
 
 
 def test_the_pass_on_throwaway_data_runs_under_the_interpreter(tmp_path):
