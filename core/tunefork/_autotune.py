@@ -52,6 +52,8 @@ def autotune(
     if callable(configs):
         raise UsageError("autotune needs configs: write @tunefork.autotune(space, key=[...])")
     Policy.read(settings, "autotune")
+    if not isinstance(prune_configs_by, Mapping | None):
+        raise UsageError('prune_configs_by takes a dict: write prune_configs_by={"early_config_prune": function}')
     for name in (prune_configs_by or {}).keys() - {"early_config_prune", "perf_model", "top_k"}:
         warn_once(f"prune_configs_by ignores {name!r}: it takes early_config_prune, perf_model and top_k")
     options = {

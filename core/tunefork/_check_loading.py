@@ -105,7 +105,7 @@ class Sources:
                     if name == record.kernel and not any("." in part for part in record.key):
                         return kernel
         raise Unavailable(
-            "its arguments are not stored: note them with tunefork run --mode record, "
+            "its arguments are not stored: note them with tunefork run --mode record (in a folder, not a pin file), "
             "or name the file that defines it as a tunefork.Kernel"
         )
 

@@ -96,5 +96,6 @@ def _named(name: str, items: list[L]) -> list[L]:
         raise UsageError(f"{name} is the start of {len(by_id)} IDs: give more of it")
     if not (by_id := by_id or [each for each in items if len(name) >= _SHORTEST_ID and each.source.startswith(name)]):
         kernels = ", ".join(sorted({item.kernel for item in items})) or "none"
-        raise UsageError(printable(f"the store has no kernel or ID {name!r}: its kernels are {kernels}"))
+        hint = ". If that is a store, give it as --store" * os.path.exists(name)
+        raise UsageError(printable(f"the store has no kernel or ID {name!r}: its kernels are {kernels}{hint}"))
     return by_id

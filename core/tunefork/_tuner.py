@@ -134,6 +134,8 @@ class Tuner(ABC):
                 choice = self.stored(call) or self.guess(call)
                 if mode == "tune" and choice.result is None and not self._searching:
                     warn_once(f"{problem.name} met a new key during graph capture, and keeps a guess: call it before")
+                elif choice.result is None and not self._searching and problem.reference is not None:
+                    warn_once(f"{problem.name} gets a guess in {mode} mode, which is not checked against its reference")
             else:
                 choice = self._search_and_watch(call, plan, key)
             if (result := choice.result) and result.checked is None and result.left_out and len(result.ranked) > 1:

@@ -23,7 +23,7 @@ def why_no_card() -> Diagnosis:
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
-        fix = "if there is an NVIDIA card, install its driver, or start the container with --gpus"
+        fix = "install it, or start the container with --gpus; with no card, TRITON_INTERPRET=1 runs kernels on the CPU"
         return Diagnosis("warning", "GPU", "there is no NVIDIA driver, so provider cuda is idle", fix)
     if torch.version.cuda is None:
         finding = f"there is an NVIDIA driver, but PyTorch {torch.__version__} is built without CUDA"

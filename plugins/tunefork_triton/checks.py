@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 import os
 import shutil
 import sysconfig
@@ -21,7 +22,7 @@ def check_toolchain() -> Iterator[Diagnosis]:
     except Exception as error:
         yield Diagnosis("error", "Triton", f"it cannot be imported: {error}", install)
         return
-    if not _OLDEST <= tuple(map(int, triton.__version__.split(".")[:2])) <= _NEWEST:
+    if not _OLDEST <= (version := _version(triton.__version__)) <= _NEWEST:
         yield Diagnosis("error", "Triton", f"{triton.__version__} is not supported", install)
         return
     try:
@@ -31,11 +32,18 @@ def check_toolchain() -> Iterator[Diagnosis]:
     if triton.knobs.runtime.interpret:
         finding = "its interpreter is on, so times say nothing of a GPU"
         yield Diagnosis("warning", "Triton", finding, "unset TRITON_INTERPRET")
+        if version < (3, 9) and _version(importlib.metadata.version("numpy")) >= (2, 4):
+            finding = "with numpy 2.4 or later, its interpreter fails on a loop up to a kernel's argument"
+            yield Diagnosis("error", "Triton", finding, "pip install 'numpy<2.4'")
     if triton.knobs.compilation.always_compile:
         finding = "its cache is bypassed, so every config is compiled twice"
         yield Diagnosis("warning", "Triton", finding, "unset TRITON_ALWAYS_COMPILE")
     yield from _check_cache(Path(triton.knobs.cache.dir))
     yield from _check_c_compiler()
+
+
+def _version(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.split(".")[:2]))
 
 
 def _check_cache(folder: Path) -> Iterator[Diagnosis]:

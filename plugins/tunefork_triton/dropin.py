@@ -75,7 +75,12 @@ class Driver:
 
     @property
     def has_choice(self) -> bool:
-        return self.tuner.space is not None or len(self.owner.configs) > 1
+        return self._searches_one or len(self.owner.configs) > 1
+
+    @property
+    def _searches_one(self) -> bool:
+        """Whether even a lone config goes through a search, for its check."""
+        return self.tuner.space is not None or self.tuner.settings.get("reference") is not None
 
     def timing(self, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """For a subclass that compares configs itself: times by which it picks tunefork's winner, or None."""
@@ -112,7 +117,7 @@ class Driver:
                 return first, True
             if how.get("warmup"):  # Nothing is launched, so nothing can be learned.
                 return tuner.to_triton(call, tuner.guess(call).config), False
-            if call.space.size == 1 and self.tuner.space is None and not tuner.widen:
+            if call.space.size == 1 and not (self._searches_one or tuner.widen):
                 if autotuner.TIMES_A_LONE_CONFIG:
                     self._reset(call, first, how)
                 return owner.cache.setdefault(key, first), False

@@ -1,9 +1,12 @@
 import json
 
+import pytest
+
 from support.command import tunefork, write_plugin
 from support.scripted import Meter, tune
 from tunefork import stored, write_pins
 from tunefork.cli import _doctor
+from tunefork_triton.checks import check_toolchain
 
 NOISY = """
 import attrs, tunefork
@@ -59,3 +62,11 @@ def test_a_pin_file_must_exist_and_need_not_be_writable(store, tmp_path, monkeyp
     ]
     write_pins(pins, stored(store=store))
     assert [each.status for each in _doctor._store()] == ["ok"]
+
+
+@pytest.mark.parametrize(("numpy", "warns"), [("2.3.5", False), ("2.4.6", True)])
+def test_a_numpy_that_breaks_tritons_interpreter_is_named(numpy, warns, monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    monkeypatch.setattr("triton.__version__", "3.6.0")
+    monkeypatch.setattr("importlib.metadata.version", lambda name: numpy)
+    assert any("numpy<2.4" in (each.fix or "") for each in check_toolchain()) == warns

@@ -72,3 +72,8 @@ def test_a_damaged_key_file_hides_no_record(store):
     for path in store.rglob("key.json"):
         path.write_text("")
     assert len(listed()) == 3
+
+
+def test_a_store_given_as_a_name_gets_the_flag_that_it_needs(store):
+    tune({"x": [1]}, provider=Meter())
+    assert "give it as --store" in tunefork("show", str(store)).stderr

@@ -106,6 +106,22 @@ def test_one_config_or_none_is_not_tuned(autotune, device, configs):
     assert (y.tolist(), kernel.cache, kernel.best_config.num_warps) == ([11] * N, {}, 4)
 
 
+def test_a_lone_config_is_held_to_a_reference_and_a_guess_warns_that_it_is_not(device, caplog):
+    def reference(X, Y, n):
+        Y += X
+
+    wrong = [triton.Config({"BLOCK": 64, "BUG": 1})]
+    with pytest.raises(TuningError, match="wrong"):
+        tunefork.autotune(wrong, ["n"], reference=reference)(adder())[grid](*tensors(device), N)
+    tunefork.autotune(wrong, ["n"], reference=reference, mode="frozen")(adder())[grid](*tensors(device), N)
+    assert "add gets a guess in frozen mode, which is not checked" in caplog.text
+
+
+def test_a_pruner_on_its_own_is_refused_with_the_way_to_write_it():
+    with pytest.raises(tunefork.UsageError, match="early_config_prune"):
+        tunefork.autotune(blocks(64), ["n"], prune_configs_by=min)
+
+
 def test_reset_to_zero_acts_on_a_keys_first_call_only_and_so_after_a_restart(autotune, device):
     for _ in range(2):
         kernel = autotune(blocks(64, 128), ["n"], reset_to_zero=["Y"])(adder())
