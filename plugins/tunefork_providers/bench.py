@@ -58,7 +58,7 @@ class WorkerBench(kit.Bench):
     ) -> None:
         self._problem, self._feed, self._hardware, self._linger_s = problem, feed, hardware, linger_s
         # A budget must not go on waiting behind other kernels' compiles.
-        self._patient = feed.time_left_s is None
+        self._unhurried = feed.time_left_s is None
         self._cut = cut and not problem.space.explicit
         self.timer, timer = pick_timer(problem.timer, hardware)
         program = self._program = problem.adapter.program(problem)
@@ -119,7 +119,7 @@ class WorkerBench(kit.Bench):
             self._builds[config].set_result((binary, None))
         elif self._pool is not None:
             # With time to finish them all, the longest compiles go first. On a budget, the strategy's order holds.
-            urgency = launch.effort if self._patient else 0.0
+            urgency = launch.effort if self._unhurried else 0.0
             self._builds[config] = self._pool.submit(
                 self._launches[config], urgency=math.inf if first else urgency, patient=first or not self._cut
             )
@@ -266,14 +266,14 @@ class WorkerBench(kit.Bench):
             warming = threading.Thread(target=self._program.warm_up, name="tunefork-warm-up", daemon=True)
             warming.start()
             self._cleanup.callback(warming.join)
-        if acquainted or (self._station.obstacle is None and self._patient and backlog().knows(self._job.fn)):
+        if acquainted or (self._station.obstacle is None and self._unhurried and backlog().knows(self._job.fn)):
             self._station.share(self._arena, self._parcel.kept)
             self._station.ready(self._watch)
             self._recalling = True
             self._await(self._ahead(None)[:1])
 
     def _ahead(self, config: Config | None) -> list[Future[Any]]:
-        return backlog().pending(self._job.fn, config) if self._patient else []
+        return backlog().pending(self._job.fn, config) if self._unhurried else []
 
     def _await(self, futures: Sequence[Future[Any]]) -> None:
         while wait(futures, 0.05).not_done and self._feed.time_left_s != 0:

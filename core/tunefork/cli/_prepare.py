@@ -55,7 +55,7 @@ def prepare(scripts: tuple[Path, ...], **flags: Any) -> None:
         loaded = [run_file(script) for script in scripts]
         for shelf, noted in calls:
             with contextlib.suppress(Exception, SystemExit):  # Its tuning meets the same error, and reports it.
-                _compile_ahead(*_rebuilt(shelf, noted, loaded))
+                _compile_ahead(shelf, noted, loaded)
         done = sum(_tune(shelf, noted, loaded) for shelf, noted in calls)
     finally:
         if first:
@@ -70,7 +70,9 @@ def _rebuilt(shelf: Shelf, noted: NotedCall, loaded: list[dict[str, Any]]) -> tu
     return tuner, tuner.describe(args, kwargs, tuner.rebuild_grid(noted.grid))
 
 
-def _compile_ahead(tuner: Tuner, call: Call) -> None:
+def _compile_ahead(shelf: Shelf, noted: NotedCall, loaded: list[dict[str, Any]]) -> None:
+    """The arguments are made twice, so that only one call's are in memory at a time."""
+    tuner, call = _rebuilt(shelf, noted, loaded)
     tuner.compile_ahead(call, mode="tune")
 
 

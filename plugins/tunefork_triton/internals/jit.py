@@ -156,11 +156,8 @@ def refusing_compiles() -> Iterator[None]:
     def refuse(*_: Any) -> None:
         raise LookupError("it is not compiled yet")
 
-    with replaced(
-        backends["amd" if driver.active.get_current_target().backend == "hip" else "nvidia"].compiler,
-        "add_stages",
-        refuse,
-    ):
+    backend = backends["amd" if driver.active.get_current_target().backend == "hip" else "nvidia"].compiler
+    with replaced(backend, "add_stages", refuse):
         yield
 
 
