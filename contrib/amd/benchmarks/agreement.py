@@ -47,11 +47,11 @@ def problem_for(name, arch="gfx942", dtype="bfloat16", space=None):
     kernel = tunefork.lookup(tunefork.KernelSource, name).build(device)
     return tunefork.Problem(
         name=name,
-        fn=kernel.fn,
+        fn=(jitted := kernel.fn.fn),  # The heuristics around it make only tensor descriptors.
         adapter=tunefork.lookup(tunefork.Adapter, "triton"),
         space=space or SPACES[name],
         device=device,
-        parameters=tuple(inspect.signature(kernel.fn.fn).parameters),
+        parameters=tuple(inspect.signature(jitted.fn).parameters),
         op=kernel.op,
         shape=kernel.shape,
         dtype=dtype,
@@ -61,7 +61,9 @@ def problem_for(name, arch="gfx942", dtype="bfloat16", space=None):
 def compile_config(problem, config):
     """As for aligned tensors under 2 GiB. None if the compiler refuses."""
     tensors = 3 if problem.op == "matmul" else 4
-    known = {"EVEN_K": True, "CAUSAL": True, "D": problem.shape.get("D"), **config}
+    known = {name: problem.shape[name] for name in ("NK" if problem.op == "matmul" else "D")}
+    known |= {name: None for name in problem.parameters if name.startswith("Tiles")}
+    known |= {"CAUSAL": True, "TMA": False, "PERSISTENT": False, **config}
     constants = {name: known[name] for name in problem.parameters if name in known}
     signature, hints = {}, {}
     for at, name in enumerate(problem.parameters):
