@@ -15,6 +15,8 @@ from pathlib import Path
 
 import torch
 
+HEAD_START_CYCLES = 200_000
+
 
 def in_fresh_process(function, *arguments, cores=None, folder=None, prefix=()):
     """The result of a function, as JSON carries it. Its caches and store are in `folder`, or else empty."""
@@ -68,13 +70,15 @@ def interleaved_us(launches, rounds):
     """Each launch's median time over rounds in which all take turns, with the L2 cache flushed before each.
 
     The order is shuffled in every round. The cost of a launch cycles with its place in the stream, so in a fixed order
-    a 5 us kernel keeps an advantage or a handicap of up to 1 us.
+    a 5 us kernel keeps an advantage or a handicap of up to 1 us. The GPU waits before each round, or a launch that
+    takes the host longer than a flush would have that time counted.
     """
     flush = torch.empty(256 << 20, dtype=torch.uint8, device="cuda")
     events = [[] for _ in launches]
     turns, rng = list(zip(launches, events, strict=True)), random.Random(0)
     for _ in range(rounds + 1):
         rng.shuffle(turns)
+        torch.cuda._sleep(HEAD_START_CYCLES * len(launches))
         for launch, pairs in turns:
             pairs.append([torch.cuda.Event(enable_timing=True) for _ in range(2)])
             flush.zero_()

@@ -77,18 +77,22 @@ def against_helion(options):
 
 
 def over_shapes(options):
-    """The tutorial gets the best of its configs at each shape, by the timer that judges."""
     ours = in_fresh_process(tune_ready, SHAPES, 10, 0, cores=options.cores[0])
     yield f"{ours['seconds']:.0f} s, {ours['trials']} trials, {over_floor(ours['seconds'], ours['floor'])}"
-    kernel, calls = ready("matmul"), [matmul_arguments(**shape) for shape, _ in ours["winners"]]
+    yield from compare_winners(ours["winners"])
+
+
+def compare_winners(winners):
+    """The tutorial gets the best of its configs at each shape, by the timer that judges."""
+    kernel, calls = ready("matmul"), [matmul_arguments(**shape) for shape, _ in winners]
     with tunefork.compile_ahead():
-        for args, (_, config) in zip(calls, ours["winners"], strict=True):
+        for args, (_, config) in zip(calls, winners, strict=True):
             kernel.fn[kernel.grid](*args, **config)
     fitting = [
         trial.config for trial in tunefork.tune(plain_matmul, calls[0], space=TUTORIAL, grid=tiles, store=False).ranked
     ]
     gains = []
-    for args, (shape, config) in zip(calls, ours["winners"], strict=True):
+    for args, (shape, config) in zip(calls, winners, strict=True):
         theirs = [functools.partial(plain_matmul[tiles], *args, **each) for each in fitting]
         launches = [_launch(args, config), functools.partial(torch.mm, *args[:2], out=args[2]), *theirs]
         ours_us, cublas_us, *tutorial_us = interleaved_us(launches, 100)

@@ -1,3 +1,4 @@
+import gc
 import threading
 
 import psutil
@@ -136,6 +137,7 @@ def test_memory_and_random_state_are_as_before():
     settings = {"space": Space(BLOCK=[256, 1024]), "grid": grid, "provider": "cuda:linger_s=0", "store": False}
     settings["reference"] = lambda x, y, n: 2 * x + 0 * torch.randn_like(x)
     tunefork.tune(double, args, **settings)
+    gc.collect()  # Earlier tests' tensors must not be freed in the middle of the second run.
     torch.cuda.empty_cache()
     state, held, free = torch.cuda.get_rng_state(), torch.cuda.memory_reserved(), torch.cuda.mem_get_info()[0]
     tunefork.tune(double, args, **settings)
