@@ -18,7 +18,7 @@ import torch
 HEAD_START_CYCLES = 200_000
 
 
-def in_fresh_process(function, *arguments, cores=None, folder=None, prefix=()):
+def in_fresh_process(function, *arguments, cores=None, folder=None, prefix=(), limit_s=None):
     """The result of a function, as JSON carries it. Its caches and store are in `folder`, or else empty."""
     with tempfile.TemporaryDirectory() as empty:
         variables = (
@@ -34,7 +34,7 @@ def in_fresh_process(function, *arguments, cores=None, folder=None, prefix=()):
         call = [sys.executable, __file__, module, function.__name__, json.dumps(arguments), f"{empty}/result"]
         with subprocess.Popen([*pinned, *prefix, *call], env={**os.environ, **caches}, start_new_session=True) as child:
             try:
-                if child.wait():
+                if child.wait(limit_s):
                     raise RuntimeError(f"{function.__name__} ended with {child.returncode}")
             finally:  # A peer that was stopped leaves compilers running.
                 with contextlib.suppress(ProcessLookupError):

@@ -10,6 +10,7 @@ import itertools
 import math
 import os
 import signal
+import sys
 import threading
 import time
 
@@ -22,11 +23,20 @@ import tunefork
 from tunefork_kernels import references
 
 NAMED = 6
+SHARED_BYTES = 227 << 10
 # Of an exhaustive run on an H100, which `live.py` makes.
 LEADERS = [
     dict(zip(SPACE.tunables, values, strict=True))
     for values in [(128, 128, 64, 8, 5, 8), (128, 128, 64, 4, 5, 8), (64, 256, 64, 4, 5, 8), (128, 128, 64, 8, 5, 1)]
 ]
+
+
+def _refuse_hopeless(BM, BN, BK, num_warps, num_stages, GROUP_M):
+    """A guard that only the peers get. They cannot cut a compile, and some of these take minutes."""
+    if 255 * 32 * num_warps < BM * BN:
+        raise triton.OutOfResources(BM * BN, 255 * 32 * num_warps, "registers")
+    if (staged := 2 * (BM + BN) * BK * (num_stages - 1)) > SHARED_BYTES:
+        raise triton.OutOfResources(staged, SHARED_BYTES, "shared memory")
 
 
 def _outcome(tried, seconds):
@@ -63,6 +73,7 @@ def search_optuna(seed, patience_s):
         config = {name: values[trial.suggest_int(name, 0, len(values) - 1)] for name, values in SPACE.tunables.items()}
         time_us = math.inf
         with contextlib.suppress(Exception):
+            _refuse_hopeless(**config)
             plain_matmul.run(*args, grid=tiles, warmup=True, **config)
             with gpu:
                 launch = functools.partial(plain_matmul[tiles], *args, **config)
@@ -105,6 +116,7 @@ def search_helion(seed, patience_s):
 
         def launch(a, b):
             ran.setdefault(config, None)
+            _refuse_hopeless(**config)
             c = a.new_empty(SHAPE["M"], SHAPE["N"])
             plain_matmul[tiles](a, b, c, *SHAPE.values(), **config)
             ran[config] = ran[config] or time.perf_counter() - started
@@ -146,7 +158,10 @@ def search_helion(seed, patience_s):
 def race(options):
     runs = [(search, 0, None) for search in (search_helion, search_optuna) if options.peers]
     runs += [(search_tunefork, seed, cores) for seed, cores in enumerate(options.runs)]
-    outcomes = [in_fresh_process(search, seed, options.patience, cores=cores) for search, seed, cores in runs]
+    outcomes = []
+    for search, seed, cores in runs:
+        outcomes.append(in_fresh_process(search, seed, options.patience, cores=cores, limit_s=options.patience + 30))
+        print(search.__name__, outcomes[-1], file=sys.stderr, flush=True)
 
     named = (config for outcome in outcomes for _, _, config in outcome["named"])
     configs, args = (
