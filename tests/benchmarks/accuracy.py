@@ -21,19 +21,14 @@ import triton
 from neutral import interleaved_us
 
 import tunefork
-
-
-def product(**tunables):
-    return [dict(zip(tunables, values, strict=True)) for values in itertools.product(*tunables.values())]
-
+from tunefork import Space
+from tunefork_triton.configs import to_triton
 
 CASES = {
-    "rmsnorm": ({"M": 32, "N": 2048}, product(ROWS=[1, 2], BLOCK=[1024, 2048], KEEP=[False], num_warps=[2, 4, 8, 16])),
+    "rmsnorm": ({"M": 32, "N": 2048}, Space(ROWS=[1, 2], BLOCK=[1024, 2048], KEEP=[False], num_warps=[2, 4, 8, 16])),
     "matmul": (
         {"M": 4096, "N": 4096, "K": 4096},
-        product(
-            BM=[128], BN=[128, 256], BK=[64], GROUP_M=[1, 4, 8, 16], num_warps=[8], num_stages=[3, 4], EVEN_K=[True]
-        ),
+        Space(BM=[128], BN=[128, 256], BK=[64], GROUP_M=[1, 4, 8, 16], num_warps=[8], num_stages=[3, 4], EVEN_K=[True]),
     ),
 }
 
@@ -44,11 +39,7 @@ def by_tunefork(kernel, args, configs):
 
 
 def by_triton(kernel, args, configs):
-    options = ("num_warps", "num_stages")
-    listed = [
-        triton.Config({k: v for k, v in each.items() if k not in options}, **{k: each[k] for k in options if k in each})
-        for each in configs
-    ]
+    listed = [to_triton(config) for config in configs]
     tuner = triton.autotune(listed, key=[])(kernel.fn)
     tuner[kernel.grid](*args)
     return listed.index(tuner.best_config)
@@ -99,7 +90,8 @@ def main():
     print(device.name)
     cases = []
     for name in options.kernel or CASES:
-        shape, configs = CASES[name]
+        shape, space = CASES[name]
+        configs = list(space)
         kernel = tunefork.lookup(tunefork.KernelSource, name).build(device)
         args = kernel.make_args(shape, "bfloat16", device.place)
         by_tunefork(kernel, args, configs)  # Compiles them all, for both tuners.

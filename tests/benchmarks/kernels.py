@@ -1,7 +1,5 @@
 """The kernels and lists of configs that both sides of a race get."""
 
-import itertools
-
 import torch
 import triton
 import triton.language as tl
@@ -50,7 +48,8 @@ def assert_right(reference, args):
 
 
 def product(**values):
-    rows = [dict(zip(values, row, strict=True)) for row in itertools.product(*values.values())]
+    """Not by `to_triton`: importing that plugin here would take its cost out of the cold race."""
+    rows = [dict(config) for config in Space(**values)]
     options = [{name: row.pop(name) for name in ("num_warps", "num_stages") if name in row} for row in rows]
     return [triton.Config(row, **each) for row, each in zip(rows, options, strict=True)]
 

@@ -120,8 +120,7 @@ def race(options):
     """fla's cold start. A run that compiles ahead has no compile times, so its floor is the plain run's."""
     with tempfile.TemporaryDirectory() as folder:
 
-        def run(label, **settings):
-            ahead = "ahead" in label
+        def run(label, ahead=False, **settings):
             outcome = in_fresh_process(work, "gated_delta_rule", f"{folder}/{label}.pt", ahead, **settings)
             differ = difference(Path(folder))
             assert differ <= MAX_DIFFERENCE
@@ -135,7 +134,7 @@ def race(options):
             stock_s = stock["first_s"]
             yield text
         for cores, kind in [(options.cores[0], "plain"), *((cores, "ahead") for cores in options.cores)]:
-            ours, text = run(f"tunefork, {kind}, {cores} cores", cores=cores, prefix=TAKEOVER)
+            ours, text = run(f"tunefork, {kind}, {cores} cores", kind == "ahead", cores=cores, prefix=TAKEOVER)
             floor = {**(floor or ours["floor"]), "cores": cores}
             yield f"{text}, {stock_s / ours['first_s']:.1f}x, {over_floor(ours['first_s'], floor)}"
 

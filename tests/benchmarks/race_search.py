@@ -164,10 +164,8 @@ def race(options):
         print(search.__name__, outcomes[-1], file=sys.stderr, flush=True)
 
     named = (config for outcome in outcomes for _, _, config in outcome["named"])
-    configs, args = (
-        list(dict.fromkeys(map(tunefork.Config, itertools.chain(LEADERS, named)))),
-        matmul_arguments(**SHAPE),
-    )
+    configs = list(dict.fromkeys(map(tunefork.Config, itertools.chain(LEADERS, named))))
+    args = matmul_arguments(**SHAPE)
     tunefork.tune(plain_matmul, args, space=configs, grid=tiles, store=False)  # It compiles them in parallel.
     launches = [functools.partial(plain_matmul[tiles], *args, **config) for config in configs]
     times_us = dict(zip(configs, interleaved_us(launches, 500), strict=True))
