@@ -42,8 +42,9 @@ class Copies:
             self._blocks.append(arena.new_empty(0).set_(arena.untyped_storage()[start:end]))
             self._guards += [arena[start - GUARD_BYTES : start], arena[end : end + GUARD_BYTES]]
         # Guards differ, so that copying one to another shows. Read as floats they are small, not NaN.
-        marks = torch.tensor([0x11 + index % 0x23 for index in range(len(self._guards))], dtype=torch.uint8)
-        self._intact = marks[:, None].repeat(1, GUARD_BYTES).to(arena.device)
+        # Filling them with torch would wake its thread pool, which takes 10 ms on 16 cores.
+        marks = bytearray().join(bytes([0x11 + index % 0x23]) * GUARD_BYTES for index in range(len(self._guards)))
+        self._intact = torch.frombuffer(marks, dtype=torch.uint8).view(-1, GUARD_BYTES).to(arena.device)
         self._mend_guards()
 
     def private(self) -> Copies:

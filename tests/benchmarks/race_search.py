@@ -10,6 +10,7 @@ import itertools
 import math
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -156,12 +157,18 @@ def search_helion(seed, patience_s):
 
 
 def race(options):
-    runs = [(search, 0, None) for search in (search_helion, search_optuna) if options.peers]
-    runs += [(search_tunefork, seed, cores) for seed, cores in enumerate(options.runs)]
-    outcomes = []
-    for search, seed, cores in runs:
-        outcomes.append(in_fresh_process(search, seed, options.patience, cores=cores, limit_s=options.patience + 30))
-        print(search.__name__, outcomes[-1], file=sys.stderr, flush=True)
+    planned = [(search, 0, None) for search in (search_helion, search_optuna) if options.peers]
+    planned += [(search_tunefork, seed, cores) for seed, cores in enumerate(options.runs)]
+    runs, outcomes = [], []
+    for search, seed, cores in planned:
+        try:
+            outcome = in_fresh_process(search, seed, options.patience, cores=cores, limit_s=options.patience + 30)
+        except (RuntimeError, subprocess.TimeoutExpired) as error:  # The others' searches are still worth timing.
+            yield f"{search.__name__.removeprefix('search_')}: no result, as {error}"
+        else:
+            runs.append((search, cores))
+            outcomes.append(outcome)
+            print(search.__name__, outcome, file=sys.stderr, flush=True)
 
     named = (config for outcome in outcomes for _, _, config in outcome["named"])
     configs = list(dict.fromkeys(map(tunefork.Config, itertools.chain(LEADERS, named))))
@@ -170,7 +177,7 @@ def race(options):
     launches = [functools.partial(plain_matmul[tiles], *args, **config) for config in configs]
     times_us = dict(zip(configs, interleaved_us(launches, 500), strict=True))
     yield f"the best: {(best_us := min(times_us.values())):.2f} us"
-    for (search, _, cores), outcome in zip(runs, outcomes, strict=True):
+    for (search, cores), outcome in zip(runs, outcomes, strict=True):
         gaps = [(times_us[tunefork.Config(config)] / best_us - 1, *when) for *when, config in outcome["named"]]
         close = [(at_s, number) for gap, at_s, number in gaps if gap <= 0.02]
         line = "within 2% after {:.1f} s, at trial {}".format(*min(close)) if close else "never within 2%"
