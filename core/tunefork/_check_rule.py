@@ -17,8 +17,8 @@ Verdict = Literal["ok", "slower", "wrong", "failed", "skipped"]
 
 # Between processes, a CPU's times move far more than its samples show.
 GPU_TOLERANCE, CPU_TOLERANCE = 0.05, 0.25
-# The cost of a launch on a GPU moves by this much with its place in the stream, whatever else varies.
-_LAUNCH_US = 1.0
+# The cost of a launch on a GPU moves by this much with its place in the stream.
+_FLOOR_US = 1.0
 _STANDARD_ERRORS = 3
 # For normal noise: from the median absolute deviation to the standard deviation, and on to the error of a median.
 _SPREAD_TO_ERROR = 1.4826 * 1.2533
@@ -64,7 +64,7 @@ def tolerated_us(record: Stored, tolerance: float | None) -> float:
     if tolerance is None:
         tolerance = CPU_TOLERANCE if record.result.device.kind == "cpu" else GPU_TOLERANCE
     stored_us = record.result.best.time_us or 0.0
-    return (1 + tolerance) * stored_us + _LAUNCH_US
+    return stored_us + max(tolerance * stored_us, _FLOOR_US)
 
 
 def limit_us(record: Stored, now: Trial, tolerance: float | None) -> float:

@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import functools
 import sys
+import time
 import types
 import weakref
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ from tunefork.kit import Failure, Hardware
 
 from .cuda_driver import OUT_OF_MEMORY, CudaError, Driver, IpcHandle
 from .cuda_kernels import Kernels
+from .head_start import HeadStart, second_pause_us
 from .timers import Prepare
 
 if TYPE_CHECKING:
@@ -24,8 +26,10 @@ if TYPE_CHECKING:
 _LAZY_PEER_ACCESS = 1
 _CAPTURE_RELAXED = 2
 _STACK_SIZE, _DEFAULT_STACK_BYTES = 0, 1024
-# The stream sleeps this long for each sample before a batch, so that the host has queued a launch before it is due.
-_HEAD_START_US = 40
+# Without a kernel to pause it, the stream sleeps this long for each sample before a batch.
+_SLEEP_US = 40
+# On an H200, kernels take the same time after a flush of anything from 1 to 4 times the size of L2.
+_MAX_FLUSH_TIMES_L2 = 1.5
 # A flush before each launch gives the host time too. This is about what an H200 writes in a microsecond.
 _FLUSHED_BYTES_PER_US = 4_000_000
 
@@ -40,7 +44,8 @@ class CudaHardware(Hardware):
         self._context = self._cuda.make("cuDevicePrimaryCtxRetain", self._cuda.make("cuDeviceGet", device.index))
         self._events: list[int] = []
         self._sleep = ctypes.cast(ctypes.CDLL(None).usleep, ctypes.c_void_p)
-        self._stream, self._flush_us = 0, 0
+        self._stream, self._flush_us, self._head_start = 0, 0, HeadStart()
+        self._opened: dict[int, int] = {}
         if not with_torch:
             with self.current():
                 self._stream = self._cuda.make("cuStreamCreate", 0)
@@ -92,9 +97,13 @@ class CudaHardware(Hardware):
         return bytes(self._cuda.make("cuIpcGetMemHandle", address))
 
     def open(self, handle: Any) -> int:
-        return int(self._cuda.make("cuIpcOpenMemHandle_v2", IpcHandle.from_buffer_copy(handle), _LAZY_PEER_ACCESS))
+        address = int(self._cuda.make("cuIpcOpenMemHandle_v2", IpcHandle.from_buffer_copy(handle), _LAZY_PEER_ACCESS))
+        self._cuda.cuMemGetAddressRange_v2(None, size := ctypes.c_size_t(), address)
+        self._opened[address] = size.value
+        return address
 
     def close(self, address: int) -> None:
+        self._opened.pop(address, None)
         self._cuda.cuIpcCloseMemHandle(address)
 
     def copy(self, target: int, source: int, size: int) -> None:
@@ -110,19 +119,24 @@ class CudaHardware(Hardware):
             raise Failure("crash", str(error)) from None
 
     def flush(self, size: int) -> None:
+        if self._opened and self._kernels is not None:
+            for address, opened_bytes in self._opened.items():
+                self._kernels.demote(address, opened_bytes, self.stream)
+        if self.device.l2_bytes:
+            size = min(size, int(_MAX_FLUSH_TIMES_L2 * self.device.l2_bytes))
         super().flush(size)
         self._flush_us = size // _FLUSHED_BYTES_PER_US
 
     def checksum(self, address: int, size: int) -> int | None:
-        if self._kernels is None:
+        if self.with_torch or self._kernels is None:
             return None
         return self._kernels.checksum(address, size, self.scratch("checksum", 8), self.stream)
 
     @functools.cached_property
     def _kernels(self) -> Kernels | None:
-        # In the caller's process, each run would leave a module behind.
+        """For workers only: in the caller's process, each run would leave a module behind."""
         with contextlib.suppress(CudaError):
-            return None if self.with_torch else Kernels(self._cuda, self.device.processors or 1)
+            return Kernels(self._cuda, self.device)
         return None
 
     def tensor(self, address: int, size: int) -> torch.Tensor:
@@ -132,22 +146,35 @@ class CudaHardware(Hardware):
         return torch.as_tensor(types.SimpleNamespace(__cuda_array_interface__=interface), device=self.device.place)
 
     def spans_us(self, prepare: Prepare, count: int) -> list[float]:
-        cuda, stream = self._cuda, self.stream
         while len(self._events) < 2 * count:
-            self._events.append(cuda.make("cuEventCreate", 0))
+            self._events.append(self._cuda.make("cuEventCreate", 0))
+        if self.with_torch or self._kernels is None:
+            # It takes the driver most of a millisecond more to call the host.
+            self._cuda.cuLaunchHostFunc(self.stream, self._sleep, _SLEEP_US * (count + 1))
+            return self._batch(prepare, count)[0]
+        self._kernels.pause(self._head_start.pause_us(count, self._flush_us), self.stream)
+        spans_us, queued_us, late = self._batch(prepare, count)
+        self._head_start.learn(queued_us, spans_us)
+        if not late or (pause_us := second_pause_us(queued_us, spans_us)) is None:
+            return spans_us
+        self._kernels.pause(pause_us, self.stream)
+        return self._batch(prepare, count)[0]
+
+    def _batch(self, prepare: Prepare, count: int) -> tuple[list[float], float, bool]:
+        """The spans, the host's time to queue them, and whether any began before all of it was queued."""
+        cuda, stream, late = self._cuda, self.stream, False
         pairs = list(zip(self._events[0 : 2 * count : 2], self._events[1 : 2 * count : 2], strict=True))
-        if self._kernels is not None:
-            self._kernels.pause(_HEAD_START_US + count * max(0, _HEAD_START_US - self._flush_us), stream)
-        else:  # It takes the driver most of a millisecond more to call the host.
-            cuda.cuLaunchHostFunc(stream, self._sleep, _HEAD_START_US * (count + 1))
+        started = time.perf_counter()
         for start, end in pairs:
             call = prepare()
             cuda.cuEventRecord(start, stream)
             output = call()
             cuda.cuEventRecord(end, stream)
+            late = late or cuda.reached(start)
             del output
+        queued_us = 1e6 * (time.perf_counter() - started)
         self.synchronize()
-        return [1000 * cuda.make("cuEventElapsedTime", start, end) for start, end in pairs]
+        return [1000 * cuda.make("cuEventElapsedTime", start, end) for start, end in pairs], queued_us, late
 
     def capture(self, work: Callable[[], object]) -> Callable[[], object]:
         if self.with_torch:
@@ -175,7 +202,7 @@ class CudaHardware(Hardware):
 
     def release(self) -> None:
         super().release()
-        self._flush_us = 0
+        self._flush_us, self._head_start = 0, HeadStart()
         while self._events:
             self._cuda.cuEventDestroy_v2(self._events.pop())
         if not self.with_torch:

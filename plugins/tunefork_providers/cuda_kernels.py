@@ -1,20 +1,19 @@
-"""Two small kernels, a checksum and a pause, for a worker that has neither torch nor the time for a compile."""
+"""Small kernels for a worker that has no time for a compile: a checksum, a pause, and a part of the cache flush."""
 
 from __future__ import annotations
 
 import ctypes
 
+from tunefork import Device
+
 from .cuda_driver import Driver
 
 _THREADS, _BLOCKS_EACH = 256, 8
+_LINE_BYTES = 128
 
 # The checksum is the sum over all 64-bit words of a one-to-one scramble of the word and its position. So a
 # change of one word always shows, and any other change is missed once in 2**64. Sums may be taken in any order.
-PTX = b"""
-.version 6.3
-.target sm_70
-.address_size 64
-
+_COMMON = b"""
 .visible .entry pause(.param .u64 nanoseconds)
 {
     .reg .pred %waiting;
@@ -86,12 +85,46 @@ DONE:
 )
 
 
+_DEMOTE = b"""
+.visible .entry demote(.param .u64 start, .param .u64 count)
+{
+    .reg .pred %stop;
+    .reg .u32 %thread, %block, %width;
+    .reg .u64 %start, %count, %at, %address;
+
+    ld.param.u64 %start, [start];
+    ld.param.u64 %count, [count];
+    mov.u32 %thread, %tid.x;
+    mov.u32 %block, %ctaid.x;
+    mov.u32 %width, %ntid.x;
+    cvt.u64.u32 %at, %thread;
+    mad.wide.u32 %at, %block, %width, %at;
+    setp.ge.u64 %stop, %at, %count;
+    mad.lo.u64 %address, %at, 128, %start;
+    @!%stop applypriority.global.L2::evict_normal [%address], 128;
+    ret;
+}
+"""
+
+
+def _has_priorities(arch: str) -> bool:
+    """Lines in L2 have an eviction priority from Ampere on."""
+    return int(arch.removeprefix("sm_")) >= 80
+
+
+def ptx_for(arch: str) -> bytes:
+    if _has_priorities(arch):
+        return b".version 7.4\n.target sm_80\n.address_size 64\n" + _COMMON + _DEMOTE
+    return b".version 6.3\n.target sm_70\n.address_size 64\n" + _COMMON
+
+
 class Kernels:
     """They last as long as their context. Loading them raises `CudaError` where the driver cannot assemble PTX."""
 
-    def __init__(self, cuda: Driver, processors: int) -> None:
-        self._cuda, self._blocks = cuda, _BLOCKS_EACH * processors
-        module = cuda.make("cuModuleLoadData", PTX)
+    def __init__(self, cuda: Driver, device: Device) -> None:
+        self._cuda, self._blocks = cuda, _BLOCKS_EACH * (device.processors or 1)
+        module = cuda.make("cuModuleLoadData", ptx_for(device.arch))
+        self._demote = cuda.make("cuModuleGetFunction", module, b"demote") if _has_priorities(device.arch) else None
         self._checksum, self._pause = (cuda.make("cuModuleGetFunction", module, n) for n in (b"checksum", b"pause"))
         self._values = (ctypes.c_uint64 * 3)()
         self._parameters = (ctypes.c_void_p * 3)(*(ctypes.addressof(self._values) + 8 * at for at in range(3)))
@@ -99,6 +132,13 @@ class Kernels:
     def pause(self, time_us: int, stream: int) -> None:
         self._values[0] = 1000 * time_us
         self._cuda.cuLaunchKernel(self._pause, 1, 1, 1, 1, 1, 1, 0, stream, self._parameters, None)
+
+    def demote(self, address: int, size: int, stream: int) -> None:
+        """Take back the `evict_last` priority of an allocation's lines, with which they would outlast a flush."""
+        if self._demote is not None and (lines := size // _LINE_BYTES):
+            self._values[:2] = [address, lines]
+            blocks = -(-lines // _THREADS)
+            self._cuda.cuLaunchKernel(self._demote, blocks, 1, 1, _THREADS, 1, 1, 0, stream, self._parameters, None)
 
     def checksum(self, address: int, size: int, total: int, stream: int) -> int:
         """`size` is a multiple of 8, and `total` is the address of 8 bytes of scratch."""

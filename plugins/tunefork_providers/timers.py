@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 from abc import ABC, abstractmethod
@@ -77,7 +78,7 @@ class Graph(_CacheAware):
         whole, resets = record(lambda: prepare()()), record(prepare)
 
         def sample(count: int) -> list[float]:
-            turns = iter([whole, resets] * count)
+            turns = itertools.cycle([whole, resets])
             spans = hardware.spans_us(lambda: next(turns), 2 * count)
             gaps = [both - reset for both, reset in zip(spans[::2], spans[1::2], strict=True)]
             # A disturbed reset can outlast the whole. That sample is void. If all are, the whole is an upper bound.

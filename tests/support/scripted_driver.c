@@ -4,8 +4,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-static int faulted;
+static int faulted, late;
 
 static CUresult note(const char *format, ...) {
   FILE *log = fopen(getenv("DRIVER_LOG"), "a");
@@ -26,6 +27,8 @@ CUresult cuGetErrorName(CUresult code, const char **name) { *name = "SCRIPTED"; 
 CUresult cuGetErrorString(CUresult code, const char **text) { *text = "an illegal memory access"; return 0; }
 CUresult cuCtxSynchronize(void) { return note("sync\n"); }
 CUresult cuEventRecord(CUevent event, CUstream stream) { return note("event\n"); }
+CUresult cuEventQuery(CUevent event) { return late ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY; }
+CUresult cuMemGetAddressRange(CUdeviceptr *base, size_t *size, CUdeviceptr address) { *size = 1 << 20; return 0; }
 CUresult cuMemFree(CUdeviceptr address) { return note("free\n"); }
 CUresult cuIpcCloseMemHandle(CUdeviceptr address) { return note("close\n"); }
 
@@ -54,10 +57,23 @@ CUresult cuMemsetD32Async(CUdeviceptr address, unsigned value, size_t count, CUs
   return note("zero %zu\n", 4 * count);
 }
 
-/* A grid of 13 makes an illegal access. */
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+  *function = (CUfunction)(size_t)(strcmp(name, "demote") ? 1 : 2);
+  return 0;
+}
+
+/* The worker's own kernels come this way. */
+CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned rows,
+                        unsigned layers, unsigned shared, CUstream stream, void **parameters, void **extra) {
+  if (function != (CUfunction)2) return 0;
+  return note("demote %llu lines at %llx\n", *(CUdeviceptr *)parameters[1], *(CUdeviceptr *)parameters[0]);
+}
+
+/* A grid of 13 makes an illegal access, and one of 7 is queued only after it was due. */
 CUresult cuLaunchKernelEx(const CUlaunchConfig *launch, CUfunction function, void **parameters, void **extra) {
   note("launch grid %u threads %u stream %p on %llx\n", launch->gridDimX, launch->blockDimX, (void *)launch->hStream,
        *(CUdeviceptr *)parameters[0]);
   faulted |= launch->gridDimX == 13;
+  late = launch->gridDimX == 7;
   return 0;
 }

@@ -111,7 +111,7 @@ def test_a_slowdown_must_pass_the_tolerance_three_times(clock, factors, status, 
     clock.play(*factors)
     code, (found,) = check("k.py", "--tolerance", "5%")
     assert (code, found["status"], clock.runs) == (status != "ok", status, runs)
-    assert (found["stored_us"], found["limit_us"], len(found["times_us"])) == (100, 106, runs)
+    assert (found["stored_us"], found["limit_us"], len(found["times_us"])) == (100, 105, runs)
 
 
 @pytest.mark.parametrize(("base_us", "spread"), [(5, 0.001), (100, 0.05)], ids=["a short kernel", "noisy samples"])

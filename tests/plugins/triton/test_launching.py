@@ -82,7 +82,14 @@ def test_each_sample_resets_what_was_written_and_flushes_with_what_fits(attached
     timed = ["event", f"launch grid 2 threads 128 stream 0x7 on {copy}", "event"]
     assert samples == ([125, 125], True)
     reset = f"copy 500000000 to {copy}"
-    assert log == [reset, f"zero {32 << 20}", *timed] * 2 + ["sync", reset, "zero 8"]
+    assert log == [reset, f"demote 8192 lines at {ARENA:x}", f"zero {32 << 20}", *timed] * 2 + ["sync", reset, "zero 8"]
+
+
+def test_a_batch_that_the_host_queued_too_late_is_timed_once_more(attached):
+    with attached("events:l2=warm") as (call, _, _):
+        late = pack(double, (torch.ones(1000), 1000), (7,))[1]
+        (samples, _), log = call("sample", late(), 3, [], True)
+    assert (len(samples), sum("launch" in line for line in log)) == (3, 6)
 
 
 def test_the_graph_timer_launches_only_while_it_records(attached):
