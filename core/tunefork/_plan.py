@@ -149,8 +149,8 @@ class Plan:
     def first_configs(self) -> list[Config]:
         """Those that a search would try before it has seen any trial."""
         memory, strategy = self.memory, lookup(Strategy, self._settings.strategy)
-        related = find_related(memory, self.advice, self._run.objective) if memory else []
-        feed = Proposals(self._run, self.advice, strategy, lambda trial: None, related=lambda: related)
+        related = functools.partial(find_related, memory, self.advice, self._run.objective) if memory else tuple
+        feed = Proposals(self._run, self.advice, strategy, lambda trial: None, related=related)
         feed.set_width(_FIRST_WAVE)
         return list(islice(feed, _MAX_AHEAD))
 

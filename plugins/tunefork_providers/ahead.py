@@ -52,10 +52,6 @@ class Backlog:
         self._unfinished = 0
         self._turn = itertools.count()
 
-    @property
-    def busy(self) -> bool:
-        return self._unfinished > 0
-
     def knows(self, fn: bytes) -> bool:
         """Whether binaries of a function may be on disk, or on their way."""
         return fn in self._pending

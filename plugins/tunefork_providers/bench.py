@@ -92,15 +92,25 @@ class WorkerBench(kit.Bench):
         self._metrics: dict[Config, Mapping[str, float]] = {}
         self._failed_samples: Counter[Config] = Counter()
         self._judge: Judge | None = None
-        self._anticipated: list[Future[Any]] = []
+        self._anticipated: Future[Any] | None = None
         self._notes: list[str] = []
         self._restored_for = 0
-        self._searching, self._timed_any, self._recalling = True, False, False
+        self._searching, self._timed_any, self._acquainted, self._recalling = True, False, False, False
+
+    def begin(self) -> None:
+        """Start the worker and the warm-up, which then run beside the strategy's first proposals."""
+        if self._station.obstacle is None:
+            self._station.begin()
+        self._acquainted = self._pool is not None and self._station.acquainted()
+        if self._program.warm_up is not None and not self._acquainted:
+            warming = threading.Thread(target=self._program.warm_up, name="tunefork-warm-up", daemon=True)
+            warming.start()
+            self._cleanup.callback(warming.join)
 
     def build(self, config: Config, derived: Mapping[str, Any]) -> Future[tuple[Binary | None, float | None]]:
         first = not self._builds
         if first:
-            self._begin()
+            self._prepare_to_recall()
         self._builds[config] = super().build(config, derived)
         try:
             launch, arena = self._program.launch({**config, **derived}), None
@@ -123,10 +133,10 @@ class WorkerBench(kit.Bench):
             self._builds[config] = self._pool.submit(
                 self._launches[config], urgency=math.inf if first else urgency, patient=first or not self._cut
             )
-            if not self._anticipated and self._station.obstacle is None:
-                self._anticipated = [
-                    self._pool.submit(self._launches[config], urgency=math.inf, patient=True, method="anticipate")
-                ]
+            if self._anticipated is None and self._station.obstacle is None:
+                self._anticipated = self._pool.submit(
+                    self._launches[config], urgency=math.inf, patient=True, method="anticipate"
+                )
         return self._builds[config]
 
     def start(self) -> None:
@@ -137,11 +147,11 @@ class WorkerBench(kit.Bench):
             self._judge = self._make_judge(self._observer)
             if problem.device.kind != "cpu":
                 load_comparison_kernels(frozenset(slot.dtype for slot in parcel.slots.values()), problem.device.place)
-        if self._anticipated:
+        if self._anticipated is not None:
             self._station.ready(self._watch)
             with contextlib.suppress(Failure):
                 self._station.call("warm_up", timeout_s=None, watch=self._watch)
-            self._await(self._anticipated)
+            self._await([self._anticipated])
 
     def check(self, config: Config) -> None:
         self._station.ready(self._watch)
@@ -258,15 +268,8 @@ class WorkerBench(kit.Bench):
         self._arena.copies.restore()
         return self._hooks.call()
 
-    def _begin(self) -> None:
-        if self._station.obstacle is None:
-            self._station.begin()
-        acquainted = self._pool is not None and self._station.acquainted()
-        if self._program.warm_up is not None and not acquainted:
-            warming = threading.Thread(target=self._program.warm_up, name="tunefork-warm-up", daemon=True)
-            warming.start()
-            self._cleanup.callback(warming.join)
-        if acquainted or (self._station.obstacle is None and self._unhurried and backlog().knows(self._job.fn)):
+    def _prepare_to_recall(self) -> None:
+        if self._acquainted or (self._station.obstacle is None and self._unhurried and backlog().knows(self._job.fn)):
             self._station.share(self._arena, self._parcel.kept)
             self._station.ready(self._watch)
             self._recalling = True

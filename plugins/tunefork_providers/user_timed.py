@@ -22,10 +22,13 @@ _SMALLEST_US = 1e-9
 def open_bench(problem: Problem, feed: Feed, hardware: type[Hardware], **options: Any) -> WorkerBench:
     timer = pick_timer(problem.timer, hardware)[1]
     if not isinstance(timer, User):
-        return WorkerBench(problem, feed, hardware, **options)
-    if timer.copies:
-        return UserTimedBench(problem, feed, hardware, **options)
-    return InPlaceBench(problem, feed, hardware, **{**options, "isolate": False})
+        bench = WorkerBench(problem, feed, hardware, **options)
+    elif timer.copies:
+        bench = UserTimedBench(problem, feed, hardware, **options)
+    else:
+        bench = InPlaceBench(problem, feed, hardware, **{**options, "isolate": False})
+    bench.begin()
+    return bench
 
 
 class UserTimedBench(WorkerBench):

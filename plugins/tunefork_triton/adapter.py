@@ -1,11 +1,12 @@
 """The half of the adapter that runs in the caller's process. It imports Triton only once it meets a kernel."""
 
+import contextlib
 import functools
 import math
 import operator
 import sys
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import attrs
@@ -81,7 +82,7 @@ class TritonAdapter(Adapter):
         autotuner.take_over(dropin.run, dropin.with_grid, dropin.bench)
         graphs.watch()
 
-    def withhold_launches(self) -> AbstractContextManager[object]:
+    def withhold_launches(self) -> contextlib.AbstractContextManager[object]:
         from .ahead import withhold_launches
 
         return withhold_launches()
@@ -123,6 +124,7 @@ class TritonAdapter(Adapter):
     def program(self, problem: Problem) -> Program:
         from .hooks import Hooks
         from .internals import autotuner, jit
+        from .internals.build_key import BuildKey
 
         kernel = autotuner.layers(problem.fn)[-1]
         if problem.grid is None:
@@ -130,16 +132,16 @@ class TritonAdapter(Adapter):
         interpreted = jit.is_interpreted(kernel)
         if problem.device.kind == "cpu" and not interpreted:
             raise UsageError(f"{problem.name} needs tensors on a GPU, or TRITON_INTERPRET=1 set before Python starts")
-        hooks = Hooks(problem)
+        hooks, build_key = Hooks(problem), BuildKey().get
         _check_names(problem)
         return Program(
             fn=kernel,
             runtime=f"{__package__}.runtime:{'InterpretedRuntime' if interpreted else 'TritonRuntime'}",
-            launch=functools.partial(_launch, problem, autotuner.defaults(kernel), hooks),
+            launch=functools.partial(_launch, problem, autotuner.defaults(kernel), hooks, build_key),
             compiled=not interpreted,
             by_address=True,
             note="Triton's interpreter ran the kernel: its times say nothing of a GPU" if interpreted else None,
-            warm_up=None if interpreted else jit.prepare_for_launch,
+            warm_up=None if interpreted else functools.partial(_warm_up, build_key),
             **hooks.steps(),
         )
 
@@ -165,7 +167,23 @@ def _check_names(problem: Problem) -> None:
         )
 
 
-def _launch(problem: Problem, defaults: Mapping[str, Any], hooks: Any, config: Mapping[str, Any]) -> Launch:
+def _warm_up(build_key: Callable[[], object]) -> None:
+    from .internals import jit
+
+    preparing = threading.Thread(target=jit.prepare_for_launch, name="tunefork-warm-up", daemon=True)
+    preparing.start()
+    with contextlib.suppress(Exception):  # The first launch meets the same error, and reports it.
+        build_key()
+    preparing.join()
+
+
+def _launch(
+    problem: Problem,
+    defaults: Mapping[str, Any],
+    hooks: Any,
+    build_key: Callable[[], tuple[str, str]],
+    config: Mapping[str, Any],
+) -> Launch:
     from .internals import autotuner, jit
 
     added = dict(config)
@@ -183,7 +201,7 @@ def _launch(problem: Problem, defaults: Mapping[str, Any], hooks: Any, config: M
     grid = (*map(operator.index, grid), 1, 1)[:3]
     if jit.is_interpreted(autotuner.layers(problem.fn)[-1]):
         return Launch(added, grid)
-    return KeyedLaunch(added, grid, effort=effort, build_key=jit.build_key(), hook=id(hooks.of(config)))
+    return KeyedLaunch(added, grid, effort=effort, build_key=build_key(), hook=id(hooks.of(config)))
 
 
 def _source(value: Any) -> str:

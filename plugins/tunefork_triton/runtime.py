@@ -13,7 +13,7 @@ from tunefork import Binary, Launch, Runtime
 from tunefork.kit import Failure
 
 from .adapter import KeyedLaunch
-from .internals import jit, packages
+from .internals import build_key, jit, packages
 
 
 @attrs.frozen
@@ -83,7 +83,7 @@ class TritonRuntime(Runtime):
 
     def _compiled(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Any:
         if isinstance(launch, KeyedLaunch):
-            jit.adopt_build_key(*launch.build_key)
+            build_key.adopt(*launch.build_key)
         try:
             return jit.compile_kernel(self.fn, args, {**kwargs, **launch.kwargs})
         except Exception as error:

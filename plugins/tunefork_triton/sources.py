@@ -65,7 +65,7 @@ def identify(value: Any) -> object | None:
     function.decorator_list = []
     if ast.get_docstring(function) is not None:
         function.body = function.body[1:] or [ast.Pass()]
-    return [function, dict(sorted(_references(value, function).items())), value.fn.__defaults__]
+    return [function, dict(sorted(_references(value, parse(value)).items())), value.fn.__defaults__]
 
 
 def makes_pointers(jitted: Any) -> bool:

@@ -77,9 +77,11 @@ def against_helion(options):
 
 
 def over_shapes(options):
-    ours = in_fresh_process(tune_ready, SHAPES, 10, 0, cores=options.cores[0])
-    yield f"{ours['seconds']:.0f} s, {ours['trials']} trials, {over_floor(ours['seconds'], ours['floor'])}"
-    yield from compare_winners(ours["winners"])
+    for cores in options.cores:
+        ours = in_fresh_process(tune_ready, SHAPES, 10, 0, cores=cores)
+        seconds = ours["seconds"]
+        yield f"{cores} cores: {seconds:.0f} s, {ours['trials']} trials, {over_floor(seconds, ours['floor'])}"
+        yield from compare_winners(ours["winners"])
 
 
 def compare_winners(winners):

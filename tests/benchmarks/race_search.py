@@ -25,10 +25,10 @@ from tunefork_kernels import references
 
 NAMED = 6
 SHARED_BYTES = 227 << 10
-# Of an exhaustive run on an H100, which `live.py` makes.
+# Of an exhaustive run, which `live.py` makes. Optuna never ends by itself, so it is stopped once it has run the first.
 LEADERS = [
     dict(zip(SPACE.tunables, values, strict=True))
-    for values in [(128, 128, 64, 8, 5, 8), (128, 128, 64, 4, 5, 8), (64, 256, 64, 4, 5, 8), (128, 128, 64, 8, 5, 1)]
+    for values in [(128, 128, 64, 4, 5, 8), (128, 128, 64, 8, 5, 8), (64, 256, 64, 4, 5, 8), (128, 128, 64, 8, 5, 1)]
 ]
 
 
@@ -41,10 +41,14 @@ def _refuse_hopeless(BM, BN, BK, num_warps, num_stages, GROUP_M):
 
 
 def _outcome(tried, seconds):
-    """`tried` has (time_us, seconds, config) in the order tried."""
-    best = sorted(enumerate(tried, 1), key=lambda each: each[1][0])[:NAMED]
-    named = [(at_s, number, dict(config)) for number, (time_us, at_s, config) in best if time_us < math.inf]
-    return {"seconds": seconds, "trials": len(tried), "named": named}
+    """`tried` has (time_us, seconds, config) in the order tried. A config counts once, from its first turn."""
+    first, times_us = {}, {}
+    for time_us, at_s, values in tried:
+        first.setdefault(config := tunefork.Config(values), (at_s, len(first) + 1))
+        times_us[config] = min(time_us, times_us.get(config, math.inf))
+    best = sorted(times_us, key=times_us.get)[:NAMED]
+    named = [(*first[config], dict(config)) for config in best if times_us[config] < math.inf]
+    return {"seconds": seconds, "trials": len(first), "named": named}
 
 
 def search_tunefork(seed, _):
@@ -67,7 +71,7 @@ def search_optuna(seed, patience_s):
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    args, tried, gpu = matmul_arguments(**SHAPE), [], threading.Lock()
+    args, tried, gpu, found = matmul_arguments(**SHAPE), [], threading.Lock(), threading.Event()
     expected = args[0].float() @ args[1].float()
 
     def objective(trial):
@@ -83,6 +87,8 @@ def search_optuna(seed, patience_s):
                 torch.testing.assert_close(args[2].float(), expected, rtol=0.02, atol=0.5)
                 time_us = 1000 * triton.testing.do_bench(launch, warmup=5, rep=20, return_mode="median")
         tried.append((time_us, time.perf_counter() - started, config))
+        if config == LEADERS[0]:
+            found.set()
         return time_us
 
     study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed, multivariate=True, constant_liar=True))
@@ -90,9 +96,9 @@ def search_optuna(seed, patience_s):
     started = time.perf_counter()
     for _ in os.sched_getaffinity(0):
         threading.Thread(target=study.optimize, args=(objective,), daemon=True).start()
-    time.sleep(patience_s)
+    found.wait(patience_s)
     gpu.acquire()
-    return _outcome(list(tried), patience_s)
+    return _outcome(list(tried), time.perf_counter() - started)
 
 
 class _OutOfTime(BaseException):
@@ -157,8 +163,10 @@ def search_helion(seed, patience_s):
 
 
 def race(options):
-    planned = [(search, 0, None) for search in (search_helion, search_optuna) if options.peers]
-    planned += [(search_tunefork, seed, cores) for seed, cores in enumerate(options.runs)]
+    """Optuna gets each seed and count of cores that tunefork gets. Helion uses one core, and runs once."""
+    planned = [(search_helion, 0, options.cores[0])] * options.peers
+    for search in [search_optuna] * options.peers + [search_tunefork]:
+        planned += [(search, seed, cores) for seed, cores in enumerate(options.runs)]
     runs, outcomes = [], []
     for search, seed, cores in planned:
         try:
@@ -183,5 +191,5 @@ def race(options):
         line = "within 2% after {:.1f} s, at trial {}".format(*min(close)) if close else "never within 2%"
         line += "; its best is {:+.1%}, after {:.1f} s, at trial {}".format(*min(gaps)) if gaps else ""
         line += f"; it ended after {outcome['seconds']:.1f} s and {outcome['trials']} trials"
-        line += f", {cores} cores, {over_floor(outcome['seconds'], outcome['floor'])}" if cores else ""
-        yield f"{search.__name__.removeprefix('search_')}: {line}"
+        line += f", {over_floor(outcome['seconds'], outcome['floor'])}" if "floor" in outcome else ""
+        yield f"{search.__name__.removeprefix('search_')}, {cores} cores: {line}"

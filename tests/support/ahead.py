@@ -3,6 +3,7 @@
 import os
 import tempfile
 import time
+from concurrent.futures import Future
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,7 @@ def configs(*blocks):
 def compiled(folder):
     """How many binaries there are, once the background has nothing left to do."""
     until = time.monotonic() + 300
-    while backlog().busy and time.monotonic() < until:
+    while backlog()._unfinished and time.monotonic() < until:
         time.sleep(0.02)
     return len(list(Path(folder).rglob("*.cubin")))
 
@@ -77,6 +78,12 @@ def main(cache, store):
     own[(1,)](x, 256, 3)
     assert own.cache
     assert compiled(cache) == 7
+
+    # A budget is not spent on waiting for what is queued behind other kernels.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(backlog(), "pending", lambda *_: [Future()])
+        result = tunefork.tune(fill, (x, 256, 4), space=configs(32, 64), grid=(1,), budget=60, store=False)
+    assert ([trial.status for trial in result.trials], result.stopped) == (["ok", "ok"], "done")
 
     # With a stored winner, only that is compiled.
     os.environ["TRITON_CACHE_DIR"] = f"{cache}/second"

@@ -27,8 +27,19 @@ def shift(X, n, by, BLOCK: tl.constexpr):
     tl.store(X, n)
 
 
+@triton.jit
+def fill(X, n, VALUE: tl.constexpr, BLOCK: tl.constexpr):
+    tl.static_assert(BLOCK > 8)
+    tl.store(X, VALUE)
+
+
 def grid(meta):
     return (-(-meta["n"] // meta["BLOCK"]),)
+
+
+def gather(X, *rest, BLOCK: tl.constexpr):
+    tl.static_assert(BLOCK > 8)
+    tl.store(X, tl.load(rest[0]))
 
 
 def logged(launch):
@@ -85,6 +96,16 @@ def main():
 
     shifted = frozen(shift)
     assert compare(shifted, x, 512, 5) is not compare(shifted, x, 512, torch.zeros(4))
+
+    filled = frozen(fill)
+    for zero in (0.0, -0.0, 0.0):  # Whether they share a binary depends on Triton's version.
+        compare(filled, x, 512, zero)
+
+    if tuple(map(int, triton.__version__.split(".")[:2])) >= (3, 9):
+        starred = frozen(triton.jit(gather))
+        for rest in [(x,), (x, x), (x,)]:
+            own = logged(lambda rest=rest: starred.fn[(1,)](x, *rest, BLOCK=64, num_warps=2, num_ctas=1, num_stages=3))
+            assert logged(lambda rest=rest: starred[(1,)](x, *rest)) == own
 
     chosen = kernel.best_config
     for owner, name, value in [(chosen, "num_warps", 4), (bump, "debug", True)]:

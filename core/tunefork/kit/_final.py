@@ -13,6 +13,8 @@ K = TypeVar("K", bound=Hashable)
 # Six rounds are the fewest that give a 95% interval.
 CONFIDENT_ROUNDS = 6
 MAX_ROUNDS = 60
+# Before that, a finalist rests only if it lost each round by more than its results vary.
+_FEWEST_ROUNDS = 3
 # The final ends when, with 95% confidence, no rival is faster than the leader by more than this share.
 MARGIN = 0.01
 # Within this share of the leader, and not surely slower, is a tie.
@@ -38,9 +40,9 @@ class Final(Generic[K]):
             self.resting.clear()
         self._rounds.append(dict(times_us))
         self._rounds = [{key: times[key] for key in times if key in staying} for times in self._rounds]
-        if self.rounds >= CONFIDENT_ROUNDS and times_us:
+        if self.rounds >= _FEWEST_ROUNDS and times_us:
             leader = min(times_us, key=self.times_us().__getitem__)
-            self.resting.update(key for key in times_us if self._least_ratio(key, leader) > 1 + MARGIN)
+            self.resting.update(key for key in times_us if self._surely_slower(key, leader))
 
     def times_us(self) -> dict[K, float]:
         """Each finalist's median, after every round is scaled to the level of the typical one."""
@@ -72,7 +74,13 @@ class Final(Generic[K]):
         ]
         return [*sorted(tied, key=precedence.__getitem__), *(key for key in order if key not in tied)]
 
+    def _surely_slower(self, key: K, leader: K) -> bool:
+        ratios = self._ratios(key, leader)
+        low, high = median_interval(ratios)
+        return low - (high - low) * (len(ratios) < CONFIDENT_ROUNDS) > 1 + MARGIN
+
     def _least_ratio(self, key: K, leader: K) -> float:
-        return median_interval(
-            [times[key] / times[leader] for times in self._rounds if key in times and leader in times]
-        )[0]
+        return median_interval(self._ratios(key, leader))[0]
+
+    def _ratios(self, key: K, leader: K) -> list[float]:
+        return [times[key] / times[leader] for times in self._rounds if key in times and leader in times]

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import gc
 import os
 import pickle
 import select
@@ -38,6 +39,9 @@ def serve(requests_fd: int, parent: int, preload: list[str]) -> NoReturn:
             loaded = resolve(path)
             if callable(loaded):
                 loaded()
+    # The collector was off for the imports. If it looked at them in a worker, it would copy all their pages.
+    gc.freeze()
+    gc.enable()
     requests = socket.socket(fileno=requests_fd)
     wake, wake_signal = socket.socketpair()
     wake_signal.setblocking(False)

@@ -40,8 +40,8 @@ _IMPORT_TIME_VARIABLES = (
     "PYTHON",
 )
 _BOOT = (
-    "import sys; sys.path[:] = sys.argv[3:]; import json; from tunefork.kit._server import serve; "
-    "serve(int(sys.argv[1]), *json.loads(sys.argv[2]))"
+    "import gc, sys; gc.disable(); sys.path[:] = sys.argv[3:]; import json; "
+    "from tunefork.kit._server import serve; serve(int(sys.argv[1]), *json.loads(sys.argv[2]))"
 )
 
 

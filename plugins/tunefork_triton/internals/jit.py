@@ -7,7 +7,6 @@ import dataclasses
 import functools
 import importlib
 import inspect
-import os
 import re
 import sys
 import types
@@ -25,7 +24,6 @@ _jit = importlib.import_module("triton.runtime.jit")
 _SINCE_3_5 = hasattr(_jit, "JITCallable")
 # The base that kernels share with constexpr functions.
 _SOURCE_CARRIER = _jit.JITCallable if _SINCE_3_5 else _jit.JITFunction
-_KEY_HOME = importlib.import_module("triton.runtime.cache" if _SINCE_3_5 else "triton.compiler.compiler")
 _JIT_OPTIONS = ("version", "do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
 _IR_TYPES = (
     ("f8E5M2", "float8_e5m2"),
@@ -81,24 +79,6 @@ def option_names() -> frozenset[str]:
             if dataclasses.is_dataclass(value) and "num_warps" in value.__dataclass_fields__:
                 names.update(value.__dataclass_fields__)
     return frozenset(names)
-
-
-def build_key() -> tuple[str, str]:
-    """Triton's hash of its own 400 MB, which every compile needs, and a stamp of the files that it was made from."""
-    return _KEY_HOME.triton_key(), _stamp()
-
-
-def adopt_build_key(key: str, stamp: str) -> None:
-    """Take over the caller's hash. It works it out while workers start, so they need not spend as long again."""
-    if stamp == _stamp():
-        vars(_KEY_HOME)["triton_key"] = lambda: key
-
-
-@functools.cache
-def _stamp() -> str:
-    library = importlib.import_module("triton._C.libtriton").__file__ or ""
-    status = os.stat(library)
-    return f"{triton.__version__} {library} {status.st_size} {status.st_mtime_ns}"
 
 
 def _load_compiler(target: Any) -> None:

@@ -68,10 +68,10 @@ def test_clear_losers_get_three_samples_but_only_against_a_checked_leader():
     assert (checked.samples()[2], unchecked.samples()[2], checked.closed) == (3, 6, True)
 
 
-def test_finalists_and_the_baseline_take_turns():
+def test_finalists_take_turns_and_so_does_the_baseline_until_it_has_clearly_lost():
     device = Device([900, 500, 501, 2000])
     result = device.tune()
-    assert [x for _, x in device.log[-6:]] == [1, 2, 0, 0, 2, 1]
+    assert [x for _, x in device.log[-15:]] == [1, 2, 0, 0, 2, 1, 1, 2, 0, 2, 1, 1, 2, 2, 1]
     assert [(trial.config["x"], trial.final_rank) for trial in result.ranked] == [(1, 1), (2, 2), (0, 3), (3, None)]
 
 

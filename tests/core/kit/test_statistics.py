@@ -25,7 +25,9 @@ def samples_taken(draw, leader_us=None):
 def test_sampling_stops_when_the_median_is_known_or_the_config_has_lost():
     rng = random.Random(0)
     assert samples_taken(lambda: 13, leader_us=10) == 3
-    assert samples_taken(lambda: 12, leader_us=10) == 6
+    assert samples_taken(lambda: 11.5, leader_us=10) == 6
+    assert samples_taken(lambda: 115, leader_us=100) == 3
+    assert samples_taken(itertools.cycle([112, 114, 116]).__next__, leader_us=100) == 6
     assert samples_taken(lambda: rng.gauss(10, 2)) == 48
     assert samples_taken(lambda: rng.gauss(1e6, 2e5)) == 3
 
@@ -45,7 +47,7 @@ def test_a_clear_final_takes_six_rounds_and_a_change_of_speed_cancels():
     assert times["a"] / times["b"] == pytest.approx(1.03)
 
 
-def test_a_sure_loser_rests_after_six_rounds_and_keeps_its_ratio_when_the_speed_changes():
+def test_a_sure_loser_rests_and_keeps_its_ratio_when_the_speed_changes():
     final, wobble = Final(), itertools.cycle([97, 103])
     while not final.settled():
         times = {"a": 100, "b": next(wobble), "slow": 150}
@@ -54,6 +56,15 @@ def test_a_sure_loser_rests_after_six_rounds_and_keeps_its_ratio_when_the_speed_
     times = final.times_us()
     assert (final.rounds, final.resting) == (60, {"slow"})
     assert times["slow"] / times["a"] == pytest.approx(1.5, rel=0.02)
+
+
+@pytest.mark.parametrize(("rival_us", "turns"), [([104, 105], 3), ([102, 105], 6), ([100.5, 100.6], 8)])
+def test_a_finalist_rests_early_only_if_it_loses_by_more_than_it_varies(rival_us, turns):
+    final, rival, taken = Final(), itertools.cycle(rival_us), 0
+    for _ in range(8):
+        taken += (playing := "rival" not in final.resting)
+        final.add_round({"leader": 100, **({"rival": next(rival)} if playing else {})})
+    assert taken == turns
 
 
 def test_resting_finalists_take_turns_again_when_the_leader_fails():

@@ -1,0 +1,13 @@
+from concurrent.futures import ThreadPoolExecutor
+
+from tunefork_triton.internals import build_key
+
+
+def test_the_key_is_tritons_own_is_made_once_for_all_threads_and_leaves_tritons_module_as_it_was():
+    home = build_key._HOME
+    before = set(vars(home))
+    home.triton_key.cache_clear()
+    with ThreadPoolExecutor(3) as threads:
+        keys = {key for key, _ in threads.map(build_key.BuildKey.get, [build_key.BuildKey()] * 3)}
+    assert (home.triton_key.cache_info().misses, set(vars(home))) == (1, before)
+    assert keys == {home.triton_key.__wrapped__()}
