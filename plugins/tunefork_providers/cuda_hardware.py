@@ -119,24 +119,24 @@ class CudaHardware(Hardware):
             raise Failure("crash", str(error)) from None
 
     def flush(self, size: int) -> None:
-        if self._opened and self._kernels is not None:
+        if (kernels := self._kernels) is not None:
             for address, opened_bytes in self._opened.items():
-                self._kernels.demote(address, opened_bytes, self.stream)
+                kernels.demote(address, opened_bytes, self.stream)
         if self.device.l2_bytes:
             size = min(size, int(_MAX_FLUSH_TIMES_L2 * self.device.l2_bytes))
         super().flush(size)
         self._flush_us = size // _FLUSHED_BYTES_PER_US
 
     def checksum(self, address: int, size: int) -> int | None:
-        if self.with_torch or self._kernels is None:
+        if self._kernels is None:
             return None
         return self._kernels.checksum(address, size, self.scratch("checksum", 8), self.stream)
 
     @functools.cached_property
     def _kernels(self) -> Kernels | None:
-        """For workers only: in the caller's process, each run would leave a module behind."""
+        # In the caller's process, which opens no memory, each run would leave a module behind.
         with contextlib.suppress(CudaError):
-            return Kernels(self._cuda, self.device)
+            return None if self.with_torch and not self._opened else Kernels(self._cuda, self.device)
         return None
 
     def tensor(self, address: int, size: int) -> torch.Tensor:
@@ -165,7 +165,10 @@ class CudaHardware(Hardware):
         cuda, stream, late = self._cuda, self.stream, False
         pairs = list(zip(self._events[0 : 2 * count : 2], self._events[1 : 2 * count : 2], strict=True))
         started = time.perf_counter()
-        for start, end in pairs:
+        for number, (start, end) in enumerate(pairs):
+            # Every other launch of a stream costs 0.6 us more. Without this, a whole batch could be on one side.
+            if number % 2 and self._kernels is not None:
+                self._kernels.pause(0, stream)
             call = prepare()
             cuda.cuEventRecord(start, stream)
             output = call()

@@ -12,14 +12,14 @@ import time
 
 import attrs
 import torch
-from kernels import SHAPE, SHAPES, SPACE, ready
+from kernels import SHAPE, SHAPES, SPACE, plain_matmul, ready, tiles
 from neutral import in_fresh_process, interleaved_us
 
 import tunefork
 
 
 def matmul():
-    return attrs.evolve(ready("matmul"), name="matmul", space=SPACE, default=None)
+    return attrs.evolve(ready("matmul"), fn=plain_matmul, grid=tiles, name="matmul", space=SPACE, default=None)
 
 
 def work(job):
