@@ -14,6 +14,10 @@ from tunefork.kit import Hardware
 from .copies import Copies
 from .parcel import Parcel
 
+# An allocation that is not made of whole pages of this size is slow to reach from another process. On an H200, a kernel
+# that streams 700 MB of one takes 60% longer there.
+_PAGE_BYTES = 2 << 20
+
 
 class NoMemory(TuneforkError):
     """No config is to blame."""
@@ -29,7 +33,7 @@ class Arena:
             here.synchronize()  # The caller's work on other streams may still be writing the arguments.
             if layout.blocks:
                 try:
-                    self.address = here.allocate(layout.size)
+                    self.address = here.allocate(layout.size + -layout.size % _PAGE_BYTES)
                 except MemoryError as error:
                     raise NoMemory(f"no memory for copies of the arguments: {error}") from None
                 memory = here.tensor(self.address, layout.size)

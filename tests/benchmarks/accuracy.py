@@ -28,7 +28,7 @@ CASES = {
     "rmsnorm": ({"M": 32, "N": 2048}, Space(ROWS=[1, 2], BLOCK=[1024, 2048], KEEP=[False], num_warps=[2, 4, 8, 16])),
     "matmul": (
         {"M": 4096, "N": 4096, "K": 4096},
-        Space(BM=[128], BN=[128, 256], BK=[64], GROUP_M=[1, 4, 8, 16], num_warps=[8], num_stages=[3, 4], EVEN_K=[True]),
+        Space(BM=[128], BN=[128, 256], BK=[64], GROUP_M=[1, 4, 8, 16], num_warps=[8], num_stages=[3, 4]),
     ),
 }
 

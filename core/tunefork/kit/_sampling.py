@@ -9,8 +9,6 @@ from collections.abc import Sequence
 FIRST_SAMPLES = 3
 # A config whose best sample is this many times the leader's time cannot win.
 LOSER_RATIO = 1.25
-# Nor can one that is still this many times it, less the range of its samples and the variation of a launch's cost.
-_STEADY_LOSER_RATIO, _LAUNCH_US = 1.08, 1.0
 # Screening ends when the median is known to within this share, or at one of the limits below.
 PRECISION = 0.02
 MAX_SAMPLES = 48
@@ -47,7 +45,7 @@ def samples_wanted(samples_us: Sequence[float], leader_us: float | None) -> int:
     count = len(samples_us)
     if count < FIRST_SAMPLES:
         return FIRST_SAMPLES - count
-    if leader_us is not None and _has_lost(min(samples_us), max(samples_us), leader_us):
+    if leader_us is not None and min(samples_us) > LOSER_RATIO * leader_us:
         return 0
     if count >= MAX_SAMPLES or sum(samples_us) >= MAX_SAMPLED_US:
         return 0
@@ -55,8 +53,3 @@ def samples_wanted(samples_us: Sequence[float], leader_us: float | None) -> int:
     if count >= 6 and high - low <= 2 * PRECISION * statistics.median(samples_us):
         return 0
     return min(count, MAX_SAMPLES - count)
-
-
-def _has_lost(best_us: float, worst_us: float, leader_us: float) -> bool:
-    hoped_us = best_us - (worst_us - best_us) - _LAUNCH_US
-    return best_us > LOSER_RATIO * leader_us or hoped_us > _STEADY_LOSER_RATIO * leader_us
