@@ -231,6 +231,8 @@ class WorkerBench(kit.Bench):
     def time_peer(self) -> float | None:
         if (peer := self._problem.peer) is None:
             return None
+        with contextlib.suppress(Failure):
+            self._station.call("flush", timeout_s=None, watch=None)
         try:
             return time_peer(peer, self._problem, self._parcel, self._arena, self._job.timer)
         except Exception as error:

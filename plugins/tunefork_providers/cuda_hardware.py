@@ -148,7 +148,7 @@ class CudaHardware(Hardware):
     def spans_us(self, prepare: Prepare, count: int) -> list[float]:
         while len(self._events) < 2 * count:
             self._events.append(self._cuda.make("cuEventCreate", 0))
-        if self.with_torch or self._kernels is None:
+        if self._kernels is None or self.with_torch:
             # It takes the driver most of a millisecond more to call the host.
             self._cuda.cuLaunchHostFunc(self.stream, self._sleep, _SLEEP_US * (count + 1))
             return self._batch(prepare, count)[0]

@@ -139,6 +139,12 @@ class Runner:
         with self._device():
             self._checksum()  # The first one loads a kernel.
 
+    def flush(self) -> None:
+        """Leave nothing in the cache that the caller's own flush could not drive out."""
+        with self._device():
+            self._hardware.flush(4096)
+            self._hardware.synchronize()
+
     def knows(self, fn: bytes) -> bool:
         return fn in self._runtimes
 

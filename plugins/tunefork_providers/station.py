@@ -104,7 +104,7 @@ class Station:
 
     def close(self, linger_s: float) -> None:
         worker, self._worker = self._worker, None
-        if worker is not None and self._attached and self._job.compiled:
+        if worker is not None and (self._attached or self._reused) and self._job.compiled:
             worker.park(self._key, "detach", linger_s)
         elif worker is not None:
             worker.close()

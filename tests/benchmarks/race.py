@@ -1,10 +1,10 @@
-"""Races tunefork against its peers. It needs a GPU, fla-core 0.6.2, helion 1.5.0 and optuna, and about 20 minutes.
+"""Races tunefork against its peers. It needs a GPU, fla-core 0.6.2, helion 1.5.0 and optuna, and about 25 minutes.
 
     python tests/benchmarks/race.py [RACE...] [--cores 16 2] [--repeats 2] [--no-peers]
 
 Each contender runs in a fresh process with empty caches and store. Its clock starts once the libraries are imported and
 the tensors exist, so tunefork's worker start-up and every check are inside it. Winners are then timed in turns, by a
-timer that belongs to neither side. Peers run once, on all cores.
+timer that belongs to neither side. Peers other than Optuna run once, on all cores.
 """
 
 import argparse
@@ -32,8 +32,8 @@ RACES = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("races", nargs="*", default=list(RACES), help=", ".join(RACES))
-    parser.add_argument("--cores", nargs="+", type=int, default=[len(os.sched_getaffinity(0)), 2], help="tunefork's")
-    parser.add_argument("--repeats", type=int, default=2, help="of tunefork's short runs, on the first count of cores")
+    parser.add_argument("--cores", nargs="+", type=int, default=[len(os.sched_getaffinity(0)), 2], help="to run on")
+    parser.add_argument("--repeats", type=int, default=2, help="of the short runs, on the first count of cores")
     parser.add_argument("--no-peers", dest="peers", action="store_false")
     parser.add_argument("--patience", type=float, default=60, help="seconds after which a peer's search is stopped")
     options = parser.parse_args()

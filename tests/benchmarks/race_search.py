@@ -25,7 +25,7 @@ from tunefork_kernels import references
 
 NAMED = 6
 SHARED_BYTES = 227 << 10
-# Of an exhaustive run, which `live.py` makes. Optuna never ends by itself, so it is stopped once it has run the first.
+# Of an exhaustive run, as `live.py` makes one. Optuna never ends by itself, so it is stopped once it has run the first.
 LEADERS = [
     dict(zip(SPACE.tunables, values, strict=True))
     for values in [(128, 128, 64, 4, 5, 8), (128, 128, 64, 8, 5, 8), (64, 256, 64, 4, 5, 8), (128, 128, 64, 8, 5, 1)]
@@ -87,7 +87,7 @@ def search_optuna(seed, patience_s):
                 torch.testing.assert_close(args[2].float(), expected, rtol=0.02, atol=0.5)
                 time_us = 1000 * triton.testing.do_bench(launch, warmup=5, rep=20, return_mode="median")
         tried.append((time_us, time.perf_counter() - started, config))
-        if config == LEADERS[0]:
+        if config == LEADERS[0] and time_us < math.inf:
             found.set()
         return time_us
 
@@ -163,7 +163,7 @@ def search_helion(seed, patience_s):
 
 
 def race(options):
-    """Optuna gets each seed and count of cores that tunefork gets. Helion uses one core, and runs once."""
+    """Optuna gets each seed and count of cores that tunefork gets. Helion compiles serially, and runs once."""
     planned = [(search_helion, 0, options.cores[0])] * options.peers
     for search in [search_optuna] * options.peers + [search_tunefork]:
         planned += [(search, seed, cores) for seed, cores in enumerate(options.runs)]
@@ -172,6 +172,8 @@ def race(options):
         try:
             outcome = in_fresh_process(search, seed, options.patience, cores=cores, limit_s=options.patience + 30)
         except (RuntimeError, subprocess.TimeoutExpired) as error:  # The others' searches are still worth timing.
+            if search is search_tunefork:
+                raise
             yield f"{search.__name__.removeprefix('search_')}: no result, as {error}"
         else:
             runs.append((search, cores))
@@ -185,6 +187,8 @@ def race(options):
     launches = [functools.partial(plain_matmul[tiles], *args, **config) for config in configs]
     times_us = dict(zip(configs, interleaved_us(launches, 500), strict=True))
     yield f"the best: {(best_us := min(times_us.values())):.2f} us"
+    if times_us[tunefork.Config(LEADERS[0])] > 1.02 * best_us:
+        raise RuntimeError("Optuna was stopped at a config that is not the best on this card: renew LEADERS")
     for (search, cores), outcome in zip(runs, outcomes, strict=True):
         gaps = [(times_us[tunefork.Config(config)] / best_us - 1, *when) for *when, config in outcome["named"]]
         close = [(at_s, number) for gap, at_s, number in gaps if gap <= 0.02]

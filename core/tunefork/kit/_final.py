@@ -27,7 +27,7 @@ class Final(Generic[K]):
     def __init__(self) -> None:
         self._rounds: list[dict[K, float]] = []
         self.resting: set[K] = set()
-        """Those that are surely slower than the leader, and need no more turns."""
+        """Those that are surely slower than the leader, and need no turns while it leads."""
 
     @property
     def rounds(self) -> int:
@@ -41,8 +41,9 @@ class Final(Generic[K]):
         self._rounds.append(dict(times_us))
         self._rounds = [{key: times[key] for key in times if key in staying} for times in self._rounds]
         if self.rounds >= _FEWEST_ROUNDS and times_us:
-            leader = min(times_us, key=self.times_us().__getitem__)
-            self.resting.update(key for key in times_us if self._surely_slower(key, leader))
+            times = self.times_us()
+            leader = min(times, key=times.__getitem__)
+            self.resting = {key for key in times if self._surely_slower(key, leader)}
 
     def times_us(self) -> dict[K, float]:
         """Each finalist's median, after every round is scaled to the level of the typical one."""
@@ -77,7 +78,8 @@ class Final(Generic[K]):
     def _surely_slower(self, key: K, leader: K) -> bool:
         ratios = self._ratios(key, leader)
         low, high = median_interval(ratios)
-        return low - (high - low) * (len(ratios) < CONFIDENT_ROUNDS) > 1 + MARGIN
+        doubt = high - low if len(ratios) < CONFIDENT_ROUNDS else 0.0
+        return low - doubt > 1 + MARGIN
 
     def _least_ratio(self, key: K, leader: K) -> float:
         return median_interval(self._ratios(key, leader))[0]

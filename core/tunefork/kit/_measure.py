@@ -31,6 +31,12 @@ def measure(
 
     Duplicates are timed once, clear losers are dropped after three samples, and drift is corrected.
     """
+    stream = _measure(bench, problem, feed, clock)
+    next(stream)  # From here on, closing the stream closes the bench, which may have started processes.
+    return stream
+
+
+def _measure(bench: Bench, problem: Problem, feed: Feed, clock: Callable[[], float]) -> Iterator[Trial | Findings]:
     contest = Contest(bench, clock)
     device = problem.device.place
 
@@ -43,6 +49,7 @@ def measure(
             yield from entry.trials(bench.timer, device)
 
     with contextlib.closing(bench):
+        yield Findings()
         with contextlib.suppress(Abandoned):
             for _ in _search(contest, feed):
                 yield from news()

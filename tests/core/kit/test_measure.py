@@ -7,6 +7,7 @@ from concurrent.futures import Future
 import attrs
 import pytest
 
+from support.problems import make_problem
 from support.scripted import tune
 from tunefork import Binary, Provider, Space, kit
 from tunefork.kit import Failure
@@ -66,6 +67,11 @@ def test_clear_losers_get_three_samples_but_only_against_a_checked_leader():
     checked, unchecked = Device([100, 101, 200]), Device([100, 101, 200], trust=False)
     assert checked.tune().trials[2].status == unchecked.tune().trials[2].status == "ok"
     assert (checked.samples()[2], unchecked.samples()[2], checked.closed) == (3, 6, True)
+
+
+def test_a_bench_is_closed_with_a_stream_that_was_never_read():
+    (device := Device([100])).run(make_problem(), None).close()
+    assert (device.closed, device.log) == (True, [])
 
 
 def test_finalists_take_turns_and_so_does_the_baseline_until_it_has_clearly_lost():

@@ -25,9 +25,9 @@ def samples_taken(draw, leader_us=None):
 def test_sampling_stops_when_the_median_is_known_or_the_config_has_lost():
     rng = random.Random(0)
     assert samples_taken(lambda: 13, leader_us=10) == 3
-    assert samples_taken(lambda: 11.5, leader_us=10) == 6
-    assert samples_taken(lambda: 115, leader_us=100) == 3
-    assert samples_taken(itertools.cycle([112, 114, 116]).__next__, leader_us=100) == 6
+    assert samples_taken(lambda: 12, leader_us=10) == 6
+    # Its samples agree, but they are of one batch, and one disturbance can last that long.
+    assert samples_taken(lambda: 115, leader_us=100) == 6
     assert samples_taken(lambda: rng.gauss(10, 2)) == 48
     assert samples_taken(lambda: rng.gauss(1e6, 2e5)) == 3
 
@@ -65,6 +65,16 @@ def test_a_finalist_rests_early_only_if_it_loses_by_more_than_it_varies(rival_us
         taken += (playing := "rival" not in final.resting)
         final.add_round({"leader": 100, **({"rival": next(rival)} if playing else {})})
     assert taken == turns
+
+
+def test_a_resting_finalist_wakes_when_another_leads_that_it_is_not_surely_behind():
+    final = Final()
+    for times in [{"a": 100, "b": 101, "c": 103}, {"a": 100, "b": 105, "c": 103}, {"a": 100, "b": 101, "c": 103}]:
+        final.add_round(times)
+    assert final.resting == {"c"}
+    while "c" in final.resting and final.rounds < 20:
+        final.add_round({"a": 110, "b": 100})
+    assert final.resting == set()
 
 
 def test_resting_finalists_take_turns_again_when_the_leader_fails():

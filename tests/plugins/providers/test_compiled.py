@@ -78,6 +78,18 @@ def test_the_worker_lingers_for_the_next_run_at_another_size(tune):
     assert is_gone(second.best.metrics["pid"])
 
 
+def test_a_run_that_tries_nothing_leaves_the_lingering_worker_for_the_next(tune):
+    class Nothing(tunefork.Strategy):
+        def propose(self, search):
+            yield from ()
+
+    space = Space(FAULT=0, PASSES=[1, 2])
+    first = tune(space, 64, linger_s=600)
+    with pytest.raises(tunefork.TuningError):
+        tune(space, 96, linger_s=600, strategy=Nothing())
+    assert tune(space, 128).best.metrics["pid"] == first.best.metrics["pid"]
+
+
 def test_binaries_that_the_worker_holds_are_not_compiled_again_unless_it_dies(tune):
     good = [{"FAULT": 0, "PASSES": passes} for passes in range(1, 13)]
     tune(good, 64, linger_s=600)
