@@ -1,18 +1,19 @@
 """The time until a search has tried a config within 2% of the best of 1,920.
 
-Each contender names its best few, with when and as which trial it tried each. Those are timed in turns with the leaders
-of an exhaustive run. So a contender gets credit for a config as soon as it has run it, even if it misjudged it.
+Each contender names its best few, and the leaders of an exhaustive run that it tried, with when and as which trial. All
+those are timed in turns. So a contender gets credit for a config as soon as it has run it, even if it misjudged it.
 """
 
 import contextlib
 import functools
 import itertools
 import math
+import multiprocessing
 import os
+import queue
 import signal
 import subprocess
 import sys
-import threading
 import time
 
 import torch
@@ -27,28 +28,29 @@ NAMED = 6
 SHARED_BYTES = 227 << 10
 # Of an exhaustive run, as `live.py` makes one. Optuna never ends by itself, so it is stopped once it has run the first.
 LEADERS = [
-    dict(zip(SPACE.tunables, values, strict=True))
+    tunefork.Config(dict(zip(SPACE.tunables, values, strict=True)))
     for values in [(128, 128, 64, 4, 5, 8), (128, 128, 64, 8, 5, 8), (64, 256, 64, 4, 5, 8), (128, 128, 64, 8, 5, 1)]
 ]
 
 
-def _refuse_hopeless(BM, BN, BK, num_warps, num_stages, GROUP_M):
-    """A guard that only the peers get. They cannot cut a compile, and some of these take minutes."""
+def _hopeless(BM, BN, BK, num_warps, num_stages, GROUP_M):
+    """The error of a config that cannot fit. Only the peers get this guard: they cannot cut a compile of minutes."""
     if 255 * 32 * num_warps < BM * BN:
-        raise triton.OutOfResources(BM * BN, 255 * 32 * num_warps, "registers")
+        return triton.OutOfResources(BM * BN, 255 * 32 * num_warps, "registers")
     if (staged := 2 * (BM + BN) * BK * (num_stages - 1)) > SHARED_BYTES:
-        raise triton.OutOfResources(staged, SHARED_BYTES, "shared memory")
+        return triton.OutOfResources(staged, SHARED_BYTES, "shared memory")
+    return None
 
 
 def _outcome(tried, seconds):
-    """`tried` has (time_us, seconds, config) in the order tried. A config counts once, from its first turn."""
-    first, times_us = {}, {}
-    for time_us, at_s, values in tried:
-        first.setdefault(config := tunefork.Config(values), (at_s, len(first) + 1))
-        times_us[config] = min(time_us, times_us.get(config, math.inf))
-    best = sorted(times_us, key=times_us.get)[:NAMED]
-    named = [(*first[config], dict(config)) for config in best if times_us[config] < math.inf]
-    return {"seconds": seconds, "trials": len(first), "named": named}
+    """`tried` has each config's time and when it was first run, in that order."""
+    best = sorted(tried, key=lambda config: tried[config][0])[:NAMED]
+    named = [
+        (at_s, number, dict(config))
+        for number, (config, (time_us, at_s)) in enumerate(tried.items(), 1)
+        if time_us < math.inf and (config in best or config in LEADERS)
+    ]
+    return {"seconds": seconds, "trials": len(tried), "named": named}
 
 
 def search_tunefork(seed, _):
@@ -62,43 +64,73 @@ def search_tunefork(seed, _):
     settings = {"reference": references.matmul, "handlers": [Arrivals()], "seed": seed}
     result = tunefork.tune(plain_matmul, args, space=SPACE, grid=tiles, **settings)
     times_us = {trial.config: trial.time_us or math.inf for trial in result.trials}
-    outcome = _outcome([(times_us[config], at_s, config) for config, at_s in tried.items()], seconds())
+    outcome = _outcome({config: (times_us[config], at_s) for config, at_s in tried.items()}, seconds())
     return {**outcome, "floor": floor_of([result])}
 
 
+def _compile_for_optuna(wanted, compiled, ready):
+    args = matmul_arguments(**SHAPE)
+    ready.wait()
+    for config in iter(wanted.get, None):
+        with contextlib.suppress(Exception):  # Its launch meets the same error.
+            plain_matmul.run(*args, grid=tiles, warmup=True, **config)
+        compiled.put(config)
+
+
+def _time_for_optuna(args, expected, config):
+    """With a fifth of do_bench's usual time."""
+    with contextlib.suppress(Exception):
+        launch = functools.partial(plain_matmul[tiles], *args, **config)
+        args[2].zero_()
+        launch()
+        torch.testing.assert_close(args[2].float(), expected, rtol=0.02, atol=0.5)
+        return 1000 * triton.testing.do_bench(launch, warmup=5, rep=20, return_mode="median")
+    return math.inf
+
+
 def search_optuna(seed, patience_s):
-    """TPE with a thread for each core, so that it compiles in parallel, and a fifth of do_bench's usual time."""
+    """TPE with a compile process for each core, started before the clock. No config is timed twice.
+
+    One thread asks and times. With `n_jobs`, the others would hold the interpreter in the middle of its samples.
+    """
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    args, tried, gpu, found = matmul_arguments(**SHAPE), [], threading.Lock(), threading.Event()
+    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed, multivariate=True, constant_liar=True))
+    cores, spawn = len(os.sched_getaffinity(0)), multiprocessing.get_context("spawn")
+    wanted, compiled, ready = spawn.Queue(), spawn.Queue(), spawn.Barrier(cores + 1)
+    for _ in range(cores):
+        spawn.Process(target=_compile_for_optuna, args=(wanted, compiled, ready), daemon=True).start()
+    args, tried, waiting = matmul_arguments(**SHAPE), {}, {}
     expected = args[0].float() @ args[1].float()
 
-    def objective(trial):
-        config = {name: values[trial.suggest_int(name, 0, len(values) - 1)] for name, values in SPACE.tunables.items()}
-        time_us = math.inf
-        with contextlib.suppress(Exception):
-            _refuse_hopeless(**config)
-            plain_matmul.run(*args, grid=tiles, warmup=True, **config)
-            with gpu:
-                launch = functools.partial(plain_matmul[tiles], *args, **config)
-                args[2].zero_()
-                launch()
-                torch.testing.assert_close(args[2].float(), expected, rtol=0.02, atol=0.5)
-                time_us = 1000 * triton.testing.do_bench(launch, warmup=5, rep=20, return_mode="median")
-        tried.append((time_us, time.perf_counter() - started, config))
-        if config == LEADERS[0] and time_us < math.inf:
-            found.set()
-        return time_us
+    def tell(config, time_us):
+        tried.setdefault(config, (time_us, time.perf_counter() - started))
+        for trial in waiting.pop(config):
+            study.tell(trial, time_us)
 
-    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed, multivariate=True, constant_liar=True))
+    def ask():
+        trial = study.ask()
+        values = {name: each[trial.suggest_int(name, 0, len(each) - 1)] for name, each in SPACE.tunables.items()}
+        waiting.setdefault(config := tunefork.Config(values), []).append(trial)
+        if config in tried:
+            tell(config, tried[config][0])
+        elif _hopeless(**config):
+            tell(config, math.inf)
+        elif len(waiting[config]) == 1:
+            wanted.put(config)
+
     torch.cuda.synchronize()
+    ready.wait()
     started = time.perf_counter()
-    for _ in os.sched_getaffinity(0):
-        threading.Thread(target=study.optimize, args=(objective,), daemon=True).start()
-    found.wait(patience_s)
-    gpu.acquire()
-    return _outcome(list(tried), time.perf_counter() - started)
+    while LEADERS[0] not in tried and time.perf_counter() - started < patience_s:
+        if len(waiting) < cores and compiled.empty():
+            ask()
+            continue
+        with contextlib.suppress(queue.Empty):
+            config = compiled.get(timeout=0.1)
+            tell(config, _time_for_optuna(args, expected, config))
+    return _outcome(tried, time.perf_counter() - started)
 
 
 class _OutOfTime(BaseException):
@@ -123,7 +155,8 @@ def search_helion(seed, patience_s):
 
         def launch(a, b):
             ran.setdefault(config, None)
-            _refuse_hopeless(**config)
+            if error := _hopeless(**config):
+                raise error
             c = a.new_empty(SHAPE["M"], SHAPE["N"])
             plain_matmul[tiles](a, b, c, *SHAPE.values(), **config)
             ran[config] = ran[config] or time.perf_counter() - started
@@ -159,7 +192,7 @@ def search_helion(seed, patience_s):
     seconds, usable = time.perf_counter() - started, [config for config, at_s in ran.items() if at_s]
     launches = [functools.partial(plain_matmul[tiles], *args, **config) for config in usable]
     times_us = dict(zip(usable, interleaved_us(launches, 10), strict=True))
-    return _outcome([(times_us.get(config, math.inf), at_s, config) for config, at_s in ran.items()], seconds)
+    return _outcome({config: (times_us.get(config, math.inf), at_s) for config, at_s in ran.items()}, seconds)
 
 
 def race(options):
@@ -170,7 +203,7 @@ def race(options):
     runs, outcomes = [], []
     for search, seed, cores in planned:
         try:
-            outcome = in_fresh_process(search, seed, options.patience, cores=cores, limit_s=options.patience + 30)
+            outcome = in_fresh_process(search, seed, options.patience, cores=cores, limit_s=options.patience + 60)
         except (RuntimeError, subprocess.TimeoutExpired) as error:  # The others' searches are still worth timing.
             if search is search_tunefork:
                 raise
@@ -187,7 +220,7 @@ def race(options):
     launches = [functools.partial(plain_matmul[tiles], *args, **config) for config in configs]
     times_us = dict(zip(configs, interleaved_us(launches, 500), strict=True))
     yield f"the best: {(best_us := min(times_us.values())):.2f} us"
-    if times_us[tunefork.Config(LEADERS[0])] > 1.02 * best_us:
+    if times_us[LEADERS[0]] > 1.02 * best_us:
         raise RuntimeError("Optuna was stopped at a config that is not the best on this card: renew LEADERS")
     for (search, cores), outcome in zip(runs, outcomes, strict=True):
         gaps = [(times_us[tunefork.Config(config)] / best_us - 1, *when) for *when, config in outcome["named"]]
