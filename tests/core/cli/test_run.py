@@ -122,7 +122,9 @@ def test_the_command_keeps_its_arguments_streams_exit_code_and_sitecustomize(pro
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_reaches_the_command(number):
-    command = [sys.executable, "-m", "tunefork", "run", sys.executable, "-uc", "import time; print(); time.sleep(600)"]
+    # A shell's background jobs, and so all that they start, ignore SIGINT.
+    program = "import signal, time; signal.signal(signal.SIGINT, signal.SIG_DFL); print(); time.sleep(600)"
+    command = [sys.executable, "-m", "tunefork", "run", sys.executable, "-uc", program]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
     ) as process:
