@@ -93,4 +93,4 @@ if __name__ == "__main__":
     module, name, arguments, path = sys.argv[1:]
     Path(path).write_text(json.dumps(getattr(importlib.import_module(module), name)(*json.loads(arguments))))
     sys.stdout.flush()
-    os._exit(0)  # Threads of a stopped peer may still be in the compiler.
+    os._exit(0)  # A stopped peer may have compiles under way, and nothing should wait for them.

@@ -200,7 +200,7 @@ def race(options):
     planned = [(search_helion, 0, options.cores[0])] * options.peers
     for search in [search_optuna] * options.peers + [search_tunefork]:
         planned += [(search, seed, cores) for seed, cores in enumerate(options.runs)]
-    runs, outcomes = [], []
+    finished = []
     for search, seed, cores in planned:
         try:
             outcome = in_fresh_process(search, seed, options.patience, cores=cores, limit_s=options.patience + 60)
@@ -209,11 +209,10 @@ def race(options):
                 raise
             yield f"{search.__name__.removeprefix('search_')}: no result, as {error}"
         else:
-            runs.append((search, cores))
-            outcomes.append(outcome)
+            finished.append((search, cores, outcome))
             print(search.__name__, outcome, file=sys.stderr, flush=True)
 
-    named = (config for outcome in outcomes for _, _, config in outcome["named"])
+    named = (config for _, _, outcome in finished for _, _, config in outcome["named"])
     configs = list(dict.fromkeys(map(tunefork.Config, itertools.chain(LEADERS, named))))
     args = matmul_arguments(**SHAPE)
     tunefork.tune(plain_matmul, args, space=configs, grid=tiles, store=False)  # It compiles them in parallel.
@@ -222,7 +221,7 @@ def race(options):
     yield f"the best: {(best_us := min(times_us.values())):.2f} us"
     if times_us[LEADERS[0]] > 1.02 * best_us:
         raise RuntimeError("Optuna was stopped at a config that is not the best on this card: renew LEADERS")
-    for (search, cores), outcome in zip(runs, outcomes, strict=True):
+    for search, cores, outcome in finished:
         gaps = [(times_us[tunefork.Config(config)] / best_us - 1, *when) for *when, config in outcome["named"]]
         close = [(at_s, number) for gap, at_s, number in gaps if gap <= 0.02]
         line = "within 2% after {:.1f} s, at trial {}".format(*min(close)) if close else "never within 2%"

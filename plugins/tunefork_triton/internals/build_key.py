@@ -24,22 +24,29 @@ class BuildKey:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
+        self._key: str | None = None
 
     def get(self) -> tuple[str, str]:
         with self._lock:
-            vars(_HOME)["open"] = _open  # A name in the module hides the built-in one.
-            try:
-                with contextlib.suppress(AttributeError, TypeError, ValueError):  # It reads in another way.
-                    _HOME.triton_key()
-            finally:
-                vars(_HOME).pop("open", None)
-            return _HOME.triton_key(), _stamp()
+            if self._key is None:
+                self._key = _triton_key()
+            return self._key, _stamp()
 
 
 def adopt(key: str, stamp: str) -> None:
     """Take over the caller's hash. It works it out while workers start, so they need not spend as long again."""
     if stamp == _stamp():
         vars(_HOME)["triton_key"] = lambda: key
+
+
+def _triton_key() -> str:
+    vars(_HOME)["open"] = _open  # A name in the module hides the built-in one.
+    try:
+        with contextlib.suppress(AttributeError, TypeError, ValueError):  # It reads in another way.
+            return str(_HOME.triton_key())
+    finally:
+        vars(_HOME).pop("open", None)
+    return str(_HOME.triton_key())
 
 
 def _open(path: Any, *args: Any, **kwargs: Any) -> Any:

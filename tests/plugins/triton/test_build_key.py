@@ -10,4 +10,5 @@ def test_the_key_is_tritons_own_is_made_once_for_all_threads_and_leaves_tritons_
     with ThreadPoolExecutor(3) as threads:
         keys = {key for key, _ in threads.map(build_key.BuildKey.get, [build_key.BuildKey()] * 3)}
     assert (home.triton_key.cache_info().misses, set(vars(home))) == (1, before)
+    assert home.triton_key.cache_info().hits == 0
     assert keys == {home.triton_key.__wrapped__()}
