@@ -6,7 +6,6 @@ from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_uint, c_uint64
 from typing import Any
 
 OUT_OF_MEMORY = 2
-_NOT_READY = 600
 
 
 class IpcHandle(ctypes.Structure):
@@ -23,6 +22,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuCtxSetLimit": (c_int, c_size_t),
     "cuMemAlloc_v2": (POINTER(c_uint64), c_size_t),
     "cuMemFree_v2": (c_uint64,),
+    "cuMemHostAlloc": (POINTER(c_void_p), c_size_t, c_uint),
+    "cuMemHostGetDevicePointer_v2": (POINTER(c_uint64), c_void_p, c_uint),
     "cuMemGetInfo_v2": (POINTER(c_size_t), POINTER(c_size_t)),
     "cuMemGetAddressRange_v2": (POINTER(c_uint64), POINTER(c_size_t), c_uint64),
     "cuMemcpyDtoDAsync_v2": (c_uint64, c_uint64, c_size_t, c_void_p),
@@ -76,10 +77,6 @@ class Driver:
         result = _SIGNATURES[name][0]._type_()
         getattr(self, name)(result, *args)
         return getattr(result, "value", result)
-
-    def reached(self, event: int) -> bool:
-        """Whether the device has got as far as an event. An error shows at the next call."""
-        return bool(self._library.cuEventQuery(c_void_p(event)) != _NOT_READY)
 
     def _check(self, code: Any, *_: Any) -> Any:
         if code:

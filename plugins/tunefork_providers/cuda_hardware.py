@@ -6,7 +6,6 @@ import contextlib
 import ctypes
 import functools
 import sys
-import time
 import types
 import weakref
 from collections.abc import Callable, Iterator
@@ -17,7 +16,6 @@ from tunefork.kit import Failure, Hardware
 
 from .cuda_driver import OUT_OF_MEMORY, CudaError, Driver, IpcHandle
 from .cuda_kernels import Kernels
-from .head_start import HeadStart, second_pause_us
 from .timers import Prepare
 
 if TYPE_CHECKING:
@@ -26,12 +24,10 @@ if TYPE_CHECKING:
 _LAZY_PEER_ACCESS = 1
 _CAPTURE_RELAXED = 2
 _STACK_SIZE, _DEFAULT_STACK_BYTES = 0, 1024
-# Without a kernel to pause it, the stream sleeps this long for each sample before a batch.
+# For a head start, the stream sleeps this long for each sample before a batch.
 _SLEEP_US = 40
 # On an H200, kernels take the same time after a flush of anything from 1 to 4 times the size of L2.
 _MAX_FLUSH_TIMES_L2 = 1.5
-# A flush before each launch gives the host time too. This is about what an H200 writes in a microsecond.
-_FLUSHED_BYTES_PER_US = 4_000_000
 
 
 class CudaHardware(Hardware):
@@ -44,7 +40,7 @@ class CudaHardware(Hardware):
         self._context = self._cuda.make("cuDevicePrimaryCtxRetain", self._cuda.make("cuDeviceGet", device.index))
         self._events: list[int] = []
         self._sleep = ctypes.cast(ctypes.CDLL(None).usleep, ctypes.c_void_p)
-        self._stream, self._flush_us, self._head_start = 0, 0, HeadStart()
+        self._stream = 0
         self._opened: dict[int, int] = {}
         if not with_torch:
             with self.current():
@@ -125,7 +121,6 @@ class CudaHardware(Hardware):
         if self.device.l2_bytes:
             size = min(size, int(_MAX_FLUSH_TIMES_L2 * self.device.l2_bytes))
         super().flush(size)
-        self._flush_us = size // _FLUSHED_BYTES_PER_US
 
     def checksum(self, address: int, size: int) -> int | None:
         if self._kernels is None:
@@ -148,36 +143,24 @@ class CudaHardware(Hardware):
     def spans_us(self, prepare: Prepare, count: int) -> list[float]:
         while len(self._events) < 2 * count:
             self._events.append(self._cuda.make("cuEventCreate", 0))
-        if self._kernels is None or self.with_torch:
-            # It takes the driver most of a millisecond more to call the host.
-            self._cuda.cuLaunchHostFunc(self.stream, self._sleep, _SLEEP_US * (count + 1))
-            return self._batch(prepare, count)[0]
-        self._kernels.pause(self._head_start.pause_us(count, self._flush_us), self.stream)
-        spans_us, queued_us, late = self._batch(prepare, count)
-        self._head_start.learn(queued_us, spans_us)
-        if not late or (pause_us := second_pause_us(queued_us, spans_us)) is None:
-            return spans_us
-        self._kernels.pause(pause_us, self.stream)
-        return self._batch(prepare, count)[0]
-
-    def _batch(self, prepare: Prepare, count: int) -> tuple[list[float], float, bool]:
-        """The spans, the host's time to queue them, and whether any began before all of it was queued."""
-        cuda, stream, late = self._cuda, self.stream, False
+        cuda, stream, kernels = self._cuda, self.stream, self._kernels
+        # A launch must be queued before it is due, or its host time would count. So each sample waits behind a gate
+        # until all of it is queued. A Python function may wait for the device, and gets a head start instead.
+        if (gate := None if self.with_torch else kernels) is None:
+            cuda.cuLaunchHostFunc(stream, self._sleep, _SLEEP_US * (count + 1))
         pairs = list(zip(self._events[0 : 2 * count : 2], self._events[1 : 2 * count : 2], strict=True))
-        started = time.perf_counter()
         for number, (start, end) in enumerate(pairs):
             # Every other launch of a stream costs 0.6 us more. Without this, a whole batch could be on one side.
-            if number % 2 and self._kernels is not None:
-                self._kernels.pause(0, stream)
-            call = prepare()
-            cuda.cuEventRecord(start, stream)
-            output = call()
-            cuda.cuEventRecord(end, stream)
-            late = late or cuda.reached(start)
+            if number % 2 and kernels is not None:
+                kernels.idle(stream)
+            with gate.holding(stream) if gate else contextlib.nullcontext():
+                call = prepare()
+                cuda.cuEventRecord(start, stream)
+                output = call()
+                cuda.cuEventRecord(end, stream)
             del output
-        queued_us = 1e6 * (time.perf_counter() - started)
         self.synchronize()
-        return [1000 * cuda.make("cuEventElapsedTime", start, end) for start, end in pairs], queued_us, late
+        return [1000 * cuda.make("cuEventElapsedTime", start, end) for start, end in pairs]
 
     def capture(self, work: Callable[[], object]) -> Callable[[], object]:
         if self.with_torch:
@@ -205,7 +188,6 @@ class CudaHardware(Hardware):
 
     def release(self) -> None:
         super().release()
-        self._flush_us, self._head_start = 0, HeadStart()
         while self._events:
             self._cuda.cuEventDestroy_v2(self._events.pop())
         if not self.with_torch:

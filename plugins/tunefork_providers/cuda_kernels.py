@@ -1,8 +1,10 @@
-"""Small kernels for a worker that has no time for a compile: a checksum, a pause, and a part of the cache flush."""
+"""Small kernels for a worker that has no time for a compile: a checksum, a gate, and a part of the cache flush."""
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+from collections.abc import Iterator
 
 from tunefork import Device
 
@@ -10,21 +12,28 @@ from .cuda_driver import Driver
 
 _THREADS, _BLOCKS_EACH = 256, 8
 _LINE_BYTES = 128
+_HOST_ALLOC_DEVICEMAP = 2
+# A gate opens by itself after this long. Otherwise a host that waits for the device behind it would wait for ever.
+_GATE_PATIENCE_NS = 10_000_000
 
 # The checksum is the sum over all 64-bit words of a one-to-one scramble of the word and its position. So a
 # change of one word always shows, and any other change is missed once in 2**64. Sums may be taken in any order.
 _COMMON = b"""
-.visible .entry pause(.param .u64 nanoseconds)
+.visible .entry gate(.param .u64 released, .param .u64 ticket, .param .u64 nanoseconds)
 {
     .reg .pred %waiting;
-    .reg .u64 %span, %start, %now;
+    .reg .u64 %address, %released, %ticket, %span, %start, %now;
 
+    ld.param.u64 %address, [released];
+    ld.param.u64 %ticket, [ticket];
     ld.param.u64 %span, [nanoseconds];
     mov.u64 %start, %globaltimer;
 AGAIN:
+    ld.relaxed.sys.global.u64 %released, [%address];
     mov.u64 %now, %globaltimer;
     sub.u64 %now, %now, %start;
     setp.lt.u64 %waiting, %now, %span;
+    setp.lt.and.u64 %waiting, %released, %ticket, %waiting;
     @%waiting bra AGAIN;
     ret;
 }
@@ -125,13 +134,30 @@ class Kernels:
         self._cuda, self._blocks = cuda, _BLOCKS_EACH * (device.processors or 1)
         module = cuda.make("cuModuleLoadData", ptx_for(device.arch))
         self._demote = cuda.make("cuModuleGetFunction", module, b"demote") if _has_priorities(device.arch) else None
-        self._checksum, self._pause = (cuda.make("cuModuleGetFunction", module, n) for n in (b"checksum", b"pause"))
+        self._checksum, self._gate = (cuda.make("cuModuleGetFunction", module, n) for n in (b"checksum", b"gate"))
+        # How many gates the host has opened, in memory of its own that the device reads.
+        counter = cuda.make("cuMemHostAlloc", 8, _HOST_ALLOC_DEVICEMAP)
+        self._released = ctypes.c_uint64.from_address(counter)
+        self._released.value, self._released_at = 0, cuda.make("cuMemHostGetDevicePointer_v2", counter, 0)
         self._values = (ctypes.c_uint64 * 3)()
         self._parameters = (ctypes.c_void_p * 3)(*(ctypes.addressof(self._values) + 8 * at for at in range(3)))
 
-    def pause(self, time_us: int, stream: int) -> None:
-        self._values[0] = 1000 * time_us
-        self._cuda.cuLaunchKernel(self._pause, 1, 1, 1, 1, 1, 1, 0, stream, self._parameters, None)
+    @contextlib.contextmanager
+    def holding(self, stream: int) -> Iterator[None]:
+        """Keep the device from what the block queues, until the block ends."""
+        self._launch_gate(self._released.value + 1, stream)
+        try:
+            yield
+        finally:
+            self._released.value += 1
+
+    def idle(self, stream: int) -> None:
+        """A launch that does nothing."""
+        self._launch_gate(0, stream)
+
+    def _launch_gate(self, ticket: int, stream: int) -> None:
+        self._values[:] = [self._released_at, ticket, _GATE_PATIENCE_NS]
+        self._cuda.cuLaunchKernel(self._gate, 1, 1, 1, 1, 1, 1, 0, stream, self._parameters, None)
 
     def demote(self, address: int, size: int, stream: int) -> None:
         """Take back the `evict_last` priority of an allocation's lines, with which they would outlast a flush."""

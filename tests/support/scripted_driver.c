@@ -6,7 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-static int faulted, late;
+static int faulted;
+static unsigned long long *released, ticket;
+
+static int held(void) { return released && *released < ticket; }
 
 static CUresult note(const char *format, ...) {
   FILE *log = fopen(getenv("DRIVER_LOG"), "a");
@@ -25,9 +28,9 @@ CUresult cuMemGetInfo(size_t *free, size_t *total) { *free = *total = 64 << 20; 
 CUresult cuEventElapsedTime(float *ms, CUevent start, CUevent end) { *ms = 0.125f; return 0; }
 CUresult cuGetErrorName(CUresult code, const char **name) { *name = "SCRIPTED"; return 0; }
 CUresult cuGetErrorString(CUresult code, const char **text) { *text = "an illegal memory access"; return 0; }
-CUresult cuCtxSynchronize(void) { return note("sync\n"); }
-CUresult cuEventRecord(CUevent event, CUstream stream) { return note("event\n"); }
-CUresult cuEventQuery(CUevent event) { return late ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY; }
+CUresult cuCtxSynchronize(void) { return note(held() ? "sync behind a closed gate\n" : "sync\n"); }
+CUresult cuEventRecord(CUevent event, CUstream stream) { return note(held() ? "event, held\n" : "event\n"); }
+CUresult cuMemHostAlloc(void **memory, size_t size, unsigned flags) { *memory = malloc(size); return 0; }
 CUresult cuMemGetAddressRange(CUdeviceptr *base, size_t *size, CUdeviceptr address) { *size = 1 << 20; return 0; }
 CUresult cuMemFree(CUdeviceptr address) { return note("free\n"); }
 CUresult cuIpcCloseMemHandle(CUdeviceptr address) { return note("close\n"); }
@@ -38,6 +41,11 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction f
 }
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t size) { *address = 0x500000000; return note("allocate\n"); }
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *memory, unsigned flags) {
+  *address = (CUdeviceptr)memory;
+  return 0;
+}
 
 CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags) {
   *address = (CUdeviceptr)handle.reserved[63] << 32;
@@ -58,22 +66,26 @@ CUresult cuMemsetD32Async(CUdeviceptr address, unsigned value, size_t count, CUs
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
-  *function = (CUfunction)(size_t)(strcmp(name, "demote") ? 1 : 2);
+  *function = (CUfunction)(size_t)(!strcmp(name, "demote") ? 2 : !strcmp(name, "gate") ? 3 : 1);
   return 0;
 }
 
 /* The worker's own kernels come this way. */
 CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned rows,
                         unsigned layers, unsigned shared, CUstream stream, void **parameters, void **extra) {
+  if (function == (CUfunction)3) {
+    if (held()) note("gate behind a closed gate\n");
+    released = *(unsigned long long **)parameters[0];
+    ticket = *(unsigned long long *)parameters[1];
+  }
   if (function != (CUfunction)2) return 0;
   return note("demote %llu lines at %llx\n", *(CUdeviceptr *)parameters[1], *(CUdeviceptr *)parameters[0]);
 }
 
-/* A grid of 13 makes an illegal access, and one of 7 is queued only after it was due. */
+/* A grid of 13 makes an illegal access. */
 CUresult cuLaunchKernelEx(const CUlaunchConfig *launch, CUfunction function, void **parameters, void **extra) {
   note("launch grid %u threads %u stream %p on %llx\n", launch->gridDimX, launch->blockDimX, (void *)launch->hStream,
        *(CUdeviceptr *)parameters[0]);
   faulted |= launch->gridDimX == 13;
-  late = launch->gridDimX == 7;
   return 0;
 }

@@ -84,10 +84,7 @@ class Hardware(ABC):
         """Memory as a torch tensor of bytes, which does not own it."""
 
     def spans_us(self, prepare: Prepare, count: int) -> list[float]:
-        """Time so many calls by the device's own clock. Each `prepare()` lies outside the span, and gives the call.
-
-        If a batch is disturbed, all of it may be run again.
-        """
+        """Time so many calls by the device's own clock. Each `prepare()` lies outside the span, and gives the call."""
         return self.clock_spans_us(prepare, count)
 
     def clock_spans_us(self, prepare: Prepare, count: int) -> list[float]:

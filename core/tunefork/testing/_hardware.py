@@ -67,7 +67,7 @@ class HardwareContract:
             return call
 
         spans_us = hardware.spans_us(prepare, 3)
-        assert log == ["prepare", "call"] * 3 * max(1, len(log) // 6)  # A disturbed batch may be run again.
+        assert log == ["prepare", "call"] * 3
         assert [0 <= span_us < 60e6 for span_us in spans_us] == [True] * 3
 
     def test_a_checksum_if_it_has_one_sees_any_change(self, hardware: Hardware, memory: Any) -> None:

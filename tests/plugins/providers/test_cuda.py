@@ -1,5 +1,7 @@
+import ctypes
 import gc
 import threading
+import time
 
 import psutil
 import pytest
@@ -10,6 +12,8 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tunefork
 from tunefork import Space
+from tunefork_providers.cuda_driver import Driver
+from tunefork_providers.cuda_hardware import CudaHardware
 
 pytestmark = pytest.mark.gpu
 
@@ -172,16 +176,12 @@ def test_it_tunes_from_a_thread_on_a_side_stream():
     assert statuses(results[0]) == ["ok", "ok"]
 
 
-def test_the_checksum_sees_any_one_byte_and_any_swap_of_words():
-    from tunefork_providers.cuda_hardware import CudaHardware
-
-    hardware = CudaHardware(tunefork.lookup(tunefork.Provider, "cuda").find_device(None), False)
+def test_the_checksum_sees_any_one_byte_and_any_swap_of_words(worker_side):
     memory = torch.randint(0, 256, (8 * 1_000_003,), dtype=torch.uint8, device="cuda")
 
     def checksum():
         torch.cuda.synchronize()
-        with hardware.current():
-            return hardware.checksum(memory.data_ptr(), len(memory))
+        return worker_side.checksum(memory.data_ptr(), len(memory))
 
     sums = [checksum()]
     assert checksum() == sums[0] != 0
@@ -190,3 +190,28 @@ def test_the_checksum_sees_any_one_byte_and_any_swap_of_words():
         sums.append(checksum())
     memory.view(torch.int64)[:2] = memory.view(torch.int64)[:2].flip(0)
     assert len({*sums, checksum()}) == 7
+
+
+@pytest.fixture
+def worker_side():
+    hardware = CudaHardware(tunefork.lookup(tunefork.Provider, "cuda").find_device(None), False)
+    with hardware.current():
+        yield hardware
+        hardware.release()
+
+
+def test_the_device_does_not_begin_a_sample_until_it_is_all_queued(worker_side):
+    cuda, query = Driver(), ctypes.CDLL("libcuda.so.1").cuEventQuery
+    marker, began = cuda.make("cuEventCreate", 0), []
+
+    def slow_launch():
+        cuda.cuEventRecord(marker, worker_side.stream)
+        time.sleep(0.0005)
+        began.append(query(ctypes.c_void_p(marker)) == 0)
+
+    worker_side.spans_us(lambda: slow_launch, 20)
+    assert began.count(False) > 10  # A host that stalls for 10 ms is not waited for.
+
+
+def test_a_launch_that_waits_for_the_device_does_not_hang_behind_the_gate(worker_side):
+    assert len(worker_side.spans_us(lambda: worker_side.synchronize, 3)) == 3

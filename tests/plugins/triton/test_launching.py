@@ -74,28 +74,21 @@ def test_the_launcher_is_built_before_any_binary_is(attached, tmp_path, monkeypa
     assert modules == set(tmp_path.rglob("__triton_launcher*.so"))
 
 
-def test_each_sample_resets_what_was_written_and_flushes_with_what_fits(attached):
+def test_each_sample_resets_what_was_written_flushes_with_what_fits_and_is_held_until_queued(attached):
     with attached() as (call, launch, copy):
         call("sample", launch(BLOCK=512), 1, [0], True)
         samples, log = call("sample", launch(BLOCK=512), 2, [0], False)
         assert call("detach") == (True, ["free"] * 3 + ["close"])
-    timed = ["event", f"launch grid 2 threads 128 stream 0x7 on {copy}", "event"]
+    timed = ["event, held", f"launch grid 2 threads 128 stream 0x7 on {copy}", "event, held"]
     assert samples == ([125, 125], True)
     reset = f"copy 500000000 to {copy}"
     assert log == [reset, f"demote 8192 lines at {ARENA:x}", f"zero {32 << 20}", *timed] * 2 + ["sync", reset, "zero 8"]
 
 
-def test_a_batch_that_the_host_queued_too_late_is_timed_once_more(attached):
-    with attached("events:l2=warm") as (call, _, _):
-        late = pack(double, (torch.ones(1000), 1000), (7,))[1]
-        (samples, _), log = call("sample", late(), 3, [], True)
-    assert (len(samples), sum("launch" in line for line in log)) == (3, 6)
-
-
 def test_the_graph_timer_launches_only_while_it_records(attached):
     with attached("graph") as (call, launch, _):
         assert any("launch" in line for line in call("sample", launch(), 1, [], True)[1])
-        assert call("sample", launch(), 1, [], False)[1] == ["event"] * 4 + ["sync", "zero 8"]
+        assert call("sample", launch(), 1, [], False)[1] == ["event, held"] * 4 + ["sync", "zero 8"]
 
 
 def test_an_illegal_access_is_a_crash_that_ends_the_worker(attached):
