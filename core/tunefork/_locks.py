@@ -29,10 +29,13 @@ def locked(path: Path, *, timeout_s: float = math.inf) -> Iterator[None]:
     while _HOLDERS.setdefault(claim, thread) != thread:
         next(pauses)
     try:
-        with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "rb", buffering=0) as file:
-            while not _try_lock(file.fileno()):
+        fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        try:
+            while not _try_lock(fd):
                 next(pauses)
             yield
+        finally:
+            os.close(fd)
     finally:
         del _HOLDERS[claim]
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import time
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -86,7 +88,7 @@ class Memory:
             self._logging = self.shelf.open()
         if self._logging and trial.status != "rejected":
             line = {"spent_s": round(self._spent_s(), 3), "trial": trial_to_json(self._frozen(trial))}
-            self._logging = _files.append(self.shelf.folder / self._log, line, self.shelf.root)
+            self._logging = _files.append(self._log_path, line, self.shelf.root)
 
     def keep(self, result: Result) -> None:
         """Store a finished search. The log of any other stays, to be resumed."""
@@ -109,6 +111,10 @@ class Memory:
         )
         if self.shelf.write(f"{self.name}.json", record.to_json(), Record.from_json):
             self.shelf.remove(self._log, *self._outdated)
+
+    @functools.cached_property
+    def _log_path(self) -> Path:
+        return self.shelf.folder / self._log
 
     def _suffices(self, record: Record) -> bool:
         run, stored = self._run, record.result

@@ -62,8 +62,11 @@ class Record:
 
 def trial_to_json(trial: Trial) -> dict[str, Any]:
     """Derived arguments are left out: they are worked out again for each call."""
-    data = {name: value for name in _TRIAL if (value := getattr(trial, name)) not in (None, (), {})}
-    return {**plain({**data, "config": None}), "config": to_json(trial.config)}
+    given = ((name, getattr(trial, name)) for name in _TRIAL if name != "config")
+    return {
+        "config": to_json(trial.config),
+        **{name: plain(value) for name, value in given if value not in (None, (), {})},
+    }
 
 
 def trial_from_json(data: Any) -> Trial:
