@@ -79,7 +79,8 @@ class Tiled(Heuristic):
         if device.shared_bytes is None:
             return False
         warps, stages = config.get("num_warps", 4), config.get("num_stages", 3)
-        stages = models.buffers(tile["M"], warps, stages) if device.arch >= "sm_90" else max(1, stages - 1)
+        # Only Hopper was measured. Elsewhere the fewest buffers are assumed, so that nothing is deferred in error.
+        stages = models.buffers(tile["M"], warps, stages) if device.arch == "sm_90" else max(1, stages - 1)
         if _is_attention(problem):
             depth = _first(problem, _DEPTHS, 64)
             staged, accumulators = depth * (tile["M"] + 2 * tile["N"] * stages), tile["M"] * (depth + tile["N"])
