@@ -195,13 +195,21 @@ def _launch(
         raise Failure("launch_error", f"the grid function raised {type(error).__name__}: {error}") from None
     if not isinstance(grid, tuple | list) or not 1 <= len(grid) <= 3:
         raise ValueError(f"the grid must be a tuple of one to three numbers, not {grid!r}")
-    # Compile time grows with the elements that each thread handles, as its code is unrolled.
-    tile = math.prod(v for name, v in config.items() if type(v) is int and v >= 16 and name not in _CONFIG_OPTIONS)
-    effort = tile / (config.get("num_warps") or 4)
     grid = (*map(operator.index, grid), 1, 1)[:3]
-    if jit.is_interpreted(autotuner.layers(problem.fn)[-1]):
+    if jit.is_interpreted(kernel := autotuner.layers(problem.fn)[-1]):
         return Launch(added, grid)
-    return KeyedLaunch(added, grid, effort=effort, build_key=build_key(), hook=id(hooks.of(config)))
+    return KeyedLaunch(added, grid, effort=_effort(kernel, config), build_key=build_key(), hook=id(hooks.of(config)))
+
+
+def _effort(kernel: Any, config: Mapping[str, Any]) -> float:
+    """Compile time grows with the elements that each thread handles, as its code is unrolled."""
+    from .sources import extents, parse
+
+    sides = extents(parse(kernel))
+    sizes = {name: value for name, value in config.items() if type(value) is int and name not in _CONFIG_OPTIONS}
+    # A large value is probably a side too, of a tile that a called function or a descriptor makes.
+    tile = math.prod(size for name, size in sizes.items() if size >= 16 or (name in sides and size > 0))
+    return tile / int(config.get("num_warps") or 4)
 
 
 def _source(value: Any) -> str:

@@ -41,6 +41,14 @@ def dotted_names(function: ast.FunctionDef) -> tuple[tuple[str, ...], ...]:
     return tuple(found)
 
 
+@functools.lru_cache(maxsize=256)
+def extents(function: ast.FunctionDef) -> frozenset[str]:
+    """The names in a function's calls of `arange`. They are the sides of its tiles."""
+    calls = (node for node in ast.walk(function) if isinstance(node, ast.Call))
+    ranges = (call for call in calls if getattr(call.func, "attr", None) == "arange")
+    return frozenset(node.id for call in ranges for node in ast.walk(call) if isinstance(node, ast.Name))
+
+
 def cells_of(fn: Any) -> dict[str, Any]:
     return dict(zip(fn.__code__.co_freevars, (cell.cell_contents for cell in fn.__closure__ or ()), strict=True))
 

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 import tunefork
-from support.problems import make_problem
+from support.problems import H100, make_problem
 from support.scripted import Formula
 from tunefork import Space, UsageError
 from tunefork.kit import Failure
@@ -79,3 +79,9 @@ def test_a_helper_may_lie_right_above_its_kernel_and_never_name_the_language(tmp
     kernel, args = runpy.run_path(str(path))["kernel"], (torch.rand(16), torch.zeros(16))
     result = tunefork.tune(kernel, args, grid=(1,), space={"BLOCK": 16}, reference=lambda x, y: 2 * x)
     assert result.checked == "reference"
+
+
+def test_a_compile_is_expected_to_take_longer_with_each_side_of_its_tile_however_short():
+    launch = program(device=H100).launch
+    configs = [{"BLOCK": 2}, {"BLOCK": 4}, {"BLOCK": 4, "VALUE": 8}, {"BLOCK": 4, "VALUE": 16, "num_warps": 8}]
+    assert [launch(config).effort for config in configs] == [0.5, 1, 1, 8]
