@@ -16,17 +16,14 @@ log = logging.getLogger("tunefork")
 _MAX_CAUSES = 4
 
 
-class _LastResort(logging.Handler):
-    """In a program that has not set up logging, Python would print a warning with no word of where it came from."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        alone = log.handlers == [self] and not (log.propagate and logging.getLogger().handlers)
-        if alone and logging.lastResort is not None:
-            named = {**vars(record), "msg": f"tunefork: {record.getMessage()}", "args": ()}
-            logging.lastResort.handle(logging.makeLogRecord(named))
+def _name_the_sender(record: logging.LogRecord) -> bool:
+    """In a program that has not set up logging, Python prints a warning with no word of where it came from."""
+    if not log.hasHandlers():
+        record.msg = f"tunefork: {record.msg}"
+    return True
 
 
-log.addHandler(_LastResort(logging.WARNING))
+log.addFilter(_name_the_sender)
 
 
 class TuneforkError(Exception):

@@ -7,9 +7,9 @@ import pytest
 @pytest.mark.parametrize(
     ("set_up", "printed"),
     [
-        ("", "tunefork: 100% of a fault\n"),
         ("logging.basicConfig(format='%(name)s says %(message)s')", "tunefork says 100% of a fault\n"),
         ("logging.getLogger('tunefork').addHandler(logging.NullHandler())", ""),
+        ("assert not logging.getLogger('tunefork').hasHandlers()", "tunefork: 100% of a fault\n"),
         ("logging.getLogger('tunefork').setLevel(logging.ERROR)", ""),
     ],
 )
