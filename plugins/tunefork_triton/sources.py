@@ -43,10 +43,10 @@ def dotted_names(function: ast.FunctionDef) -> tuple[tuple[str, ...], ...]:
 
 @functools.lru_cache(maxsize=256)
 def extents(function: ast.FunctionDef) -> frozenset[str]:
-    """The names in a function's calls of `arange`. They are the sides of its tiles."""
+    """The names that a function passes to `arange` as they are. They are the sides of its tiles."""
     calls = (node for node in ast.walk(function) if isinstance(node, ast.Call))
-    ranges = (call for call in calls if getattr(call.func, "attr", None) == "arange")
-    return frozenset(node.id for call in ranges for node in ast.walk(call) if isinstance(node, ast.Name))
+    ranges = (call for call in calls if ast.unparse(call.func).rpartition(".")[2] == "arange")
+    return frozenset(node.id for call in ranges for node in call.args if isinstance(node, ast.Name))
 
 
 def cells_of(fn: Any) -> dict[str, Any]:

@@ -85,3 +85,12 @@ def test_a_compile_is_expected_to_take_longer_with_each_side_of_its_tile_however
     launch = program(device=H100).launch
     configs = [{"BLOCK": 2}, {"BLOCK": 4}, {"BLOCK": 4, "VALUE": 8}, {"BLOCK": 4, "VALUE": 16, "num_warps": 8}]
     assert [launch(config).effort for config in configs] == [0.5, 1, 1, 8]
+
+
+def test_a_divisor_of_a_side_does_not_add_to_a_compiles_expected_length():
+    @triton.jit
+    def split(X, n, BLOCK: tl.constexpr, VALUE: tl.constexpr):
+        tl.store(X + tl.arange(0, BLOCK // VALUE), 0)
+
+    launch = program(split, device=H100).launch
+    assert launch({"BLOCK": 64, "VALUE": 8}).effort <= launch({"BLOCK": 64, "VALUE": 1}).effort
