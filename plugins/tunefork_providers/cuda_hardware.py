@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import os
 import sys
 import types
 import weakref
@@ -41,6 +42,8 @@ class CudaHardware(Hardware):
         self._events: list[int] = []
         self._sleep = ctypes.cast(ctypes.CDLL(None).usleep, ctypes.c_void_p)
         self._stream = 0
+        # A gate is of no use where the host waits for the device: in a Python function, or after every launch.
+        self._gated = not with_torch and os.environ.get("CUDA_LAUNCH_BLOCKING") != "1"
         self._opened: dict[int, int] = {}
         if not with_torch:
             with self.current():
@@ -145,8 +148,8 @@ class CudaHardware(Hardware):
             self._events.append(self._cuda.make("cuEventCreate", 0))
         cuda, stream, kernels = self._cuda, self.stream, self._kernels
         # A launch must be queued before it is due, or its host time would count. So each sample waits behind a gate
-        # until all of it is queued. A Python function may wait for the device, and gets a head start instead.
-        if (gate := None if self.with_torch else kernels) is None:
+        # until all of it is queued, or failing that the batch gets a head start.
+        if (gate := kernels if self._gated else None) is None:
             cuda.cuLaunchHostFunc(stream, self._sleep, _SLEEP_US * (count + 1))
         pairs = list(zip(self._events[0 : 2 * count : 2], self._events[1 : 2 * count : 2], strict=True))
         for number, (start, end) in enumerate(pairs):

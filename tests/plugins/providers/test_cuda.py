@@ -12,6 +12,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tunefork
 from tunefork import Space
+from tunefork_providers import cuda_kernels
 from tunefork_providers.cuda_driver import Driver
 from tunefork_providers.cuda_hardware import CudaHardware
 
@@ -200,17 +201,21 @@ def worker_side():
         hardware.release()
 
 
-def test_the_device_does_not_begin_a_sample_until_it_is_all_queued(worker_side):
+def test_the_device_begins_a_sample_once_it_is_all_queued_and_no_sooner(worker_side, monkeypatch):
+    patience_s = 20
+    monkeypatch.setattr(cuda_kernels, "_GATE_PATIENCE_NS", patience_s * 10**9)
     cuda, query = Driver(), ctypes.CDLL("libcuda.so.1").cuEventQuery
     marker, began = cuda.make("cuEventCreate", 0), []
 
     def slow_launch():
         cuda.cuEventRecord(marker, worker_side.stream)
-        time.sleep(0.0005)
+        time.sleep(0.05)
         began.append(query(ctypes.c_void_p(marker)) == 0)
 
-    worker_side.spans_us(lambda: slow_launch, 20)
-    assert began.count(False) > 10  # A host that stalls for 10 ms is not waited for.
+    gives_up_at = time.monotonic() + patience_s
+    worker_side.spans_us(lambda: slow_launch, 2)
+    assert began == [False, False]
+    assert time.monotonic() < gives_up_at
 
 
 def test_a_launch_that_waits_for_the_device_does_not_hang_behind_the_gate(worker_side):

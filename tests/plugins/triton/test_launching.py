@@ -85,6 +85,12 @@ def test_each_sample_resets_what_was_written_flushes_with_what_fits_and_is_held_
     assert log == [reset, f"demote 8192 lines at {ARENA:x}", f"zero {32 << 20}", *timed] * 2 + ["sync", reset, "zero 8"]
 
 
+def test_no_sample_is_held_where_each_launch_blocks_the_host(attached, monkeypatch):
+    monkeypatch.setenv("CUDA_LAUNCH_BLOCKING", "1")
+    with attached() as (call, launch, _):
+        assert [line for line in call("sample", launch(), 2, [], True)[1] if "event" in line] == ["event"] * 4
+
+
 def test_the_graph_timer_launches_only_while_it_records(attached):
     with attached("graph") as (call, launch, _):
         assert any("launch" in line for line in call("sample", launch(), 1, [], True)[1])
