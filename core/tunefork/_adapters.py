@@ -28,7 +28,7 @@ class Launch:
     effort: float = attrs.field(default=0.0, kw_only=True)
     """A guess at its compile time, in any unit. Long compiles start first."""
     call: tuple[Sequence[Any], Mapping[str, Any]] | None = attrs.field(default=None, kw_only=True)
-    """The arguments as `Program.set_up` left them. The provider fills it in, and passes them to the runtime."""
+    """The arguments that the runtime gets, if not the problem's own: those that `Program.set_up` left, say."""
 
 
 @attrs.frozen(kw_only=True)
@@ -55,10 +55,16 @@ class Program:
     """The import path, `module:Class`, of the `Runtime` that workers make."""
     launch: Callable[[Mapping[str, Any]], Launch] = Launch
     """Turns a config, with its derived arguments, into a launch."""
+    launch_on: Callable[[Mapping[str, Any], Sequence[Any], Mapping[str, Any]], Launch] | None = None
+    """The same for (config, args, kwargs), where those are copies that may differ from the problem's own."""
+    self_contained: bool = False
+    """Whether every launch has its `call`, so that the problem's own arguments need not reach a worker."""
     compiled: bool = False
     """Whether it has a compile step. Its workers then have no torch, and see a tensor as `dtype` and `data_ptr()`."""
     by_address: bool = False
     """Whether a tensor is only memory to it, so that a subclass of tensor can be copied as a plain one."""
+    makes_pointers: bool = False
+    """Whether its code turns numbers into addresses, so that any number among its arguments may be one."""
     precision: str | None = None
     """A float type that it may compute in, whatever its arguments' types."""
     clobbered: tuple[str, ...] = ()

@@ -34,6 +34,10 @@ class UsageError(TuneforkError, ValueError):
     """A bad target, space, shape, name or option."""
 
 
+class Unrepeatable(UsageError):
+    """A call can change something that can be neither copied nor put back, so no config may be tried on it."""
+
+
 class TuningError(TuneforkError):
     """No config was usable. The message sums up the causes."""
 

@@ -13,6 +13,7 @@ import attrs
 from ._adapters import parameter_names
 from ._advice import Advice, named_heuristics
 from ._ahead import in_throwaway_pass
+from ._boundary import boundary
 from ._config import Config, as_config
 from ._contracts import Handler, Provider, Strategy
 from ._errors import UsageError, log
@@ -55,6 +56,7 @@ class Request:
     space_digest: Callable[[Space], str] = digest
     adjustable: bool = True
     """Whether heuristics may change the arguments."""
+    whole_storages: bool = False
 
 
 @attrs.frozen
@@ -130,6 +132,10 @@ class Plan:
             raise UsageError(f"{self._run.name} cannot be tuned during graph capture: tune it before")
         if in_throwaway_pass():
             raise UsageError(f"{self._run.name} cannot be tuned inside compile_ahead(), whose data is not real")
+        with boundary():
+            return self._search(handlers)
+
+    def _search(self, handlers: Sequence[tuple[str, Handler]]) -> Result:
         name, provider = self._provider
         run, strategy = attrs.evolve(self._run, provider=name), lookup(Strategy, self._settings.strategy)
         if self.memory is None:
@@ -213,6 +219,7 @@ def _describe(request: Request, named: Provider | None) -> Problem:
         check=read_check(kernel.check),
         outputs=None if kernel.outputs is None else tuple(as_list(kernel.outputs)),
         op=kernel.op,
+        whole_storages=request.whole_storages,
         dtype=None if dtype is None else dtype_name(dtype),
     )
     arguments = problem.arguments

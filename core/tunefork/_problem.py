@@ -103,6 +103,8 @@ class Problem:
     objective: str | None = None
     timeout_s: float = 60.0
     seed: int = 0
+    whole_storages: bool = False
+    """Whether the function reaches past views, so that each tensor's storage is to be copied however large it is."""
 
     @property
     def arguments(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import functools
 import os
 import threading
 import time
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
@@ -16,8 +17,9 @@ import attrs
 
 from . import _session
 from ._ahead import in_throwaway_pass
+from ._boundary import boundary
 from ._config import Config, as_config
-from ._errors import Interrupted, TuneforkError, TuningError, UsageError, log, warn_once
+from ._errors import Interrupted, TuneforkError, TuningError, Unrepeatable, UsageError, log, warn_once
 from ._guesses import Origin, guesses
 from ._identity import Unidentifiable, digest
 from ._placement import pick_adapter
@@ -48,6 +50,8 @@ class Call:
     """The configs that are allowed for this call."""
     default: Any = None
     grid: Any = None
+    whole_storages: bool = False
+    """See `Problem`."""
 
 
 @attrs.frozen(eq=False)
@@ -76,6 +80,7 @@ class Tuner(ABC):
         self._searching = False
         # One call's space goes into several plans.
         self._space_digest = functools.lru_cache(maxsize=1)(digest)
+        _TUNERS.add(self)
 
     @abstractmethod
     def describe(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], grid: Any = None) -> Call: ...
@@ -205,9 +210,8 @@ class Tuner(ABC):
         given = {name for name, value in self.settings.items() if value is not None}
         if isinstance(error, TuningError):
             return bool(given & {"reference", "check"}) and any(t.status in FAULTY for t in error.trials)
-        return "reference" in given or (
-            isinstance(error, UsageError) and bool(given & {"outputs", "timer", "provider"})
-        )
+        is_misused = isinstance(error, UsageError) and not isinstance(error, Unrepeatable)
+        return "reference" in given or (is_misused and bool(given & {"outputs", "timer", "provider"}))
 
     def _search_and_watch(self, call: Call, plan: Plan, key: Mapping[str, Any]) -> Choice:
         name = plan.advice.problem.name
@@ -218,7 +222,8 @@ class Tuner(ABC):
             log.warning("no stored winner for %s (%s): %s", name, spell(key), why)
         self._searching = True
         try:
-            choice = self.search(call)
+            with boundary():
+                choice = self.search(call)
         except Interrupted:
             log.warning("the tuning of %s was interrupted%s", name, ", and will resume" * (plan.memory is not None))
             # Python ends with the status of a Ctrl-C only for this very class.
@@ -257,8 +262,22 @@ class Tuner(ABC):
             source=self._sources[id(call.fn)][1],
             space_digest=self._space_digest,
             adjustable=False,
+            whole_storages=call.whole_storages,
         )
         return Plan(request, settings), key
+
+
+def _release_tuners() -> None:
+    """In a forked child, the threads that were tuning are gone, and must not be waited for."""
+    for tuner in _TUNERS:
+        if tuner.lock.acquire(blocking=False):
+            tuner.lock.release()
+        else:
+            tuner.lock, tuner._searching = threading.RLock(), False
+
+
+_TUNERS: weakref.WeakSet[Tuner] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_release_tuners)
 
 
 def _as_called(key: Mapping[str, Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,12 +12,10 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import Any
 
-import attrs
-
 from tunefork import Binary, Config, Device, Launch, Problem, Program, kit
 
 from .parcel import Parcel
-from .services import Compiler, Job
+from .services import Compiler, Job, launch_on, obstacle_of
 from .timers import Clock
 
 # They yield to the compiles of a run that is under way.
@@ -70,7 +68,7 @@ class Backlog:
         cut: bool,
     ) -> None:
         program = problem.adapter.program(problem)
-        if not program.compiled or (parcel := Parcel(problem, program.fn, program.by_address)).obstacle:
+        if not program.compiled or obstacle_of(program, parcel := Parcel(problem, program.fn, program.by_address)):
             return
         job = Job.of(program, parcel, Clock())
         preload = job.preload(hardware)
@@ -132,9 +130,11 @@ def _launches(
     made: list[tuple[Launch, Config, bytes]] = []
     for config, derived in configs.items():
         with contextlib.suppress(Exception):
-            launch = program.launch(completed := Config({**config, **derived}))
-            if program.set_up is not None:
+            completed = Config({**config, **derived})
+            if program.set_up is None:
+                launch = program.launch(completed)
+            else:
                 program.set_up(completed, problem.args, problem.kwargs)
-                launch = attrs.evolve(launch, call=(problem.args, dict(problem.kwargs)))
+                launch = launch_on(program, completed, (problem.args, dict(problem.kwargs)))
             made.append((launch, config, parcel.pack(launch)))
     return [(config, packed) for _, config, packed in sorted(made, key=lambda each: -each[0].effort)]

@@ -1,36 +1,13 @@
-"""The state around a call that changes what it computes: random generators and torch's switches."""
+"""The state around a call that changes what it computes: torch's switches."""
 
 from __future__ import annotations
 
 import contextlib
-import random
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from tunefork import Device
-
-
-def seed_all(seed: int, device: Device) -> None:
-    random.seed(seed)
-    if (numpy := sys.modules.get("numpy")) is not None:
-        numpy.random.seed(seed % 2**32)
-    if (torch := sys.modules.get("torch")) is not None:
-        torch.default_generator.manual_seed(seed % 2**63)
-        if device.kind == "cuda":
-            torch.cuda.init()
-            torch.cuda.default_generators[device.index].manual_seed(seed % 2**63)
-
-
-@contextlib.contextmanager
-def keep_random_state(device: Device) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        stack.callback(random.setstate, random.getstate())
-        if (numpy := sys.modules.get("numpy")) is not None:
-            stack.callback(numpy.random.set_state, numpy.random.get_state())
-        if (torch := sys.modules.get("torch")) is not None:
-            stack.enter_context(torch.random.fork_rng([device.index] if device.kind == "cuda" else []))
-        yield
 
 
 def torch_switches(device: Device) -> dict[str, Any]:
@@ -40,6 +17,7 @@ def torch_switches(device: Device) -> dict[str, Any]:
     switches = {
         "threads": torch.get_num_threads(),
         "grad": torch.is_grad_enabled(),
+        "device": str(torch.get_default_device()),
         "dtype": _name(torch.get_default_dtype()),
         "deterministic": torch.are_deterministic_algorithms_enabled(),
         "warn_only": torch.is_deterministic_algorithms_warn_only_enabled(),
@@ -61,6 +39,8 @@ def apply_switches(switches: Mapping[str, Any], device: Device) -> None:
     torch.set_num_threads(switches["threads"])
     torch.set_grad_enabled(switches["grad"])
     torch.set_default_dtype(getattr(torch, switches["dtype"]))
+    if switches["device"] != "cpu":
+        torch.set_default_device(switches["device"])
     if switches["deterministic"]:
         torch.use_deterministic_algorithms(True, warn_only=switches["warn_only"])
     if switches["autocast"]:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import contextlib
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tunefork import Device, TuneforkError
 from tunefork.kit import Hardware
 
 from .copies import Copies
+from .cpu_hardware import CpuHardware
+from .layout import Block
 from .parcel import Parcel
 
 # An allocation that is not made of whole pages of this size is slow to reach from another process. On an H200, a kernel
@@ -24,7 +26,7 @@ class NoMemory(TuneforkError):
 
 
 class Arena:
-    def __init__(self, hardware: type[Hardware], device: Device, parcel: Parcel) -> None:
+    def __init__(self, hardware: type[Hardware], device: Device, parcel: Parcel, words: Mapping[int, int]) -> None:
         self._hardware = hardware(device, True)
         self._cached_bytes = _cached_bytes(device)
         self.address: int | None = None
@@ -38,8 +40,8 @@ class Arena:
                     raise NoMemory(f"no memory for copies of the arguments: {error}") from None
                 memory = here.tensor(self.address, layout.size)
                 self._storage = weakref.ref(memory.untyped_storage())
-            sources = [here.tensor(block.source, block.size) for block in layout.blocks]
-        self.copies = Copies(layout, parcel.slots, sources, memory)
+            sources = [_source(here, block) for block in layout.blocks]
+        self.copies = Copies(layout, parcel.slots, sources, memory, words)
 
     @contextlib.contextmanager
     def current(self) -> Iterator[Hardware]:
@@ -67,6 +69,13 @@ class Arena:
                 weakref.finalize(storage, _free, here, self.address).atexit = False
         if _cached_bytes(here.device) > self._cached_bytes:
             sys.modules["torch"].cuda.empty_cache()
+
+
+def _source(hardware: Hardware, block: Block) -> Any:
+    """The caller's memory, as bytes on the device."""
+    if block.on_host:
+        return CpuHardware(Device("cpu"), True).tensor(block.source, block.size).to(hardware.device.place)
+    return hardware.tensor(block.source, block.size)
 
 
 def _free(hardware: Hardware, address: int) -> None:

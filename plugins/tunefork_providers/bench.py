@@ -9,13 +9,13 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from typing import Any
 
 import attrs
 
-from tunefork import Binary, Config, Feed, Findings, Problem, kit
+from tunefork import Binary, Config, Feed, Findings, Launch, Problem, kit
 from tunefork.kit import Failure, Hardware
 
 from .ahead import backlog
@@ -29,7 +29,9 @@ from .hooks import Hooks
 from .judge import Judge
 from .observer import Candidate, Observer, Run, wanted_outputs
 from .parcel import Parcel, unpack_outputs
-from .services import Compiler, Job, Trace
+from .randomness import Randomness
+from .reach import follow, marked
+from .services import Compiler, Job, Trace, launch_on, obstacle_of
 from .station import Station
 from .timers import pick_timer
 from .tolerance import Tolerance
@@ -61,17 +63,26 @@ class WorkerBench(kit.Bench):
         self._unhurried = feed.time_left_s is None
         self._cut = cut and not problem.space.explicit
         self.timer, timer = pick_timer(problem.timer, hardware)
-        program = self._program = problem.adapter.program(problem)
-        parcel = self._parcel = Parcel(problem, program.fn, program.by_address)
+        self._randomness = Randomness()
+        with self._randomness.apart():
+            program = self._program = problem.adapter.program(problem)
+        reach = self._reach = follow(problem, program.makes_pointers, hardware)
+        if reach.numbers:
+            args, kwargs = marked((problem.args, dict(problem.kwargs)), reach.numbers)
+            problem = attrs.evolve(problem, args=args, kwargs=kwargs)
+        parcel = self._parcel = Parcel(problem, program.fn, program.by_address, reach.tensors)
+        obstacle = obstacle_of(program, parcel)
         self._wanted = wanted_outputs(problem, parcel.slots)
         job = self._job = Job.of(program, parcel, timer, problem.seed, torch_switches(problem.device))
         with_torch = not program.compiled and (bool(parcel.slots) or "torch" in sys.modules)
         preload = (*["torch"] * with_torch, *job.preload(hardware))
         self._station = Station(hardware, problem.device, job, preload, eager=compilers >= _SPARE_CORES)
-        if parcel.obstacle or not isolate:
-            self._station.go_local(parcel.obstacle or "isolate=false", warn=isolate)
+        if obstacle or not isolate:
+            self._station.go_local(obstacle or "isolate=false", warn=isolate)
+        elif reach.words:
+            self._station.go_local("a table of addresses is right in only one process", warn=False)
         self._pool: kit.CompilePool | None = None
-        if program.compiled and not parcel.obstacle:
+        if program.compiled and not obstacle:
             service = f"{Compiler.__module__}:Compiler"
             start = functools.partial(
                 kit.Worker, service, problem.device, job, preload=preload, niceness=_COMPILER_NICENESS
@@ -113,16 +124,14 @@ class WorkerBench(kit.Bench):
             self._prepare_to_recall()
         self._builds[config] = super().build(config, derived)
         try:
-            launch, arena = self._program.launch({**config, **derived}), None
-            if self._program.set_up is not None:
-                launch = attrs.evolve(launch, call=(call := self._fresh_call()))
-                self._program.set_up(self._completed(config), *call)
-                arena = vars(self).get("_arena")
-            self._launches[config] = self._parcel.pack(launch, arena and arena.address)
-        except NoMemory:
+            with self._randomness.apart():
+                launch, self._launches[config] = self._make_launch(Config({**config, **derived}))
+        except (NoMemory, kit.Unrepeatable):
             raise
         except Exception as error:
-            raise Failure.of("launch_error", error) from None
+            self._builds[config] = Future()
+            self._builds[config].set_exception(failure := Failure.of("launch_error", error))
+            raise failure from None
         if self._pool is not None and (binary := self._recall(config)) is not None:
             self._pool.cached += 1
             self._builds[config] = Future()
@@ -138,6 +147,22 @@ class WorkerBench(kit.Bench):
                     self._launches[config], urgency=math.inf, patient=True, method="anticipate"
                 )
         return self._builds[config]
+
+    def _make_launch(self, config: Config) -> tuple[Launch, bytes]:
+        """A config's launch, and the same packed for workers."""
+        base, addresses = None, self._reach.numbers
+        if self._program.set_up is None:
+            launch = self._program.launch(config)
+        else:
+            self._program.set_up(config, *(call := self._fresh_call()))
+            launch = launch_on(self._program, config, call)
+            base = self._arena.address if "_arena" in vars(self) else None
+        if addresses and launch.call is not None:
+            call = marked(launch.call, addresses)
+            launch = attrs.evolve(
+                launch, call=marked(call, range(base, base + self._job.layout.size)) if base else call
+            )
+        return launch, self._parcel.pack(launch, base)
 
     def start(self) -> None:
         problem, parcel = self._problem, self._parcel
@@ -168,7 +193,8 @@ class WorkerBench(kit.Bench):
         with self._turns.take():
             if not self._hooked:
                 return self._sample(config, count)
-            cost_us = self._hooks.cost_us(self._completed(config))
+            with self._randomness.apart(timed=True):
+                cost_us = self._hooks.cost_us(self._completed(config))
             self._restored_for = 0  # Each config's hooks may leave memory in another state.
             return [sample + cost_us for sample in self._sample(config, count)]
 
@@ -219,6 +245,15 @@ class WorkerBench(kit.Bench):
         self._searching = False
         if self._pool is not None:
             self._pool.stop()
+        if self._program.around is not None:
+            self._show_failed_builds()
+
+    def _show_failed_builds(self) -> None:
+        """The step around a launch hears of a config that did not compile, as it does of one that did not run."""
+        for config, build in self._builds.items():
+            if build.done() and (failure := build.exception()) is not None:
+                with contextlib.suppress(Failure), self._around(config):
+                    raise failure
 
     def findings(self) -> Findings:
         judged = self._judge.findings() if self._judge else Findings()
@@ -251,15 +286,20 @@ class WorkerBench(kit.Bench):
     @functools.cached_property
     def _arena(self) -> Arena:
         return self._cleanup.enter_context(
-            contextlib.closing(Arena(self._hardware, self._problem.device, self._parcel))
+            contextlib.closing(Arena(self._hardware, self._problem.device, self._parcel, self._reach.words))
         )
 
     @functools.cached_property
     def _hooks(self) -> Hooks:
         return Hooks(self._program, self._parcel, self._arena)
 
-    def _around(self, config: Config) -> contextlib.AbstractContextManager[None]:
-        return self._hooks.around(self._completed(config)) if self._hooked else contextlib.nullcontext()
+    @contextlib.contextmanager
+    def _around(self, config: Config) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if self._hooked:
+                stack.enter_context(self._randomness.apart())
+                stack.enter_context(self._hooks.around(self._completed(config)))
+            yield
 
     def _completed(self, config: Config) -> Config:
         return Config({**config, **self._feed.derived(config)})

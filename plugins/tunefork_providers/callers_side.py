@@ -12,9 +12,9 @@ from typing import Any
 from tunefork import Problem, TuneforkError, UsageError
 from tunefork.kit import Failure
 
-from .ambient import keep_random_state, seed_all
 from .arena import Arena
 from .parcel import Parcel, unpack
+from .randomness import Randomness, seed_all
 from .services import call_and_watch
 from .timers import Timer
 
@@ -26,7 +26,7 @@ def run_reference(reference: Callable[..., Any], problem: Problem, parcel: Parce
     copies = arena.copies.private()
     args, kwargs = unpack(parcel.call, copies.view, parcel.kept)
     try:
-        with keep_random_state(problem.device), arena.current():
+        with Randomness().apart(), arena.current():
             seed_all(problem.seed, problem.device)
             call = functools.partial(reference, *args, **_accepted(reference, kwargs))
             values, _ = call_and_watch(call, parcel.names, [*args, *kwargs.values()])
@@ -45,13 +45,15 @@ def time_peer(peer: Callable[..., Any], problem: Problem, parcel: Parcel, arena:
     copies.restore()
     args, kwargs = unpack(parcel.call, copies.view, parcel.kept)
     call = functools.partial(peer, *args, **_accepted(peer, kwargs))
-    with keep_random_state(problem.device), arena.current() as hardware:
+    randomness = Randomness()
+    with randomness.apart(), arena.current():
         call()
-        written = [parcel.layout.blocks[index] for index in copies.written()[1]]
+    resets = [copies.reset_of(block) for block in copies.written()[1]]
+    with randomness.apart(timed=True), arena.current() as hardware:
 
         def prepare() -> Callable[[], Any]:
-            for block in written:
-                hardware.copy((arena.address or 0) + block.offset, block.source, block.size)
+            for reset in resets:
+                hardware.copy(*reset)
             return call
 
         sampler = timer.sampler(hardware, prepare)

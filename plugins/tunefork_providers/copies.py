@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .compare import spare_copy
-from .layout import GUARD_BYTES, Layout, Slot
+from .layout import GUARD_BYTES, Address, Layout, Slot
 
 if TYPE_CHECKING:
     import torch
@@ -25,9 +25,16 @@ def is_beyond(output: str) -> bool:
 
 class Copies:
     def __init__(
-        self, layout: Layout, slots: Mapping[str, Slot], sources: Sequence[torch.Tensor], arena: torch.Tensor | None
+        self,
+        layout: Layout,
+        slots: Mapping[str, Slot],
+        sources: Sequence[torch.Tensor],
+        arena: torch.Tensor | None,
+        words: Mapping[int, int],
     ) -> None:
-        self.slots, self._layout, self._sources = slots, layout, sources
+        """`words` are the addresses that the arrays hold, by where they hold them."""
+        self.slots, self._layout, self._words = slots, layout, words
+        self._sources = sources if arena is None else _relocated(layout, sources, words, arena.data_ptr())
         self.poisoned: set[str] = set()
         """Outputs that start as poison, because the caller's already held the answer."""
         self._blocks: list[torch.Tensor] = []
@@ -54,7 +61,8 @@ class Copies:
             import torch
 
             with contextlib.suppress(torch.OutOfMemoryError):
-                copies = Copies(self._layout, self.slots, self._sources, self._sources[0].new_empty(self._layout.size))
+                arena = self._sources[0].new_empty(self._layout.size)
+                copies = Copies(self._layout, self.slots, self._sources, arena, self._words)
         copies.restore()
         return copies
 
@@ -63,6 +71,10 @@ class Copies:
 
     def original(self, name: str) -> Any:
         return self.slots[name].view(self._sources[self.slots[name].block])
+
+    def reset_of(self, block: int) -> tuple[int, int, int]:
+        """What to pass to `Hardware.copy` to restore a block."""
+        return self._blocks[block].data_ptr(), self._sources[block].data_ptr(), len(self._blocks[block])
 
     def restore(self, also_poison: Collection[str] = ()) -> None:
         for block, source in zip(self._blocks, self._sources, strict=True):
@@ -123,6 +135,29 @@ class Copies:
     def _mend_guards(self) -> None:
         for guard, intact in zip(self._guards, self._intact, strict=True):
             guard.copy_(intact)
+
+
+def _relocated(
+    layout: Layout, sources: Sequence[torch.Tensor], words: Mapping[int, int], base: int
+) -> list[torch.Tensor]:
+    """The blocks' contents, in which each address points to the copy in an arena at `base`."""
+    import torch
+
+    changes: dict[int, dict[int, int]] = {}
+    for word, address in words.items():
+        holder, target = layout.locate(Address(word)), layout.locate(Address(address))
+        if holder is not None and target is not None:
+            moved = base + layout.blocks[target.block].offset + target.offset
+            changes.setdefault(holder.block, {})[holder.offset] = moved
+    contents = list(sources)
+    for block, moved_by_offset in changes.items():
+        offsets, addresses = (
+            torch.tensor(list(part), device="cpu") for part in zip(*moved_by_offset.items(), strict=True)
+        )
+        places = (offsets[:, None] + torch.arange(8, device="cpu")).view(-1)
+        content = contents[block] = sources[block].clone()
+        content[places.to(content.device)] = addresses.view(torch.uint8).to(content.device)
+    return contents
 
 
 def _same(first: torch.Tensor, second: torch.Tensor) -> bool:

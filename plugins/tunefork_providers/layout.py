@@ -6,6 +6,7 @@ are all as in the caller's. A guard lies before and after each block.
 
 from __future__ import annotations
 
+import bisect
 import math
 import sys
 from collections.abc import Iterable
@@ -28,6 +29,12 @@ class Block:
     """Its address in the caller's memory."""
     offset: int
     size: int
+    on_host: bool = False
+    """Whether the caller's is pinned host memory, which a GPU reads and writes like its own."""
+
+
+class Address(int):
+    """A number that points into the caller's memory. Its copy points to the same place in the arena."""
 
 
 @attrs.frozen
@@ -41,7 +48,7 @@ class Slot:
     dtype: str
     itemsize: int
     kind: str
-    """One of "tensor", "parameter", "numpy", and "result" for a tensor that autograd computed."""
+    """One of "tensor", "parameter", "numpy", "address", and "result" for a tensor that autograd computed."""
     requires_grad: bool = False
     storage_bytes: int = attrs.field(default=0, eq=False)
 
@@ -56,6 +63,8 @@ class Slot:
         import numpy
         import torch
 
+        if self.kind == "address":
+            return block.data_ptr() + self.offset
         if self.kind == "numpy":
             return numpy.ndarray(self.shape, self.dtype, block.numpy(), self.offset, self.strides)
         skew = self.offset % self.itemsize
@@ -129,7 +138,9 @@ def describe_array(value: object, place: str, subclasses: bool) -> Slot | None:
     if torch is not None and (type(value) in (torch.Tensor, torch.nn.Parameter) or (subclasses and not wraps)):
         tensor: Any = value
         special = tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized
-        if str(tensor.device) == place and not (special or tensor.is_conj() or tensor.is_neg()):
+        # Only code that takes a tensor as plain memory gets at a pinned one from the device.
+        is_near = str(tensor.device) == place or (subclasses and not special and _is_pinned(tensor))
+        if is_near and not (special or tensor.is_conj() or tensor.is_neg()):
             size, dtype = tensor.element_size(), str(tensor.dtype).removeprefix("torch.")
             strides = tuple(stride * size for stride in tensor.stride())
             kind = "result" if tensor.grad_fn else "parameter" if isinstance(tensor, torch.nn.Parameter) else "tensor"
@@ -142,6 +153,10 @@ def describe_array(value: object, place: str, subclasses: bool) -> Slot | None:
     return slot if slot and all(slot.shape) else None
 
 
+def _is_pinned(array: Any) -> bool:
+    return bool(getattr(array, "is_cpu", False) and array.is_pinned())
+
+
 @attrs.frozen
 class Layout:
     place: str
@@ -149,18 +164,19 @@ class Layout:
     subclasses: bool
 
     @classmethod
-    def plan(cls, arrays: Iterable[Any], place: str, subclasses: bool) -> Layout:
+    def plan(cls, arrays: Iterable[Any], place: str, subclasses: bool, whole: bool = False) -> Layout:
+        """With `whole`, no storage is too large to be copied whole."""
         spans: list[list[int]] = []
-        for start, end in sorted(_span(array, place) for array in arrays):
+        for start, end, on_host in sorted((*_span(each, place, whole), _is_pinned(each)) for each in arrays):
             if spans and start < spans[-1][1]:
                 spans[-1][1] = max(spans[-1][1], end)
             else:
-                spans.append([start, end])
+                spans.append([start, end, on_host])
         blocks, offset = [], 0
-        for start, end in spans:
+        for start, end, pinned in spans:
             offset += GUARD_BYTES
             offset += (start - offset) % _ALIGNMENT
-            blocks.append(Block(start, offset, end - start))
+            blocks.append(Block(start, offset, end - start, bool(pinned) and place != "cpu"))
             offset += end - start + GUARD_BYTES
         return cls(place, tuple(blocks), subclasses)
 
@@ -174,21 +190,23 @@ class Layout:
         return attrs.evolve(self, blocks=tuple(attrs.evolve(each, source=base + each.offset) for each in self.blocks))
 
     def locate(self, value: object) -> Slot | None:
-        """The slot of an array that lies within one of the blocks."""
-        if (found := describe_array(value, self.place, self.subclasses)) is not None:
+        """The slot of an array, or of an `Address`, that lies within one of the blocks."""
+        is_address = type(value) is Address
+        found = Slot(0, int(value), (), (), "", 0, "address") if is_address else None  # type: ignore[call-overload]
+        if (found := found or describe_array(value, self.place, self.subclasses)) is not None:
             start, end = found.extent()
-            for index, block in enumerate(self.blocks):
-                if block.source <= start and end <= block.source + block.size:
-                    return attrs.evolve(found, block=index, offset=found.offset - block.source)
+            index = bisect.bisect_right(self.blocks, start, key=lambda block: block.source) - 1
+            if index >= 0 and end <= (block := self.blocks[index]).source + block.size:
+                return attrs.evolve(found, block=index, offset=found.offset - block.source)
         return None
 
 
-def _span(array: Any, place: str) -> tuple[int, int]:
+def _span(array: Any, place: str, whole: bool) -> tuple[int, int]:
     slot = describe_array(array, place, True)
     assert slot is not None
     start, end = slot.extent()
     if slot.kind != "numpy":
         storage = array.untyped_storage()
-        if storage.nbytes() <= max(_WHOLE_STORAGE_BYTES, 2 * (end - start)):
+        if whole or storage.nbytes() <= max(_WHOLE_STORAGE_BYTES, 2 * (end - start)):
             return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
     return start, end

@@ -28,7 +28,7 @@ _PLAIN = frozenset([str, int, float, bool, type(None), tuple, dict])
 class Parcel:
     """A problem's function and arguments, packed."""
 
-    def __init__(self, problem: Problem, fn: Any, subclasses: bool = False) -> None:
+    def __init__(self, problem: Problem, fn: Any, subclasses: bool = False, reached: Mapping[str, Any] = {}) -> None:
         self._adapters = list(installed(Adapter).values())
         self.kept: dict[int, Any] = {}
         """What cannot be pickled, by id. Only this process can unpack a call that has any."""
@@ -44,7 +44,8 @@ class Parcel:
             self._pack_leniently(f"the argument {name}", value, collect)
             alone = id(value) in found
             arrays.update({name if alone else f"{name}[{i}]": item for i, item in enumerate(found.values())})
-        self.layout = Layout.plan(arrays.values(), place, subclasses)
+        arrays.update(reached)
+        self.layout = Layout.plan(arrays.values(), place, subclasses, problem.whole_storages)
         self.slots: dict[str, Slot] = {}
         """By the argument's name. The arrays inside an argument are numbered, as in `pair[1]`."""
         for name, array in arrays.items():

@@ -12,7 +12,7 @@ import attrs
 from tunefork import Device, Problem, kit
 
 from .parcel import Parcel
-from .services import Compiler, Job
+from .services import Compiler, Job, obstacle_of
 from .timers import Clock
 
 
@@ -24,12 +24,23 @@ def precompiler(problem: Problem) -> Callable[[Mapping[str, Any]], Callable[[], 
     for device in (problem.device, Device("cpu")):
         if (parcel := Parcel(attrs.evolve(problem, device=device), program.fn, program.by_address)).slots:
             break
-    if parcel.obstacle:
+    if obstacle_of(program, parcel):
         return None
     job = Job.of(program, parcel, Clock())
-    return lambda kwargs: functools.partial(
-        _compile, problem.device, job, parcel.pack(program.launch(kwargs)), problem.timeout_s
-    )
+
+    def task_for(kwargs: Mapping[str, Any]) -> Callable[[], bytes | None]:
+        try:
+            return functools.partial(
+                _compile, problem.device, job, parcel.pack(program.launch(kwargs)), problem.timeout_s
+            )
+        except kit.Failure as failure:
+            return functools.partial(_fail, failure)
+
+    return task_for
+
+
+def _fail(failure: kit.Failure) -> None:
+    raise failure
 
 
 def _compile(device: Device, job: Job, launch: bytes, timeout_s: float) -> bytes | None:

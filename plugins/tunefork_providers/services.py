@@ -13,9 +13,10 @@ import attrs
 from tunefork import Binary, Device, Launch, Program, Runtime, kit
 from tunefork.kit import Hardware
 
-from .ambient import apply_switches, seed_all
+from .ambient import apply_switches
 from .layout import Layout, Pointer, Slot
 from .parcel import Parcel, fingerprints, pack_outputs, unpack
+from .randomness import seed_all
 from .timers import Prepare, Sampler, Timer
 
 RETURN = "return"
@@ -54,7 +55,7 @@ class Job:
             runtime=program.runtime,
             compiled=program.compiled,
             fn=parcel.fn,
-            call=parcel.call,
+            call=parcel.pack(((), {})) if program.self_contained else parcel.call,
             names=parcel.names,
             layout=parcel.layout,
             timer=timer,
@@ -67,8 +68,22 @@ class Job:
         return __name__, hardware.__module__, f"{self.runtime}.preload"
 
 
-def _pointer(layout: Layout, base: int, slot: Slot) -> Pointer:
+def obstacle_of(program: Program, parcel: Parcel) -> str | None:
+    """Why a program cannot go to workers. Launches that carry their own arguments need nothing of the parcel's."""
+    return None if program.self_contained else parcel.obstacle
+
+
+def launch_on(program: Program, config: Mapping[str, Any], call: tuple[Any, Any]) -> Launch:
+    """The launch for copies of the arguments, as `Program.set_up` has left them."""
+    if program.launch_on is not None:
+        return program.launch_on(config, *call)
+    return attrs.evolve(program.launch(config), call=call)
+
+
+def _pointer(layout: Layout, base: int, slot: Slot) -> Pointer | int:
     address = base + layout.blocks[slot.block].offset + slot.offset
+    if slot.kind == "address":
+        return address
     return Pointer(address, f"torch.{slot.dtype}", slot.shape, slot.storage_bytes)
 
 

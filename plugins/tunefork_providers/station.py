@@ -12,8 +12,8 @@ from typing import Any
 from tunefork import Device, TuneforkError
 from tunefork.kit import Failure, Hardware, Worker, WorkerUnavailable
 
-from .ambient import keep_random_state
 from .arena import Arena
+from .randomness import Randomness
 from .services import Job, Runner
 
 # Imports and a launcher's first build are no candidate's time.
@@ -30,6 +30,7 @@ class Station:
         self._key = (hardware, device, preload, os.getcwd(), tuple(sys.path))
         self._worker: Worker | None = None
         self._local: Runner | None = None
+        self._randomness = Randomness()
         self._attached = False
         self._ever_attached = False
         self._reused = False
@@ -95,7 +96,7 @@ class Station:
             assert self._worker is not None
             return self._worker.call(method, *args, timeout_s=timeout_s or _SET_UP_TIMEOUT_S, watch=watch)
         try:
-            with keep_random_state(self._device):
+            with self._randomness.apart(timed=method in ("sample", "sustain")):
                 return getattr(self._local, method)(*args)
         except Exception as error:
             if (failure := Failure.of("launch_error", error)).status == "crash":

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tunefork import Config, Feed, Findings, Problem, UsageError
 from tunefork.kit import Failure, Hardware
 
-from .ambient import keep_random_state
+from .backup import backed_up
 from .bench import WorkerBench
-from .layout import Layout
 from .timers import User, pick_timer
 
-MAX_BACKUP_BYTES = 4 << 30
 _SMALLEST_US = 1e-9
 
 
@@ -45,7 +42,7 @@ class UserTimedBench(WorkerBench):
         if config not in self._times_us:
             call = self._fresh_call()
             try:
-                with self._turns.take(), keep_random_state(self._problem.device):
+                with self._turns.take(), self._randomness.apart():
                     time_us = self._program.user_timer(self._completed(config), *call)
             except Exception as error:
                 raise Failure.of("launch_error", error) from None
@@ -72,30 +69,18 @@ class InPlaceBench(UserTimedBench):
     def check(self, config: Config) -> None:
         pass
 
+    def _show_failed_builds(self) -> None:
+        pass
+
     def findings(self) -> Findings:
         note = "the winner is unchecked: configs were timed on the caller's own arguments, as triton.autotune does it"
         return Findings(hooked=self._program.set_up is not None, notes=(*filter(None, [self._program.note]), note))
 
     def _fresh_call(self) -> tuple[Any, Any]:
         if not self._backed_up:
+            hardware = self._hardware(self._problem.device, True)
+            with hardware.current():
+                hardware.synchronize()
+            self._cleanup.enter_context(backed_up([*self._problem.arguments.values(), *self._reach.tensors.values()]))
             self._backed_up = True
-            self._cleanup.enter_context(_backed_up(self._hardware(self._problem.device, True), self._parcel.layout))
         return self._problem.args, self._problem.kwargs
-
-
-@contextlib.contextmanager
-def _backed_up(hardware: Hardware, layout: Layout) -> Iterator[None]:
-    """Keeps the arguments in host memory, smallest first and as far as the limit goes, and puts back what changed."""
-    saved, room = [], MAX_BACKUP_BYTES
-    with hardware.current():
-        hardware.synchronize()
-        for block in sorted(layout.blocks, key=lambda block: block.size):
-            if (room := room - block.size) >= 0:
-                memory = hardware.tensor(block.source, block.size)
-                saved.append((memory, memory.to("cpu", copy=True)))
-    try:
-        yield
-    finally:
-        for memory, content in saved:
-            if not memory.cpu().equal(content):
-                memory.copy_(content)

@@ -1,18 +1,14 @@
 """The half of the adapter that runs in the caller's process. It imports Triton only once it meets a kernel."""
 
 import contextlib
-import functools
-import math
-import operator
 import sys
-import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
 
-from tunefork import Adapter, Config, Diagnosis, Launch, Problem, Program, UsageError
-from tunefork.kit import Failure, Tuner
+from tunefork import Adapter, Config, Diagnosis, Problem, Program, UsageError
+from tunefork.kit import Tuner
 
 _CONFIG_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 
@@ -124,7 +120,8 @@ class TritonAdapter(Adapter):
     def program(self, problem: Problem) -> Program:
         from .hooks import Hooks
         from .internals import autotuner, jit
-        from .internals.build_key import BuildKey
+        from .launches import Launches
+        from .sources import makes_pointers
 
         kernel = autotuner.layers(problem.fn)[-1]
         if problem.grid is None:
@@ -132,25 +129,23 @@ class TritonAdapter(Adapter):
         interpreted = jit.is_interpreted(kernel)
         if problem.device.kind == "cpu" and not interpreted:
             raise UsageError(f"{problem.name} needs tensors on a GPU, or TRITON_INTERPRET=1 set before Python starts")
-        hooks, build_key = Hooks(problem), BuildKey().get
         _check_names(problem)
+        hooks = Hooks(problem)
+        launches = Launches(problem, hooks)
         return Program(
-            fn=kernel,
+            # Workers never see a compiled kernel's Python. Its text only tells it from other kernels.
+            fn=kernel if interpreted else kernel.src,
             runtime=f"{__package__}.runtime:{'InterpretedRuntime' if interpreted else 'TritonRuntime'}",
-            launch=functools.partial(_launch, problem, autotuner.defaults(kernel), hooks, build_key),
+            launch=launches.launch,
+            launch_on=launches.launch_on,
             compiled=not interpreted,
+            self_contained=not interpreted,
             by_address=True,
+            makes_pointers=makes_pointers(kernel),
             note="Triton's interpreter ran the kernel: its times say nothing of a GPU" if interpreted else None,
-            warm_up=None if interpreted else functools.partial(_warm_up, build_key),
+            warm_up=None if interpreted else launches.warm_up,
             **hooks.steps(),
         )
-
-
-@attrs.frozen
-class KeyedLaunch(Launch):
-    build_key: tuple[str, str] = attrs.field(kw_only=True)
-    hook: int = attrs.field(kw_only=True)
-    """Configs with one binary are not the same if their hooks differ."""
 
 
 def _check_names(problem: Problem) -> None:
@@ -165,51 +160,6 @@ def _check_names(problem: Problem) -> None:
             f"{', '.join(unknown)} is neither a launch option nor a parameter of {problem.name}: "
             f"its parameters are {', '.join(problem.parameters)}"
         )
-
-
-def _warm_up(build_key: Callable[[], object]) -> None:
-    from .internals import jit
-
-    preparing = threading.Thread(target=jit.prepare_for_launch, name="tunefork-warm-up", daemon=True)
-    preparing.start()
-    with contextlib.suppress(Exception):  # The first launch meets the same error, and reports it.
-        build_key()
-    preparing.join()
-
-
-def _launch(
-    problem: Problem,
-    defaults: Mapping[str, Any],
-    hooks: Any,
-    build_key: Callable[[], tuple[str, str]],
-    config: Mapping[str, Any],
-) -> Launch:
-    from .internals import autotuner, jit
-
-    added = dict(config)
-    for name, rule in autotuner.rules(problem.fn):
-        added[name] = rule({**problem.arguments, **added})
-    try:
-        grid = problem.grid({**defaults, **problem.arguments, **added}) if callable(problem.grid) else problem.grid
-    except Exception as error:
-        raise Failure("launch_error", f"the grid function raised {type(error).__name__}: {error}") from None
-    if not isinstance(grid, tuple | list) or not 1 <= len(grid) <= 3:
-        raise ValueError(f"the grid must be a tuple of one to three numbers, not {grid!r}")
-    grid = (*map(operator.index, grid), 1, 1)[:3]
-    if jit.is_interpreted(kernel := autotuner.layers(problem.fn)[-1]):
-        return Launch(added, grid)
-    return KeyedLaunch(added, grid, effort=_effort(kernel, config), build_key=build_key(), hook=id(hooks.of(config)))
-
-
-def _effort(kernel: Any, config: Mapping[str, Any]) -> float:
-    """Compile time grows with the elements that each thread handles, as its code is unrolled."""
-    from .sources import extents, parse
-
-    sides = extents(parse(kernel))
-    sizes = {name: value for name, value in config.items() if type(value) is int and name not in _CONFIG_OPTIONS}
-    # A large value is probably a side too, of a tile that a called function or a descriptor makes.
-    tile = math.prod(size for name, size in sizes.items() if size >= 16 or (name in sides and size > 0))
-    return tile / int(config.get("num_warps") or 4)
 
 
 def _source(value: Any) -> str:

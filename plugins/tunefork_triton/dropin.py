@@ -16,7 +16,7 @@ import triton
 from triton.runtime.autotuner import Autotuner
 
 from tunefork import Space, TuneforkError, TuningError, UsageError
-from tunefork.kit import Call, Choice, warn_once
+from tunefork.kit import Call, Choice, Unrepeatable, boundary, warn_once
 
 from . import configs
 from .internals import autotuner, withholding
@@ -24,6 +24,8 @@ from .internals.shortcuts import Extra, Shortcuts
 from .tuner import KernelTuner
 
 _ABSENT: Any = object()
+# A time that loses to every measured one.
+_LAST_MS = 1e12
 
 
 class Driver:
@@ -35,6 +37,7 @@ class Driver:
         self.plain = autotuner.is_plain(owner)
         """Whether tunefork can tune it at all."""
         self.off = False
+        vars(owner).setdefault("nargs", None)  # As Triton leaves it after each call.
         self.choices: dict[tuple[Any, ...] | None, tuple[Any, Choice]] = {}
         """By key: the `triton.Config`, and how it was chosen."""
         self._timings: dict[tuple[Any, ...], dict[Any, list[float]]] = {}
@@ -59,9 +62,11 @@ class Driver:
             if (config := owner.cache.get(key)) is None:
                 config, doubtful = self._decide(key, args, kwargs, how)
         if config is None or self.off:
-            with contextlib.nullcontext() if self.off else self.tuner.lock, autotuner.as_stock():
+            # Triton's procedure calls a subclass's `_bench`, and that one gets its times from tunefork.
+            timed_here = self.plain and not self.off and autotuner.has_own_procedure(owner)
+            with contextlib.nullcontext() if self.off else self.tuner.lock, autotuner.as_stock(not timed_here):
                 return autotuner.STOCK_RUN(owner, *args, **kwargs, **how)
-        owner.best_config, owner.nargs = config, None
+        owner.best_config = config
         values = config.all_kwargs()
         if config.pre_hook is not None:
             config.pre_hook({**named, **how, **values})
@@ -87,12 +92,40 @@ class Driver:
         tuner, how = self.tuner, {name: kwargs.pop(name) for name in ("grid", "warmup") if name in kwargs}
         key = autotuner.key_of(self.owner, tuner.named(args, kwargs))
         with tuner.lock:
-            if self.plain and key not in self._timings and tuner.mode != "off":
-                call = tuner.describe(args, kwargs, how.get("grid"))
-                with contextlib.suppress(TuneforkError):
-                    self._timings[key] = _timings(tuner, call, tuner.pick(call))
-                self._timings.setdefault(key, {})
-        return self._timings[key].get(config, [math.inf] * 3) if self._timings.get(key) else None
+            if key not in self._timings:
+                is_ours = self.plain and tuner.mode != "off" and not self._launches_its_own_way
+                self._timings[key] = self._rank(tuner.describe(args, kwargs, how.get("grid"))) if is_ours else {}
+        timings = self._timings[key]
+        # A config that the subclass has made up is not among them, and is timed as Triton times it.
+        return next((timings[each] for each in timings if each is config or vars(each) == vars(config)), None)
+
+    def _rank(self, call: Call) -> dict[Any, list[float]]:
+        """Times for all of a call's configs, or none if it is left to Triton.
+
+        The subclass may rule out the winner, and all that agree with it. So a config that only lost the vote or was
+        never tried comes last, and is not barred.
+        """
+        tuner = self.tuner
+        try:
+            choice = tuner.pick(call)
+        except Unrepeatable as error:
+            warn_once(f"{self.owner.base_fn.__name__} is launched with its first config: {error}")
+            choice = tuner.guess(call)
+        except TuneforkError:
+            return {}
+        measured, trials = _timings(tuner, call, choice), choice.result.trials if choice.result else ()
+        is_vote = choice.result is not None and choice.result.checked == "vote"
+        barred = {each.config for each in trials if each.status != "ok" and not (each.status == "wrong" and is_vote)}
+        ranks = {}
+        for config in call.space:
+            times = measured.get(own := tuner.to_triton(call, config), [math.inf])
+            ranks[own] = times if times[0] < math.inf else [math.inf if config in barred else _LAST_MS] * 3
+        return ranks
+
+    @property
+    def _launches_its_own_way(self) -> bool:
+        """Whether a launch has steps that a worker would leave out, and nothing asks for more than Triton does."""
+        return autotuner.has_own_launch(self.owner) and not self._searches_one
 
     def _decide(
         self, key: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any], how: dict[str, Any]
@@ -105,7 +138,10 @@ class Driver:
             if (mode := tuner.mode) == "off" and self.tuner.space is None:
                 self.off = True
                 return None, False
-            if not self.plain and mode == "tune" and self.tuner.space is None and not _capturing():
+            if autotuner.has_own_procedure(owner) and self.plain and self.tuner.space is None:
+                return None, False
+            is_foreign = not self.plain or self._launches_its_own_way
+            if is_foreign and mode == "tune" and self.tuner.space is None and not _capturing():
                 return None, False
             started, call = time.monotonic(), tuner.describe(args, kwargs, how.get("grid"))
             if clash := sorted(kwargs.keys() & call.space.tunables.keys() - {*configs.OPTIONS}):
@@ -129,12 +165,15 @@ class Driver:
                 if (
                     mode == "tune"
                     and self.tuner.space is None
-                    and not isinstance(error, TuningError)
+                    and not isinstance(error, TuningError | Unrepeatable)
                     and not _capturing()
                 ):
                     warn_once(f"{name} is left to Triton's own autotuner: {error}")
                     return None, False
                 warn_once(f"{name} is launched with its first config: {error}")
+                if isinstance(error, Unrepeatable):  # The first that compiles and fits, as Triton would skip others.
+                    first = tuner.to_triton(call, tuner.guess(call).config)
+                    self._reset(call, first, how)
                 return first, True
             config = tuner.to_triton(call, choice.config)
             if choice.provisional:  # Another thread has just begun a pass on throwaway data.
@@ -161,10 +200,11 @@ class Driver:
         """As Triton does after tuning, so that a first call gives the same result with or without a store."""
         if _capturing():  # It would be repeated with every replay.
             return
-        self.tuner.reset_to_zero(call)
-        if self.owner.user_defined_pre_hook:
-            named = self.tuner.named(call.args, call.kwargs)
-            self.owner.pre_hook({**named, **how, **config.all_kwargs()}, reset_only=True)
+        with boundary():  # A recomputation of this call would not repeat it.
+            self.tuner.reset_to_zero(call)
+            if autotuner.is_users(self.owner.pre_hook):
+                named = self.tuner.named(call.args, call.kwargs)
+                self.owner.pre_hook({**named, **how, **config.all_kwargs()}, reset_only=True)
 
     def _extra(self, values: Mapping[str, Any], derive: Extra | None) -> Extra | None:
         """What heuristics, tunefork's and the kernel's own, add to a config for a call."""

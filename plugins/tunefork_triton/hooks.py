@@ -13,6 +13,7 @@ from tunefork import Config, Problem
 from tunefork.kit import Failure
 
 from .configs import common_hook, to_triton
+from .grids import Grid
 from .internals import autotuner
 
 
@@ -24,13 +25,17 @@ class Hooks:
         self._hooks = {config: config.origin.pre_hook for config in listed if hasattr(config.origin, "pre_hook")}
         self._otherwise = common_hook(self._tuner.configs) if self._tuner else None
         self._tunables = {*problem.space.tunables, *(problem.default or ())}
+        self._before_run = list(getattr(autotuner.layers(problem.fn)[-1], "pre_run_hooks", ()))
+        self.grid = Grid(problem)
 
     def steps(self) -> dict[str, Any]:
         """Fields of a `Program`."""
         tuner = self._tuner
+        sets_up = self._otherwise or any(self._hooks.values()) or self._before_run or self.grid.writes
+        surrounds = tuner and any(autotuner.is_users(hook) for hook in (tuner.pre_hook, tuner.post_hook))
         return {
-            "set_up": self._set_up if self._otherwise or any(self._hooks.values()) else None,
-            "around": self._around if tuner and (tuner.user_defined_pre_hook or tuner.user_defined_post_hook) else None,
+            "set_up": self._set_up if sets_up else None,
+            "around": self._around if surrounds else None,
             "user_timer": self._time_us,
             "clobbered": tuple(tuner.restore_value) if tuner else (),
         }
@@ -42,7 +47,7 @@ class Hooks:
         return self._hooks.get(Config({k: v for k, v in config.items() if k in self._tunables}), self._otherwise)
 
     def _launch_kwargs(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        return {"grid": self._problem.grid, "warmup": False, **kwargs}
+        return {"grid": self.grid if self.grid.writes else self._problem.grid, "warmup": False, **kwargs}
 
     def _named(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         named = dict(zip(self._problem.parameters, args, strict=False))
@@ -51,6 +56,10 @@ class Hooks:
     def _set_up(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         if (hook := self.of(config)) is not None:
             hook(self._named(config, args, kwargs))
+        for hook in self._before_run:
+            hook(*args, **kwargs, **config)
+        if self.grid.writes:
+            self.grid.evaluate(config, {**dict(zip(self._problem.parameters, args, strict=False)), **kwargs})
 
     @contextlib.contextmanager
     def _around(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[None]:
@@ -59,10 +68,11 @@ class Hooks:
         try:
             yield
         except Exception as caught:
-            error = caught
+            # A worker reports only text. The hook gets the very exception, if it is one of compiling or loading.
+            error = autotuner.load_error(tuner, args, {**kwargs, **config}) or caught
             raise
         finally:
-            if tuner.user_defined_post_hook:
+            if autotuner.is_users(tuner.post_hook):
                 tuner.post_hook(named, exception=error)
 
     def _time_us(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> float:

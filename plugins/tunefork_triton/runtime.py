@@ -2,18 +2,27 @@
 
 import functools
 import hashlib
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
 import triton
 
-from tunefork import Binary, Launch, Runtime
+from tunefork import Binary, Device, Launch, Runtime
 from tunefork.kit import Failure
 
-from .adapter import KeyedLaunch
-from .internals import build_key, jit, packages
+from .internals import back_end, build_key, jit, packages
+
+
+@attrs.frozen(kw_only=True)
+class LoweredLaunch(Launch):
+    """A launch that has been through Triton's front end. Its `kwargs` are the tunables that are passed at run time."""
+
+    unit: back_end.Unit
+    ir: bytes | None
+    build_key: tuple[str, str]
+    hook: int
+    """Configs with one binary are not the same if their hooks differ."""
 
 
 @attrs.frozen
@@ -25,32 +34,33 @@ class _Scratch:
 
 
 class TritonRuntime(Runtime):
-    """Compiles into Triton's own disk cache, where the timing worker and the caller then find each binary."""
+    """Compiles IR into Triton's own disk cache, where the timing worker and the caller then find each binary."""
 
-    _stream: int | None = None
+    def __init__(self, fn: Any, device: Device) -> None:
+        super().__init__(fn, device)
+        self._stream: int | None = None
+        self._target = jit.target_of(device)
+        self._kernels: dict[str, Any] = {}
 
     @classmethod
     def preload(cls) -> None:
         jit.prepare_for_compiles()
 
     def compile(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Binary:
-        jit.aim_at(self.device)
         with jit.watch_cache() as events:
-            compiled = self._compiled(args, kwargs, launch)
+            compiled = self._compiled(launch)
         return _binary(compiled, launch, all(event["cache_hit"] for event in events))
 
     def export(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> bytes | None:
-        jit.aim_at(self.device)
+        if _lowered(launch).ir is None:  # Its files are on the caller's host.
+            return None
         with jit.watch_cache() as events:
-            compiled = self._compiled(args, kwargs, launch)
+            compiled = self._compiled(launch)
         return packages.pack(compiled.hash, events[-1]["metadata_group"]) if events else None
 
     def recall(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Binary | None:
-        if self._stream is None:  # In the caller's process, refusing compiles would reach other threads.
-            return None
         try:
-            with jit.refusing_compiles():
-                return _binary(self._compiled(args, kwargs, launch), launch, True)
+            return _binary(self._compiled(attrs.evolve(_lowered(launch), ir=None)), launch, True)
         except Failure:
             return None
 
@@ -61,15 +71,11 @@ class TritonRuntime(Runtime):
 
     def anticipate(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> None:
         jit.aim_at(self.device)
-        jit.build_launcher(self.fn, args, {**kwargs, **launch.kwargs})
+        back_end.build_launcher(_lowered(launch).unit, self._target)
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Callable[[], Any]:
-        compiled = self._compiled(args, kwargs, launch)
-        signature = self._signature
-        named = {name: value for name, value in {**kwargs, **launch.kwargs}.items() if name in signature.parameters}
-        bound = signature.bind(*args, **named)
-        bound.apply_defaults()
-        call = functools.partial(compiled[launch.grid], *bound.arguments.values(), stream=self._stream)
+        compiled = self._compiled(launch)
+        call = functools.partial(compiled[launch.grid], *args, stream=self._stream)
         vars(call)["compiled"] = compiled
         return call
 
@@ -77,24 +83,26 @@ class TritonRuntime(Runtime):
         _code(compiled := vars(call)["compiled"])  # Now, while compiles set the pace, rather than in `recall`.
         return jit.register_use(compiled)
 
-    @functools.cached_property
-    def _signature(self) -> inspect.Signature:
-        return inspect.signature(self.fn.fn)
-
-    def _compiled(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Any:
-        if isinstance(launch, KeyedLaunch):
+    def _compiled(self, launch: Launch) -> Any:
+        launch = _lowered(launch)
+        if (key := repr(launch.unit)) not in self._kernels:
             build_key.adopt(*launch.build_key)
-        try:
-            return jit.compile_kernel(self.fn, args, {**kwargs, **launch.kwargs})
-        except Exception as error:
-            raise Failure("compile_error", jit.compile_error_text(error)) from None
+            try:
+                self._kernels[key] = back_end.compile_unit(launch.unit, launch.ir, self._target)
+            except Exception as error:
+                raise Failure("compile_error", jit.compile_error_text(error)) from None
+        return self._kernels[key]
+
+
+def _lowered(launch: Launch) -> LoweredLaunch:
+    assert isinstance(launch, LoweredLaunch)
+    return launch
 
 
 def _binary(compiled: Any, launch: Launch, cached: bool) -> Binary:
     # A tunable that is passed at run time, such as GROUP_M, changes the launch but not the binary.
-    passed = [(name, launch.kwargs.get(name)) for name in jit.runtime_parameters(compiled)]
     code = _code(compiled)
-    whole = (code.digest, launch.grid, passed, getattr(launch, "hook", None))
+    whole = (code.digest, launch.grid, launch.kwargs, _lowered(launch).hook)
     return attrs.evolve(code, digest=hashlib.sha256(repr(whole).encode()).hexdigest(), cached=cached)
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import attrs
 
 from tunefork import Config, Space, TuneforkError, TuningError
-from tunefork.kit import Call, Choice, Tuner, warn_once
+from tunefork.kit import Call, Choice, Tuner, Unrepeatable, find_addresses, warn_once
 
-from . import addresses, configs, noting
+from . import configs, noting, sources
 from .internals import autotuner, jit
 
 _IN_PLACE = {"timer": "user:copies=false"}
@@ -52,7 +52,8 @@ class KernelTuner(Tuner):
         return key
 
     def allowed(self, space: Space | None, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any) -> Space:
-        return configs.allowed(self.owner, space, args, {"grid": grid, "warmup": False, **kwargs})
+        with self.lock:
+            return configs.allowed(self.owner, space, args, {"grid": grid, "warmup": False, **kwargs})
 
     def to_triton(self, call: Call, config: Config) -> Any:
         """The very object that the user listed, if there is one."""
@@ -66,7 +67,7 @@ class KernelTuner(Tuner):
         if config.pre_hook is not None:  # It may be needed to compile, and may write.
             return True
         derived = choice.derive(call.args, call.kwargs) if choice.derive else {}
-        return autotuner.loads(self.owner, call.args, {**call.kwargs, **config.all_kwargs(), **derived})
+        return autotuner.load_error(self.owner, call.args, {**call.kwargs, **config.all_kwargs(), **derived}) is None
 
     def search(self, call: Call) -> Choice:
         choice = self.stored(call)
@@ -81,16 +82,30 @@ class KernelTuner(Tuner):
         cause, fallback = "no config ran on copies of its arguments", _AFTER_FAILURES
         if self.stored(call, **fallback) is None:
             try:
-                self._refuse_pointers(call)
-                return self.search_with(call, **self._timing())
+                return self._search_on_copies(call)
             except TuneforkError as error:
-                if self.must_raise(error):
+                if self.must_raise(error) or isinstance(error, Unrepeatable):
                     raise
                 if not isinstance(error, TuningError):
                     cause, fallback = str(error), dict(_IN_PLACE)
+                elif _strays(error):
+                    raise Unrepeatable(f"it reaches memory that is not in its arguments: {error}") from None
         choice = self.search_with(call, **fallback)
         warn_once(f"{self._kernel.fn.__name__} is tuned in place as Triton does it, and is unchecked: {cause}")
         return choice
+
+    def _search_on_copies(self, call: Call) -> Choice:
+        try:
+            return self.search_with(call, **self._timing())
+        except TuningError as error:
+            if not (_strays(error) and any(map(_is_view, [*call.args, *call.kwargs.values()]))):
+                raise
+        try:
+            return self.search_with(attrs.evolve(call, whole_storages=True), retune=True, **self._timing())
+        except TuningError:
+            raise
+        except TuneforkError as error:
+            raise Unrepeatable(f"it reaches past a view, into a storage that cannot be copied: {error}") from None
 
     def stored(self, call: Call, **settings: Any) -> Choice | None:
         return super().stored(call, **{**self._timing(), **settings})
@@ -107,14 +122,15 @@ class KernelTuner(Tuner):
 
     def reset_to_zero(self, call: Call) -> None:
         """Triton leaves these zeroed after tuning, so candidates may as well start from that."""
-        if not self.owner.user_defined_pre_hook:
+        if not autotuner.is_users(self.owner.pre_hook):
             named = self.named(call.args, call.kwargs)
             for name in self.owner.reset_to_zero:
                 if named.get(name) is not None:
                     named[name].zero_()
 
     def note_grid(self, call: Call) -> Any:
-        self._refuse_pointers(call)
+        if any(find_addresses((call.args, dict(call.kwargs)), sources.makes_pointers(self._kernel))):
+            raise TuneforkError("its arguments hold addresses, which would mean nothing in another process")
         return noting.note_grid(call)
 
     def rebuild_grid(self, data: Any) -> Any:
@@ -124,6 +140,8 @@ class KernelTuner(Tuner):
         """The timer that Triton's own arguments ask for."""
         if self.timer is not None:
             return {}
+        if autotuner.overrides(self.owner, "do_bench"):
+            return {"timer": "user"}
         if jit.is_interpreted(self._kernel):
             return {"timer": "user"} if autotuner.has_own_timer(self.owner) else {}
         return {"timer": "graph"} if self.owner.use_cuda_graph else {}
@@ -159,9 +177,17 @@ class KernelTuner(Tuner):
             warn_once(f"{self._kernel.fn.__name__} keeps the best of its given configs: {error}")
             return choice
 
-    def _refuse_pointers(self, call: Call) -> None:
-        if addresses.holds_addresses(self._kernel, [*call.args, *call.kwargs.values()]):
-            raise TuneforkError("its arguments hold addresses, so they cannot be copied")
+
+def _strays(error: TuningError) -> bool:
+    """Whether some config touched, or waited for, memory beyond its copies. In place, that memory is the caller's."""
+    return any(each.status in ("crash", "timeout") or "out of bounds" in (each.error or "") for each in error.trials)
+
+
+def _is_view(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_is_view, value))
+    tensor = getattr(value, "base", value)
+    return hasattr(tensor, "untyped_storage") and tensor.untyped_storage().nbytes() > tensor.nbytes
 
 
 @attrs.frozen(eq=False)

@@ -9,7 +9,7 @@ from support.problems import H100, make_problem
 from tunefork import Device, Space, kit
 from tunefork_providers.cuda_hardware import CudaHardware
 from tunefork_providers.parcel import Parcel
-from tunefork_providers.services import Job
+from tunefork_providers.services import Job, obstacle_of
 from tunefork_providers.timers import pick_timer
 
 
@@ -23,7 +23,7 @@ def pack(kernel, args, grid, timer="events"):
     )
     program = problem.adapter.program(problem)
     parcel = Parcel(attrs.evolve(problem, device=Device("cpu")), program.fn)
-    assert parcel.obstacle is None
+    assert obstacle_of(program, parcel) is None
     job = Job.of(program, parcel, pick_timer(timer, CudaHardware)[1])
     return job, lambda **config: parcel.pack(program.launch(config))
 

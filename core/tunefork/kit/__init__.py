@@ -1,11 +1,13 @@
 """Parts for providers, adapters and handlers, free of torch: workers, sampling rules, the vote, the final, modes."""
 
 from .._boot._tunefork_imports import after_import
-from .._errors import warn_once
+from .._boundary import boundary
+from .._errors import Unrepeatable, warn_once
 from .._locks import locked
 from .._options import read_value, select
 from .._text import columns, duration, printable
 from .._tuner import Call, Choice, Tuner
+from ._addresses import find_addresses
 from ._bench import Bench
 from ._cores import usable_cores
 from ._failure import Abandoned, Failure
@@ -31,14 +33,17 @@ __all__ = [
     "HardwareProvider",
     "HostBench",
     "Tuner",
+    "Unrepeatable",
     "Vote",
     "Worker",
     "WorkerUnavailable",
     "WrappedBench",
     "after_import",
+    "boundary",
     "columns",
     "csv_text",
     "duration",
+    "find_addresses",
     "locked",
     "printable",
     "read_value",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import copy
+import functools
 import inspect
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,6 +18,7 @@ from . import jit
 
 # As they are before `take_over`. Another library may have wrapped them already.
 STOCK_RUN, STOCK_BENCH = Autotuner.run, Autotuner._bench
+_TRITONS_FILE = inspect.getfile(Autotuner)
 TIMES_A_LONE_CONFIG = not hasattr(triton.knobs.autotuning, "listener")
 """Whether Triton goes through its procedure, and so resets arguments, when pruning leaves one config."""
 
@@ -26,8 +28,8 @@ STOCK = contextvars.ContextVar("stock", default=False)
 
 
 @contextlib.contextmanager
-def as_stock() -> Iterator[None]:
-    token = STOCK.set(True)
+def as_stock(meant: bool) -> Iterator[None]:
+    token = STOCK.set(meant)
     try:
         yield
     finally:
@@ -78,6 +80,36 @@ def outermost(fn: Any) -> Any:
     return next((layer for layer in layers(fn) if isinstance(layer, Autotuner)), None)
 
 
+def is_users(hook: Any) -> bool:
+    """Whether an autotuner's `pre_hook` or `post_hook` is not Triton's own. It may have been set at any time."""
+    return getattr(getattr(hook, "__code__", None), "co_filename", None) != _TRITONS_FILE
+
+
+def overrides(tuner: Any, name: str) -> bool:
+    """Whether a subclass, or the autotuner itself, has a method of its own under a name."""
+    if name == "do_bench":  # Triton keeps its own on the instance too, once it has been asked for.
+        own = vars(tuner).get(name)
+        if own is not None and own is not tuner._do_bench and not _is_tritons(own):
+            return True
+    elif name in vars(tuner):
+        return True
+    return inspect.getattr_static(type(tuner), name, None) is not vars(Autotuner).get(name)
+
+
+def has_own_procedure(tuner: Any) -> bool:
+    """Whether it overrides a step that only Triton's own `run` would call."""
+    return overrides(tuner, "_bench") or bool(tuner.cache_results and overrides(tuner, "check_disk_cache"))
+
+
+def has_own_launch(tuner: Any) -> bool:
+    """Whether its kernel's class has a `run` of its own, which may do more than launch the binary."""
+    return not _is_tritons(next(kind for kind in type(layers(tuner)[-1]).__mro__ if "run" in vars(kind)))
+
+
+def _is_tritons(value: Any) -> bool:
+    return str(getattr(value, "__module__", "")).startswith("triton.")
+
+
 def is_plain(tuner: Any) -> bool:
     """Whether only heuristics lie between an autotuner and its kernel."""
     *between, kernel = layers(tuner.fn)
@@ -91,32 +123,39 @@ def key_of(tuner: Any, named: Mapping[str, Any]) -> tuple[Any, ...]:
     return (*key, *[str(value.dtype) for name, value in named.items() if hasattr(value, "dtype") and name in known])
 
 
-def _for_one_call(tuner: Any, args: Sequence[Any]) -> Any:
-    """Triton keeps a call's arguments on the autotuner, where threads clash. A copy takes them instead."""
-    private = copy.copy(tuner)
-    private.nargs = dict(zip(tuner.arg_names, args, strict=False))
-    return private
+@contextlib.contextmanager
+def _called_with(tuner: Any, args: Sequence[Any]) -> Iterator[None]:
+    """Triton's methods find a call's arguments on the autotuner."""
+    earlier, tuner.nargs = getattr(tuner, "nargs", None), dict(zip(tuner.arg_names, args, strict=False))
+    try:
+        yield
+    finally:
+        tuner.nargs = earlier
 
 
 def prune(tuner: Any, configs: Sequence[Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-    private = _for_one_call(tuner, args)
-    private.configs = list(configs)
-    return list(private.prune_configs(dict(kwargs)))
+    """Hold the tuner's lock: threads would clash over the arguments."""
+    if configs is not tuner.configs:  # Those of a space, which other threads must not find in its place.
+        tuner = copy.copy(tuner)
+        tuner.configs = list(configs)
+    with _called_with(tuner, args):
+        return list(tuner.prune_configs(dict(kwargs)))
 
 
 def has_own_timer(tuner: Any) -> bool:
     """Whether it was given a `do_bench`. Triton makes up one, for a GPU, from `warmup`, `rep` and `use_cuda_graph`."""
     made_up = tuner.num_warmups is not None or tuner.num_reps is not None or tuner.use_cuda_graph
-    return tuner._do_bench is not None and not made_up
+    return (tuner._do_bench is not None and not made_up) or overrides(tuner, "do_bench")
 
 
 def time_ms(tuner: Any, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> float:
     """One config by Triton's own procedure, with every hook. Infinite if it does not compile or fit."""
-    private = _for_one_call(tuner, args)
+    private = copy.copy(tuner)
     if jit.is_interpreted(layers(tuner)[-1]) and not has_own_timer(tuner):
         private.do_bench = _by_the_clock
-    with as_stock():
-        timing = private._bench(*args, config=config, **kwargs)
+    # Not a subclass's `_bench`: that is the caller here, and is given this time.
+    with _called_with(private, args):
+        timing = STOCK_BENCH(private, *args, config=config, **kwargs)
     return float(timing[0] if isinstance(timing, Sequence) else timing)
 
 
@@ -142,16 +181,19 @@ def announce(tuner: Any, key: tuple[Any, ...], tuned: bool) -> None:
         )
 
 
-def loads(tuner: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
-    """Whether a launch would compile and fit the device. With no device to ask, it is taken to."""
+def load_error(tuner: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Exception | None:
+    """What a launch would raise, as it does not compile or fit the device. With no device to ask, None."""
     if jit.is_interpreted(layers(tuner)[-1]):
-        return True
+        return None
     try:
         triton.runtime.driver.active.get_current_target()
     except Exception:
-        return True
+        return None
     try:
-        tuner.fn.run(*args, **{**kwargs, "grid": None, "warmup": True})._init_handles()
-    except Exception:
-        return False
-    return True
+        # Asking for the launcher loads the binary. Unlike a second load, calling it raises a first one's error again.
+        launcher = tuner.fn.run(*args, **{**kwargs, "grid": None, "warmup": True}).run
+        if isinstance(launcher, functools.partial):
+            launcher()
+    except Exception as error:
+        return error
+    return None

@@ -9,7 +9,6 @@ import importlib
 import inspect
 import re
 import sys
-import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -82,39 +81,21 @@ def option_names() -> frozenset[str]:
 
 
 def _load_compiler(target: Any) -> None:
-    importlib.import_module("triton.compiler.code_generator")
     triton.compiler.make_backend(target).hash()
 
 
 def prepare_for_launch() -> None:
     """Do what the caller's own first launch would wait for. The worker finds the driver's C module cached too."""
     with contextlib.suppress(Exception):  # The launch meets the same error, and reports it.
+        importlib.import_module("triton.compiler.code_generator")
         _load_compiler(driver.active.get_current_target())
 
 
 def prepare_for_compiles() -> None:
     """Do once what each compile process would do for itself, and cut the process off from torch's view of the GPU."""
     driver.set_active(_DetachedDriver())
-    _specialize_without_torch()
     _load_compiler(GPUTarget("cuda", 90, 32))
     _ = triton.knobs.nvidia.ptxas
-
-
-@contextlib.contextmanager
-def _skipping_compiles() -> Iterator[list[Any]]:
-    """In the whole process, a kernel that is not in memory comes back as None. Collects what was to be compiled."""
-    found: list[Any] = []
-
-    def note_and_skip(**event: Any) -> bool:
-        found.append(event["compile"])
-        return True
-
-    knobs = triton.knobs.runtime
-    earlier, knobs.jit_cache_hook = knobs.jit_cache_hook, note_and_skip
-    try:
-        yield found
-    finally:
-        knobs.jit_cache_hook = earlier
 
 
 @contextlib.contextmanager
@@ -129,63 +110,15 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
             delattr(owner, name) if earlier is None else setattr(owner, name, earlier)
 
 
-@contextlib.contextmanager
-def refusing_compiles() -> Iterator[None]:
-    """In the whole process, a kernel that is neither in memory nor in the disk cache raises."""
-
-    def refuse(*_: Any) -> None:
-        raise LookupError("it is not compiled yet")
-
-    backend = backends["amd" if driver.active.get_current_target().backend == "hip" else "nvidia"].compiler
-    with replaced(backend, "add_stages", refuse):
-        yield
-
-
 def specialisation(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
     """Equal for the calls of a kernel that share a binary."""
     return repr(kernel.device_caches[driver.active.get_current_device()][-1](*args, **kwargs)[1:])
-
-
-def build_launcher(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-    """Older Tritons build a C module for each signature. That is as slow as a compile, and can run beside one."""
-    launcher, target = driver.active.vendors("Launcher"), driver.active.get_current_target()
-    if not hasattr(sys.modules[launcher.__module__], "make_launcher"):
-        return
-    with _skipping_compiles() as found:
-        compile_kernel(kernel, args, kwargs)
-    for each in found:
-        source = types.SimpleNamespace(fn=kernel, signature=each["signature"], constants=each["constants"])
-        # The module depends only on whether descriptors stay whole, as they do from Hopper on.
-        descriptors = repr(each["signature"]).count("tensordesc") * (target.backend == "cuda" and target.arch >= 90)
-        metadata = types.SimpleNamespace(warp_size=target.warp_size, tensordesc_meta=[{}] * descriptors)
-        with contextlib.suppress(Exception):  # Once the module is built, it asks for what only a real launch has.
-            launcher(source, metadata)
-
-
-def _specialize_without_torch() -> None:
-    """Triton 3.6 tries to import torch the first time that it looks at an argument, and does without if it cannot."""
-    if "torch" not in sys.modules:
-        sys.modules["torch"] = None  # type: ignore[assignment]
-        try:
-            _jit.mangle_type(2)
-        finally:
-            del sys.modules["torch"]
 
 
 @functools.cache
 def _detach_amd_backend() -> None:
     # For a cooperative launch, Triton 3.9 asserts that the driver is its own.
     backends["amd"].driver.register(_DetachedDriver)
-    # The backend imports torch to ask whether a pointer's offsets fit 32 bits, also of one that can say so itself.
-    backend = backends["amd"].compiler
-    with_torch = backend.is_within_2gb
-
-    def is_within_2gb(pointer: Any) -> bool:
-        if "torch" in sys.modules:
-            return bool(with_torch(pointer))
-        return hasattr(pointer, "ptr_range") and pointer.ptr_range() < 1 << 31
-
-    backend.is_within_2gb = staticmethod(is_within_2gb)
 
 
 class _DetachedDriver:
@@ -218,16 +151,19 @@ class _DetachedDriver:
         return getattr(importlib.import_module(f"triton.backends.{folder}.driver"), prefix + part)
 
 
+def target_of(device: Device) -> Any:
+    if device.arch.startswith("sm_"):
+        return GPUTarget("cuda", int(device.arch.removeprefix("sm_")), 32)
+    return GPUTarget("hip", device.arch, device.warp_size or 64)
+
+
 def aim_at(device: Device, stream: int = 0) -> bool:
     """Point a worker's driver at a device. Returns False in the caller's process, which has Triton's own driver."""
     if not isinstance(active := driver.active, _DetachedDriver):
         return False
-    if device.arch.startswith("sm_"):
-        active.target = GPUTarget("cuda", int(device.arch.removeprefix("sm_")), 32)
-    else:
-        active.target = GPUTarget("hip", device.arch, device.warp_size or 64)
+    active.target, active.index, active.stream = target_of(device), device.index, stream
+    if active.target.backend == "hip":
         _detach_amd_backend()
-    active.index, active.stream = device.index, stream
     return True
 
 
@@ -240,19 +176,11 @@ def watch_cache() -> Iterator[list[dict[str, Any]]]:
         yield events
 
 
-def compile_kernel(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    return kernel.run(*args, grid=None, warmup=True, **kwargs)
-
-
 def machine_code(compiled: Any) -> bytes:
     """The binary, and all that a launch reads beside it."""
     launch = ("launch_pdl", "launch_cooperative_grid", "global_scratch_size", "tensordesc_meta")
     settings = (compiled.packed_metadata, [getattr(compiled.metadata, name, None) for name in launch])
     return bytes(compiled.kernel) + repr(settings).encode()
-
-
-def runtime_parameters(compiled: Any) -> list[str]:
-    return [name for name, kind in compiled.src.signature.items() if kind != "constexpr"]
 
 
 def narrowest_float(compiled: Any) -> str | None:

@@ -20,5 +20,5 @@ def test_the_shared_allocation_is_made_of_whole_large_pages(size, pages):
             return super().allocate(size)
 
     problem = make_problem(device=tunefork.Device("cpu", "any"), args=(torch.zeros(size, dtype=torch.uint8),))
-    with contextlib.closing(Arena(Watched, problem.device, Parcel(problem, len))):
+    with contextlib.closing(Arena(Watched, problem.device, Parcel(problem, len), {})):
         assert asked == [pages * (2 << 20)]

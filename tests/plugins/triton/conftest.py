@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 import triton
+from triton.runtime.autotuner import Autotuner
 
+import tunefork
 from tunefork_providers import cuda_driver
 
 NVIDIA = Path(triton.__file__).parent / "backends" / "nvidia"
@@ -45,3 +47,30 @@ def run_scripted(library, tmp_path):
         assert done.returncode == 0, done.stderr
 
     return run
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request, monkeypatch):
+    if request.param == "cpu":
+        monkeypatch.setenv("TRITON_INTERPRET", "1")
+    return request.param
+
+
+@pytest.fixture
+def installed(monkeypatch):
+    for name in ("run", "__getitem__", "_bench"):
+        monkeypatch.setattr(Autotuner, name, getattr(Autotuner, name))
+    for name in ("PYTHONPATH", "TUNEFORK_RUN"):
+        monkeypatch.setenv(name, os.environ.get(name, ""))
+    tunefork.install(summary=False)
+
+
+@pytest.fixture(params=["triton", "tunefork", "installed"])
+def autotune(request, device):
+    if request.param == "installed":
+        request.getfixturevalue("installed")
+    if request.param != "triton":
+        return tunefork.autotune if request.param == "tunefork" else triton.autotune
+    # Triton has no timer for its interpreter.
+    timer = {"do_bench": lambda call, quantiles: [call() or 1.0] * 3} if device == "cpu" else {}
+    return lambda *args, **kwargs: triton.autotune(*args, **{**timer, **kwargs})

@@ -21,7 +21,12 @@ def fill(X, n, BLOCK: tl.constexpr, VALUE: tl.constexpr = 1):
 
 
 def program(fn=fill, **fields):
-    defaults = {"args": (None, 100), "grid": (1,), "parameters": ("X", "n", "BLOCK", "VALUE"), "space": Space(BLOCK=64)}
+    defaults = {
+        "args": (torch.ones(128), 100),
+        "grid": (1,),
+        "parameters": ("X", "n", "BLOCK", "VALUE"),
+        "space": Space(BLOCK=64),
+    }
     problem = make_problem(adapter="triton", fn=fn, **{**defaults, **fields})
     return problem.adapter.program(problem)
 

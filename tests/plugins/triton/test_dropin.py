@@ -1,7 +1,6 @@
 """Each test runs on a GPU, and under the interpreter. Those that take `autotune` hold Triton to the same."""
 
 import inspect
-import os
 import threading
 from unittest.mock import Mock
 
@@ -13,63 +12,8 @@ from triton.runtime.autotuner import Autotuner
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tunefork
+from support.small_kernels import N, adder, blocks, grid, statuses, tensors
 from tunefork import Space, TuningError
-
-N = 256
-
-
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request, monkeypatch):
-    if request.param == "cpu":
-        monkeypatch.setenv("TRITON_INTERPRET", "1")
-    return request.param
-
-
-@pytest.fixture
-def installed(monkeypatch):
-    for name in ("run", "__getitem__", "_bench"):
-        monkeypatch.setattr(Autotuner, name, getattr(Autotuner, name))
-    for name in ("PYTHONPATH", "TUNEFORK_RUN"):
-        monkeypatch.setenv(name, os.environ.get(name, ""))
-    tunefork.install(summary=False)
-
-
-@pytest.fixture(params=["triton", "tunefork", "installed"])
-def autotune(request, device):
-    if request.param == "installed":
-        request.getfixturevalue("installed")
-    if request.param != "triton":
-        return tunefork.autotune if request.param == "tunefork" else triton.autotune
-    # Triton has no timer for its interpreter.
-    timer = {"do_bench": lambda call, quantiles: [call() or 1.0] * 3} if device == "cpu" else {}
-    return lambda *args, **kwargs: triton.autotune(*args, **{**timer, **kwargs})
-
-
-def blocks(*sizes, **options):
-    return [triton.Config({"BLOCK": size}, **options) for size in sizes]
-
-
-def grid(meta):
-    return (-(-meta["n"] // meta["BLOCK"]),)
-
-
-def adder():
-    """Y += X. BUG adds one more."""
-
-    @triton.jit
-    def add(X, Y, n, BLOCK: tl.constexpr = 32, BUG: tl.constexpr = 0):
-        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-        tl.store(Y + at, tl.load(Y + at, at < n) + tl.load(X + at, at < n) + BUG, at < n)
-
-    return add
-
-
-def tensors(device, dtype=torch.float32):
-    return torch.ones(N, dtype=dtype, device=device), torch.full((N,), 10, dtype=dtype, device=device)
-
-
-def statuses(kernel):
-    return [trial.status for trial in list(kernel.results.values())[-1].trials]
 
 
 def test_it_takes_the_arguments_of_tritons_in_the_same_order():
@@ -198,21 +142,6 @@ def test_a_config_put_in_the_cache_or_the_list_is_obeyed(autotune, device):
     assert y.tolist() == [1113] * N
 
 
-def test_a_table_of_pointers_is_tuned_in_place(autotune, device, caplog, request):
-    @autotune(blocks(64, 128), ["n"])
-    @triton.jit
-    def fill(Table, n, BLOCK: tl.constexpr):
-        target = tl.load(Table).to(tl.pointer_type(tl.float32))
-        tl.store(target + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), 5.0)
-
-    _, y = tensors(device)
-    for n in (N // 2, N):
-        fill[grid](torch.tensor([y.data_ptr()], device=device), n)
-    assert y.tolist() == [5] * N
-    warnings = [message.rpartition(": ")[2] for message in caplog.messages]
-    assert warnings == ["its arguments hold addresses, so they cannot be copied"] * ("triton" not in request.node.name)
-
-
 def test_a_wrong_config_loses_and_the_callers_tensors_see_one_launch(device):
     kernel = tunefork.autotune([triton.Config({"BLOCK": 256, "BUG": 1}), *blocks(16, 32)], ["n"])(adder())
     x, y = tensors(device)
@@ -288,16 +217,6 @@ def test_widening_goes_through_the_pruner_and_cannot_outvote_the_given_configs(d
     assert (y.tolist(), sorted(statuses(kernel))) == ([11] * N, ["ok"] * 2 + ["wrong"] * 10)
 
 
-def test_when_all_configs_write_out_of_bounds_it_runs_as_triton_does(device, caplog):
-    kernel = tunefork.autotune(blocks(64, 128), ["n"])(adder())
-    huge = torch.zeros(20 << 20, device=device)
-    for n in (N, N - 1):
-        kernel[grid](torch.ones(N, device=device), huge[:16], n)
-    assert huge[0] == 2
-    assert len(caplog.messages) == 1
-    assert "is tuned in place as Triton does it, and is unchecked" in caplog.text
-
-
 def test_a_reference_that_no_config_meets_is_an_error(device):
     kernel = tunefork.autotune(blocks(64, 128), ["n"], reference=lambda x, y, n: x - y)(adder())
     x, y = tensors(device)
@@ -367,19 +286,6 @@ def test_a_restart_tunes_nothing_wherever_the_kernel_has_moved(device):
 
     add[grid](*tensors(device), N)
     assert ([each.reused for each in add.results.values()], add.best_config) == ([2], first.best_config)
-
-
-def test_addresses_are_noticed_without_a_hint_in_the_source_and_large_numbers_are_not(device):
-    @tunefork.autotune(blocks(64, 128), ["n"], restore_value=["Y"])
-    @triton.jit
-    def bump(Table, Y, n, FOLLOW: tl.constexpr, BLOCK: tl.constexpr):
-        target = (tl.load(Table).to(Y.dtype) if FOLLOW else Y) + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-        tl.store(target, tl.load(target) + 1)
-
-    _, y = tensors(device)
-    bump[grid](torch.tensor([y.data_ptr()], device=device), y, N, True)
-    bump[grid](torch.tensor([2**62 + 5], device=device), y, N // 2, False)
-    assert (y[0], [result.checked for result in bump.results.values()]) == (12, [None, "vote"])
 
 
 def test_a_winner_found_in_place_for_want_of_memory_is_checked_when_there_is_room(device, monkeypatch):

@@ -1,0 +1,60 @@
+"""The state that PyTorch keeps for a thread, by which a program records or changes the operations that it runs."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import importlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+_OMP_PAUSE_SOFT = 1
+
+
+@contextlib.contextmanager
+def set_aside() -> Iterator[None]:
+    """Suspend the thread's modes, hooks and tracers. What decides an answer stays: autocast, grad mode, the device."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(_end_thread_pool)
+        if (torch := sys.modules.get("torch")) is not None:
+            _suspend_modes(torch, stack)
+            _suspend_recorders(torch, stack)
+        yield
+
+
+def _suspend_modes(torch: Any, stack: contextlib.ExitStack) -> None:
+    stack.enter_context(importlib.import_module("torch.utils._python_dispatch")._disable_current_modes())
+    if torch._C._functorch.peek_interpreter_stack() is not None:
+        transforms = importlib.import_module("torch._functorch.pyfunctorch")
+        stack.enter_context(transforms.temporarily_clear_interpreter_stack())
+    modes = [torch.overrides._pop_mode() for _ in range(torch._C._len_torch_function_stack())]
+    for mode in modes:
+        stack.callback(torch.overrides._push_mode, mode)
+    for mode in reversed(modes):
+        if type(mode).__name__ == "DeviceContext":  # The default device.
+            torch.overrides._push_mode(mode)
+            stack.callback(torch.overrides._pop_mode)
+
+
+def _suspend_recorders(torch: Any, stack: contextlib.ExitStack) -> None:
+    autograd = torch._C._autograd
+    while (hooks := autograd._top_saved_tensors_default_hooks(True)) is not None:
+        autograd._pop_saved_tensors_default_hooks()
+        stack.callback(autograd._push_saved_tensors_default_hooks, *hooks)
+    if (tracing := torch._C._get_tracing_state()) is not None:
+        torch._C._set_tracing_state(None)
+        stack.callback(torch._C._set_tracing_state, tracing)
+    # A weight that tuning had cast would spare the program its own cast, in this pass but not in a recomputation.
+    stack.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
+    torch.set_autocast_cache_enabled(False)
+
+
+def _end_thread_pool() -> None:
+    """Checks start this thread's pool of OpenMP threads, and a child that is forked later would wait for them for ever.
+
+    The pool starts again when it is next needed.
+    """
+    if (torch := sys.modules.get("torch")) is not None:
+        with contextlib.suppress(AttributeError):  # This build has no OpenMP.
+            ctypes.CDLL(torch._C.__file__).omp_pause_resource_all(_OMP_PAUSE_SOFT)

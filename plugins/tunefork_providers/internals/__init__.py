@@ -1,0 +1,1 @@
+"""Every use that the providers make of private names of PyTorch."""

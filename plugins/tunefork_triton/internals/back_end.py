@@ -1,0 +1,81 @@
+"""Triton's back end, which turns IR into a binary. It runs in workers, which never see the kernel's Python."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import types
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import triton
+from triton._C.libtriton import ir as mlir
+from triton.compiler import ASTSource, CompiledKernel
+from triton.runtime import driver
+
+
+@attrs.frozen
+class Unit:
+    """One specialisation of a kernel with its launch options: what Triton's cache needs to name its binary."""
+
+    name: str
+    digest: str
+    """Triton's hash of the kernel's source and constants."""
+    language: Any
+    first_stage: str
+    signature: Mapping[str, Any]
+    options: Mapping[str, Any]
+    files: tuple[str, Mapping[str, str]] | None = attrs.field(default=None, kw_only=True)
+    """If the caller has the binary already: its key in the cache, and its files by name."""
+
+
+class NotCompiled(LookupError):
+    """The binary is not in Triton's cache, and there is no IR to make it from."""
+
+
+class _Source(ASTSource):  # type: ignore[misc]
+    """Passes for the caller's kernel, so that Triton files the binary where the caller will look for it."""
+
+    def __init__(self, unit: Unit, ir: bytes | None) -> None:
+        self.name, self.language, self.ext = unit.name, unit.language, unit.first_stage
+        self.signature, self.constants, self.attrs = dict(unit.signature), {}, {}
+        self.fn = types.SimpleNamespace(arg_names=list(unit.signature), launch_metadata=None)
+        self._digest, self._ir = unit.digest, ir
+
+    def hash(self) -> str:
+        return self._digest
+
+    def make_ir(self, *parts: Any) -> Any:
+        if self._ir is None:
+            raise NotCompiled(f"{self.name} is not compiled yet")
+        context = parts[-1]
+        with open(os.memfd_create("ir"), "wb") as file:  # The parser takes only a path.
+            file.write(zlib.decompress(self._ir))
+            file.flush()
+            module = mlir.parse_mlir_module(f"/proc/self/fd/{file.fileno()}", context)
+        module.context = context
+        return module
+
+
+def compile_unit(unit: Unit, ir: bytes | None, target: Any) -> Any:
+    """The compiled kernel, from the cache if it is there."""
+    source = _Source(unit, ir)
+    if unit.files is not None:
+        key, files = unit.files
+        return CompiledKernel(source, dict(files), key)
+    return triton.compile(source, target, dict(unit.options))
+
+
+def build_launcher(unit: Unit, target: Any) -> None:
+    """Older Tritons build a C module for each signature. That is as slow as a compile, and can run beside one."""
+    launcher = driver.active.vendors("Launcher")
+    if not hasattr(sys.modules[launcher.__module__], "make_launcher"):
+        return
+    # The module depends only on whether descriptors stay whole, as they do from Hopper on.
+    descriptors = repr(unit.signature).count("tensordesc") * (target.backend == "cuda" and target.arch >= 90)
+    metadata = types.SimpleNamespace(warp_size=target.warp_size, tensordesc_meta=[{}] * descriptors)
+    with contextlib.suppress(Exception):  # Once the module is built, it asks for what only a real launch has.
+        launcher(_Source(unit, None), metadata)

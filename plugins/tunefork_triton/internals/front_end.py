@@ -1,0 +1,241 @@
+"""Triton's front end, which turns a kernel's Python source into IR. It runs in the caller's process.
+
+Only there do the kernel's globals, constants and file names mean what they mean to the program. Workers get the IR,
+which has no Python left in it, and run the rest of the compiler.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import contextvars
+import copy
+import importlib
+import inspect
+import os
+import sys
+import threading
+import types
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+import triton
+from triton._C.libtriton import get_cache_invalidating_env_vars
+from triton.runtime.jit import TensorWrapper
+
+from .back_end import Unit
+
+_jit = importlib.import_module("triton.runtime.jit")
+_MAX_REMEMBERED = 1024
+# By the source's hash and the environment: each IR, with the launch options that the front end read to make it.
+_REMEMBERED: collections.OrderedDict[tuple[Any, ...], list[tuple[dict[str, Any], bytes]]] = collections.OrderedDict()
+_LOCK = threading.RLock()
+_TARGET: contextvars.ContextVar[Any] = contextvars.ContextVar("target", default=None)
+
+
+@attrs.frozen
+class Lowered:
+    """A launch with no Python left in it."""
+
+    unit: Unit
+    ir: bytes | None
+    """Compressed. None if the binary exists already, in the unit's files."""
+    arguments: tuple[Any, ...]
+    """What the launcher takes: one value for each parameter, and None for a constant."""
+
+
+class FrontEnd:
+    """Lowers the launches of one kernel for one target."""
+
+    def __init__(self, kernel: Any, target: Any) -> None:
+        self._kernel, self._target = kernel, target
+        self._stand_in: Any = None
+        self._bound: Mapping[str, Any] = {}
+
+    def lower(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Lowered:
+        """Raises what Triton raises for a kernel that does not compile."""
+        # In a context of its own, where no asynchronous compile mode of the program's is active.
+        source, options = contextvars.Context().run(self._request, args, kwargs)
+        unit, ir = _lower(source, self._target, options)
+        values = zip(unit.signature.values(), self._bound.values(), strict=True)
+        return Lowered(unit, ir, tuple(_run_time_value(kind, value) for kind, value in values))
+
+    def _request(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """What the kernel's own `run` asks of the compiler."""
+        with _aimed_at(self._target):
+            self._stand_in = self._stand_in or self._make_stand_in()
+            try:
+                self._stand_in.run(*args, grid=None, warmup=True, **kwargs)
+            except _Request as request:
+                source, options = request.args
+                source.fn = self._kernel
+                return source, options
+        raise RuntimeError("jit_cache_hook forbids compiling it")
+
+    def _make_stand_in(self) -> Any:
+        """A copy of the kernel that holds no binaries, and stops where it would compile one."""
+        _ = self._kernel.cache_key  # The kernel notes its globals now, as in a first launch, and the copy shares them.
+        stand_in = copy.copy(self._kernel)
+        vars(stand_in).pop("run", None)  # It would be bound to the kernel itself.
+        *caches, binder = stand_in.create_binder()
+
+        def bind(*args: Any, **kwargs: Any) -> Any:
+            result = binder(*args, **kwargs)
+            self._bound = result[0]
+            return result
+
+        def stop(source: Any, target: Any, options: Mapping[str, Any]) -> None:
+            raise _Request(source, dict(options))
+
+        stand_in.device_caches, stand_in.compile, stand_in.pre_run_hooks = {0: (*caches, bind)}, stop, []
+        return stand_in
+
+
+class _Request(Exception):
+    """Leaves Triton's `run` with the source and the options that it was about to compile."""
+
+
+class _Emitted(Exception):
+    """Leaves Triton's `compile` with the IR, once the front end is done."""
+
+
+def _lower(source: Any, target: Any, options: dict[str, Any]) -> tuple[Unit, bytes | None]:
+    unit = Unit(source.name, source.hash(), source.language, source.ext, _signature(source.signature), options)
+    if not _is_stock(triton.compiler.make_backend(target)):
+        return _with_files(unit, triton.compile(source, target, options)), None
+    knobs = triton.knobs.compilation
+    key = (unit.digest, source.ext, target, *get_cache_invalidating_env_vars().items(), knobs.disable_line_info)
+    # Most configs differ only in warps and stages, which the front end seldom reads.
+    for read, ir in _REMEMBERED.get(key, ()):
+        if all(options.get(name) == value for name, value in read.items()):
+            return unit, ir
+    read = {}
+
+    def make_ir(*parts: Any) -> None:
+        watched = (_Watched(part, read) if hasattr(part, "num_warps") else part for part in parts)
+        raise _Emitted(type(source).make_ir(source, *watched).str())
+
+    stopping = copy.copy(source)
+    stopping.make_ir = make_ir
+    try:
+        return _with_files(unit, triton.compile(stopping, target, options)), None
+    except _Emitted as emitted:
+        ir = zlib.compress(emitted.args[0].encode(), 1)
+    with _LOCK:
+        _REMEMBERED.setdefault(key, []).append((read, ir))
+        if len(_REMEMBERED) > _MAX_REMEMBERED:
+            _REMEMBERED.popitem(last=False)
+    return unit, ir
+
+
+def _with_files(unit: Unit, compiled: Any) -> Unit:
+    cache = importlib.import_module("triton.runtime.cache").get_cache_manager(compiled.hash)
+    files = getattr(compiled, "metadata_group", None) or cache.get_group(f"{unit.name[:150]}.json")
+    return attrs.evolve(unit, files=(compiled.hash, dict(files)))
+
+
+def _is_stock(backend: Any) -> bool:
+    """Whether a worker's compiler does what this process's does. A program may have hooked or patched its stages."""
+    knobs = triton.knobs
+    if getattr(knobs.runtime, "add_stages_inspection_hook", None) is not None or not knobs.propagate_env:
+        return False
+    if "manager_class" in vars(knobs.cache):  # Workers would not know where to put the binary.
+        return False
+    module = sys.modules[type(backend).__module__]
+    members = [*vars(type(backend)).values(), *vars(module).values()]
+    home = os.path.dirname(triton.__file__), os.path.dirname(os.__file__)
+    functions = (getattr(member, "__func__", member) for member in members)
+    files = (each.__code__.co_filename for each in functions if inspect.isfunction(each))
+    return all(_lies_in(file, *home) for file in files)
+
+
+def _lies_in(file: str, tritons: str, standard_library: str) -> bool:
+    is_standard = file.startswith((standard_library, "<frozen ")) and "-packages" not in file
+    return is_standard or file.startswith(tritons + os.sep)
+
+
+class _Watched:
+    """Launch options that note which of them are read."""
+
+    def __init__(self, options: Any, read: dict[str, Any]) -> None:
+        self._options, self._read = options, read
+
+    def __getattr__(self, name: str) -> Any:
+        fields = vars(self._options)
+        # A method or a property may depend on any field.
+        self._read.update({name: fields[name]} if name in fields else fields)
+        return getattr(self._options, name)
+
+
+class _Driver:
+    """Stands in for `triton.runtime.driver`. It names the target to a thread that lowers, and is itself to others."""
+
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "active" or (target := _TARGET.get()) is None:
+            return getattr(self._real, name)
+        zero: Callable[..., int] = lambda *_: 0  # noqa: E731
+        return types.SimpleNamespace(
+            get_current_target=lambda: target, get_current_device=zero, get_current_stream=zero
+        )
+
+
+@contextlib.contextmanager
+def _aimed_at(target: Any) -> Iterator[None]:
+    """Triton's `run` asks the driver for its target, which this host may not even have."""
+    _TARGET.set(target)
+    scope = vars(_jit)
+    with _LOCK:
+        real = scope["driver"]
+        scope["driver"] = _Driver(real)
+        try:
+            yield
+        finally:
+            scope["driver"] = real
+
+
+def _signature(kinds: Mapping[str, Any]) -> dict[str, Any]:
+    """The type of a named tuple is one of the user's class, for which a plain tuple will do."""
+
+    def plain(kind: Any) -> Any:
+        return tuple(map(plain, kind)) if isinstance(kind, tuple) else kind
+
+    return {name: plain(kind) for name, kind in kinds.items()}
+
+
+def _run_time_value(kind: Any, value: Any) -> Any:
+    if isinstance(kind, tuple):
+        return tuple(map(_run_time_value, kind, value))
+    if kind == "constexpr":
+        return None
+    if kind.startswith("*"):
+        while isinstance(value, TensorWrapper):
+            value = value.base
+        return value if hasattr(value, "untyped_storage") or not hasattr(value, "data_ptr") else value.data_ptr()
+    if kind.startswith("tensordesc"):
+        return _descriptor(value)
+    # A number may be of a class of the user's, such as an IntEnum.
+    return next((base(value) for base in (bool, int, float) if isinstance(value, base)), value)
+
+
+def _descriptor(descriptor: Any) -> Any:
+    """A copy of Triton's own class, whose sizes are plain numbers."""
+    kind: Any = next(each for each in type(descriptor).__mro__ if each.__module__.startswith("triton."))
+    plain = object.__new__(kind)
+    for name in kind.__dataclass_fields__:
+        value = getattr(descriptor, name)
+        is_sizes = name in ("shape", "strides", "block_shape")
+        vars(plain)[name] = [int(size) for size in value] if is_sizes else value
+    return plain
+
+
+def _forget_lock() -> None:
+    global _LOCK
+    _LOCK = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_forget_lock)

@@ -1,0 +1,91 @@
+"""Turns each config of a kernel into a launch for workers."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from tunefork import Launch, Problem
+from tunefork.kit import Failure
+
+from .configs import OPTIONS
+from .hooks import Hooks
+from .internals import autotuner, jit
+from .internals.build_key import BuildKey
+from .internals.front_end import FrontEnd
+from .runtime import LoweredLaunch
+from .sources import extents, parse
+
+
+class Launches:
+    """The launches of one problem. A compiled kernel's have been through Triton's front end."""
+
+    def __init__(self, problem: Problem, hooks: Hooks) -> None:
+        self._problem, self._hooks = problem, hooks
+        self._kernel = autotuner.layers(problem.fn)[-1]
+        self._build_key = BuildKey().get
+        compiled = not jit.is_interpreted(self._kernel)
+        self._front_end = FrontEnd(self._kernel, jit.target_of(problem.device)) if compiled else None
+
+    def warm_up(self) -> None:
+        preparing = threading.Thread(target=jit.prepare_for_launch, name="tunefork-warm-up", daemon=True)
+        preparing.start()
+        with contextlib.suppress(Exception):  # The first launch meets the same error, and reports it.
+            self._build_key()
+        preparing.join()
+
+    def launch(self, config: Mapping[str, Any]) -> Launch:
+        return self._make(config, self._problem.args, self._problem.kwargs)
+
+    def launch_on(self, config: Mapping[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Launch:
+        """For copies of the arguments, which a hook may have changed."""
+        problem = self._problem
+        args = tuple(map(_own_constants, problem.args, args))
+        kwargs = {name: _own_constants(problem.kwargs[name], value) for name, value in kwargs.items()}
+        launch = self._make(config, args, kwargs)
+        return launch if launch.call else attrs.evolve(launch, call=(args, kwargs))
+
+    def _make(self, config: Mapping[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Launch:
+        named = {**dict(zip(self._problem.parameters, args, strict=False)), **kwargs}
+        added, grid = self._hooks.grid.evaluate(config, named)
+        if self._front_end is None:
+            return Launch(added, grid)
+        build_key = self._build_key()
+        try:
+            lowered = self._front_end.lower(args, {**kwargs, **added})
+        except Exception as error:
+            raise Failure("compile_error", jit.compile_error_text(error)) from None
+        parameters = zip(lowered.unit.signature, lowered.arguments, strict=True)
+        return LoweredLaunch(
+            {name: value for name, value in parameters if name in added and value is not None},
+            grid,
+            effort=_effort(self._kernel, config),
+            call=(lowered.arguments, {}),
+            unit=lowered.unit,
+            ir=lowered.ir,
+            build_key=build_key,
+            hook=id(self._hooks.of(config)),
+        )
+
+
+def _own_constants(original: Any, copy: Any) -> Any:
+    """The copy of whatever points to memory, and else the original: a constant may count by its identity."""
+    if isinstance(original, tuple):
+        items = map(_own_constants, original, copy)
+        return type(original)(*items) if hasattr(original, "_fields") else tuple(items)
+    is_copied = type(original) is int or hasattr(getattr(original, "base", original), "data_ptr")
+    return copy if is_copied else original
+
+
+def _effort(kernel: Any, config: Mapping[str, Any]) -> float:
+    """Compile time grows with the elements that each thread handles, as its code is unrolled."""
+    sides = extents(parse(kernel))
+    sizes = {name: value for name, value in config.items() if type(value) is int and name not in OPTIONS}
+    # A large value is probably a side too, of a tile that a called function or a descriptor makes.
+    tile = math.prod(size for name, size in sizes.items() if size >= 16 or (name in sides and size > 0))
+    return tile / int(config.get("num_warps") or 4)
