@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import threading
 from collections.abc import Mapping, Sequence
@@ -28,7 +29,7 @@ class Launches:
     def __init__(self, problem: Problem, hooks: Hooks) -> None:
         self._problem, self._hooks = problem, hooks
         self._kernel = autotuner.layers(problem.fn)[-1]
-        self._build_key = BuildKey().get
+        self._build_key = BuildKey()
         compiled = not jit.is_interpreted(self._kernel)
         self._front_end = FrontEnd(self._kernel, jit.target_of(problem.device)) if compiled else None
 
@@ -36,11 +37,24 @@ class Launches:
         preparing = threading.Thread(target=jit.prepare_for_launch, name="tunefork-warm-up", daemon=True)
         preparing.start()
         with contextlib.suppress(Exception):  # The first launch meets the same error, and reports it.
-            self._build_key()
+            self._build_key.get()
         preparing.join()
 
     def launch(self, config: Mapping[str, Any]) -> Launch:
+        self._prepare_meanwhile(config)
         return self._make(config, self._problem.args, self._problem.kwargs)
+
+    def _prepare_meanwhile(self, first: Mapping[str, Any]) -> None:
+        """A launch needs the hash of Triton's library. Until that is known, run the front end for those to come."""
+        problem = self._problem
+        if self._front_end is None or not self._build_key.is_pending():
+            return
+        for config in itertools.chain([first], problem.space if problem.space.explicit else ()):
+            if not self._build_key.is_pending():
+                return
+            with contextlib.suppress(Exception):  # Its own launch meets the same error.
+                added, _ = self._hooks.grid.evaluate(config, problem.arguments)
+                self._front_end.prepare(problem.args, {**problem.kwargs, **added})
 
     def launch_on(self, config: Mapping[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Launch:
         """For copies of the arguments, which a hook may have changed."""
@@ -55,7 +69,7 @@ class Launches:
         added, grid = self._hooks.grid.evaluate(config, named)
         if self._front_end is None:
             return Launch(added, grid)
-        build_key = self._build_key()
+        build_key = self._build_key.get()
         try:
             lowered = self._front_end.lower(args, {**kwargs, **added})
         except Exception as error:

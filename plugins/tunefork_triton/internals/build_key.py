@@ -9,10 +9,12 @@ import mmap
 import os
 import threading
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import triton
+
+_Span = Callable[[], contextlib.AbstractContextManager[None]]
 
 _HOME = importlib.import_module("triton.runtime.cache")
 if not hasattr(_HOME, "triton_key"):  # Before 3.5.
@@ -25,12 +27,34 @@ class BuildKey:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._key: str | None = None
+        self._began, self._hashing = threading.Event(), False
+
+    def is_pending(self) -> bool:
+        """Whether another thread is hashing Triton's library, which leaves the interpreter free for other work.
+
+        Before that, it reads many small files. Python code on this thread would slow each read, so this waits.
+        """
+        if self._lock.locked():
+            self._began.wait()
+        return self._hashing
 
     def get(self) -> tuple[str, str]:
         with self._lock:
             if self._key is None:
-                self._key = _triton_key()
+                try:
+                    self._key = _triton_key(self._while_hashing)
+                finally:
+                    self._began.set()
             return self._key, _stamp()
+
+    @contextlib.contextmanager
+    def _while_hashing(self) -> Iterator[None]:
+        self._hashing = True
+        self._began.set()
+        try:
+            yield
+        finally:
+            self._hashing = False
 
 
 def adopt(key: str, stamp: str) -> None:
@@ -39,8 +63,8 @@ def adopt(key: str, stamp: str) -> None:
         vars(_HOME)["triton_key"] = lambda: key
 
 
-def _triton_key() -> str:
-    vars(_HOME)["open"] = _open  # A name in the module hides the built-in one.
+def _triton_key(while_hashing: _Span) -> str:
+    vars(_HOME)["open"] = functools.partial(_open, while_hashing)  # A name in the module hides the built-in one.
     try:
         with contextlib.suppress(AttributeError, TypeError, ValueError):  # It reads in another way.
             return str(_HOME.triton_key())
@@ -49,19 +73,19 @@ def _triton_key() -> str:
     return str(_HOME.triton_key())
 
 
-def _open(path: Any, *args: Any, **kwargs: Any) -> Any:
+def _open(while_hashing: _Span, path: Any, *args: Any, **kwargs: Any) -> Any:
     """Triton reads its library by the megabyte. On a thread, each read would wait 5 ms for a busy interpreter."""
     file = open(path, *args, **kwargs)  # noqa: SIM115
     if os.path.basename(str(path)).startswith("libtriton."):
         with contextlib.suppress(OSError, ValueError):
-            return _in_one_piece(file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            return _in_one_piece(file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), while_hashing)
     return file
 
 
 @contextlib.contextmanager
-def _in_one_piece(file: Any, content: mmap.mmap) -> Iterator[Any]:
+def _in_one_piece(file: Any, content: mmap.mmap, while_hashing: _Span) -> Iterator[Any]:
     pieces = iter([content])
-    with file, content:
+    with file, content, while_hashing():
         yield types.SimpleNamespace(read=lambda size=-1: next(pieces, b""))
 
 

@@ -23,11 +23,13 @@ from typing import Any
 import attrs
 import triton
 from triton._C.libtriton import get_cache_invalidating_env_vars
+from triton._C.libtriton import ir as mlir
 from triton.runtime.jit import TensorWrapper
 
-from .back_end import Unit
+from .back_end import NotCompiled, Unit
 
 _jit = importlib.import_module("triton.runtime.jit")
+_TAKES_TARGET = "target" in inspect.signature(triton.compiler.ASTSource.make_ir).parameters  # Since 3.5.
 _MAX_REMEMBERED = 1024
 # By the source's hash and the environment: each IR, with the launch options that the front end read to make it.
 _REMEMBERED: collections.OrderedDict[tuple[Any, ...], list[tuple[dict[str, Any], bytes]]] = collections.OrderedDict()
@@ -56,14 +58,22 @@ class FrontEnd:
 
     def lower(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Lowered:
         """Raises what Triton raises for a kernel that does not compile."""
-        # In a context of its own, where no asynchronous compile mode of the program's is active.
-        source, options = contextvars.Context().run(self._request, args, kwargs)
+        source, options = self._request(args, kwargs)
         unit, ir = _lower(source, self._target, options)
         values = zip(unit.signature.values(), self._bound.values(), strict=True)
         return Lowered(unit, ir, tuple(_run_time_value(kind, value) for kind, value in values))
 
+    def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """Make the IR that `lower` will need. Unlike that, it does not look in Triton's cache, and needs no key."""
+        source, options = self._request(args, kwargs)
+        _ir(source, self._target, options)
+
     def _request(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
         """What the kernel's own `run` asks of the compiler."""
+        # In a context of its own, where no asynchronous compile mode of the program's is active.
+        return contextvars.Context().run(self._run_stand_in, args, kwargs)
+
+    def _run_stand_in(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
         with _aimed_at(self._target):
             self._stand_in = self._stand_in or self._make_stand_in()
             try:
@@ -97,37 +107,52 @@ class _Request(Exception):
     """Leaves Triton's `run` with the source and the options that it was about to compile."""
 
 
-class _Emitted(Exception):
-    """Leaves Triton's `compile` with the IR, once the front end is done."""
-
-
 def _lower(source: Any, target: Any, options: dict[str, Any]) -> tuple[Unit, bytes | None]:
     unit = Unit(source.name, source.hash(), source.language, source.ext, _signature(source.signature), options)
     if not _is_stock(triton.compiler.make_backend(target)):
         return _with_files(unit, triton.compile(source, target, options)), None
-    knobs = triton.knobs.compilation
-    key = (unit.digest, source.ext, target, *get_cache_invalidating_env_vars().items(), knobs.disable_line_info)
-    # Most configs differ only in warps and stages, which the front end seldom reads.
-    for read, ir in _REMEMBERED.get(key, ()):
+    if _remembered(source, target, options) is None:
+
+        def refuse(*_: Any) -> None:
+            raise NotCompiled
+
+        cached_only = copy.copy(source)
+        cached_only.make_ir = refuse
+        with contextlib.suppress(NotCompiled):
+            return _with_files(unit, triton.compile(cached_only, target, options)), None
+    return unit, _ir(source, target, options)
+
+
+def _key(source: Any, target: Any) -> tuple[Any, ...]:
+    settings = (*get_cache_invalidating_env_vars().items(), triton.knobs.compilation.disable_line_info)
+    return source.hash(), source.ext, target, settings
+
+
+def _remembered(source: Any, target: Any, options: Mapping[str, Any]) -> bytes | None:
+    """Most configs differ only in warps and stages, which the front end seldom reads."""
+    for read, ir in _REMEMBERED.get(_key(source, target), ()):
         if all(options.get(name) == value for name, value in read.items()):
-            return unit, ir
-    read = {}
+            return ir
+    return None
 
-    def make_ir(*parts: Any) -> None:
-        watched = (_Watched(part, read) if hasattr(part, "num_warps") else part for part in parts)
-        raise _Emitted(type(source).make_ir(source, *watched).str())
 
-    stopping = copy.copy(source)
-    stopping.make_ir = make_ir
-    try:
-        return _with_files(unit, triton.compile(stopping, target, options)), None
-    except _Emitted as emitted:
-        ir = zlib.compress(emitted.args[0].encode(), 1)
+def _ir(source: Any, target: Any, options: Mapping[str, Any]) -> bytes:
+    """The first step of `triton.compile`."""
+    if (ir := _remembered(source, target, options)) is not None:
+        return ir
+    backend, context = triton.compiler.make_backend(target), mlir.context()
+    mlir.load_dialects(context)
+    backend.load_dialects(context)
+    read: dict[str, Any] = {}
+    watched = _Watched(backend.parse_options(dict(options)), read)
+    parts = (watched, backend.get_codegen_implementation(watched), backend.get_module_map(), context)
+    module = source.make_ir(target, *parts) if _TAKES_TARGET else source.make_ir(*parts)
+    ir = zlib.compress(module.str().encode(), 1)
     with _LOCK:
-        _REMEMBERED.setdefault(key, []).append((read, ir))
+        _REMEMBERED.setdefault(_key(source, target), []).append((read, ir))
         if len(_REMEMBERED) > _MAX_REMEMBERED:
             _REMEMBERED.popitem(last=False)
-    return unit, ir
+    return ir
 
 
 def _with_files(unit: Unit, compiled: Any) -> Unit:
