@@ -47,3 +47,15 @@ def test_a_file_can_name_only_a_dtype(store):
     path.write_text(json.dumps(json.loads(path.read_text())).replace("float16", "load"))
     with pytest.raises(tunefork.TuneforkError, match="PyTorch has no dtype 'load'"):
         NotedCall.of(next(shelves(store))).rebuild()
+
+
+@pytest.mark.parametrize(
+    "view",
+    [lambda t: t[:, 0], lambda t: t[::2, 1:3].T, lambda t: t[:, :1].expand(6, 9), lambda t: t[:, 2].unfold(0, 3, 1)],
+)
+def test_the_memory_between_a_tensors_elements_is_not_noted(store, view):
+    tensor = view(torch.arange(1, 25).view(6, 4))
+    (((copy,), _),) = through_the_store(store, tensor)
+    memory = torch.empty(0, dtype=copy.dtype).set_(copy.untyped_storage())
+    assert (copy.equal(tensor), copy.stride()) == (True, tensor.stride())
+    assert set(memory.tolist()) - {0} == set(tensor.flatten().tolist())
