@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import csv
 import io
-import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
+
+from .._replacing import replace_file
 
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?(e[-+]?[0-9]+)?")
 _FORMULA = re.compile(r"['\s]*[-=+@]|[' ]*[\t\r]")
@@ -18,19 +19,13 @@ _MAX_CELL = 100_000
 def write_file(path: Path, text: str) -> None:
     """Write UTF-8 by rename, so that no reader sees half a file and a failure keeps the old one. Raises `OSError`.
 
-    A link is followed. A pipe or a device cannot be replaced, and is written to.
+    The file keeps its permissions. A link is followed. A pipe or a device cannot be replaced, and is written to.
     """
     data = text.encode(errors="backslashreplace")
     if path.exists() and not path.is_file():
         path.write_bytes(data)
         return
-    target = path.resolve()
-    draft = target.with_name(f".tunefork-{os.urandom(6).hex()}.tmp")
-    try:
-        draft.write_bytes(data)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    replace_file(path.resolve(), data)
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
