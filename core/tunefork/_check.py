@@ -35,6 +35,7 @@ from ._space import Space
 from ._tune import request_for
 from .store._keys import Opaque
 from .store._records import Revival
+from .store._texts import UnknownText
 
 # With the winner that makes five, so a vote survives two that are wrong.
 _VOTERS = 4
@@ -125,7 +126,7 @@ class Checker:
                 raise
             raise Unavailable(f"there is no module {error.name}: install it, or name its file") from None
         own = {**tuner.settings, **self.judging, **self.settings, "mode": "frozen"}
-        call = tuner.describe(*entry.noted.rebuild(), tuner.rebuild_grid(entry.noted.grid))
+        call = tuner.describe(*entry.noted.rebuild(loaded), tuner.rebuild_grid(entry.noted.grid))
         if entry.result.space_size > call.space.size and hasattr(tuner, "untimed"):  # It may have been widened.
             tuner.settings = {**own, "widen": True}
             call = tuner.untimed(call)
@@ -198,7 +199,7 @@ def _was_noted(group: Sequence[Entry]) -> bool:
 
 
 def _not_run(entry: Entry, error: BaseException) -> Outcome:
-    return Outcome(entry, "skipped" if isinstance(error, Unavailable) else "failed", describe(error))
+    return Outcome(entry, "skipped" if isinstance(error, Unavailable | UnknownText) else "failed", describe(error))
 
 
 @contextlib.contextmanager

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -14,7 +15,7 @@ from ._result import FAULTY
 from ._stored import Stored, named, stored
 from ._targets import is_script
 from .store._calls import NotedCall
-from .store._keys import Key, to_json
+from .store._keys import Key, concealed, to_json
 from .store._records import Record
 from .store._shelves import shelves
 
@@ -114,5 +115,6 @@ def _compared(before: Entry, afters: Sequence[Entry], tolerance: float | None) -
     return Outcome(before, status, detail, (time_us,), limit, after.result.checked, changed)
 
 
-def _call(key: object) -> str:
-    return json.dumps(to_json(key), sort_keys=True)
+def _call(key: Mapping[str, Any]) -> str:
+    """Equal for two keys of one call, whether they have its text or only digests."""
+    return json.dumps({name: to_json(concealed(value)) for name, value in key.items()}, sort_keys=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import os
+import stat
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -68,10 +69,36 @@ def read_store(given: object = None) -> Path | None:
     if word in _NO:
         return None
     if value is None or word in _YES:
-        value = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tunefork")
+        value = _default_store()
     if not isinstance(value, str | os.PathLike) or not str(value) or "\0" in str(value):
         raise UsageError(f"{origin} must be a folder, or false for no store, not {value!r}")
-    return Path(os.path.abspath(os.path.expanduser(value)))
+    root = Path(os.path.abspath(os.path.expanduser(value)))
+    if root == _default_store():
+        _close_to_others(root)
+    return root
+
+
+def make_store(root: Path) -> None:
+    """Make a store's folder, if it is not there. The default one is its owner's alone. Raises `OSError`."""
+    root.mkdir(0o700 if root == _default_store() else 0o777, parents=True, exist_ok=True)
+
+
+def _default_store() -> Path:
+    cache = os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return Path(os.path.abspath(cache), "tunefork")
+
+
+def _close_to_others(folder: Path) -> None:
+    """Take all permissions on a folder from its group and from others, which puts its files out of their reach."""
+    try:
+        mode = folder.stat().st_mode
+    except OSError:  # Whoever reads or writes the store will say what is wrong.
+        return
+    if stat.S_ISDIR(mode) and mode & 0o077:
+        try:
+            folder.chmod(stat.S_IMODE(mode) & ~0o077)
+        except OSError as error:
+            warn_once(f"the store {folder} is open to other users, and cannot be closed: {error.strerror}")
 
 
 def required_store(given: object) -> Path:

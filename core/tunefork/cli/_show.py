@@ -21,7 +21,7 @@ from .._text import columns, duration, printable
 from ..store import _files
 from ..store._calls import NotedCall
 from ..store._imports import ANY_KERNEL, Import, all_imports
-from ..store._keys import spell, to_json
+from ..store._keys import concealed, spell, to_json
 from ..store._memory import read_log_line
 from ..store._pins import is_pin_file
 from ..store._records import Record
@@ -198,7 +198,7 @@ def _superseded(items: list[_Item]) -> list[_Item]:
         key, definition = item.shelf.key, item.record.definition
         # Closures, lambdas and scripts share their names with others that may well be in use.
         function = key.source if "<" in definition or definition.startswith("__main__") else definition
-        return key.kernel, function, key.device, frozenset(key.call.items())
+        return key.kernel, function, key.device, frozenset(map(concealed, key.call.items()))
 
     records = [item for item in items if item.record]
     newest = {group(item): item for item in sorted(records, key=lambda item: item.changed)}

@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from .._errors import describe, warn_once
+from .._preferences import make_store
+from .._replacing import replace_file
 
 T = TypeVar("T")
 
@@ -74,41 +76,33 @@ def read_lines(path: Path, parse: Callable[[Any], T]) -> tuple[list[T], bool]:
     return entries, False
 
 
-def write(path: Path, data: Mapping[str, Any], parse: Callable[[Any], object], root: Path) -> bool:
+def write(
+    path: Path, data: Mapping[str, Any], parse: Callable[[Any], object], root: Path, *, private: bool = False
+) -> bool:
     """Put a whole file in place. A damaged one is set aside, and a newer or unreadable one is left."""
     try:
-        text = _layout({"version": VERSION, **data})
+        text, damaged = _layout({"version": VERSION, **data}), None
         try:
             _parse(_text(path), parse)
         except FileNotFoundError:
-            pass
+            make_store(root)
         except _Newer:
             return False
         except _MALFORMED:
-            path.rename(path.with_name(f"{path.name}.damaged-{time.time_ns()}"))
-        put(path, text)
+            damaged = path.rename(path.with_name(f"{path.name}.damaged-{time.time_ns()}"))
+        put(path, text, like=damaged, private=private)
     except OSError as error:
         cannot_write(root, error)
         return False
     return True
 
 
-def put(path: Path, text: str) -> None:
-    """By rename. Raises `OSError`."""
+def put(path: Path, text: str, *, like: Path | None = None, private: bool = False) -> None:
+    """Write a file as `replace_file` does, if it is small enough to be read again. Raises `OSError`."""
     if len(content := text.encode()) > MAX_BYTES:
         raise OSError(0, f"{path.name} would be larger than {MAX_BYTES >> 20} MiB")
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{os.urandom(6).hex()}.tmp")
-    try:
-        with temporary.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    except OSError:
-        with contextlib.suppress(OSError):
-            temporary.unlink()
-        raise
+    replace_file(path, content, like=like, private=private)
 
 
 def append(path: Path, data: Mapping[str, Any], root: Path) -> bool:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import attrs
 
 from .._identity import digest, is_array, short_hash
 
+OF_EDITION = ("kernel", "source", "device", "toolchain")
 _MAX_TEXT = 200
 _MAX_ITEMS = 64
 _MAX_DEPTH = 8
+_ID = re.compile(r"[0-9a-f]{16}")
 
 
 @attrs.frozen
@@ -45,6 +48,22 @@ def portable(value: Any, depth: int = 0) -> Any:
     named = kind.__name__ in ("dtype", "device", "float") or hasattr(kind, "__members__")
     label = str(value) if named else getattr(value, "__name__", kind.__name__)
     return Opaque(f"{str(label)[:_MAX_TEXT]}#{digest(value)}")
+
+
+def concealed(value: Any, *, numbers: bool = False) -> Any:
+    """A portable value with a digest in place of each text, and with `numbers`, of each number too."""
+    if type(value) is tuple:
+        return tuple(concealed(item, numbers=numbers) for item in value)
+    if type(value) is str:
+        return _digest_of("text", value)
+    if numbers and value is not None and not (isinstance(value, Opaque) and value.text.startswith("value:")):
+        return _digest_of("value", repr(value))
+    return value
+
+
+def _digest_of(kind: str, text: str) -> Opaque:
+    hashed = short_hash(text)
+    return Opaque(f"{kind}:{hashed[:8]}#{hashed}")
 
 
 def to_json(value: Any) -> Any:
@@ -93,6 +112,8 @@ class Key:
     device: str
     toolchain: str
     call: Mapping[str, Any]
+    _id: str | None = attrs.field(default=None, validator=attrs.validators.optional(attrs.validators.matches_re(_ID)))
+    """The ID, where `call` has digests in place of values that it was made from."""
 
     @property
     def edition(self) -> str:
@@ -101,15 +122,43 @@ class Key:
 
     @property
     def id(self) -> str:
-        return short_hash(json.dumps([self.edition, to_json(self.call)], sort_keys=True))
+        return self._id or short_hash(json.dumps([self.edition, to_json(self.call)], sort_keys=True))
+
+    @property
+    def has_digests(self) -> bool:
+        """Whether `concealing` took anything out of it."""
+        return self._id is not None
+
+    def concealing(self, arguments: Mapping[str, Any], legible: Collection[str], dtype: str | None) -> Key:
+        """The key as it may be written down. It keeps its ID, so it finds a record whether that has digests or not.
+
+        The value of a 0-d array becomes a digest. So does text, but for dtypes and the `legible` arguments.
+        """
+        call = dict(self.call)
+        for part, value in self.call.items():
+            if part.endswith((".shape", ".strides", ".dtype")) or (part, value) == ("dtype", dtype):
+                continue
+            name = next((name for name in arguments if f"{part}[".startswith(f"{name}[")), part)
+            if _holds_0d_array(arguments.get(name), 0):
+                call[part] = concealed(value, numbers=True)
+            elif name not in legible:
+                call[part] = concealed(value)
+        return self if call == self.call else attrs.evolve(self, call=call, id=self.id)
 
     def to_json(self) -> dict[str, Any]:
-        return {**attrs.asdict(self, recurse=False), "call": to_json(self.call)}
+        data = {**{name: getattr(self, name) for name in OF_EDITION}, "call": to_json(self.call)}
+        return {**data, "id": self.id} if self.has_digests else data
 
     @classmethod
     def from_json(cls, data: Any) -> Key:
-        kernel, source, device, toolchain = (str(data[name]) for name in ("kernel", "source", "device", "toolchain"))
-        return cls(kernel, source, device, toolchain, values_from_json(data["call"]))
+        kernel, source, device, toolchain = (str(data[name]) for name in OF_EDITION)
+        return cls(kernel, source, device, toolchain, values_from_json(data["call"]), data.get("id"))
+
+
+def _holds_0d_array(value: Any, depth: int) -> bool:
+    if isinstance(value, tuple | list):
+        return depth < _MAX_DEPTH and len(value) <= _MAX_ITEMS and any(_holds_0d_array(v, depth + 1) for v in value)
+    return type(value).__name__ == "ndarray" and value.shape == ()
 
 
 def spell(call: Mapping[str, Any]) -> str:
@@ -127,7 +176,8 @@ def differences(wanted: Mapping[str, Any], other: Mapping[str, Any]) -> list[str
     def shown(call: Mapping[str, Any], name: str) -> str:
         return "absent" if name not in call else getattr(call[name], "text", None) or _spell(call[name])
 
-    names = (name for name in {**wanted, **other} if shown(wanted, name) != shown(other, name))
+    alike = {name for name in wanted.keys() & other.keys() if _conceals(wanted[name], other[name])}
+    names = (name for name in {**wanted, **other} if name not in alike and shown(wanted, name) != shown(other, name))
     return [f"{name} is {shown(wanted, name)}, not {shown(other, name)}" for name in names]
 
 
@@ -143,4 +193,12 @@ def _doublings(first: Any, second: Any) -> float:
         return sum(map(_doublings, first, second))
     if type(first) is type(second) is int and min(first, second) >= 0:
         return abs(math.log2(max(first, 0.5)) - math.log2(max(second, 0.5)))
-    return 0.0 if type(first) is type(second) and first == second else math.inf
+    return 0.0 if (type(first) is type(second) and first == second) or _conceals(first, second) else math.inf
+
+
+def _conceals(first: Any, second: Any) -> bool:
+    """Whether one of two different values is the other with digests in it."""
+    if first == second or not (isinstance(first, Opaque | tuple) or isinstance(second, Opaque | tuple)):
+        return False
+    pairs = ((first, second), (second, first))
+    return any(concealed(one, numbers=numbers) == other for one, other in pairs for numbers in (False, True))

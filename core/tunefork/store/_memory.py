@@ -16,6 +16,7 @@ from .._advice import Advice
 from .._config import Config
 from .._result import Result, Trial
 from . import _files
+from ._causes import storable_error, without_details
 from ._records import Record, Revival, trial_from_json, trial_to_json
 from ._shelves import LOG, PinnedShelf, Shelf
 
@@ -99,6 +100,8 @@ class Memory:
             return
         trials = tuple(self._frozen(trial) for trial in result.trials if trial.status != "rejected")
         default = None if result.default is None else self.revival.freeze(result.default)
+        notes = tuple(note if note in self._run.notes else without_details(note) for note in result.notes)
+        snippet = None if self.revival.has_arrays else result.snippet
         fn = self._advice.problem.adapter.unwrap(self._advice.problem.fn)
         record = Record(
             key=self.shelf.key,
@@ -107,7 +110,7 @@ class Memory:
             spent_s=round(self._spent_s(), 3),
             timeout_s=self._advice.problem.timeout_s,
             converged=self._converged or result.stopped == "done",
-            result=attrs.evolve(result, trials=trials, default=default),
+            result=attrs.evolve(result, trials=trials, default=default, notes=notes, snippet=snippet),
         )
         if self.shelf.write(f"{self.name}.json", record.to_json(), Record.from_json):
             self.shelf.remove(self._log, *self._outdated)
@@ -140,9 +143,13 @@ class Memory:
                     yield attrs.evolve(trial, config=config, derived=self._advice.derive(config))
 
     def _frozen(self, trial: Trial) -> Trial:
-        config = self.revival.freeze(trial.config)
-        same = all(config[name] is value for name, value in trial.config.items())
-        return trial if same else attrs.evolve(trial, config=config)
+        """The trial as it may be written down."""
+        problem, config = self._advice.problem, self.revival.freeze(trial.config)
+        error = storable_error(trial, has_arguments=bool(problem.args or problem.kwargs))
+        if trial.status == "duplicate" and self.revival.has_arrays:  # Its error spells out another config.
+            error = None
+        same = error == trial.error and all(config[name] is value for name, value in trial.config.items())
+        return trial if same else attrs.evolve(trial, config=config, error=error)
 
     def _spent_s(self) -> float:
         return self.spent_s + time.monotonic() - self._started

@@ -13,14 +13,13 @@ from typing import Any
 
 from .._result import FAULTY
 from . import _files
-from ._keys import Key, to_json
+from ._keys import OF_EDITION, Key, to_json
 from ._records import Record
 
 Pins = Mapping[str, Mapping[str, Mapping[str, Record]]]
 """Records by edition, by the key's ID, and by the name that their file has in a folder."""
 
 _SEARCH = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}")
-_OF_KEY = ("kernel", "source", "device", "toolchain")
 _OF_DEVICE = ("kind", "name", "vendor", "arch")
 _OF_RESULT = ("checked", "hooked", "dtype", "target", "objective", "budget_s", "max_trials")
 
@@ -68,7 +67,7 @@ def _record(group: Any, line: Any) -> Record:
     }
     return Record.from_json(
         {
-            "key": {**{name: group[name] for name in _OF_KEY}, "call": line["key"]},
+            "key": {**{name: group[name] for name in OF_EDITION}, "call": line["key"], "id": line.get("key_id")},
             "definition": group["definition"],
             "finished": line["finished"],
             "spent_s": 0,
@@ -87,7 +86,7 @@ def spell_pins(records: Iterable[tuple[str, Record]]) -> str:
         listed = list(members)
         first = listed[0][1]
         head = {
-            **{name: getattr(first.key, name) for name in _OF_KEY},
+            **{name: getattr(first.key, name) for name in OF_EDITION},
             "definition": first.definition,
             "hardware": {name: getattr(first.result.device, name) for name in _OF_DEVICE},
         }
@@ -99,7 +98,7 @@ def spell_pins(records: Iterable[tuple[str, Record]]) -> str:
 def _order(item: tuple[str, Record]) -> tuple[Any, ...]:
     key: Key = item[1].key
     sizes = [value for value in key.call.values() if type(value) is int]
-    return *(getattr(key, name) for name in _OF_KEY), sizes, json.dumps(to_json(key.call)), item[0]
+    return *(getattr(key, name) for name in OF_EDITION), sizes, json.dumps(to_json(key.call)), item[0]
 
 
 def _lines(records: list[tuple[str, Record]]) -> Iterator[dict[str, Any]]:
@@ -109,6 +108,7 @@ def _lines(records: list[tuple[str, Record]]) -> Iterator[dict[str, Any]]:
         # A config that wins elsewhere could be guessed for a shape near this one.
         refuted = [trial for trial in result.trials if trial.config in winners]
         optional = {
+            "key_id": record.key.has_digests and record.key.id,
             "timer": best.timer,
             **{field: getattr(result, field) for field in _OF_RESULT},
             "metrics": result.objective and {result.objective: best.metrics[result.objective]},

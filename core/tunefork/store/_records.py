@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 
 from .._config import Config
+from .._identity import is_array
 from .._problem import Device, Problem
 from .._result import BaselineRun, Result, Trial, plain
 from ._keys import Key, portable, to_json, values_from_json
@@ -119,6 +120,12 @@ _RESULT: Mapping[str, Any] = {
 }
 
 
+def _holds_array(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_holds_array, value))
+    return is_array(value) and type(value).__module__ != "numpy"  # Of NumPy's, only scalars can be in a space.
+
+
 class Revival:
     """Translates between a problem's configs and their portable forms. Raises `Unidentifiable` when it is made."""
 
@@ -130,6 +137,8 @@ class Revival:
         ]
         self._portable = {(name, value): portable(value) for name, values in columns for value in values}
         self._live = {(name, stored): value for (name, value), stored in self._portable.items()}
+        self.has_arrays = any(_holds_array(value) for _, value in self._portable)
+        """Whether a tunable's value is an array, whose elements would show where a config is spelt out."""
 
     def freeze(self, config: Config) -> Config:
         return Config({name: self._portable.get((name, value), value) for name, value in config.items()})

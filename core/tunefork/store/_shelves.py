@@ -15,6 +15,7 @@ import attrs
 from .._errors import log, warn_once
 from .._identity import short_hash
 from .._locks import locked
+from .._preferences import make_store
 from . import _files
 from ._keys import Key, distance
 from ._pins import is_pin_file, read_pins
@@ -65,14 +66,15 @@ class Shelf:
         return dict(sorted(((name, each) for name, each in found if each), key=lambda item: item[1].finished))
 
     def open(self) -> bool:
-        """Make the folder, if it is not there."""
+        """Make the folder, if it is not there. A key that spells out what this one conceals is replaced."""
         path = self.folder / _KEY
-        if _files.read(path, _read_key) is not None:
+        if (found := _files.read(path, _read_key)) is not None and (found.has_digests or not self.key.has_digests):
             return True
         return _files.write(path, {"key": self.key.to_json()}, _read_key, self.root)
 
     def write(self, name: str, data: Mapping[str, Any], parse: Callable[[Any], object]) -> bool:
-        return self.open() and _files.write(self.folder / name, data, parse, self.root)
+        """Put one of its files in place. A noted call holds the program's data, so only its owner may read it."""
+        return self.open() and _files.write(self.folder / name, data, parse, self.root, private=name == CALL)
 
     def remove(self, *names: str) -> None:
         """Remove files, and the shelf itself once it holds nothing else."""
@@ -92,7 +94,8 @@ class Shelf:
         with contextlib.ExitStack() as stack:
             try:
                 if not locks.is_dir():
-                    locks.mkdir(parents=True, exist_ok=True)
+                    make_store(self.root)
+                    locks.mkdir(exist_ok=True)
                     (locks / ".gitignore").write_text("*\n")
                 self._wait_for(locks / self.key.id, stack)
             except OSError as error:
