@@ -12,6 +12,7 @@ from typing import Any
 from ._config import Config, as_config
 from ._errors import TuneforkError, UsageError
 from ._preferences import required_store
+from ._replacing import editing
 from ._stored import Stored
 from ._text import printable
 from .store import _files, _pins
@@ -27,15 +28,21 @@ _MAX_KEYS = 10_000
 
 
 def write_pins(path: _Place, records: Iterable[Stored], *, replace: bool = False) -> None:
-    """Put the winners of records from `stored` in a pin file. Newer ones and others stay, unless `replace`."""
+    """Put the winners of records from `stored` in a pin file. Newer ones and others stay, unless `replace`.
+
+    Threads and processes that write to one file take turns, so each adds to what the others wrote.
+    """
     file = Path(path).expanduser().resolve()
     if file.exists() and not file.is_file():
         raise UsageError(printable(f"cannot write the pin file {path}: it is not a plain file"))
-    earlier = [] if replace or not file.exists() else _read_pins(file, ". It is left as it is")
-    oldest_first = sorted([*earlier, *(each._file for each in records)], key=lambda item: item[1].finished)
-    pins = {(record.key.id, name): (name, record) for name, record in oldest_first}
+    added = [each._file for each in records]
     try:
-        _files.put(file, _pins.spell_pins(pins.values()))
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with editing(file):
+            earlier = [] if replace or not file.exists() else _read_pins(file, ". It is left as it is")
+            oldest_first = sorted([*earlier, *added], key=lambda item: item[1].finished)
+            pins = {(record.key.id, name): (name, record) for name, record in oldest_first}
+            _files.put(file, _pins.spell_pins(pins.values()))
     except OSError as error:
         raise TuneforkError(printable(f"cannot write {path}: {error.strerror}")) from None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from datetime import datetime
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import attrs
@@ -36,6 +37,8 @@ class Stored:
     key: Mapping[str, Any]
     finished: datetime
     result: Result
+    path: Path | None = attrs.field(default=None, eq=False, repr=False)
+    """The file that it was read from: a pin file, or one in a store's folder."""
     _file: tuple[str, Record] = attrs.field(eq=False, repr=False)
 
     @property
@@ -60,6 +63,7 @@ def stored(*names: str, store: str | os.PathLike[str] | None = None) -> list[Sto
             key=shelf.key.call,
             finished=record.finished,
             result=record.result,
+            path=shelf.path_of(name),
             file=(name, record),
         )
         for shelf in shelves(root)

@@ -14,6 +14,7 @@ import attrs
 
 from ._contracts import KernelSource, Provider
 from ._errors import TuneforkError, UsageError, describe
+from ._inputs import paths_in
 from ._options import instantiate
 from ._placement import pick_device
 from ._problem import Device, Kernel
@@ -81,9 +82,12 @@ def build_kernel(target: str | Kernel | KernelSource, provider: str | Provider |
     name, source = _find_target(target) if isinstance(target, str) else (None, target)
     device = pick_device(None, None if provider is None else lookup(Provider, provider))
     kernel = source if isinstance(source, Kernel) else source.build(device)
-    return attrs.evolve(
-        kernel, name=kernel.name or name, target=_portable(target) if isinstance(target, str) else kernel.target
-    ), device
+    files = [*kernel.files, *paths_in(source)]
+    if isinstance(target, str):
+        script = split_file_target(target)
+        files.append(Path(os.path.expanduser(script[0] if script else target)))
+        kernel = attrs.evolve(kernel, target=_portable(target))
+    return attrs.evolve(kernel, name=kernel.name or name, files=tuple(files)), device
 
 
 def full_shape(kernel: Kernel, shape: Mapping[str, int]) -> dict[str, int]:

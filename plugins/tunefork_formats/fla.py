@@ -19,7 +19,7 @@ from . import reading
 from .found import Found, Key
 from .triton_configs import read_config, read_key, split
 from .winners import triton_version, winners
-from .writing import is_plain, save_all, sparing, warn
+from .writing import is_plain, save_merged, sparing, warn
 
 # Those of `triton.Config`. fla needs all three spelt out.
 _DEFAULTS = {"num_warps": 4, "num_stages": 3, "num_ctas": 1}
@@ -48,9 +48,13 @@ class Fla:
         fit = winners(filter(_fits, records))
         if len(devices := sorted({record.device for record in fit})) > 1:
             raise UsageError(printable(f"fla's files are for one GPU: give --device, from {', '.join(devices)}"))
+        return save_merged(lambda: self._merged(fit, out or Path(), replace), records)
+
+    def _merged(self, records: Sequence[Stored], folder: Path, replace: bool) -> dict[Path, str]:
+        """The text of each kernel's file, once the winners are added to it."""
         files: dict[Path, dict[str, Any]] = {}
-        for record in fit:
-            path = (out or Path()) / f"{record.kernel}.json"
+        for record in records:
+            path = folder / f"{record.kernel}.json"
             if path not in files:
                 files[path] = {} if replace else _earlier(path)
             key = [f"torch.{value}" if name.endswith(".dtype") else value for name, value in record.key.items()]
@@ -60,7 +64,7 @@ class Fla:
             entries = {**(files[path].get("autotune_entries") or {}), label: entry}
             files[path].update(kernel_name=record.kernel, triton_version=triton_version(record))
             files[path]["autotune_entries"] = entries
-        return save_all({path: _spell(content) for path, content in files.items()})
+        return {path: _spell(content) for path, content in files.items()}
 
 
 def _fits(record: Stored) -> bool:

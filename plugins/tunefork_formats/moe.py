@@ -17,7 +17,7 @@ from tunefork import Config, Handler, Result, Stored, UsageError
 from . import reading
 from .found import Found, Key
 from .winners import triton_version, winners
-from .writing import save_all, sparing, warn
+from .writing import save_merged, sparing, warn
 
 SIZES = ("M", "E", "N")
 TILES = ("BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K", "GROUP_SIZE_M")
@@ -114,18 +114,29 @@ class MoeFiles(Handler, ABC):
 
     def finish(self, result: Result) -> None:
         if result.ranked and result.stopped not in ("interrupted", "error"):
-            tables: dict[Path, Table] = {}
-            self.enter(result, None, tables, earlier_table)
-            _save(tables)
+            save_merged(lambda: self._merged([(result, None)], earlier_table), (), self.leader)
 
     def export(self, records: Sequence[Stored], out: Path | None, replace: bool) -> list[Path]:
-        files, tables = attrs.evolve(self, folder=out or self.folder), dict[Path, Table]()
+        files = attrs.evolve(self, folder=out or self.folder)
         if out is not None and out.suffix == ".json":
             raise UsageError("the server finds its files by their names, so -o takes a folder")
         chosen = winners(record for record in records if set(SIZES) <= record.result.shape.keys())
-        for record in chosen or records:
-            files.enter(record.result, triton_version(record), tables, self.afresh if replace else earlier_table)
-        return _save(tables)
+        results = [(record.result, triton_version(record)) for record in chosen or records]
+        earlier = self.afresh if replace else earlier_table
+        return save_merged(lambda: files._merged(results, earlier), records, self.leader)
+
+    def _merged(
+        self, results: Sequence[tuple[Result, str | None]], earlier: Callable[[Path], Table]
+    ) -> dict[Path, str]:
+        """The text of each file that changes. Each result comes with the version of Triton that it was tuned with."""
+        tables: dict[Path, Table] = {}
+        for result, triton in results:
+            self.enter(result, triton, tables, earlier)
+        return {path: _spell(table) for path, table in tables.items()}
+
+    def leader(self, path: Path) -> Path:
+        """The file whose lock covers `path`."""
+        return path
 
     def afresh(self, path: Path) -> Table:
         return {}
@@ -192,7 +203,6 @@ def earlier_table(path: Path) -> Table:
             return read_table(data)
 
 
-def _save(tables: Mapping[Path, Table]) -> list[Path]:
+def _spell(table: Table) -> str:
     """In rising order: of two token counts that are equally near, the servers take the first."""
-    data = {path: {str(tokens): dict(table[tokens]) for tokens in sorted(table)} for path, table in tables.items()}
-    return save_all({path: json.dumps(content, indent=4) + "\n" for path, content in data.items()})
+    return json.dumps({str(tokens): dict(table[tokens]) for tokens in sorted(table)}, indent=4) + "\n"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -64,9 +65,23 @@ def _gap(tuned, wanted):
     if type(tuned) is int and hasattr(wanted, "__index__") and min(tuned, wanted) >= 0:
         return abs(math.log2(max(tuned, 0.5)) - math.log2(max(wanted, 0.5)))
     if isinstance(tuned, str):
-        return 0 if tuned in (str(wanted), str(wanted).removeprefix("torch.")) else math.inf
+        return 0 if tuned in _spellings(str(wanted)) else math.inf
     return 0 if tuned == wanted else math.inf
 '''
+_SPELLINGS = """
+
+def _spellings(text):
+    return text, text.removeprefix("torch.")
+"""
+# For a table whose keys have text that the store holds only as a digest.
+_SPELLINGS_WITH_DIGEST = """
+
+def _spellings(text):
+    import hashlib
+
+    digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
+    return text, text.removeprefix("torch."), f"text:{digest[:8]}"
+"""
 
 
 @attrs.frozen
@@ -84,7 +99,7 @@ class Python:
                 warn(f"{record.kernel} is left out of the module: the store has only a label for one of its values")
         if not table:
             return []
-        return save_own(placed({"tuned_configs.py": _spell(table)}, out, ".py"), _is_ours, replace)
+        return save_own(placed({"tuned_configs.py": _spell(table)}, out, ".py"), records, _is_ours, replace)
 
 
 def _is_ours(path: Path) -> bool:
@@ -100,13 +115,21 @@ def _spell(table: dict[str, dict[str, list[Stored]]]) -> str:
             lines.append(f"        {device!a}: [")
             best = {record.result.best.config for record in records}
             for record in sorted(records, key=lambda each: (list(sizes_of(each.key).values()), ascii(each.key))):
-                key = {name: value if is_plain(value) else str(value) for name, value in record.key.items()}
+                key = {name: _literal(value) for name, value in record.key.items()}
                 faulty = (trial.config for trial in record.result.trials if trial.status in ("wrong", "unstable"))
                 refuted = ", ".join(_config(config) for config in faulty if config in best)
                 lines.append(f"            ({key!a}, {_config(record.result.best.config)}, [{refuted}]),")
             lines.append("        ],")
         lines.append("    },")
-    return _HEAD + "\n".join([*lines, "}\n"]) + _LOOKUP
+    text = "\n".join([*lines, "}\n"])
+    return _HEAD + text + _LOOKUP + (_SPELLINGS_WITH_DIGEST if "'text:" in text else _SPELLINGS)
+
+
+def _literal(value: Any) -> Any:
+    """A key's value, with a label in place of all that the store holds only by a digest."""
+    if type(value) is tuple:
+        return tuple(map(_literal, value))
+    return value if is_plain(value) else str(value)
 
 
 def _config(config: Config) -> str:

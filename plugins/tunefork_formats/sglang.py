@@ -39,6 +39,10 @@ class Sglang(MoeFiles):
         version = (self.triton or triton or _installed_triton()).replace(".", "_")
         return self.folder / "configs" / f"triton_{version}" / f"{name}.json"
 
+    def leader(self, path: Path) -> Path:
+        """A file and its `_down` partner must agree, so they have one lock."""
+        return path.with_stem(path.stem.removesuffix(_DOWN))
+
     def afresh(self, path: Path) -> Table:
         """The partner is not replaced, and must still be matched."""
         return {} if path.stem.endswith(_DOWN) == self.down else earlier_table(path)
@@ -51,7 +55,7 @@ class Sglang(MoeFiles):
                 return {path: main}
             warn(f"{down_path.name} is changed too, as it must have its partner's token counts and BLOCK_SIZE_M")
             return {path: main, down_path: aligned}
-        main_path = path.with_stem(path.stem.removesuffix(_DOWN))
+        main_path = self.leader(path)
         if tokens not in (main := now(main_path)):
             raise Unfit(f"{main_path.name} has no config for {tokens} tokens: write that first, without down=true")
         rows = main[tokens]["BLOCK_SIZE_M"]

@@ -106,7 +106,7 @@ class T4:
 
     def export(self, records: Sequence[Stored], out: Path | None, replace: bool) -> list[Path]:
         texts = {f"{file_stem(record.kernel)}-{record.id}_T4.json": _spell(record) for record in records}
-        return save_own(placed(texts, out, ".json"), _is_ours, replace)
+        return save_own(placed(texts, out, ".json"), records, _is_ours, replace)
 
 
 def _is_ours(path: Path) -> bool:

@@ -65,7 +65,7 @@ class Csv:
             digest = hashlib.sha256(ascii([record.kernel, record.device, rest]).encode()).hexdigest()[:8]
             groups.setdefault(f"{file_stem(record.kernel)}-{digest}.csv", []).append((shape, record))
         texts = {name: _spell(group) for name, group in groups.items()}
-        return save_own(placed(texts, out, ".csv"), _is_ours, replace)
+        return save_own(placed(texts, out, ".csv"), records, _is_ours, replace)
 
 
 def _parts(key: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

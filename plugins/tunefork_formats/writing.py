@@ -5,39 +5,76 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tunefork import TuneforkError, UsageError
-from tunefork.kit import printable, warn_once, write_file
+from tunefork import Stored, TuneforkError, UsageError
+from tunefork.kit import editing, printable, refuse_overwriting, warn_once, write_file
 
 
 def save(path: Path, text: str) -> None:
     """By rename, so that a server that starts meanwhile reads a whole file."""
-    try:
+    with _writing(path):
         target = path.resolve()
         if target.exists() and not target.is_file():
             raise UsageError(printable(f"cannot write {path}: it is not a plain file"))
         target.parent.mkdir(parents=True, exist_ok=True)
         write_file(target, text)
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise TuneforkError(printable(f"cannot write {path}: {error.strerror}")) from None
 
 
-def save_all(texts: Mapping[Path, str]) -> list[Path]:
+def _save_all(texts: Mapping[Path, str]) -> list[Path]:
     for path, text in texts.items():
         save(path, text)
     return list(texts)
 
 
-def save_own(texts: Mapping[Path, str], is_ours: Callable[[Path], bool], replace: bool) -> list[Path]:
+def save_merged(
+    merge: Callable[[], Mapping[Path, str]],
+    records: Iterable[Stored],
+    leader: Callable[[Path], Path] = lambda path: path,
+) -> list[Path]:
+    """For formats that add to a file. `merge` reads the files and gives their new texts, while other writers wait.
+
+    It is first called without locks, to learn which files it writes. Files that depend on each other have one `leader`.
+    """
+    held: set[Path] = set()
+    while True:
+        with contextlib.ExitStack() as locks:
+            for path in sorted(held):  # All writers lock in one order, so none waits for one that waits for it.
+                with _writing(path):
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    locks.enter_context(editing(path))
+            texts = merge()
+            needed = {leader(path).resolve() for path in texts}
+            if needed <= held:
+                _spare_the_store(texts, records)
+                return _save_all(texts)
+        held |= needed
+
+
+def save_own(
+    texts: Mapping[Path, str], records: Iterable[Stored], is_ours: Callable[[Path], bool], replace: bool
+) -> list[Path]:
     """For formats that cannot be merged: an earlier export is replaced, and nothing else is."""
+    _spare_the_store(texts, records)
     for path in texts:
         with sparing():
             if not replace and os.path.lexists(path) and not is_ours(path):
                 raise UsageError(printable(f"{path} is not from an earlier export in this format"))
-    return save_all(texts)
+    return _save_all(texts)
+
+
+def _spare_the_store(paths: Iterable[Path], records: Iterable[Stored]) -> None:
+    refuse_overwriting(paths, (record.path for record in records if record.path))
 
 
 def placed(texts: Mapping[str, str], out: Path | None, suffix: str) -> dict[Path, str]:

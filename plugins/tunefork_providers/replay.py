@@ -116,4 +116,5 @@ def kernel_of(recording: Recording) -> Kernel:
         space=lambda shape: spaces(tuple(shape.items())),
         shape=recording.shapes[0],
         device=Device(_KIND, recording.path.name),
+        files=(recording.path,),
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 import tunefork
-from tunefork.kit import printable
+from tunefork.kit import printable, refuse_overwriting
 
 from . import wording
 from .reading import read_results
@@ -46,8 +46,8 @@ def report(names: tuple[str, ...], store: str | None, output: str, details: int)
     if output != "-":
         check_writable(Path(output))
     runs = [run for file in files for sweep in read_results(Path(file)) for run in runs_of(sweep)]
-    if wanted or not files:
-        runs += [Run(each.result, each) for each in tunefork.stored(*wanted, store=store)]
+    records = tunefork.stored(*wanted, store=store) if wanted or not files else []
+    runs += [Run(each.result, each) for each in records]
     if not runs:
         raise tunefork.UsageError("the store has no results: tune something first, or give another --store")
 
@@ -57,6 +57,7 @@ def report(names: tuple[str, ...], store: str | None, output: str, details: int)
     if output == "-":
         sys.stdout.buffer.write(html.encode())
         return
+    refuse_overwriting([Path(output)], [*map(Path, files), *(each.path for each in records if each.path)])
     save(html, Path(output))
     some = f", {details} of them in full" if 0 < details < len(runs) else ""
     click.echo(printable(f"wrote {output}: {wording.count(len(runs), 'result')}{some}"))

@@ -14,7 +14,7 @@ DEFAULT_DETAILS = 24
 def check_writable(path: Path) -> None:
     if os.path.isdir(path):
         raise UsageError(f"{path} is a folder: name the report's file, such as {path / DEFAULT_PATH}")
-    if os.path.isfile(path) and os.path.getsize(path) and path.suffix.lower() not in (".html", ".htm"):
+    if os.path.isfile(path) and os.path.getsize(path) and path.resolve().suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"{path} exists and is no web page, so it is left as it is: end the name in .html")
     if not os.path.isdir(path.parent):
         raise UsageError(f"the report's folder {path.parent} does not exist")

@@ -11,6 +11,7 @@ import click
 from .. import _tune
 from .._contracts import Handler
 from .._errors import TuneforkError
+from .._inputs import outputs_of, refuse_overwriting, shape_files
 from .._options import parse_pairs, read_value
 from .._result import Result
 from .._shapes import read_shapes
@@ -60,6 +61,7 @@ def tune(
     keep, settings = _Keep(), given_settings(flags)
     wanted: list[Any] = read_shapes(shapes) if shapes else [None]
     sweeping, named = len(wanted) > 1 or cover is not None, settings.pop("handlers", ())
+    refuse_overwriting(outputs_of(named), shape_files(shapes))
     settings.update(
         handlers=[keep, *dict.fromkeys(["results/progress", *(named or ["table"] * (not as_json and not sweeping))])],
         default=None if default is None else {k: read_value(v) for k, v in parse_pairs(default).items()},

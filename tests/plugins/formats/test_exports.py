@@ -258,3 +258,12 @@ def test_an_older_store_does_not_roll_back_a_pin(run):
     before = Path("pins.json").read_text()
     run("export", "pin", "--store", "older")
     assert Path("pins.json").read_text() == before
+
+
+def test_the_module_finds_a_key_by_text_that_it_has_only_as_a_digest(run):
+    for kind, best in (("short", 2), ("long", 8)):
+        tune(Space(x=[2, 8]), lambda x, best=best: 1 + abs(x - best), fn=dict, kwargs={"kind": (kind, 1)})
+    run("export", "python")
+    lookup = runpy.run_path("tuned_configs.py")["lookup"]
+    assert [lookup("dict", kind=(kind, 1)).kwargs for kind in ("short", "long")] == [{"x": 2}, {"x": 8}]
+    assert "short" not in Path("tuned_configs.py").read_text()
