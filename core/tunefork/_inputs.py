@@ -47,7 +47,7 @@ def inputs_of(problem: Problem, settings: Settings) -> Iterator[Path]:
         yield settings.store
     if settings.provider is not None:
         yield from paths_in(lookup(Provider, settings.provider))
-    yield from paths_in(lookup(Strategy, settings.strategy))  # type: ignore[type-abstract]
+    yield from paths_in(lookup(Strategy, settings.strategy))
     for heuristic in settings.heuristics or ():
         yield from paths_in(lookup(Heuristic, heuristic))
 
