@@ -145,6 +145,10 @@ class Adapter(ABC):
         """The parameters that `fn`'s own decorators fill in, which heuristics must leave alone."""
         return ()
 
+    def constants(self, fn: Any) -> Collection[str]:
+        """The parameters whose values are compiled into `fn`. The store keeps their text, and a digest of any other."""
+        return ()
+
     def snippet(self, config: Config) -> str:
         """`config` as source code."""
         return repr(dict(config))

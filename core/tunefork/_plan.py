@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import attrs
@@ -18,6 +18,7 @@ from ._config import Config, as_config
 from ._contracts import Handler, Provider, Strategy
 from ._errors import UsageError, log
 from ._identity import Unidentifiable, digest
+from ._inputs import inputs_of, outputs_of, refuse_overwriting
 from ._loop import replay_result, run_loop
 from ._placement import find_arrays, pick_adapter, pick_device, pick_provider, place_of
 from ._preferences import session
@@ -51,6 +52,8 @@ class Request:
     dtype: object = None
     device: Device | None = None
     key: Mapping[str, Any] | None = None
+    named: Sequence[str] = ()
+    """The arguments that the user named in `key=`."""
     source: str | None = None
     """A digest of the function."""
     space_digest: Callable[[Space], str] = digest
@@ -102,6 +105,8 @@ class Plan:
             bytes_moved=moved(problem.shape) * problem.itemsize if moved and problem.itemsize else None,
             notes=(kernel.note,) if kernel.note else (),
         )
+        self.legible = {*request.named, *problem.adapter.constants(problem.fn)}
+        """The arguments whose text the store may keep."""
         self.memory: Memory | None = None
         try:
             self.memory = self._open_memory(problem)
@@ -126,6 +131,8 @@ class Plan:
 
     def carry_out(self) -> Result:
         handlers = [(label(choice), lookup(Handler, choice)) for choice in self._settings.handlers]
+        inputs = chain(self._request.kernel.files, inputs_of(self.advice.problem, self._settings))
+        refuse_overwriting(outputs_of(handler for _, handler in handlers), inputs)
         if (result := self.stored()) is not None:
             return replay_result(result, handlers)
         if self.capturing:
@@ -179,7 +186,7 @@ class Plan:
             device=" ".join(filter(None, [device.name or device.kind, device.arch and f"({device.arch})"])),
             toolchain=problem.adapter.toolchain(problem.fn),
             call=call_key(problem.arguments if request.key is None else request.key),
-        )
+        ).concealing(problem.arguments, self.legible, problem.dtype)
         judging = [problem.reference, problem.check, problem.outputs, problem.timer, problem.objective, self._named]
         searching = [problem.default, settings.strategy, settings.heuristics, settings.seed]
         # With a key of the caller's, the grid may close over sizes that are meant not to count.

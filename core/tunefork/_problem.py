@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -75,6 +76,8 @@ class Kernel:
     """Set only when the kernel is bound to one device, as a recording is."""
     note: str | None = None
     """Shown with the result."""
+    files: Sequence[Path] = ()
+    """The files that it was made from, which no handler may replace. A target's own is filled in."""
 
 
 @attrs.frozen(kw_only=True, eq=False)

@@ -15,6 +15,7 @@ from ._config import Config
 from ._contracts import Handler, KernelSource
 from ._cover import best_cover
 from ._errors import TuningError, UsageError, log
+from ._inputs import outputs_of, refuse_overwriting, shape_files
 from ._notebook import sweep_html
 from ._preferences import read_store
 from ._problem import Kernel
@@ -77,6 +78,7 @@ def sweep(target: str | Kernel | KernelSource, shapes: Shapes, *, cover: int | N
         raise UsageError("a cover goes by time: leave out the objective")
     wanted = read_shapes(shapes)
     handlers = [lookup(Handler, each) for each in as_list(settings.pop("handlers", ()))]
+    refuse_overwriting(outputs_of(handlers), shape_files(shapes))
     kernel, device = build_kernel(target, settings.get("provider"))
     sizes = read_shapes([full_shape(kernel, shape) for shape in wanted])
     with contextlib.ExitStack() as stack:

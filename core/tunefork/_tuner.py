@@ -52,6 +52,8 @@ class Call:
     grid: Any = None
     whole_storages: bool = False
     """See `Problem`."""
+    named: Sequence[str] = ()
+    """The arguments that the user named in `key=`. The store keeps their text, and a digest of any other."""
 
 
 @attrs.frozen(eq=False)
@@ -259,6 +261,7 @@ class Tuner(ABC):
             args=call.args,
             kwargs=call.kwargs,
             key=key,
+            named=call.named,
             source=self._sources[id(call.fn)][1],
             space_digest=self._space_digest,
             adjustable=False,

@@ -30,9 +30,8 @@ class FunctionTuner(Tuner):
         space, default = self._pruned(args, kwargs), self.settings.get("default")
         if space is not self._space and default is not None and next(iter(Space.of([default]))) not in space:
             default = None
-        return Call(
-            fn=self.fn, args=args, kwargs=kwargs, key=self.keys.named(args, kwargs), space=space, default=default
-        )
+        key = self.keys.named(args, kwargs)
+        return Call(fn=self.fn, args=args, kwargs=kwargs, key=key, named=self.keys.names, space=space, default=default)
 
     def search(self, call: Call) -> Choice:
         self.reset_to_zero(call)

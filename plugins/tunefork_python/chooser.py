@@ -61,9 +61,8 @@ class _GroupTuner(Tuner):
         names = [name for batch in self._batches(args, kwargs) for name in batch]
         if not names:
             raise UsageError("every implementation has a negative priority for these arguments")
-        return Call(
-            fn=self._dispatch, args=args, kwargs=kwargs, key=self._keys.named(args, kwargs), space=_space(names)
-        )
+        key = self._keys.named(args, kwargs)
+        return Call(fn=self._dispatch, args=args, kwargs=kwargs, key=key, named=self._keys.names, space=_space(names))
 
     def search(self, call: Call) -> Choice:
         failed: tuple[Trial, ...] = ()

@@ -27,6 +27,11 @@ class Keys:
         self._positional = [name for name, each in parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
         self._defaults = {name: each.default for name, each in parameters.items() if name in (self._names or ())}
 
+    @property
+    def names(self) -> Sequence[str]:
+        """The arguments that the user named."""
+        return self._names or ()
+
     def arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         named = dict(zip(self._positional, args, strict=False))
         if len(args) > len(named):

@@ -1,6 +1,7 @@
 """The half of the adapter that runs in the caller's process. It imports Triton only once it meets a kernel."""
 
 import contextlib
+import inspect
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -39,6 +40,10 @@ class TritonAdapter(Adapter):
         from .internals.autotuner import supplied
 
         return supplied(fn)
+
+    def constants(self, fn: Any) -> set[str]:
+        parameters = inspect.signature(self.unwrap(fn)).parameters
+        return {name for name, each in parameters.items() if "constexpr" in str(each.annotation)}
 
     def toolchain(self, fn: Any) -> str:
         from .internals import autotuner, jit

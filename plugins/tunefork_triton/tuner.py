@@ -28,8 +28,9 @@ class KernelTuner(Tuner):
 
     def describe(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], grid: Any = None) -> Call:
         space, key = self.allowed(self.space, args, kwargs, grid), self.key(args, kwargs)
+        named, default = tuple(self.owner.keys), self._default(space)
         return Call(
-            fn=self.owner, args=args, kwargs=kwargs, key=key, space=space, default=self._default(space), grid=grid
+            fn=self.owner, args=args, kwargs=kwargs, key=key, named=named, space=space, default=default, grid=grid
         )
 
     def named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:

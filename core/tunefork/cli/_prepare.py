@@ -66,7 +66,7 @@ def prepare(scripts: tuple[Path, ...], **flags: Any) -> None:
 
 def _rebuilt(shelf: Shelf, noted: NotedCall, loaded: list[dict[str, Any]]) -> tuple[Tuner, Call]:
     tuner = find_tuner(shelf.key.kernel, noted.module, loaded)
-    args, kwargs = noted.rebuild()
+    args, kwargs = noted.rebuild(loaded)
     return tuner, tuner.describe(args, kwargs, tuner.rebuild_grid(noted.grid))
 
 

@@ -3,8 +3,10 @@
 from .._boot._tunefork_imports import after_import
 from .._boundary import boundary
 from .._errors import Unrepeatable, warn_once
+from .._inputs import refuse_overwriting
 from .._locks import locked
 from .._options import read_value, select
+from .._replacing import editing
 from .._text import columns, duration, printable
 from .._tuner import Call, Choice, Tuner
 from ._addresses import find_addresses
@@ -43,10 +45,12 @@ __all__ = [
     "columns",
     "csv_text",
     "duration",
+    "editing",
     "find_addresses",
     "locked",
     "printable",
     "read_value",
+    "refuse_overwriting",
     "resolve",
     "select",
     "tile_names",
