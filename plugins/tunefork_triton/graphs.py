@@ -6,10 +6,11 @@ one private method of PyTorch, which is wrapped here. Without it, a graph gets t
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import functools
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -20,19 +21,30 @@ from triton.runtime.autotuner import Autotuner
 from tunefork.kit import Call, after_import, warn_once
 
 from .dropin import Driver, Tuned, driver_of
-from .internals import autotuner
+from .internals import autotuner, graph_cache
 
 _TRACER = "torch._higher_order_ops.triton_kernel_wrap"
 # With no winner in `tune` mode, Inductor times this many guesses.
 SHORTLIST = 4
-# For a size that only the data will tell.
-_UNKNOWN_SIZE = 4096
 _NARROWED = contextvars.ContextVar("narrowed", default=False)
+_HANDED: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("handed", default=None)
 
 
 @functools.cache
 def watch() -> None:
     after_import(_TRACER, _wrap)
+    graph_cache.extend_key(_listen)
+
+
+@contextlib.contextmanager
+def _listen() -> Iterator[list[str]]:
+    """In this block a traced launch does nothing but list the configs that a graph would get, for a cache's key."""
+    handed: list[str] = []
+    token = _HANDED.set(handed)
+    try:
+        yield handed
+    finally:
+        _HANDED.reset(token)
 
 
 def _wrap() -> None:
@@ -41,6 +53,10 @@ def _wrap() -> None:
         return
 
     def call_triton_kernel(self: Any, variable: Any, args: Any, kwargs: Any, *rest: Any, **more: Any) -> Any:
+        if (handed := _HANDED.get()) is not None:
+            if (narrow := _narrowed(variable.kernel, args, kwargs)) is not None:
+                handed.append(_spell(narrow))
+            return None
         # It calls itself with autotuners of its own making.
         if not _NARROWED.get() and (narrow := _narrowed(variable.kernel, args, kwargs)) is not None:
             variable = type(variable)(kernel=narrow, kernel_idx=None, grid=variable.grid)
@@ -68,6 +84,16 @@ def _narrowed(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> An
     return Autotuner(kernel.fn, kernel.arg_names, chosen, [], **resets)
 
 
+def _spell(kernel: Any) -> str:
+    """An autotuner's configs, as text that is the same in every process."""
+
+    def text(value: Any) -> str:
+        return str(getattr(value, "__qualname__", None) or repr(value))
+
+    configs = [{name: text(value) for name, value in config.all_kwargs().items()} for config in kernel.configs]
+    return f"{kernel.base_fn.__name__} {configs}"
+
+
 def _configs(driver: Driver, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
     tuner, owner = driver.tuner, driver.owner
     # The pruner sees symbolic sizes, so that the graph is guarded on what it decides.
@@ -89,7 +115,8 @@ def _configs(driver: Driver, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -
                 warn_once(
                     f"{owner.base_fn.__name__} was not recorded inside a graph: set TORCHDYNAMO_DISABLE=1 to record"
                 )
-            tuner.report(call, choices[0])
+            if _HANDED.get() is None:
+                tuner.report(call, choices[0])
     return [_complete(driver, call, choice, args, kwargs) for choice in choices]
 
 
@@ -136,8 +163,6 @@ class _Tensor:
 
 def _example(value: Any) -> Any:
     """What a traced value was in the call that is being traced."""
-    if type(value).__name__ in ("SymInt", "SymFloat", "SymBool"):
-        return _UNKNOWN_SIZE if value.node.hint is None else value.node.hint
     if hasattr(value, "dtype") and hasattr(value, "device"):
         return _Tensor(value.dtype, tuple(map(_example, value.shape)), value.device)
-    return value
+    return graph_cache.example_number(value)

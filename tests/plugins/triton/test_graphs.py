@@ -1,11 +1,16 @@
 """What torch.compile and wrap_triton put in a graph. test_production.py launches such graphs on a GPU."""
 
+import os
+from unittest import mock
+
 import pytest
 import torch
 import triton
 import triton.language as tl
 from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
+from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing._internal.two_tensor import TwoTensor
 
 import tunefork
 from support.scripted import Meter
@@ -114,3 +119,130 @@ def test_a_dynamic_graph_is_guarded_only_on_what_its_derived_arguments_need(own)
     kernel = tunefork.autotune(Space(BM=[16, 32], BN=[16]), [], mode="frozen")(inner)
     graphs = compiled(kernel, 32, 48, 64, 33, 35, dynamic=True, grid=(1,))
     assert [configs[0]["EVEN_N"] for configs in graphs] == ([False] if own else [True, False])
+
+
+def operators(name, forward=None, backward=None):
+    """A `triton_op` that may launch one kernel, and whose backward pass may launch another."""
+
+    def define(suffix, kernel):
+        def launch(x: torch.Tensor) -> torch.Tensor:
+            y = x.clone()
+            if kernel is not None:
+                torch.library.wrap_triton(kernel)[grid](y, y.numel())
+            return y
+
+        return torch.library.triton_op(f"tunefork_tests::{name}_{suffix}", launch, mutates_args=())
+
+    operator, gradient = define("forward", forward), define("backward", backward)
+    operator.register_autograd(lambda context, outer: gradient(outer))
+    return operator
+
+
+def cache_key(fn, x, dynamic=False):
+    """The key under which AOTAutograd looks for the compiled graph. Nothing is compiled."""
+    from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
+
+    keys = []
+
+    def look_up(key, *args, **kwargs):
+        keys.append(key)
+        raise KeyboardInterrupt  # PyTorch would take any other exception for a miss.
+
+    torch._dynamo.reset()
+    with mock.patch.object(AOTAutogradCache, "_lookup", look_up), pytest.raises(KeyboardInterrupt):
+        torch.compile(fn, fullgraph=True, dynamic=dynamic)(x)
+    return keys[0]
+
+
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@pytest.mark.parametrize("tuned", ["forward", "backward"])
+def test_the_cache_key_of_a_graph_changes_with_the_configs_inside_its_operators_and_only_then(tuned, dynamic):
+    kernel = tunefork.autotune(SPACE, ["n"], mode="frozen")(double)
+    operator = operators(f"{tuned}_{dynamic}", **{tuned: kernel})
+
+    def key():
+        return cache_key(lambda x: operator(x + 1), torch.ones(1000, requires_grad=True), dynamic)
+
+    guessed = key()
+    assert key() == guessed
+    store_winner(1000, 128)
+    stored = key()
+    assert stored != guessed
+    store_winner(4000, 512)
+    assert key() == stored
+
+
+class Doubling(TwoTensor):
+    """Its sine is the operator that a test defines."""
+
+    @classmethod
+    def __torch_dispatch__(cls, func, types, args, kwargs):
+        if func is torch.ops.aten.sin.default:
+            return torch.ops.tunefork_tests.subclass_forward(args[0].a)
+        return cls(*(func(getattr(args[0], part), *args[1:], **kwargs) for part in "ab"))
+
+    @staticmethod
+    def __tensor_unflatten__(inner, meta, size, stride):
+        return Doubling(inner["a"], inner["b"], size, stride)
+
+    def _stable_hash_for_caching(self):
+        return "doubling"
+
+
+def test_the_cache_key_covers_an_operator_that_a_tensor_subclass_calls():
+    operators("subclass", tunefork.autotune(SPACE, ["n"], mode="frozen")(double))
+
+    def key():
+        return cache_key(lambda x: x.sin(), Doubling(torch.ones(1000), torch.ones(1000)))
+
+    guessed = key()
+    assert key() == guessed
+    store_winner(1000, 128)
+    assert key() != guessed
+
+
+def test_a_graph_with_no_tuned_kernel_keeps_pytorchs_own_cache_key():
+    tunefork.autotune(SPACE, ["n"])(double)
+    operator, x = operators("untuned", triton.autotune([triton.Config({"BLOCK": 16})], [])(double)), torch.ones(1000)
+    assert len(cache_key(lambda x: operator(x), x)) == len(cache_key(lambda x: x + 1, x))
+
+
+@pytest.mark.parametrize("context", [FakeTensorMode, lambda: torch.device("meta")], ids=["fake", "meta"])
+def test_a_launch_on_tensors_with_no_data_settles_nothing(context, store):
+    meter = Meter(lambda BLOCK, num_warps: abs(BLOCK - 128) + num_warps)
+    kernel = tunefork.autotune(SPACE, ["n"], provider=meter)(double)
+    with mock.patch.object(double, "run") as run:
+        with context():
+            kernel[grid](torch.ones(1000), 1000)
+        assert (run.call_args.kwargs["BLOCK"], meter.measured, kernel.cache, [*store.rglob("*.json")]) == (
+            16,
+            [],
+            {},
+            [],
+        )
+        kernel[grid](torch.ones(1000), 1000)
+        assert run.call_args.kwargs["BLOCK"] == 128
+
+
+@pytest.mark.gpu
+def test_a_cached_graph_of_an_operator_gives_way_to_the_winner_and_is_then_cached_again(tmp_path, monkeypatch):
+    from torch._dynamo.utils import counters
+    from torch._inductor.utils import run_and_get_code
+
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    space, x = Space(BLOCK=[1, 1024]), torch.randn(1 << 22, device="cuda")
+    operator = operators("cached", tunefork.autotune(space, ["n"], mode="frozen")(double))
+
+    def compile_anew():
+        """The block size in the graph, and whether the graph came from the cache."""
+        torch._dynamo.reset()
+        counters.clear()
+        y, (code,) = run_and_get_code(torch.compile(lambda x: operator(x), fullgraph=True), x)
+        assert y.equal(2 * x)
+        return 1024 if "'BLOCK': 1024" in code else 1, bool(counters["aot_autograd"]["autograd_cache_hit"])
+
+    # Inductor points Triton at tools of its own, for the whole process.
+    with mock.patch.dict(os.environ), triton.knobs.nvidia.scope():
+        assert [compile_anew(), compile_anew()] == [(1, False), (1, True)]
+        tunefork.autotune(space, ["n"])(double)[grid](x.clone(), x.numel())
+        assert [compile_anew(), compile_anew()] == [(1024, False), (1024, True)]
