@@ -12,7 +12,9 @@ from tunefork.kit import Tuner
 
 from . import noting
 from .autotuned import Autotuned
-from .chooser import Chooser
+from .chooser import Chooser, searched_name
+from .internals import tracing
+from .recursion import Candidate
 
 
 @attrs.frozen
@@ -30,7 +32,8 @@ class PythonAdapter(Adapter):
             raise UsageError("a config's pre_hook is for Triton kernels: a function can do that work itself")
         # On a GPU, convolutions and Triton's dot compute fp32 in TF32 unless told otherwise.
         precision = "tfloat32" if problem.device.kind == "cuda" else None
-        return Program(fn=_bare(problem.fn), runtime=f"{__name__}:PythonRuntime", precision=precision)
+        candidate = Candidate(_bare(problem.fn), searched_name(_bare(problem.fn)))
+        return Program(fn=candidate, runtime=f"{__name__}:PythonRuntime", precision=precision)
 
     def unwrap(self, fn: Any) -> Any:
         return _bare(fn)
@@ -48,6 +51,9 @@ class PythonAdapter(Adapter):
 
     def autotune(self, fn: Any, configs: Any, options: Mapping[str, Any], settings: Mapping[str, Any]) -> Autotuned:
         return Autotuned(fn, configs, options, settings)
+
+    def why_untunable(self, values: Sequence[Any]) -> str | None:
+        return tracing.why_untunable(values)
 
     def tuner(self, value: object) -> Tuner | None:
         return value.tuner if isinstance(value, Autotuned) else None
@@ -69,7 +75,8 @@ class PythonAdapter(Adapter):
 
 class PythonRuntime(Runtime):
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Callable[[], Any]:
-        return functools.partial(self.fn, *args, **kwargs, **launch.kwargs)
+        candidate: Candidate = self.fn
+        return candidate.bind(functools.partial(candidate.fn, *args, **kwargs, **launch.kwargs), launch.kwargs)
 
 
 def _bare(fn: Any) -> Any:

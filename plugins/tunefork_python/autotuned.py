@@ -10,21 +10,27 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import islice
 from typing import Any, NoReturn
 
-from tunefork import Config, Result, Space, TuneforkError, UsageError
-from tunefork.kit import Call, Choice, Tuner, warn_once
+from tunefork import Config, Space, TuneforkError, UsageError
+from tunefork.kit import Call, Choice, warn_once
 
+from .internals import dynamo
 from .keys import Keys
+from .recursion import name_of
+from .self_tuning import CallTuner, SelfTuning
 
 _FOR_KERNELS = ("pre_hook", "post_hook", "warmup", "rep", "do_bench")
+_COPIED = ("fn", "__wrapped__", "__module__", "__name__", "__qualname__", "__doc__")
 # A pruner takes a list, so of a larger space it sees a fixed sample, and only that is searched.
 _MAX_PRUNED = 10_000
 
 
-class FunctionTuner(Tuner):
+class FunctionTuner(CallTuner):
+    """Describes the calls of one function under `autotune`, with Triton's meaning of its options."""
+
     def __init__(self, fn: Any, space: Space, options: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
         super().__init__({**({"timer": "graph"} if options["use_cuda_graph"] else {}), **settings})
         self.fn, self._space, self._options = fn, space, options
-        self.keys = Keys(fn, options["key"])
+        self.keys, self.name = Keys(fn, options["key"]), name_of(fn)
 
     def describe(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], grid: Any = None) -> Call:
         space, default = self._pruned(args, kwargs), self.settings.get("default")
@@ -32,6 +38,12 @@ class FunctionTuner(Tuner):
             default = None
         key = self.keys.named(args, kwargs)
         return Call(fn=self.fn, args=args, kwargs=kwargs, key=key, named=self.keys.names, space=space, default=default)
+
+    def describe_blindly(self) -> Call:
+        return Call(fn=self.fn, args=(), kwargs={}, key={}, space=self._space, default=self.settings.get("default"))
+
+    def guard(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self._pruned(args, kwargs, by_speed=False)
 
     def search(self, call: Call) -> Choice:
         self.reset_to_zero(call)
@@ -53,14 +65,14 @@ class FunctionTuner(Tuner):
             if (array := named.get(name)) is not None:
                 array.zero_() if hasattr(array, "zero_") else array.fill(0)
 
-    def _pruned(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Space:
+    def _pruned(self, args: Sequence[Any], kwargs: Mapping[str, Any], *, by_speed: bool = True) -> Space:
         if not (rules := self._options["prune_configs_by"]):
             return self._space
         space, named = self._space, self.keys.arguments(args, {})
         configs = list(space if space.size <= _MAX_PRUNED else islice(space.sample(random.Random(0)), _MAX_PRUNED))
         if early := rules.get("early_config_prune"):
             configs = list(Space.of(early([each.origin or each for each in configs], named, **kwargs)))
-        if model := rules.get("perf_model"):
+        if by_speed and (model := rules.get("perf_model")):
             top = rules.get("top_k", 1.0)
             count = max(1, int(len(configs) * top)) if isinstance(top, float) else top
             configs = sorted(configs, key=lambda config: model(**named, **kwargs, **config))[:count]
@@ -70,7 +82,7 @@ class FunctionTuner(Tuner):
         return space.where(lambda **values: Config(values) in members)
 
 
-class Autotuned:
+class Autotuned(SelfTuning):
     """Call it as the function, less the tunables."""
 
     def __init__(self, fn: Any, configs: Any, options: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
@@ -78,43 +90,32 @@ class Autotuned:
             raise UsageError(f"{given[0]}= is for Triton kernels: a function can do that work itself")
         functools.update_wrapper(self, fn, updated=())
         self.fn = fn
-        self._recipe = (fn, configs, options, settings)
-        self.tuner = FunctionTuner(fn, configs if isinstance(configs, Space) else Space.of(configs), options, settings)
-        self._choices: dict[Hashable, Choice] = {}
         self.best_config: Config | None = None
         """That of the latest call."""
+        super().__init__((fn, configs, options), settings)
 
     @property
     def cache(self) -> Mapping[Hashable, Config]:
         return {key: choice.config for key, choice in self._choices.items()}
 
-    @property
-    def results(self) -> Mapping[Hashable, Result]:
-        return {key: choice.result for key, choice in self._choices.items() if choice.result}
+    def _make_tuner(self) -> FunctionTuner:
+        fn, configs, options = self._recipe
+        return FunctionTuner(fn, configs if isinstance(configs, Space) else Space.of(configs), options, self._settings)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if (choice := self._choices.get(self.tuner.keys.quick(args, kwargs))) is None:
-            choice = untraced(self._decide)(args, kwargs)
-        self.best_config = choice.config
-        return self.fn(*args, **kwargs, **choice.config, **(choice.derive(args, kwargs) if choice.derive else {}))
+    def _bind(self, values: Mapping[str, Any]) -> tuple[Callable[..., Any], Mapping[str, Any]]:
+        return self.fn, values
 
-    def _decide(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Choice:
-        key, tuner = self.tuner.keys.quick(args, kwargs), self.tuner
-        with tuner.lock:
-            if key in self._choices:
-                return self._choices[key]
-            choice = tuner.pick(call := tuner.describe(args, kwargs))
-            if not tuner.capturing(call):
-                tuner.reset_to_zero(call)
-            if not choice.provisional:
-                self._choices[key] = choice
-            return choice
+    def _announce(self, config: Config) -> None:
+        self.best_config = config
 
     def __getitem__(self, grid: object) -> NoReturn:
         raise TypeError("this is a plain function, with no grid: put @triton.jit below @tunefork.autotune")
 
     def __get__(self, instance: object, owner: object = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        if instance is None:
+            return self
+        # Dynamo cannot make a method object.
+        return functools.partial(self.__call__, instance) if dynamo.is_tracing() else types.MethodType(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name, as a function is pickled."""
@@ -125,13 +126,5 @@ class Autotuned:
         return self.by_value()
 
     def by_value(self) -> tuple[Any, ...]:
-        """It travels to a worker when a candidate calls it. The choices go along, and the handlers do not."""
-        fn, configs, options, settings = self._recipe
-        known = {key: Choice(each.config, "stored") for key, each in self._choices.items() if each.derive is None}
-        settings = {name: value for name, value in settings.items() if name != "handlers"}
-        return Autotuned, (fn, configs, options, settings), {"_choices": known}
-
-
-def untraced(fn: Callable[..., Any]) -> Any:
-    """torch.compile must not trace into the tuning."""
-    return sys.modules["torch"].compiler.disable(fn) if "torch._dynamo" in sys.modules else fn
+        """It travels to a worker when a candidate calls it."""
+        return self._copy({name: vars(self)[name] for name in _COPIED if name in vars(self)} | {"best_config": None})

@@ -1,19 +1,22 @@
 """What `tunefork.choose` returns."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
 
-from tunefork import Result, Space, Trial, TuneforkError, TuningError, UsageError
-from tunefork.kit import Call, Choice, Tuner
+from tunefork import Space, Trial, TuneforkError, TuningError, UsageError
+from tunefork.kit import Call, Choice
 
-from .autotuned import untraced
 from .groups import Group, batches, read_groups
 from .keys import Keys, KeySpelling
+from .recursion import Name, name_of
+from .self_tuning import CallTuner, SelfTuning
 
 
-class Chooser:
+class Chooser(SelfTuning):
+    """Calls the fastest of several implementations. Its one tunable is the implementation's name."""
+
     def __init__(
         self,
         implementations: Mapping[str, Callable[..., Any]],
@@ -21,48 +24,48 @@ class Chooser:
         groups: Sequence[tuple[Any, Any]],
         settings: Mapping[str, Any],
     ) -> None:
-        self.implementations, self._recipe = implementations, (key, groups)
-        self._keys = Keys(next(iter(implementations.values())), key)
-        self._tuner = _GroupTuner(implementations, self._keys, read_groups(groups, list(implementations)), settings)
-        self._winners: dict[Hashable, str] = {}
-        self.results: dict[Hashable, Result] = {}
+        self.implementations = implementations
+        super().__init__((key, groups), settings)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        name = self._winners.get(self._keys.quick(args, kwargs)) or untraced(self._decide)(args, kwargs)
-        return self.implementations[name](*args, **kwargs)
+    def _make_tuner(self) -> CallTuner:
+        implementations, (key, groups) = self.implementations, self._recipe
+        keys = Keys(next(iter(implementations.values())), key)
+        return _GroupTuner(implementations, keys, read_groups(groups, list(implementations)), self._settings)
 
-    def _decide(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
-        key = self._keys.quick(args, kwargs)
-        with self._tuner.lock:
-            if key not in self._winners:
-                choice = self._tuner.pick(self._tuner.describe(args, kwargs))
-                if choice.provisional:
-                    return str(choice.config["implementation"])
-                if choice.result is not None:
-                    self.results[key] = choice.result
-                self._winners[key] = choice.config["implementation"]
-            return self._winners[key]
+    def _bind(self, values: Mapping[str, Any]) -> tuple[Callable[..., Any], Mapping[str, Any]]:
+        return self.implementations[values["implementation"]], {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """It travels to a worker when a candidate calls it. The choices go along, and the handlers do not."""
-        settings = {name: value for name, value in self._tuner.settings.items() if name != "handlers"}
-        return Chooser, (self.implementations, *self._recipe, settings), {"_winners": self._winners}
+        """It travels to a worker when a candidate calls it."""
+        return self._copy({"implementations": self.implementations})
 
 
-class _GroupTuner(Tuner):
+class _GroupTuner(CallTuner):
+    """Searches one batch of implementations after another, until one has a winner."""
+
     def __init__(
         self, implementations: Mapping[str, Any], keys: Keys, groups: Sequence[Group], settings: Mapping[str, Any]
     ) -> None:
         super().__init__(settings)
-        self._names, self._keys, self._groups = list(implementations), keys, groups
-        self._dispatch = _Dispatch(implementations)
+        self._names, self.keys, self._groups = list(implementations), keys, groups
+        self.fn = _Dispatch(implementations)
+        self.name = self.fn.name
 
     def describe(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], grid: Any = None) -> Call:
         names = [name for batch in self._batches(args, kwargs) for name in batch]
         if not names:
             raise UsageError("every implementation has a negative priority for these arguments")
-        key = self._keys.named(args, kwargs)
-        return Call(fn=self._dispatch, args=args, kwargs=kwargs, key=key, named=self._keys.names, space=_space(names))
+        key = self.keys.named(args, kwargs)
+        return Call(fn=self.fn, args=args, kwargs=kwargs, key=key, named=self.keys.names, space=_space(names))
+
+    def describe_blindly(self) -> Call:
+        """A priority that depends on the arguments may mean "never", so it ranks below all the others."""
+        ranked = batches(self._names, self._groups, lambda rank: 0 if callable(rank) else rank + (rank >= 0))
+        names = [name for batch in ranked for name in batch]
+        return Call(fn=self.fn, args=(), kwargs={}, key={}, space=_space(names))
+
+    def guard(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        batches(self._names, self._groups, lambda rank: -1 if callable(rank) and rank(*args, **kwargs) < 0 else 0)
 
     def search(self, call: Call) -> Choice:
         failed: tuple[Trial, ...] = ()
@@ -91,9 +94,17 @@ def _space(names: Sequence[str]) -> Space:
     return Space.of({"implementation": name} for name in names)
 
 
+def searched_name(fn: Any) -> Name:
+    """The name by which a tuned function knows that `fn` is its own code."""
+    return fn.name if isinstance(fn, _Dispatch) else name_of(fn)
+
+
 class _Dispatch:
+    """The implementations as one function, for a search. Its name is part of the key of what is stored."""
+
     def __init__(self, implementations: Mapping[str, Callable[..., Any]]) -> None:
         self._implementations = implementations
+        self.name = name_of(*implementations.values())
         self.__name__ = " or ".join(implementations)
         # So that arguments are called by the names that the first implementation gives them.
         self.__wrapped__ = next(iter(implementations.values()))
