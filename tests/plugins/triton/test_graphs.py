@@ -246,3 +246,14 @@ def test_a_cached_graph_of_an_operator_gives_way_to_the_winner_and_is_then_cache
         assert [compile_anew(), compile_anew()] == [(1, False), (1, True)]
         tunefork.autotune(space, ["n"])(double)[grid](x.clone(), x.numel())
         assert [compile_anew(), compile_anew()] == [(1024, False), (1024, True)]
+
+
+def test_a_launch_that_a_search_makes_of_its_own_kernel_settles_nothing():
+    def cost(BLOCK, num_warps):
+        kernel[grid](torch.ones(7), 7)  # As a reference may.
+        return abs(BLOCK - 128) + num_warps
+
+    kernel = tunefork.autotune(SPACE, ["n"], provider=Meter(cost), store=False)(double)
+    with mock.patch.object(double, "run"):
+        kernel[grid](torch.ones(1000), 1000)
+    assert [key[0] for key in kernel.cache] == [1000]
