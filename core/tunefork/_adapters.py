@@ -179,6 +179,10 @@ class Adapter(ABC):
         """Carry out `tunefork.compile_ahead`: until this ends, its kernels go to their tuner and do not run."""
         return nullcontext()
 
+    def why_untunable(self, values: Sequence[Any]) -> str | None:
+        """Why no function of any kind can be tuned on these arguments in this thread now, as under a tracer."""
+        return None
+
     def tuner(self, value: object) -> Tuner | None:
         """The tuner behind an autotuned function of its kind. None for any other value."""
         return None

@@ -60,6 +60,8 @@ class Request:
     adjustable: bool = True
     """Whether heuristics may change the arguments."""
     whole_storages: bool = False
+    nested: bool = False
+    """Whether another search is waiting for this one. The holder of this key's lock may be waiting for that."""
 
 
 @attrs.frozen
@@ -145,7 +147,7 @@ class Plan:
     def _search(self, handlers: Sequence[tuple[str, Handler]]) -> Result:
         name, provider = self._provider
         run, strategy = attrs.evolve(self._run, provider=name), lookup(Strategy, self._settings.strategy)
-        if self.memory is None:
+        if self.memory is None or (self._request.nested and self.memory.shelf.is_locked()):
             return run_loop(run, self.advice, strategy, provider, handlers)
         provider.synchronize(run.device)
         with self.memory.shelf.lock():

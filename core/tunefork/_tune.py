@@ -16,6 +16,7 @@ from ._registry import lookup
 from ._result import Result
 from ._settings import Settings, read_check, read_shape
 from ._targets import build_kernel, make_call
+from ._untunable import why_untunable
 
 
 def tune(
@@ -102,6 +103,8 @@ def tune(
     given = {name: value for name, value in given.items() if value is not None}
     if not isinstance(args, tuple | list):
         raise UsageError(f"args must be a tuple of arguments, such as (x,), not a {type(args).__name__}")
+    if reason := why_untunable(args, kwargs or {}):
+        raise UsageError(f"this call cannot be tuned, as {reason}: tune on real tensors, outside of any tracer")
     if not isinstance(fn, str | Kernel | KernelSource):
         kernel = Kernel(**{"fn": fn, "space": None, **given})
         request = Request(kernel=kernel, args=tuple(args), kwargs=kwargs or {}, shape=sizes, dtype=dtype)

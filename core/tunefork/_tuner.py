@@ -28,6 +28,7 @@ from ._policy import Policy
 from ._problem import Kernel
 from ._result import FAULTY, Result
 from ._space import Space
+from ._untunable import why_untunable
 from .store._calls import note_call
 from .store._keys import call_key, differences, distance, spell
 
@@ -54,6 +55,8 @@ class Call:
     """See `Problem`."""
     named: Sequence[str] = ()
     """The arguments that the user named in `key=`. The store keeps their text, and a digest of any other."""
+    nested: bool = False
+    """Whether another search is waiting for this call, which therefore must not wait for a lock of the store."""
 
 
 @attrs.frozen(eq=False)
@@ -67,7 +70,7 @@ class Choice:
     )
     """If heuristics add arguments to the config: gives them for (args, kwargs). Use it for every call."""
     provisional: bool = attrs.field(default=False, kw_only=True)
-    """Whether it is for this one call, which is on throwaway data. Do not keep it."""
+    """Whether it is for this one call: one on throwaway data or none, or one that a search makes. Do not keep it."""
 
 
 class Tuner(ABC):
@@ -125,7 +128,7 @@ class Tuner(ABC):
     def pick(self, call: Call) -> Choice:
         """The config for a call whose key the adapter has not met. It may tune, on copies of the arguments."""
         with self.lock:
-            if in_throwaway_pass():
+            if in_throwaway_pass() or why_untunable(call.args, call.kwargs):
                 return attrs.evolve(self.guess(call), provisional=True)
             started = time.monotonic()
             plan, key = self._plan(call, {})
@@ -152,9 +155,10 @@ class Tuner(ABC):
                 )
             if mode == "frozen" and plan.memory is not None and not os.path.exists(root := plan.memory.shelf.root):
                 warn_once(f"the store {root} does not exist, so frozen mode can only guess")
-            if not self._searching:
-                earlier.append(choice)
-                self.report(call, choice, elapsed_s=time.monotonic() - started)
+            if self._searching:
+                return attrs.evolve(choice, provisional=True)
+            earlier.append(choice)
+            self.report(call, choice, elapsed_s=time.monotonic() - started)
             return choice
 
     def compile_ahead(self, call: Call, **settings: Any) -> None:
@@ -266,6 +270,7 @@ class Tuner(ABC):
             space_digest=self._space_digest,
             adjustable=False,
             whole_storages=call.whole_storages,
+            nested=call.nested,
         )
         return Plan(request, settings), key
 

@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 
 from tunefork import Config, Result, Space, TuneforkError
-from tunefork.kit import Call, Choice, Tuner, warn_once
+from tunefork.kit import Call, Choice, Tuner, boundary, warn_once
 
 from . import recursion
 from .internals import dynamo, tracing
@@ -138,7 +138,8 @@ class SelfTuning(ABC):
     def _settle(self, key: Hashable, call: Call) -> Choice:
         choice = self.tuner.pick(call)
         if not self.tuner.capturing(call):
-            self.tuner.reset_to_zero(call)
+            with boundary():  # A recomputation of this call would not repeat it.
+                self.tuner.reset_to_zero(call)
         if not choice.provisional:
             self._choices[key] = choice
             self._unsettled.clear()

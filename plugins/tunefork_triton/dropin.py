@@ -16,7 +16,7 @@ import triton
 from triton.runtime.autotuner import Autotuner
 
 from tunefork import Space, TuneforkError, TuningError, UsageError
-from tunefork.kit import Call, Choice, Unrepeatable, boundary, warn_once
+from tunefork.kit import Call, Choice, Unrepeatable, boundary, warn_once, why_untunable
 
 from . import configs
 from .internals import autotuner, withholding
@@ -138,6 +138,10 @@ class Driver:
             if (mode := tuner.mode) == "off" and self.tuner.space is None:
                 self.off = True
                 return None, False
+            if why_untunable(args, kwargs):  # Triton's own procedure would settle the key too.
+                call = tuner.untimed(tuner.describe(args, kwargs, how.get("grid")))
+                guess = tuner.guess(call).config if self.plain else configs.first_of(call.space)
+                return tuner.to_triton(call, guess), False
             if autotuner.has_own_procedure(owner) and self.plain and self.tuner.space is None:
                 return None, False
             is_foreign = not self.plain or self._launches_its_own_way

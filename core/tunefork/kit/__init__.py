@@ -9,6 +9,7 @@ from .._options import read_value, select
 from .._replacing import editing
 from .._text import columns, duration, printable
 from .._tuner import Call, Choice, Tuner
+from .._untunable import why_untunable
 from ._addresses import find_addresses
 from ._bench import Bench
 from ._cores import usable_cores
@@ -56,5 +57,6 @@ __all__ = [
     "tile_names",
     "usable_cores",
     "warn_once",
+    "why_untunable",
     "write_file",
 ]

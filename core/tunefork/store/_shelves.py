@@ -102,6 +102,14 @@ class Shelf:
                 _files.cannot_write(self.root, error)
             yield
 
+    def is_locked(self) -> bool:
+        """Whether some thread or process is tuning this key now."""
+        try:
+            with locked(self.root / ".locks" / self.key.id, timeout_s=0):
+                return False
+        except OSError as error:
+            return isinstance(error, TimeoutError)
+
     def _wait_for(self, path: Path, stack: contextlib.ExitStack) -> None:
         """For as long as the holder's log grows. One that is stopped, or stuck, must not hold up the others."""
         before = None
