@@ -39,9 +39,10 @@ def through_tunefork(call):
     from support.compiling import compiler
 
     # Tensors must be among the problem's arguments, which `compiler` takes by position.
-    names = [*itertools.takewhile(call.arguments.__contains__, call.jitted.arg_names)]
-    config = {name: value for name, value in {**call.arguments, **call.config}.items() if name not in names}
-    with compiler(call.kernel, tuple(call.arguments[name] for name in names)) as compile_config:
+    movable = call.kwargs.keys() - {"num_warps", "num_stages", "num_ctas"}
+    moved = [*itertools.takewhile(movable.__contains__, call.jitted.arg_names[len(call.args) :])]
+    config = {name: value for name, value in {**call.kwargs, **call.config}.items() if name not in moved}
+    with compiler(call.kernel, (*call.args, *(call.kwargs[name] for name in moved))) as compile_config:
         compile_config(**config)
 
 
@@ -68,7 +69,8 @@ def traits(call):
         "a tuple": tuple,
         "a tensor descriptor": TensorDescriptor,
     }
-    found = [trait for trait, kind in kinds.items() if any(isinstance(value, kind) for value in call.final.values())]
+    values = (*call.args, *call.final_kwargs.values())
+    found = [trait for trait, kind in kinds.items() if any(isinstance(value, kind) for value in values)]
     if any(isinstance(layer, triton.runtime.Heuristics) for layer in layers(call.kernel)):
         found.append("heuristics")
     return found

@@ -77,7 +77,7 @@ def _build(call, cache, sender):
     events = []
     triton.knobs.compilation.listener = lambda **event: events.append(event)
     try:
-        compiled = call.jitted.run(grid=None, warmup=True, **call.final)
+        compiled = call.jitted.run(*call.args, grid=None, warmup=True, **call.final_kwargs)
     except Exception as error:
         while error.__cause__ is not None:
             error = error.__cause__

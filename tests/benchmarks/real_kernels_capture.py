@@ -17,12 +17,13 @@ class Call:
 
     kernel: Any
     """With any heuristics and autotuner around it."""
-    arguments: dict[str, Any]
-    """What the library passes, by name."""
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    """Kept apart from `args`: a parameter such as num_warps is also a launch option, but only if passed by keyword."""
     config: dict[str, Any]
     """What the autotuner adds."""
-    final: dict[str, Any]
-    """Both of those, and what the heuristics add."""
+    final_kwargs: dict[str, Any]
+    """The library's keywords and the config, with what the heuristics add."""
     invented: bool = False
 
     @property
@@ -55,19 +56,18 @@ def capturing(calls):
     arrived = []
 
     def arrive(jitted, *args, grid, warmup, **kwargs):
-        arrived.append({**dict(zip(jitted.arg_names, args, strict=False)), **kwargs})
+        arrived.append(kwargs)
 
     def launcher(kernel, grid):
         def launch(*args, **kwargs):
-            args, kwargs = [*map(_plain, args)], {name: _plain(value) for name, value in kwargs.items()}
+            args, kwargs = tuple(map(_plain, args)), {name: _plain(value) for name, value in kwargs.items()}
             config = {}
             for layer in layers(kernel):
                 if isinstance(layer, Autotuner):
                     layer.configs = [lightest(layer.configs)]  # With one config, an autotuner times nothing.
                     config.update(layer.configs[0].all_kwargs())
             kernel.run(*args, grid=grid, warmup=False, **kwargs)
-            arguments = {**dict(zip(kernel.arg_names, args, strict=False)), **kwargs}
-            calls.append(Call(kernel, arguments, config, arrived.pop()))
+            calls.append(Call(kernel, args, kwargs, config, arrived.pop()))
 
         return launch
 

@@ -71,7 +71,7 @@ def invented_calls(package):
                 jitted = layers(value)[-1]
                 tree = jitted.parse()
                 arguments = {each.name: _invent(each, tree) for each in jitted.params if not each.has_default}
-                yield Call(jitted, arguments, {}, arguments, invented=True)
+                yield Call(jitted, (), arguments, {}, arguments, invented=True)
 
 
 def _invent(parameter, tree):
