@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
 import types
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
 import attrs
 import triton
-from triton._C.libtriton import ir as mlir
 from triton.compiler import ASTSource, CompiledKernel
 from triton.runtime import driver
+
+from . import ir_text
 
 
 @attrs.frozen
@@ -51,13 +50,7 @@ class _Source(ASTSource):  # type: ignore[misc]
     def make_ir(self, *parts: Any) -> Any:
         if self._ir is None:
             raise NotCompiled(f"{self.name} is not compiled yet")
-        context = parts[-1]
-        with open(os.memfd_create("ir"), "wb") as file:  # The parser takes only a path.
-            file.write(zlib.decompress(self._ir))
-            file.flush()
-            module = mlir.parse_mlir_module(f"/proc/self/fd/{file.fileno()}", context)
-        module.context = context
-        return module
+        return ir_text.read(self._ir, parts[-1])
 
 
 def compile_unit(unit: Unit, ir: bytes | None, target: Any) -> Any:

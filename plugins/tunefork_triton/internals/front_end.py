@@ -16,7 +16,6 @@ import os
 import sys
 import threading
 import types
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -26,6 +25,7 @@ from triton._C.libtriton import get_cache_invalidating_env_vars
 from triton._C.libtriton import ir as mlir
 from triton.runtime.jit import TensorWrapper
 
+from . import ir_text
 from .back_end import NotCompiled, Unit
 
 _jit = importlib.import_module("triton.runtime.jit")
@@ -147,7 +147,7 @@ def _ir(source: Any, target: Any, options: Mapping[str, Any]) -> bytes:
     watched = _Watched(backend.parse_options(dict(options)), read)
     parts = (watched, backend.get_codegen_implementation(watched), backend.get_module_map(), context)
     module = source.make_ir(target, *parts) if _TAKES_TARGET else source.make_ir(*parts)
-    ir = zlib.compress(module.str().encode(), 1)
+    ir = ir_text.write(module)
     with _LOCK:
         _REMEMBERED.setdefault(_key(source, target), []).append((read, ir))
         if len(_REMEMBERED) > _MAX_REMEMBERED:
