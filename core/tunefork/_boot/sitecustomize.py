@@ -1,5 +1,6 @@
 """Python runs this as it starts, in every process below `tunefork run`."""
 
+import atexit
 import importlib.machinery
 import importlib.util
 import json
@@ -17,11 +18,16 @@ def _take_over() -> None:
 
 
 def _start() -> None:
-    for host in json.loads(os.environ.get("TUNEFORK_RUN") or "{}").get("hosts", ()):
+    session = json.loads(os.environ.get("TUNEFORK_RUN") or "{}")
+    for host in session.get("hosts", ()):
         importlib.import_module("_tunefork_imports").after_import(host, _take_over)
+    if session.get("command_pid") == os.getpid():
+        # The first to be registered is the last to run.
+        atexit.register(importlib.import_module("_tunefork_exit").await_summary, session)
+    sys.path[:] = [entry for entry in sys.path if not os.path.isfile(os.path.join(entry, "_tunefork_imports.py"))]
     # This file hides any other of its name, which must still run.
-    rest = [entry for entry in sys.path if not os.path.isfile(os.path.join(entry, "_tunefork_imports.py"))]
-    if (spec := importlib.machinery.PathFinder.find_spec("sitecustomize", rest)) and spec.loader:
+    spec = importlib.machinery.PathFinder.find_spec("sitecustomize")
+    if spec is not None and spec.loader is not None:
         sys.modules["sitecustomize"] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules["sitecustomize"])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import sys
 from typing import NoReturn
@@ -55,7 +56,8 @@ def main() -> NoReturn:
     log.addHandler(warnings)
     log.propagate = False
     try:
-        with stdout_to_stderr():  # A plugin may print as it is imported.
+        # A plugin may print as it is imported. A stream is None if a daemon has started this with it closed.
+        with stdout_to_stderr() if sys.stdout and sys.stderr else contextlib.nullcontext():
             registry()
         code = _group.main(prog_name="tunefork", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

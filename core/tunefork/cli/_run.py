@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import os
+import shutil
 import signal
-import subprocess
 import sys
-from typing import Any
+from pathlib import Path
+from typing import Any, NoReturn
 
 import click
 
-from .. import _session
 from .._autotune import begin_takeover
-from .._errors import UsageError
-from .._preferences import MODES, session
+from .._preferences import MODES, SESSION, session
+from .._text import printable
 from ._options import bucket_flag, given_settings, search_flags, widen_flag
+from ._summary import start_summary_process
 
-# The terminal sends these to the command itself. Others come to this process alone, and are passed on.
-_FROM_THE_TERMINAL = (signal.SIGINT, signal.SIGQUIT)
-_PASSED_ON = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+# Python ignores these as it starts, and a signal stays ignored across exec.
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+# The exit codes of a shell.
+_CANNOT_RUN, _NOT_FOUND = 126, 127
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -31,37 +35,67 @@ _PASSED_ON = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 def run(command: tuple[str, ...], module: bool, **flags: Any) -> None:
     """Run COMMAND with tunefork in place of triton.autotune, as in: tunefork run -- python train.py
 
-    It reaches every Python process below the command, ends with a summary per kernel, and exits as the command did.
+    It reaches every Python process below the command, and ends with a summary per kernel. The command takes the place
+    of this process, so its pid, signals and exit status are its own.
     """
     if module:
         command = ("-m", *command)
-    if command[0] == "-m" or (command[0].endswith(".py") and os.path.isfile(command[0])):
+    if command[0] == "-m" or _needs_python(command[0]):
         command = (sys.executable, *command)
-    first = begin_takeover(given_settings(flags))
-    code = None
+    summary_pid = None
+    if begin_takeover(given_settings(flags)) and session()["choices"] and sys.stderr is not None:
+        summary_pid = start_summary_process()
     try:
-        code = _wait_for(command)
-    finally:
-        if first:
-            _session.end(session()["choices"], code is not None)
-    raise click.exceptions.Exit(code if code >= 0 else 128 - code)
-
-
-def _wait_for(command: tuple[str, ...]) -> int:
-    try:
-        # A launcher may have handed this process descriptors that are meant for the command.
-        child = subprocess.Popen(command, close_fds=False)
+        _become(command)
     except OSError as error:
-        hint = _hint(command[0]) if isinstance(error, FileNotFoundError) else ""
-        raise UsageError(f"cannot run {command[0]}: {error.strerror}{hint}") from None
+        if summary_pid is not None:
+            os.kill(summary_pid, signal.SIGKILL)
+        missing = isinstance(error, FileNotFoundError)
+        hint = _hint(command[0]) if missing else ""
+        failure = click.ClickException(printable(f"cannot run {command[0]}: {error.strerror}{hint}"))
+        failure.exit_code = _NOT_FOUND if missing else _CANNOT_RUN
+        raise failure from None
 
-    def pass_on(number: int, _: object) -> None:
-        if number in _PASSED_ON or not _in_the_foreground():
-            child.send_signal(number)
 
-    for number in (*_FROM_THE_TERMINAL, *_PASSED_ON):
-        signal.signal(number, pass_on)
-    return child.wait()
+def _needs_python(program: str) -> bool:
+    """Whether it is a Python file that would not start by itself, with the interpreter that its first line names."""
+    if not (program.endswith(".py") and os.path.isfile(program)):
+        return False
+    with contextlib.suppress(OSError), open(program, "rb") as file:
+        return not (os.sep in program and os.access(program, os.X_OK) and file.read(2) == b"#!")
+    return True
+
+
+def _become(command: tuple[str, ...]) -> NoReturn:
+    """Replace this process with the command."""
+    if not command[0]:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+    environment = _environment_at_start()
+    environment.update({name: os.environ[name] for name in (SESSION, "PYTHONPATH")})
+    for number in _IGNORED_BY_PYTHON:
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, environment)
+    except OSError as error:
+        path = shutil.which(command[0])
+        if error.errno != errno.ENOEXEC or path is None or _is_binary(path):
+            raise
+    # As in a shell, a text file with no #! line is a shell script.
+    os.execve("/bin/sh", ["/bin/sh", path, *command[1:]], environment)
+
+
+def _is_binary(path: str) -> bool:
+    with open(path, "rb") as file:
+        return b"\0" in file.readline(128)
+
+
+def _environment_at_start() -> dict[str, str]:
+    """The variables that this process was given. Python has since set LC_CTYPE in the C locale, and a plugin others."""
+    try:
+        entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+    except OSError:
+        return dict(os.environ)
+    return {name: value for name, equals, value in (entry.partition("=") for entry in entries) if name and equals}
 
 
 def _hint(program: str) -> str:
@@ -70,11 +104,3 @@ def _hint(program: str) -> str:
     if equals and variable.isidentifier():
         return f"; set {variable} in front of tunefork, as no shell reads the command"
     return "; write the command without quotes, as no shell reads it" if " " in program else ""
-
-
-def _in_the_foreground() -> bool:
-    try:
-        with open("/dev/tty", "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
