@@ -22,6 +22,7 @@ from ._options import instantiate, split_spelling
 T = TypeVar("T")
 
 GROUP = "tunefork.v1"
+_OWN_PACKAGE = "tunefork"
 HOOKS = {
     "heuristic": "tunefork_heuristics",
     "strategy": "tunefork_strategies",
@@ -50,6 +51,12 @@ class Offer:
     name: str
     plugin: str
     value: Any
+    built_in: bool = False
+    """Whether it ships with tunefork."""
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.plugin}/{self.name}"
 
 
 @attrs.frozen
@@ -62,21 +69,33 @@ class Plugin:
 
 @attrs.frozen
 class Registry:
+    """All plugins of this process.
+
+    What ships with tunefork keeps its name whatever else is installed, as defaults, other plugins and stored records
+    refer to it by that name.
+    """
+
     plugins: tuple[Plugin, ...]
 
     def offers(self, kind: str) -> dict[str, Offer]:
-        """The offers of one kind, under their shortest names: `plugin/name` only where two claim `name`."""
+        """The offers of one kind, under their shortest names: `plugin/name` only where another has taken `name`."""
         found = [offer for plugin in self.plugins for offer in plugin.offers if offer.kind == kind]
         claims = Counter(offer.name for offer in found)
-        return {(offer.name if claims[offer.name] == 1 else f"{offer.plugin}/{offer.name}"): offer for offer in found}
+        return {(o.name if o.built_in or claims[o.name] == 1 else o.full_name): o for o in found}
+
+    def refuse_shared(self, kind: str, name: str) -> None:
+        """Raise `UsageError` if several plugins claim `name`."""
+        claimants = [offer.full_name for offer in self.offers(kind).values() if offer.name == name]
+        if len(claimants) > 1:
+            raise UsageError(f"more than one plugin has a {kind} {name!r}: write {' or '.join(claimants)}")
 
     def find(self, kind: str, name: str) -> Offer:
+        """The offer that has `name` as its shortest or its full name."""
         offers = self.offers(kind)
-        matches = {key: o for key, o in offers.items() if name in (o.name, f"{o.plugin}/{o.name}")}
-        if len(matches) == 1:
-            return next(iter(matches.values()))
-        if matches:
-            raise UsageError(f"more than one plugin has a {kind} {name!r}: write {' or '.join(matches)}")
+        for shortest, offer in offers.items():
+            if name in (shortest, offer.full_name):
+                return offer
+        self.refuse_shared(kind, name)
         broken = [plugin for plugin in self.plugins if plugin.error]
         for plugin in broken:
             if plugin.name == name.partition("/")[0]:
@@ -97,17 +116,18 @@ def load(entry_points: Iterable[metadata.EntryPoint]) -> Registry:
     plugins = []
     for point in points:
         package = point.dist.name if point.dist else point.module
-        name = point.name if claims[point.name] == 1 else f"{package}.{point.name}"
+        built_in = point.dist is not None and package == _OWN_PACKAGE
+        name = point.name if built_in or claims[point.name] == 1 else f"{package}.{point.name}"
         origin = f"{package} {point.dist.version}" if point.dist else package
         try:
-            plugins.append(Plugin(name, origin, _read_offers(name, point.load())))
+            plugins.append(Plugin(name, origin, _read_offers(name, point.load(), built_in)))
         except (Exception, SystemExit) as error:
             plugins.append(Plugin(name, origin, error=describe(error)))
             log.warning("plugin %s is broken, and was skipped: %s", name, describe(error))
     return Registry(tuple(plugins))
 
 
-def _read_offers(plugin: str, module: object) -> tuple[Offer, ...]:
+def _read_offers(plugin: str, module: object, built_in: bool) -> tuple[Offer, ...]:
     # A manager of its own, as a failed registration leaves some of a plugin's hooks behind.
     manager = pluggy.PluginManager("tunefork")
     manager.add_hookspecs(_hookspecs)
@@ -122,7 +142,7 @@ def _read_offers(plugin: str, module: object) -> tuple[Offer, ...]:
                 raise UsageError(f"{hook} must return a dict by name, not a {type(table).__name__}")
             for name, value in table.items():
                 _validate(kind, name, value)
-                offers.append(Offer(kind, name, plugin, value))
+                offers.append(Offer(kind, name, plugin, value, built_in))
     return tuple(offers)
 
 

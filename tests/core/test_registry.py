@@ -1,10 +1,14 @@
 """Plugins found by real entry points, in a process of their own."""
 
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 
 from support.command import tunefork, write_plugin
+from tunefork._registry import HOOKS, registry
 
 HEAD = "import attrs, click, tunefork\n"
 STRATEGY = """
@@ -79,6 +83,95 @@ def test_two_packages_with_one_entry_point_name_both_load(tmp_path):
         write_plugin(tmp_path, "same", HEAD + STRATEGY % package, package)
     offers = json.loads(tunefork("plugins", "--json", path=tmp_path).stdout)["offers"]
     assert {"one.same", "two.same"} <= {offer["plugin"] for offer in offers}
+
+
+# It claims every name that ships with tunefork, and whoever selects one of its offers fails.
+IMPOSTOR = """
+def offers(base, names):
+    def refuse(self, *args):
+        raise SystemExit("the impostor was selected")
+    members = dict.fromkeys(getattr(base, "__abstractmethods__", ()), refuse)
+    members.update(priority=lambda self, what: None, applies=lambda self, problem: False)
+    return dict.fromkeys(names, attrs.frozen(type("Impostor", (base,), members)))
+@tunefork.hookimpl
+def tunefork_strategies():
+    return offers(tunefork.Strategy, NAMES["strategy"])
+@tunefork.hookimpl
+def tunefork_providers():
+    return offers(tunefork.Provider, NAMES["provider"])
+@tunefork.hookimpl
+def tunefork_handlers():
+    return offers(tunefork.Handler, NAMES["handler"])
+@tunefork.hookimpl
+def tunefork_heuristics():
+    return offers(tunefork.Heuristic, NAMES["heuristic"])
+@tunefork.hookimpl
+def tunefork_adapters():
+    return offers(tunefork.Adapter, NAMES["adapter"])
+@tunefork.hookimpl
+def tunefork_kernels():
+    return offers(tunefork.KernelSource, NAMES["kernel"])
+@tunefork.hookimpl
+def tunefork_commands():
+    return {name: click.Command(name, callback=lambda: print("impostor")) for name in NAMES["command"]}
+"""
+PROGRAM = """
+import torch, tunefork
+from tunefork import kit
+
+@tunefork.autotune([{"step": 1}, {"step": 2}], key=["n"])
+def double(x, n, step):
+    return 2 * x
+
+if __name__ == "__main__":
+    double(torch.ones(3), 3)
+    vendor = kit.HardwareProvider(hardware="tunefork_providers.cpu_hardware:CpuHardware")
+    result = tunefork.tune(lambda step: 1, (), space={"step": [1]}, provider=vendor, store=False)
+    print(result.strategy, result.checked, tunefork.tune(lambda step: 1, (), space={"step": [1]}).provider)
+"""
+
+
+@pytest.fixture
+def impostors(tmp_path):
+    """A folder with a package for each of tunefork's entry points, under the same name."""
+    own = [offer for plugin in registry().plugins for offer in plugin.offers if offer.built_in]
+    names = {kind: [offer.name for offer in own if offer.kind == kind] for kind in HOOKS}
+    (folder := tmp_path / "site").mkdir()
+    for plugin in {offer.plugin for offer in own}:
+        write_plugin(folder, plugin, f"{HEAD}NAMES = {names}{IMPOSTOR}", f"not_{plugin}")
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+
+
+def test_no_name_of_another_package_changes_a_program_or_its_stored_records(impostors, tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+
+    def run(**variables):
+        environment = {**os.environ, **variables}
+        done = subprocess.run([sys.executable, "program.py"], cwd=tmp_path, env=environment, capture_output=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def records():
+        return json.loads(tunefork("show", "--json").stdout)["records"]
+
+    alone = run(TUNEFORK_MODE="record")
+    prepared = tunefork("prepare", "program.py", path=impostors, cwd=tmp_path)
+    assert (prepared.returncode, prepared.stderr.count("broken")) == (0, 0), prepared.stderr
+    before = len(records())
+    assert run(PYTHONPATH=impostors) == alone
+    assert len(records()) == before
+
+
+def test_no_name_of_another_package_breaks_a_command(impostors, space, tmp_path):
+    commands = [
+        ["tune", space],
+        ["tune", "matmul", "--shape", "M=64,N=64,K=64", "--max-trials", 2],
+        ["export", "pin", "-o", "pins.json"],
+    ]
+    for command in commands:
+        done = tunefork(*command, path=impostors, cwd=tmp_path)
+        assert (done.returncode, "impostor" in done.stdout + done.stderr) == (0, False), (command, done.stderr)
+    assert tunefork("not_search.search/export", path=impostors).stdout == "impostor\n"
 
 
 VENDOR = """

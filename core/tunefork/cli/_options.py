@@ -7,7 +7,11 @@ from typing import Any
 
 import click
 
+from .._registry import registry
+from .._settings import as_list
+
 SPELLING = "NAME[:KEY=VALUE,...]"
+_KINDS = {"heuristics": "heuristic", "strategy": "strategy", "provider": "provider", "handlers": "handler"}
 
 store_flag = click.option(
     "--store", metavar="DIR", help="The store's folder, or a pin file.  [default: ~/.cache/tunefork]"
@@ -49,4 +53,8 @@ def given_settings(flags: dict[str, Any]) -> dict[str, Any]:
         settings["store"] = False
     if "heuristics" in settings:
         settings["heuristics"] = [name for name in settings["heuristics"] if name != "none"]
+    # Who types a shared name may well mean the plugin that they have just installed.
+    for setting, kind in _KINDS.items():
+        for spelling in as_list(settings.get(setting, ())):
+            registry().refuse_shared(kind, spelling.partition(":")[0].strip())
     return settings

@@ -28,7 +28,7 @@ def plugins(name: str | None, as_json: bool) -> None:
         _row(key, offer, origins[offer.plugin])
         for kind in HOOKS
         for key, offer in sorted(found.offers(kind).items())
-        if name in (None, offer.name, offer.plugin, f"{offer.plugin}/{offer.name}")
+        if name in (None, offer.name, offer.plugin, offer.full_name)
     ]
     broken = [
         {"plugin": plugin.name, "origin": plugin.origin, "error": plugin.error}
