@@ -6,7 +6,7 @@ import contextlib
 import gc
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from .._problem import Device
@@ -36,6 +36,15 @@ class Hardware(ABC):
     def identity(cls, device: Device) -> str | None:
         """A name that all processes of the host give the device, so that they take turns. With None they do not."""
         return None
+
+    @classmethod
+    def start_environment(cls) -> Mapping[str, str]:
+        """Variables under which a new process numbers the devices as this one does.
+
+        A driver reads such variables once, and the program may have changed them since. A worker has these while it
+        makes its `Hardware`, which must therefore start the driver.
+        """
+        return {}
 
     def current(self) -> contextlib.AbstractContextManager[object]:
         """All other methods are called inside this."""

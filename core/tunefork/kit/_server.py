@@ -9,16 +9,16 @@ import contextlib
 import ctypes
 import gc
 import os
-import pickle
 import select
 import signal
 import socket
 import sys
 import time
 import traceback
-from multiprocessing.connection import Connection
+from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
+from ._channel import adopt, receive, send
 from ._failure import Failure
 from ._imports import resolve
 from ._waiting import readable
@@ -33,6 +33,7 @@ def serve(requests_fd: int, parent: int, preload: list[str]) -> NoReturn:
 
     The server kills a worker when the other end of its leash closes, and writes the exit code to the leash.
     """
+    _reset_signals()
     for path in preload:
         # A worker that needs what failed here meets the same error, and can report it.
         with contextlib.suppress(Exception):
@@ -42,7 +43,7 @@ def serve(requests_fd: int, parent: int, preload: list[str]) -> NoReturn:
     # The collector was off for the imports. If it looked at them in a worker, it would copy all their pages.
     gc.freeze()
     gc.enable()
-    requests = socket.socket(fileno=requests_fd)
+    requests = adopt(requests_fd)
     wake, wake_signal = socket.socketpair()
     wake_signal.setblocking(False)
     signal.set_wakeup_fd(wake_signal.fileno(), warn_on_full_buffer=False)
@@ -81,7 +82,7 @@ def serve(requests_fd: int, parent: int, preload: list[str]) -> NoReturn:
                     inherited.close()
                 os.close(new_leash)
                 _work(server, calls, output)
-            leashes[pid] = socket.socket(fileno=new_leash)
+            leashes[pid] = adopt(new_leash)
             os.close(calls)
             os.close(output)
         if leashes:
@@ -91,6 +92,14 @@ def serve(requests_fd: int, parent: int, preload: list[str]) -> NoReturn:
     for pid in leashes:
         os.waitpid(pid, 0)
     os._exit(0)
+
+
+def _reset_signals() -> None:
+    """Undo what the owner has ignored or blocked. With SIGCHLD ignored, a compiler that fails would seem to succeed."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:  # Python ignores these itself.
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _kill(pid: int) -> None:
@@ -112,8 +121,8 @@ def _work(server: int, calls_fd: int, output: int) -> NoReturn:
         os.dup2(output, 2)
         os.close(output)
         os.set_inheritable(calls_fd, False)
-        calls = Connection(calls_fd)
-        folder, path, environment, niceness, eager, service_path, args = calls.recv()
+        calls = adopt(calls_fd)
+        folder, path, environment, start_environment, niceness, eager, service_path, args = receive(calls)
         with contextlib.suppress(OSError):
             os.chdir(folder)
         sys.path[:] = path
@@ -121,10 +130,11 @@ def _work(server: int, calls_fd: int, output: int) -> NoReturn:
         os.environ.update(environment)
         os.nice(niceness)
         services: list[Any] = []
-        _answer(calls, lambda: services.append(resolve(service_path)(*args)))
+        with _variables(start_environment):
+            _answer(calls, lambda: services.append(resolve(service_path)(*args)))
         patience = None
         while services and readable([calls], patience, eager):
-            method, args, patience = calls.recv()
+            method, args, patience = receive(calls)
             _answer(calls, getattr(services[0], method), *args)
         code = 0
     except EOFError:
@@ -137,9 +147,22 @@ def _work(server: int, calls_fd: int, output: int) -> NoReturn:
         os._exit(code)
 
 
-def _answer(calls: Connection[Any, Any], method: Any, *args: Any) -> None:
+@contextlib.contextmanager
+def _variables(values: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables for the length of a block."""
+    earlier = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update(earlier)
+
+
+def _answer(calls: socket.socket, method: Any, *args: Any) -> None:
     try:
         reply = method(*args)
     except Exception as error:
         reply = Failure.of("launch_error", error)
-    calls.send_bytes(pickle.dumps(reply))
+    send(calls, reply)

@@ -6,18 +6,17 @@ import atexit
 import contextlib
 import json
 import os
-import pickle
 import signal
 import socket
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Hashable, Sequence
-from multiprocessing.connection import Connection
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from .._errors import TuneforkError
+from ._channel import receive, send, send_fds, socket_pair
 from ._failure import Failure
 from ._waiting import readable
 
@@ -56,30 +55,39 @@ class Worker:
     It has its owner's folder, `sys.path` and environment, never runs `__main__`, and never outlives its owner.
     Making one returns at once, so that it starts while the owner does other work. With `eager`, both sides
     spin for 2 ms before they sleep, which makes a run of short calls quicker.
+
+    The variables in `start_environment` are set only while the service is made. They are for a device's driver, which
+    reads them once.
     """
 
     def __init__(
-        self, service: str, *args: Any, preload: Sequence[str] = (), niceness: int = 0, eager: bool = False
+        self,
+        service: str,
+        *args: Any,
+        preload: Sequence[str] = (),
+        niceness: int = 0,
+        eager: bool = False,
+        start_environment: Mapping[str, str] | None = None,
     ) -> None:
         self._preload, self._eager = tuple(preload), eager
-        self._greeting = (os.getcwd(), _search_path(), dict(os.environ), niceness, eager, service, args)
+        environments = dict(os.environ), dict(start_environment or {})
+        self._greeting = (os.getcwd(), _search_path(), *environments, niceness, eager, service, args)
         self._ready = False
         self._start()
 
     def _start(self) -> None:
-        calls, their_calls = socket.socketpair()
-        self._leash, their_leash = socket.socketpair()
+        self._calls, their_calls = socket_pair()
+        self._leash, their_leash = socket_pair()
         self._output = os.fdopen(os.memfd_create("tunefork-output"), "ab", buffering=0)
-        self._calls: Connection[Any, Any] = Connection(calls.detach())
         with their_calls, their_leash:
             fds = [their_calls.fileno(), their_leash.fileno(), self._output.fileno()]
             self._server = _DEPOT.request(self._preload, fds)
-        with contextlib.suppress(OSError):
-            self._calls.send(self._greeting)
+        with contextlib.suppress(ConnectionError):
+            send(self._calls, self._greeting)
 
     @property
     def closed(self) -> bool:
-        return self._calls.closed
+        return self._calls.fileno() < 0
 
     @property
     def alive(self) -> bool:
@@ -121,7 +129,7 @@ class Worker:
 
     def close(self) -> None:
         """Kill the worker and all that it started. It is gone, with its device memory, when this returns."""
-        if self._calls.closed:
+        if self.closed:
             return
         self._calls.close()
         with contextlib.suppress(OSError):
@@ -143,8 +151,8 @@ class Worker:
             raise Failure("crash", "the worker has ended")
         self.wait_ready()
         self._output.truncate(0)
-        with contextlib.suppress(OSError):  # A dead worker shows in what follows.
-            self._calls.send_bytes(pickle.dumps((method, args, patience_s)))
+        with contextlib.suppress(ConnectionError):  # A dead worker shows in what follows.
+            send(self._calls, (method, args, patience_s))
         return self._receive(timeout_s, watch)
 
     def _receive(self, timeout_s: float, watch: Callable[[float], None] | None) -> Any:
@@ -159,8 +167,8 @@ class Worker:
             try:
                 if self._calls not in ready:
                     raise EOFError
-                reply = self._calls.recv()
-            except (EOFError, OSError):
+                reply = receive(self._calls)
+            except (EOFError, ConnectionError):
                 raise Failure("crash", self._cause_of_death() + self._last_words()) from None
         except BaseException:
             self.close()
@@ -203,7 +211,7 @@ def _import_time_environment() -> Hashable:
 
 class _Server:
     def __init__(self, preload: tuple[str, ...]) -> None:
-        self.requests, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self.requests, theirs = socket_pair(socket.SOCK_SEQPACKET)
         self._output = os.fdopen(os.memfd_create("tunefork-output"), "ab", buffering=0)
         settings = [str(theirs.fileno()), json.dumps([os.getpid(), preload]), *_search_path()]
         with theirs:
@@ -254,12 +262,12 @@ class _Depot:
                 self._servers.pop(ended).stop()
             if key in self._servers:
                 with contextlib.suppress(OSError):
-                    socket.send_fds(self._servers[key].requests, [b"w"], fds)
+                    send_fds(self._servers[key].requests, fds)
                     return self._servers[key]
                 self._servers.pop(key).stop()
             server = self._servers[key] = _Server(preload)
             with contextlib.suppress(OSError):  # The worker's owner finds out as it waits.
-                socket.send_fds(server.requests, [b"w"], fds)
+                send_fds(server.requests, fds)
             return server
 
     def park(self, key: Hashable, worker: Worker, idle_s: float) -> None:

@@ -1,6 +1,7 @@
 import contextlib
 import os
 import signal
+import subprocess
 import sys
 import threading
 
@@ -72,6 +73,44 @@ def test_a_parked_worker_serves_the_next_run_and_ends_when_idle():
     worker.park("key", "pid", 0.01)
     assert wait_until(lambda: is_gone(pid))
     assert Worker.parked("key") is None
+
+
+OWNER = """
+import os, signal, socket, sys, time
+from tunefork.kit import Failure, Worker
+log = open(sys.argv[1], "w")
+{setting}
+worker = Worker("builtins:__import__", "builtins")
+def ask(source, *args):
+    return worker.call("eval", source, dict(), *args, timeout_s=60)
+data = bytes(range(256)) * 20_000
+print(ask("data", dict(data=data)) == data, ask("__import__('subprocess').call('exit 3', shell=True)"), file=log)
+print(ask("__import__('signal').pthread_sigmask(0, [])"), file=log)
+os.kill(ask("__import__('os').getpid()"), signal.SIGTERM)
+while worker.alive:
+    time.sleep(0.01)
+try:
+    ask("1")
+except Failure as failure:
+    print(failure.message, file=log)
+log.close()
+"""
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "socket.setdefaulttimeout(1e-6)",
+        "signal.signal(signal.SIGCHLD, signal.SIG_IGN); signal.signal(signal.SIGTERM, signal.SIG_IGN)",
+        "signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())",
+        "signal.signal(signal.SIGPIPE, signal.SIG_DFL)",
+        "os.closerange(0, 3)",
+    ],
+)
+def test_a_worker_is_not_affected_by_its_owners_settings(setting, tmp_path):
+    command = [sys.executable, "-c", OWNER.format(setting=setting), tmp_path / "log"]
+    subprocess.run(command, check=True, timeout=120)
+    assert (tmp_path / "log").read_text().splitlines() == ["True 3", "set()", "the worker was killed by SIGTERM"]
 
 
 def pool(size, timeout_s=60, start=lambda: Worker(ERRAND)):
