@@ -42,7 +42,8 @@ def check_card(device: Device) -> Iterator[Diagnosis]:
             yield Diagnosis("warning", "GPU", "there is little room for a worker", "end other programs on the card")
         try:
             stack.callback(hardware.free, address := hardware.allocate(1 << 20))
-            worker = stack.enter_context(contextlib.closing(kit.Worker(f"{__name__}:Guest", device)))
+            worker = kit.Worker(f"{__name__}:Guest", device, start_environment=hardware.start_environment())
+            stack.callback(worker.close)
             has_kernels = worker.call("visit", hardware.handle(address), timeout_s=60)
         except (TuneforkError, kit.Failure, CudaError, MemoryError) as error:
             finding = f"a worker cannot share the card, so candidates would run in your process: {error}"

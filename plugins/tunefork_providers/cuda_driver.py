@@ -1,6 +1,7 @@
 """The CUDA driver API through ctypes: importing torch would cost a worker more than the whole tuning."""
 
 import ctypes
+import uuid
 from collections.abc import Callable
 from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
@@ -12,9 +13,16 @@ class IpcHandle(ctypes.Structure):
     _fields_ = (("reserved", ctypes.c_ubyte * 64),)
 
 
+class _Uuid(ctypes.Structure):
+    _fields_ = (("octets", ctypes.c_ubyte * 16),)
+
+
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuInit": (c_uint,),
     "cuDeviceGet": (POINTER(c_int), c_int),
+    "cuDeviceGetCount": (POINTER(c_int),),
+    "cuDeviceGetName": (c_char_p, c_int, c_int),
+    "cuDeviceGetUuid_v2": (POINTER(_Uuid), c_int),
     "cuDevicePrimaryCtxRetain": (POINTER(c_void_p), c_int),
     "cuCtxPushCurrent_v2": (c_void_p,),
     "cuCtxPopCurrent_v2": (POINTER(c_void_p),),
@@ -77,6 +85,17 @@ class Driver:
         result = _SIGNATURES[name][0]._type_()
         getattr(self, name)(result, *args)
         return getattr(result, "value", result)
+
+    def visible_devices(self) -> list[str]:
+        """This process's devices in order, each by its UUID, as CUDA_VISIBLE_DEVICES spells that."""
+        spellings = []
+        for index in range(self.make("cuDeviceGetCount")):
+            device, name = self.make("cuDeviceGet", index), ctypes.create_string_buffer(256)
+            self.cuDeviceGetName(name, len(name), device)
+            # A MIG instance, such as "NVIDIA A100-SXM4-40GB MIG 1g.5gb", has a UUID and a prefix of its own.
+            prefix = "MIG" if b"MIG" in name.value.split() else "GPU"
+            spellings.append(f"{prefix}-{uuid.UUID(bytes=bytes(self.make('cuDeviceGetUuid_v2', device)))}")
+        return spellings
 
     def _check(self, code: Any, *_: Any) -> Any:
         if code:

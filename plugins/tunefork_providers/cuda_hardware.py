@@ -9,7 +9,7 @@ import os
 import sys
 import types
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tunefork import Device
@@ -55,6 +55,10 @@ class CudaHardware(Hardware):
 
         card: Any = torch.cuda.get_device_properties(device.index)
         return str(card.uuid)
+
+    @classmethod
+    def start_environment(cls) -> Mapping[str, str]:
+        return {"CUDA_VISIBLE_DEVICES": ",".join(Driver().visible_devices())}
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:

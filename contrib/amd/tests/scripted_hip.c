@@ -164,6 +164,11 @@ hipError_t hipStreamCreate(hipStream_t *stream) { *stream = (hipStream_t)0x70000
 hipError_t hipLaunchHostFunc(hipStream_t stream, hipHostFn_t function, void *data) { function(data); return 0; }
 hipError_t hipDeviceSynchronize(void) { return broken ? fail(hipErrorIllegalAddress) : hipSuccess; }
 hipError_t hipGetDevice(int *index) { *index = device; return 0; }
+hipError_t hipGetDeviceCount(int *count) { *count = 2; return 0; }
+hipError_t hipDeviceGetUuid(hipUUID *uuid, hipDevice_t index) {
+  memcpy(uuid->bytes, index ? "00000000000000a0" : "00000000000000b1", 16);
+  return 0;
+}
 hipError_t hipSetDevice(int index) { return index > 1 ? fail(hipErrorInvalidDevice) : (device = index, hipSuccess); }
 hipError_t hipDeviceGetPCIBusId(char *text, int size, int index) {
   snprintf(text, size, "0000:%02x:00.0", 0xc1 + index);

@@ -83,6 +83,20 @@ def test_each_card_has_its_own_identity(device):
     assert names == ["amd-0000:c1:00.0", "amd-0000:c2:00.0"]
 
 
+BY_UUID = {"ROCR_VISIBLE_DEVICES": "GPU-00000000000000b1,GPU-00000000000000a0", "HIP_VISIBLE_DEVICES": "0,1"}
+
+
+@pytest.mark.parametrize(
+    ("ids", "variables"), [([0, 0xA0, 0xC2, 0xB1], BY_UUID), ([0xA0, 0xA0, 0xB1], {}), ([0, 0], {})]
+)
+def test_workers_get_the_cards_by_uuid_where_that_names_each(device, ids, variables, tmp_path, monkeypatch):
+    for node, unique_id in enumerate(ids):
+        (tmp_path / str(node)).mkdir()
+        (tmp_path / str(node) / "properties").write_text(f"simd_count 1216\nunique_id {unique_id}\nnum_xcc 8\n")
+    monkeypatch.setattr("tunefork_amd.hardware._TOPOLOGY", tmp_path)
+    assert HipHardware.start_environment() == variables
+
+
 def test_an_error_of_the_device_is_a_crash(hardware, script):
     script("broken").value = 1
     with pytest.raises(kit.Failure, match="illegal access") as caught:

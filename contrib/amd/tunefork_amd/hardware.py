@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import re
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -18,6 +20,7 @@ from .architectures import ARCHITECTURES
 
 # For each span, the stream is first held up this long. The host is then ahead, and its time falls into no span.
 _LEAD_US = 40
+_TOPOLOGY = Path("/sys/class/kfd/kfd/topology/nodes")
 
 
 @attrs.frozen
@@ -39,6 +42,7 @@ class HipHardware(kit.Hardware):
     def __init__(self, device: Device, with_torch: bool) -> None:
         super().__init__(device, with_torch)
         self._hip = hip.Hip()
+        self._hip.get("hipGetDevice")  # This starts the runtime, while a worker has its start environment.
         self._event_pairs: list[tuple[int, int]] = []
         self._usleep = ctypes.CDLL(None).usleep
 
@@ -48,6 +52,20 @@ class HipHardware(kit.Hardware):
         address = ctypes.create_string_buffer(64)
         hip.Hip().call("hipDeviceGetPCIBusId", address, len(address), device.index)
         return f"amd-{address.value.decode()}"
+
+    @classmethod
+    def start_environment(cls) -> Mapping[str, str]:
+        """The cards by UUID. ROCm accepts none that is missing or that partitions share, so nothing is set then."""
+        runtime, known = hip.Hip(), _unique_ids()
+        indices = range(runtime.get("hipGetDeviceCount"))
+        uuids = [runtime.get("hipDeviceGetUuid", index).decode("latin-1").lower() for index in indices]
+        if any(known.count(uuid) != 1 for uuid in uuids):
+            return {}
+        # HIP picks from the cards that the runtime below it has picked.
+        return {
+            "ROCR_VISIBLE_DEVICES": ",".join(f"GPU-{uuid}" for uuid in uuids),
+            "HIP_VISIBLE_DEVICES": ",".join(map(str, indices)),
+        }
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
@@ -178,3 +196,12 @@ def _torch() -> Any:
     import torch
 
     return torch
+
+
+def _unique_ids() -> list[str]:
+    """That of each of the host's devices that has one, spelled as in its UUID."""
+    numbers = []
+    for path in _TOPOLOGY.glob("*/properties"):
+        with contextlib.suppress(OSError):  # A container may not read those of other containers' cards.
+            numbers += re.findall(r"^unique_id ([1-9]\d*)$", path.read_text(), re.MULTILINE)
+    return [f"{int(number):016x}" for number in numbers]

@@ -24,10 +24,18 @@ class MemoryHandle(ctypes.Structure):
     _fields_ = (("reserved", ctypes.c_ubyte * 64),)
 
 
+class Uuid(ctypes.Structure):
+    """The card's unique id, as 16 hexadecimal digits."""
+
+    _fields_ = (("digits", ctypes.c_char * 16),)
+
+
 _OUT = POINTER(c_void_p)
 PARAMETERS: dict[str, list[Any]] = {
     "hipRuntimeGetVersion": [POINTER(c_int)],
     "hipGetDevice": [POINTER(c_int)],
+    "hipGetDeviceCount": [POINTER(c_int)],
+    "hipDeviceGetUuid": [POINTER(Uuid), c_int],
     "hipSetDevice": [c_int],
     "hipDeviceGetPCIBusId": [c_char_p, c_int, c_int],
     "hipDeviceSynchronize": [],
@@ -90,4 +98,4 @@ class Hip:
         """Call a function that writes its result through its first parameter."""
         out = PARAMETERS[name][0]._type_()
         self.call(name, out, *args)
-        return bytes(out) if isinstance(out, MemoryHandle) else out.value
+        return bytes(out) if isinstance(out, ctypes.Structure) else out.value
