@@ -58,6 +58,9 @@ def test_it_installs_and_tunes_outside_the_checkout(source, tmp_path, route):
         "python", "-c", "import tunefork as a, tunefork_kernels as b; print(a.__file__, b.__file__)"
     )
     assert all(origin.startswith(str(tmp_path)) for origin in origins.split())
+    listing = "import importlib.metadata as m; print(*m.requires('tunefork'), sep='\\n')"
+    tritons = [line for line in environment.run("python", "-c", listing).splitlines() if line.startswith("triton")]
+    assert sorted(line.rpartition("extra == ")[2] for line in tritons) == ['"test"', '"triton"']
     printed = environment.run("tunefork", "tune", "matmul", "--shape", "M=64,N=64,K=64", "--max-trials", 2, "--json")
     assert json.loads(printed)["checked"] == "reference"
     assert "in the caller's process" not in printed

@@ -79,19 +79,25 @@ def pick_provider(device: Device) -> tuple[str, Provider]:
 
 
 def pick_adapter(fn: Any) -> Adapter:
+    """The adapter that claims `fn`. One that knows its kind but cannot take it says why with a `UsageError`."""
     adapters = installed(Adapter)
-    priorities = _answers("adapter", adapters, lambda adapter: adapter.priority(fn))
+    priorities = _answers("adapter", adapters, lambda adapter: adapter.priority(fn), refusal=UsageError)
     if not priorities:
         raise UsageError(f"cannot tune a {type(fn).__name__}: give a function, a Triton kernel or a tunefork.Kernel")
     return adapters[max(priorities, key=priorities.__getitem__)]
 
 
-def _answers(kind: str, plugins: Mapping[str, T], question: Callable[[T], A | None]) -> dict[str, A]:
+def _answers(
+    kind: str, plugins: Mapping[str, T], question: Callable[[T], A | None], refusal: type[Exception] | tuple[()] = ()
+) -> dict[str, A]:
+    """What each plugin answers, if anything. One that raises is passed over, unless it raises `refusal`."""
     answers = {}
     for name, plugin in plugins.items():
         try:
             if (answer := question(plugin)) is not None:
                 answers[name] = answer
+        except refusal:
+            raise
         except Exception as error:
             log.warning("%s %s failed, and was passed over: %s", kind, name, describe(error))
     return answers

@@ -1,34 +1,59 @@
-"""What `tunefork doctor` asks of Triton and its tools."""
+"""Whether the installed Triton is supported, and what `tunefork doctor` asks of it and its tools."""
 
 from __future__ import annotations
 
 import importlib.metadata
 import os
+import re
 import shutil
+import sys
 import sysconfig
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from tunefork import Diagnosis
+from tunefork import Diagnosis, UsageError
 
 _OLDEST, _NEWEST = (3, 4), (3, 9)
+_FIX = "pip install the Triton that your PyTorch asks for, from 3.4 to 3.9"
+
+
+def triton_in_use() -> bool:
+    """Whether the program has imported a supported Triton. The private names of any other must not be touched."""
+    return _OLDEST <= _version(_imported_version()) <= _NEWEST
+
+
+def require_supported() -> None:
+    """Raise `UsageError` unless the Triton that the program has imported is supported."""
+    if not triton_in_use():
+        raise UsageError(f"tunefork does not support Triton {_imported_version() or 'of an unknown version'}: {_FIX}")
+
+
+def _imported_version() -> str:
+    # Its distribution has several names, so only the module can tell.
+    return str(getattr(sys.modules.get("triton"), "__version__", ""))
 
 
 def check_toolchain() -> Iterator[Diagnosis]:
-    install = "pip install the Triton that your PyTorch asks for, from 3.4 to 3.9"
+    """What is right and wrong with Triton, its cache and the tools that it runs."""
     try:
         import triton
     except Exception as error:
-        yield Diagnosis("error", "Triton", f"it cannot be imported: {error}", install)
+        missing = isinstance(error, ModuleNotFoundError) and error.name == "triton"
+        finding = "it is not installed" if missing else f"it cannot be imported: {error}"
+        yield Diagnosis("error", "Triton", finding, _FIX)
         return
-    if not _OLDEST <= (version := _version(triton.__version__)) <= _NEWEST:
-        yield Diagnosis("error", "Triton", f"{triton.__version__} is not supported", install)
+    if not triton_in_use():
+        yield Diagnosis("error", "Triton", f"{_imported_version() or 'its version'} is not supported", _FIX)
         return
+    version = _version(triton.__version__)
     try:
         yield Diagnosis("ok", "Triton", f"{triton.__version__}, with ptxas {triton.knobs.nvidia.ptxas.version}")
     except RuntimeError as error:
-        yield Diagnosis("error", "Triton", str(error), "unset TRITON_PTXAS_PATH, or reinstall Triton")
+        if _for_another_vendor():
+            yield Diagnosis("ok", "Triton", triton.__version__)
+        else:
+            yield Diagnosis("error", "Triton", str(error), "unset TRITON_PTXAS_PATH, or reinstall Triton")
     if triton.knobs.runtime.interpret:
         finding = "its interpreter is on, so times say nothing of a GPU"
         yield Diagnosis("warning", "Triton", finding, "unset TRITON_INTERPRET")
@@ -42,8 +67,15 @@ def check_toolchain() -> Iterator[Diagnosis]:
     yield from _check_c_compiler()
 
 
+def _for_another_vendor() -> bool:
+    """Whether PyTorch is built for ROCm or XPU, whose Triton needs no ptxas."""
+    import torch
+
+    return any(getattr(torch.version, name, None) for name in ("hip", "xpu"))
+
+
 def _version(text: str) -> tuple[int, ...]:
-    return tuple(map(int, text.split(".")[:2]))
+    return tuple(map(int, re.findall(r"\d+", text)[:2]))
 
 
 def _check_cache(folder: Path) -> Iterator[Diagnosis]:
