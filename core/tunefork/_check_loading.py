@@ -6,9 +6,13 @@ Files, and options that may name code, come only from the command line.
 
 from __future__ import annotations
 
+import contextlib
 import importlib
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ._adapters import Adapter
@@ -119,23 +123,67 @@ def refuse_programs(scripts: Sequence[Path], kernels: Sequence[str]) -> None:
 
 
 def find_tuner(kernel: str, module: str, loaded: Sequence[Namespace]) -> Tuner:
-    for namespace in _namespaces(module, loaded):
-        classes = [vars(value) for value in namespace.values() if isinstance(value, type)]
-        for value in (value for scope in (namespace, *classes) for value in list(scope.values())):
-            for adapter in installed(Adapter).values():
-                tuner = adapter.tuner(value)
-                if tuner is not None and getattr(adapter.unwrap(value), "__name__", None) == kernel:
-                    return tuner
-    hint = "give the file that defines it" if is_script(module) else f"{module} does not define it at the top level"
-    raise Unavailable(f"the kernel was not found: {hint}")
+    """The first of `find_tuners`."""
+    return find_tuners(kernel, module, loaded)[0]
 
 
-def _namespaces(module: str, loaded: Sequence[Namespace]) -> Iterator[Namespace]:
-    yield from (namespace for namespace in loaded if Path(namespace["__file__"]).stem == module.rpartition(".")[2])
+def find_tuners(kernel: str, module: str, loaded: Sequence[Namespace]) -> list[Tuner]:
+    """The tuners of the function `kernel` of `module`. There is at least one, and those of its own module come first.
+
+    A function can be wrapped anywhere, and more than once. So the `loaded` files are searched too, and failing that
+    every module that has been imported.
+    """
+    named = [namespace for namespace in loaded if Path(namespace["__file__"]).stem == module.rpartition(".")[2]]
     if is_script(module):
-        yield from loaded
+        found = _tuners([*named, *loaded], kernel, None)
+        hint = "give the file that defines it"
     else:
-        yield vars(importlib.import_module(module))
+        found = _tuners(named, kernel, None)
+        if not found:
+            found = _tuners([vars(importlib.import_module(module))], kernel, None)
+        found += [tuner for tuner in _tuners(loaded, kernel, module) if tuner not in found]
+        found = found or _tuners(_imported(), kernel, module)
+        hint = f"nothing at the top level of {module} tunes it, so give the file that does"
+    if not found:
+        raise Unavailable(f"the kernel was not found: {hint}")
+    return found
+
+
+def _tuners(namespaces: Iterable[Namespace], kernel: str, module: str | None) -> list[Tuner]:
+    """Each tuner in `namespaces` of a function that is called `kernel`, and comes from `module` if that is given."""
+    adapters = installed(Adapter).values()
+    found: list[Tuner] = []
+    # Looking at a proxy, or at a name that is deprecated, can warn or raise.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for value in (value for namespace in namespaces for value in _values(namespace)):
+            for adapter in adapters:
+                with contextlib.suppress(Exception):
+                    tuner = adapter.tuner(value)
+                    if tuner is None or tuner in found:
+                        continue
+                    function: Any = adapter.unwrap(value)
+                    if function.__name__ == kernel and module in (None, function.__module__):
+                        found.append(tuner)
+    return found
+
+
+def _values(namespace: Namespace) -> Iterator[object]:
+    """What it holds, also directly inside its classes, dicts, lists and tuples."""
+    for value in list(namespace.values()):
+        if issubclass(type(value), type):
+            yield from list(vars(value).values())
+        elif type(value) in (dict, list, tuple):
+            yield from list(value.values() if type(value) is dict else value)
+        else:
+            yield value
+
+
+def _imported() -> list[Namespace]:
+    """The namespaces of all modules beyond the standard library."""
+    modules = [each for name, each in list(sys.modules.items()) if name.split(".")[0] not in sys.stdlib_module_names]
+    # Unlike vars(), this does not make a lazy module load.
+    return [object.__getattribute__(each, "__dict__") for each in modules if issubclass(type(each), ModuleType)]
 
 
 def _common_ending(first: Sequence[str], second: Sequence[str]) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import click
 
 from .. import _session
 from .._autotune import begin_takeover, take_over_on_import
-from .._check_loading import find_tuner, refuse_programs
+from .._check_loading import find_tuners, refuse_programs
 from .._errors import TuneforkError, UsageError, describe, log
 from .._preferences import read_store, session
 from .._targets import run_file
@@ -34,7 +35,7 @@ def prepare(scripts: tuple[Path, ...], **flags: Any) -> None:
     """Tune the calls that `record` mode noted, on arguments made to match.
 
     It imports each kernel's module by name. Give as SCRIPTS the files that cannot be imported so, such as the program
-    itself. They are loaded, not run as __main__.
+    itself, and those that wrap another module's kernel. They are loaded, not run as __main__.
     """
     settings = given_settings(flags)
     if (root := read_store(settings.get("store"))) is None:
@@ -64,28 +65,40 @@ def prepare(scripts: tuple[Path, ...], **flags: Any) -> None:
         raise TuneforkError(f"{len(calls) - done} of {len(calls)} recorded calls were not tuned")
 
 
-def _rebuilt(shelf: Shelf, noted: NotedCall, loaded: list[dict[str, Any]]) -> tuple[Tuner, Call]:
-    tuner = find_tuner(shelf.key.kernel, noted.module, loaded)
+def _rebuilt(shelf: Shelf, noted: NotedCall, loaded: list[dict[str, Any]]) -> Iterator[tuple[Tuner, Call]]:
+    """The call, for each tuner of its kernel that gives it the recorded key. Raises if none does."""
+    tuners = find_tuners(shelf.key.kernel, noted.module, loaded)
     args, kwargs = noted.rebuild(loaded)
-    return tuner, tuner.describe(args, kwargs, tuner.rebuild_grid(noted.grid))
+    errors = []
+    for tuner in tuners:
+        try:
+            call = tuner.describe(args, kwargs, tuner.rebuild_grid(noted.grid))
+            if changes := differences(tuner._plan(call, {})[1], shelf.key.call):
+                fix = "give the --bucket that it was recorded with"
+                raise TuneforkError(f"its key is now another ({changes[0]}): {fix}")
+        except Exception as error:
+            errors.append(error)
+        else:
+            yield tuner, call
+    if len(errors) == len(tuners):
+        raise errors[0]
 
 
 def _compile_ahead(shelf: Shelf, noted: NotedCall, loaded: list[dict[str, Any]]) -> None:
     """The arguments are made twice, so that only one call's are in memory at a time."""
-    tuner, call = _rebuilt(shelf, noted, loaded)
-    tuner.compile_ahead(call, mode="tune")
+    for tuner, call in _rebuilt(shelf, noted, loaded):
+        tuner.compile_ahead(call, mode="tune")
 
 
 def _tune(shelf: Shelf, noted: NotedCall, loaded: list[dict[str, Any]]) -> bool:
     what = f"{shelf.key.kernel} ({spell(shelf.key.call)})"
     try:
-        tuner, call = _rebuilt(shelf, noted, loaded)
-        if changes := differences(tuner._plan(call, {})[1], shelf.key.call):
-            raise TuneforkError(f"its key is now another ({changes[0]}): give the --bucket that it was recorded with")
-        choice = tuner.rehearse(call)
+        choices = [tuner.rehearse(call) for tuner, call in _rebuilt(shelf, noted, loaded)]
     except (Exception, SystemExit) as error:
         log.warning("%s", printable(f"{what}: {describe(error)}"))
         return False
-    assert choice.result is not None
-    click.echo(printable(f"{what}: {choice.origin}, {duration(choice.result.best.time_us or 0)} with {choice.config}"))
+    for choice in choices:
+        assert choice.result is not None
+        time = duration(choice.result.best.time_us or 0)
+        click.echo(printable(f"{what}: {choice.origin}, {time} with {choice.config}"))
     return True

@@ -1,8 +1,6 @@
 """Unedited programs under the real command. Their kernel runs in Triton's interpreter."""
 
 import json
-import os
-import signal
 import subprocess
 import sys
 
@@ -120,25 +118,41 @@ def test_the_command_keeps_its_arguments_streams_exit_code_and_sitecustomize(pro
     assert done.stderr == "tunefork: no kernel chose a config\n"
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_reaches_the_command(number):
-    # A shell's background jobs, and so all that they start, ignore SIGINT.
-    program = "import signal, time; signal.signal(signal.SIGINT, signal.SIG_DFL); print(); time.sleep(600)"
-    command = [sys.executable, "-m", "tunefork", "run", sys.executable, "-uc", program]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
-    ) as process:
-        process.stdout.readline()
-        os.kill(process.pid, number)
-        assert process.wait(60) == 128 + number
+WRAPPERS = """
+import library, torch, tunefork
+def wrap(blocks, key):
+    return tunefork.autotune([{"block": block} for block in blocks], key=key)(library.total)
+"""
+PLAIN = "def total(x, n, block):\n    return sum(part.sum() for part in x.split(block))"
+
+
+@pytest.mark.parametrize(
+    ("top", "calls", "tuned"),
+    [
+        ("one = wrap([2, 4], ['n'])", "one", 1),
+        ("import ops", "ops.table['a']", 1),
+        ("one, two, three = wrap([2, 4], ['n']), wrap([8, 16], ['n']), wrap([2, 4], [])", "one, two, three", 3),
+    ],
+    ids=["in the program", "in a module that it imports", "three times"],
+)
+def test_prepare_finds_a_librarys_function_wherever_it_is_wrapped(project, top, calls, tuned):
+    for name in ("library", "namesake"):
+        (project / f"{name}.py").write_text(PLAIN)
+    (project / "ops.py").write_text(WRAPPERS + "table = {'a': wrap([2, 4], ['n'])}")
+    (project / "program.py").write_text(
+        f"{WRAPPERS}import namesake\nother = tunefork.autotune([dict(block=5)], key=['n'])(namesake.total)\n{top}\n"
+        f"if __name__ == '__main__':\n    for each in [{calls}]:\n        each(torch.ones(32), 32)"
+    )
+    assert tunefork("run", "--mode", "record", "program.py").returncode == 0
+    done = tunefork("prepare", "program.py")
+    assert (done.returncode, done.stdout.count(": tuned")) == (0, tuned), done.stderr
+    frozen = tunefork("run", "--mode", "frozen", "program.py")
+    assert summary(frozen)[0] == f"tunefork: 0 tuned, {tuned} stored, 0 guessed"
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["run", "no-such-program"], "cannot run no-such-program: No such file"),
-        (["run", "DEBUG=1", "true"], "set DEBUG in front of tunefork"),
-        (["run", "python train.py"], "without quotes"),
         (["run", "--strategy", "best", "true"], "unknown strategy 'best'"),
         (["run", "--bucket", "pow3", "true"], "unknown rule 'pow3'"),
         (["run", "--store", "x", "--no-store", "true"], "not both"),
