@@ -21,8 +21,18 @@ from ._summary import start_summary_process
 
 # Python ignores these as it starts, and a signal stays ignored across exec.
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
-# The exit codes of a shell.
-_CANNOT_RUN, _NOT_FOUND = 126, 127
+
+
+class _CannotRun(click.ClickException):
+    """The command is there, but does not start. The exit code is a shell's."""
+
+    exit_code = 126
+
+
+class _NotFound(click.ClickException):
+    """There is no such command. The exit code is a shell's."""
+
+    exit_code = 127
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -50,11 +60,10 @@ def run(command: tuple[str, ...], module: bool, **flags: Any) -> None:
     except OSError as error:
         if summary_pid is not None:
             os.kill(summary_pid, signal.SIGKILL)
-        missing = isinstance(error, FileNotFoundError)
-        hint = _hint(command[0]) if missing else ""
-        failure = click.ClickException(printable(f"cannot run {command[0]}: {error.strerror}{hint}"))
-        failure.exit_code = _NOT_FOUND if missing else _CANNOT_RUN
-        raise failure from None
+        message = f"cannot run {command[0]}: {error.strerror}"
+        if isinstance(error, FileNotFoundError):
+            raise _NotFound(printable(message + _hint(command[0]))) from None
+        raise _CannotRun(printable(message)) from None
 
 
 def _needs_python(program: str) -> bool:
