@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.metadata
 import os
 import re
@@ -74,6 +75,7 @@ def _for_another_vendor() -> bool:
     return any(getattr(torch.version, name, None) for name in ("hip", "xpu"))
 
 
+@functools.cache
 def _version(text: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", text)[:2]))
 
