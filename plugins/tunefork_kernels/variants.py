@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import importlib.util
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from tunefork import Device
+from tunefork import Device, TuneforkError
 
 if TYPE_CHECKING:
     import torch
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
 
 def common(device: Device) -> dict[str, Any]:
     if device.kind != "cpu":
+        if importlib.util.find_spec("triton") is None:
+            raise TuneforkError("on a GPU this kernel needs Triton: pip install the one that your PyTorch asks for")
         return {"dtypes": ("bfloat16", "float16", "float32")}
     return {
         "dtypes": ("float32", "bfloat16", "float16"),

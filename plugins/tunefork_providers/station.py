@@ -51,6 +51,7 @@ class Station:
             self._with_torch,
             preload=self._preload,
             eager=self._eager,
+            start_environment=self._hardware.start_environment(),
         )
 
     def acquainted(self) -> bool:

@@ -11,6 +11,8 @@ import attrs
 from tunefork import Adapter, Config, Diagnosis, Problem, Program, UsageError
 from tunefork.kit import Tuner
 
+from .checks import require_supported, triton_in_use
+
 _CONFIG_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 
 
@@ -21,7 +23,9 @@ class TritonAdapter(Adapter):
     host = "triton"
 
     def priority(self, fn: Any) -> int | None:
-        if "triton" not in sys.modules:
+        if not triton_in_use():
+            if type(fn).__module__.startswith("triton."):
+                require_supported()
             return None
         from .internals.jit import is_kernel
 
@@ -53,7 +57,7 @@ class TritonAdapter(Adapter):
         )
 
     def identify(self, value: object) -> object | None:
-        if "triton.language" not in sys.modules:
+        if "triton.language" not in sys.modules or not triton_in_use():
             return None
         from .sources import identify
         from .tuner import Winner
@@ -77,6 +81,7 @@ class TritonAdapter(Adapter):
         return dropin.decorate(fn, configs, options, settings)
 
     def install(self) -> None:
+        require_supported()
         from . import dropin, graphs
         from .internals import autotuner
 
@@ -97,7 +102,7 @@ class TritonAdapter(Adapter):
         return None if (owner := outermost(value)) is None else driver_of(owner).tuner
 
     def note(self, value: object, inner: Callable[[Any], Any]) -> Any:
-        if "triton" not in sys.modules:
+        if not triton_in_use():
             return None
         from .noting import note
 
@@ -116,7 +121,7 @@ class TritonAdapter(Adapter):
         )
 
     def reduce(self, value: object) -> tuple[Any, ...] | None:
-        if "triton" not in sys.modules:
+        if not triton_in_use():
             return None
         from .shipping import reduce
 

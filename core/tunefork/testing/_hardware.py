@@ -47,7 +47,9 @@ class HardwareContract:
     def test_a_worker_without_torch_shares_its_memory(self, hardware: Hardware, memory: Any) -> None:
         address, tensor = memory
         hardware.synchronize()
-        with contextlib.closing(Worker(f"{__name__}:_Guest", type(hardware), hardware.device)) as worker:
+        variables = hardware.start_environment()
+        worker = Worker(f"{__name__}:_Guest", type(hardware), hardware.device, start_environment=variables)
+        with contextlib.closing(worker):
             worker.call("zero", hardware.handle(address), timeout_s=60)
         assert tensor[:9].tolist() == [0] * 8 + [7]
 
