@@ -6,33 +6,27 @@ These pickles only ever pass between a process and its own workers.
 from __future__ import annotations
 
 import contextlib
-import functools
 import io
-import os
 import pickle
 import sys
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import cloudpickle
 
-from tunefork import Adapter, Problem, UsageError, installed
+from tunefork import Problem, kit
 
 from .layout import Empty, Layout, Slot, describe_array
 
-_MAX_KEPT = 200
-_PLAIN = frozenset([str, int, float, bool, type(None), tuple, dict])
+Table = MutableMapping[int, Any]
 
 
 class Parcel:
-    """A problem's function and arguments, packed."""
+    """A problem's function and arguments, packed. A worker unpacks `fn` first, as the other pickles refer to it."""
 
     def __init__(self, problem: Problem, fn: Any, subclasses: bool = False) -> None:
-        self._adapters = list(installed(Adapter).values())
-        self.kept: dict[int, Any] = {}
-        """What cannot be pickled, by id. Only this process can unpack a call that has any."""
-        self.obstacle: str | None = None
+        packer = self._packer = kit.Packer(problem.adapter)
         place = problem.device.place
         arrays: dict[str, Any] = {}
         for name, value in problem.arguments.items():
@@ -41,7 +35,7 @@ class Parcel:
             def collect(item: object, found: dict[int, Any] = found) -> object:
                 return describe_array(item, place, subclasses) and id(found.setdefault(id(item), item))
 
-            self._pack_leniently(f"the argument {name}", value, collect)
+            packer.survey(f"the argument {name}", value, collect)
             alone = id(value) in found
             arrays.update({name if alone else f"{name}[{i}]": item for i, item in enumerate(found.values())})
         self.layout = Layout.plan(arrays.values(), place, subclasses)
@@ -51,61 +45,56 @@ class Parcel:
             if (slot := self.layout.locate(array)) is not None and slot not in self.slots.values():
                 self.slots[name] = slot
         self.names = tuple(problem.arguments)
+        self.fn = packer.pack_code(problem.name, fn, self._reference)
         self.call = self.pack((problem.args, dict(problem.kwargs)))
-        self.fn = self._pack_leniently(problem.name, fn, self._reference)
+        self.kept = packer.table
+        """What `unpack` needs in this process: the user's own classes and functions, and what cannot be pickled."""
+        self.trusted = packer.trusted
+        """The packages that a worker may import wherever they lie."""
+        self.obstacle = packer.obstacle
+        """Why only this process can unpack the call."""
+        self.refusal = packer.refusal
+        """Why the call must not be run twice: something is changed by use, and cannot be copied."""
+        self.refusal_here = packer.refusal_here
+        """Why it must not be run twice in this process, though a worker may do so."""
 
     def pack(self, value: object, arena: int | None = None) -> bytes:
         """With the arena's address, it may hold views of the copies as well."""
         if arena is None:
-            return _dumps(value, self._reference, self._adapters)
+            return self._packer.pack(value, self._reference)
         moved = self.layout.moved_to(arena)
-        return _dumps(value, lambda item: moved.locate(item) or self._reference(item), self._adapters)
+        return self._packer.pack(value, lambda item: moved.locate(item) or self._reference(item))
+
+    def for_trials_here(self, view: Callable[[Slot], Any]) -> Table:
+        """Like `kept`, but the functions have copies of their globals, so that trials leave the user's alone."""
+        return self._packer.copy(self._reference, _resolver(view, True))
 
     def _reference(self, value: object) -> object:
-        return id(value) if id(value) in self.kept else self.layout.locate(value) or Empty.of(value)
-
-    def _pack_leniently(self, what: str, value: object, reference: Callable[[object], object]) -> bytes:
-        """Keep each part that cannot be pickled, and only that part: the arrays around it must still be copied."""
-        latest = value
-
-        def watch(item: object) -> object:
-            nonlocal latest
-            latest = item
-            return id(item) if id(item) in self.kept else reference(item)
-
-        while True:
-            try:
-                return _dumps(value, watch, self._adapters)
-            except Exception as error:
-                holds_arrays = any(hasattr(item, "dtype") for item in getattr(latest, "__dict__", {}).values())
-                if holds_arrays or id(latest) in self.kept or len(self.kept) >= _MAX_KEPT:
-                    raise UsageError(f"{what} cannot be copied, so tuning could change it: {error}") from None
-                self.kept[id(latest)] = latest
-                self.obstacle = self.obstacle or f"{what} cannot be sent to a worker ({error})"
+        return self.layout.locate(value) or Empty.of(value)
 
 
-def unpack(data: bytes, view: Callable[[Slot], Any], kept: Mapping[int, Any], with_torch: bool = True) -> Any:
-    return _Unpickler(data, view, kept, with_torch).load()
+def unpack(data: bytes, view: Callable[[Slot], Any], kept: Table, with_torch: bool = True) -> Any:
+    """In a worker, `kept` starts empty, and is the same for all the pickles of one parcel."""
+    return (kit.Unpacker if with_torch else _TorchlessUnpacker)(data, kept, _resolver(view, with_torch)).unpack()
 
 
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, data: bytes, view: Callable[[Slot], Any], kept: Mapping[int, Any], with_torch: bool) -> None:
-        super().__init__(io.BytesIO(data))
-        self._view, self._kept, self._with_torch = view, kept, with_torch
-        self._views: dict[Slot, Any] = {}
+def _resolver(view: Callable[[Slot], Any], with_torch: bool) -> Callable[[Slot | Empty], Any]:
+    views: dict[Slot, Any] = {}
 
-    def persistent_load(self, key: Any) -> Any:
+    def resolve(key: Slot | Empty) -> Any:
         if isinstance(key, Empty):
-            return key.make(self._with_torch)
-        if not isinstance(key, Slot):
-            return self._kept[key]
-        if key not in self._views:
-            self._views[key] = self._view(key)
-        return self._views[key]
+            return key.make(with_torch)
+        if key not in views:
+            views[key] = view(key)
+        return views[key]
 
+    return resolve
+
+
+class _TorchlessUnpacker(kit.Unpacker):
     def find_class(self, module: str, name: str) -> Any:
         # A tensor descriptor holds a torch.Size, and a reinterpreted tensor holds a torch.device.
-        if not self._with_torch and (module, name) in (("torch", "Size"), ("torch", "device")):
+        if (module, name) in (("torch", "Size"), ("torch", "device")):
             return tuple if name == "Size" else lambda *parts: ":".join(map(str, parts))
         return super().find_class(module, name)
 
@@ -116,29 +105,43 @@ def fingerprints(names: Sequence[str], values: Sequence[Any]) -> dict[str, bytes
     for name, value in zip(names, values, strict=True):
         if not isinstance(value, int | float | str | bytes) and not hasattr(value, "dtype"):
             with contextlib.suppress(Exception):
-                states[name] = _dumps(value, lambda item: id(item) if hasattr(item, "dtype") else None, (), fast=True)
+                _StatePickler(file := io.BytesIO()).dump(value)
+                states[name] = file.getvalue()
     return states
 
 
-def pack_outputs(outputs: Mapping[str, Any]) -> bytes:
+class _StatePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Arrays and code count by their identity, and a closure by its variables."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.fast = True  # Without the memo, equal values give equal bytes.
+
+    def persistent_id(self, value: Any) -> object:
+        if isinstance(value, types.FunctionType):
+            cells = (cell.cell_contents for cell in value.__closure__ or ())
+            return id(value), [id(each) if callable(each) else each for each in cells]
+        return id(value) if isinstance(value, type | types.ModuleType) or hasattr(value, "dtype") else None
+
+
+def pack_outputs(outputs: Mapping[str, Any], kept: Table | None = None) -> bytes:
     """Outputs by value. One that cannot be pickled, such as a generator, is left out."""
     packed = {}
     for name, value in outputs.items():
         with contextlib.suppress(Exception):
-            packed[name] = _dumps(value, _tensor_bytes, ())
+            packed[name] = kit.pack_reply(value, kept or {}, _tensor_bytes)
     return pickle.dumps(packed)
 
 
-def unpack_outputs(data: bytes) -> dict[str, Any]:
-    return {name: _OutputUnpickler(io.BytesIO(value)).load() for name, value in pickle.loads(data).items()}
+def unpack_outputs(data: bytes, kept: Table) -> dict[str, Any]:
+    return {name: kit.Unpacker(value, kept, _tensor).unpack() for name, value in pickle.loads(data).items()}
 
 
-class _OutputUnpickler(pickle.Unpickler):
-    def persistent_load(self, key: Any) -> Any:
-        import torch
+def _tensor(key: Any) -> Any:
+    import torch
 
-        raw, dtype, shape, place = key
-        return torch.from_numpy(raw).to(place).view(dtype).reshape(shape)
+    raw, dtype, shape, place = key
+    return torch.from_numpy(raw).to(place).view(dtype).reshape(shape)
 
 
 def _tensor_bytes(value: Any) -> object:
@@ -148,54 +151,3 @@ def _tensor_bytes(value: Any) -> object:
         return None
     flat = torch.empty(value.shape, dtype=value.dtype).copy_(value.detach()).reshape(-1)
     return flat.view(torch.uint8).numpy(), value.dtype, tuple(value.shape), str(value.device)
-
-
-def _dumps(value: object, reference: Callable[[Any], object], adapters: Sequence[Adapter], fast: bool = False) -> bytes:
-    buffer = io.BytesIO()
-    pickler = _Pickler(buffer, reference, adapters)
-    pickler.fast = fast  # Without the memo, equal values give equal bytes.
-    try:
-        pickler.dump(value)
-    finally:
-        for module in pickler.by_value:
-            cloudpickle.unregister_pickle_by_value(module)
-    return buffer.getvalue()
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, reference: Callable[[Any], object], adapters: Sequence[Adapter]) -> None:
-        super().__init__(file, protocol=pickle.HIGHEST_PROTOCOL)
-        self._reference, self._adapters = reference, adapters
-        self._seen = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
-        self.by_value: list[types.ModuleType] = []
-
-    def persistent_id(self, value: object) -> object:
-        return None if type(value) in _PLAIN else self._reference(value)
-
-    def reducer_override(self, value: Any) -> Any:
-        for adapter in self._adapters:
-            if (reduced := adapter.reduce(value)) is not None:
-                return reduced
-        if isinstance(value, types.FunctionType | type | types.ModuleType):
-            name = value.__name__ if isinstance(value, types.ModuleType) else value.__module__
-            if name not in self._seen and name in sys.modules:
-                self._seen.add(name)
-                if not _importable(name.partition(".")[0]) and sys.modules[name].__name__ == name:
-                    cloudpickle.register_pickle_by_value(sys.modules[name])
-                    self.by_value.append(sys.modules[name])
-        return super().reducer_override(value)
-
-
-def _importable(package: str) -> bool:
-    """Whether a worker would find this same package by name. One loaded from a path, it would not."""
-    origin = getattr(getattr(sys.modules.get(package), "__spec__", None), "origin", None)
-    return _found_at(package, origin, (os.getcwd(), *sys.path))
-
-
-@functools.lru_cache(maxsize=1024)
-def _found_at(package: str, origin: str | None, search_path: tuple[str, ...]) -> bool:
-    for finder in sys.meta_path:
-        with contextlib.suppress(Exception):
-            if (spec := finder.find_spec(package, None)) is not None:
-                return spec.origin == origin or package in sys.stdlib_module_names
-    return False

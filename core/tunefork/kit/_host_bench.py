@@ -12,10 +12,13 @@ from typing import Any
 
 from .._adapters import Binary
 from .._config import Config
+from .._errors import UsageError
 from .._problem import Problem
 from .._result import Findings
 from ._bench import Bench
 from ._failure import Failure
+from ._packer import Packer
+from ._stand_ins import Unpacker
 from ._values import mismatch
 from ._vote import Vote
 
@@ -30,6 +33,7 @@ class HostBench(Bench):
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
+        self._copier = _Copier(problem)
         self.programs: dict[Config, Any] = {}
         """What `compile` gave for each config."""
         self._vote: Vote[Config] = Vote(lambda a, b: not self._mismatch(a, b), copy.copy, problem.arguments.get)
@@ -92,7 +96,7 @@ class HostBench(Bench):
         return self._outputs(lambda args, kwargs: reference(*args, **kwargs))
 
     def _fresh(self) -> tuple[Sequence[Any], Mapping[str, Any]]:
-        return copy.deepcopy((self.problem.args, dict(self.problem.kwargs)))
+        return self._copier.fresh()
 
     def _run(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, float]:
         try:
@@ -124,3 +128,26 @@ class HostBench(Bench):
 
     def _mismatch(self, actual: Any, expected: Any) -> str | None:
         return mismatch(actual, expected, self.problem.check, self.problem.dtype)
+
+
+class _Copier:
+    """Copies a call's arguments, and keeps the identity of their classes and constants. It refuses what use changes."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._copyable: dict[int, Any] = {}
+        packer = Packer(problem.adapter)
+        for name, value in problem.arguments.items():
+            packer.survey(f"the argument {name}", value, self._reference)
+        packer.pack_code(problem.name, problem.fn, self._reference)
+        if refusal := packer.refusal or packer.refusal_here:
+            raise UsageError(refusal)
+        self._call, self._table = packer.pack((problem.args, dict(problem.kwargs)), self._reference), packer.table
+
+    def fresh(self) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        memo: dict[int, Any] = {}
+        args, kwargs = Unpacker(self._call, self._table, lambda key: copy.deepcopy(self._copyable[key], memo)).unpack()
+        return args, kwargs
+
+    def _reference(self, value: object) -> int | None:
+        """What knows how to copy itself, as an array does, is left to do so."""
+        return id(self._copyable.setdefault(id(value), value)) if hasattr(type(value), "__deepcopy__") else None
