@@ -2,6 +2,7 @@ import importlib
 import pickle
 import sys
 import threading
+from pathlib import Path
 
 import numpy
 import pytest
@@ -9,9 +10,11 @@ import torch
 import triton
 import triton.language as tl
 from tunefork_ray._cargo import Cargo
+from tunefork_ray._compilers import Compiler
 from tunefork_ray._switches import apply_switches, changed_switches
 
 import tunefork
+import tunefork.kit
 
 
 def travelled(value):
@@ -58,7 +61,24 @@ def test_the_users_modules_travel_by_value_and_libraries_by_name(tmp_path, monke
     del sys.modules["my_kernels"], sys.modules["my_constants"]
     scale, *classes = cargo.open()
     assert (scale(2), classes) == (6, [torch.nn.Linear, tunefork.Space])
-    assert "my_kernels" not in sys.modules
+    assert sys.modules.pop("my_kernels").__spec__ is sys.modules.pop("my_constants").__spec__ is None
+
+
+def test_a_config_shares_classes_and_constants_with_the_problem():
+    class Mode:
+        pass
+
+    fast, packer, table = Mode(), tunefork.kit.Packer(), {}
+    first = Cargo.of(lambda mode, dtype: (mode is fast, dtype is tl.bfloat16), "it", packer)
+    second = Cargo.following(packer, (fast, tl.bfloat16), "the config")
+    assert first.open(table=table)(*second.open(table=table)) == (True, True)
+
+
+def test_an_actor_has_a_triton_cache_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("TRITON_CACHE_MANAGER", "")
+    Compiler()
+    assert Path(triton.knobs.cache.dir).parent == tmp_path
 
 
 def test_an_autotuned_triton_kernel_travels_with_its_hooks():

@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
-import functools
-import io
-import pickle
+import os
 import sys
-import threading
-import types
-from importlib import metadata
-from pathlib import Path
+from collections.abc import MutableMapping
 from typing import Any
 
 import attrs
-import cloudpickle  # type: ignore[import-untyped, unused-ignore]
 
-from tunefork import Adapter, Config, UsageError, installed
+from tunefork import Adapter, Config, UsageError, installed, kit
 
 from ._memory import Block, Memory, View, read_blocks, view_of
 
-# cloudpickle has one list, for the whole process, of the modules that it sends by value.
-_REGISTRY = threading.RLock()
 _THE_DEVICE = "device"
 
 
@@ -33,88 +25,69 @@ class Cargo:
     blocks: tuple[Block, ...]
 
     @classmethod
-    def of(cls, value: object, what: str) -> Cargo:
-        pickler = _Pickler(file := io.BytesIO())
-        with _REGISTRY:
-            try:
-                pickler.dump(value)
-            except Exception as error:
-                names = ", ".join(module.__name__ for module in pickler.by_value)
-                hint = f". A module of yours that is used by name travels whole: import only what you need from {names}"
-                raise UsageError(f"{what} cannot be sent to the Ray cluster: {error}{hint * bool(names)}") from error
-            finally:
-                for module in pickler.by_value:
-                    cloudpickle.unregister_pickle_by_value(module)
-        return cls(file.getvalue(), tuple(view for view, _ in pickler.arrays), read_blocks(pickler.arrays))
+    def of(cls, value: object, what: str, packer: kit.Packer | None = None) -> Cargo:
+        """The first cargo of its `packer`. It has the user's code, and the state of the modules that it names."""
+        packer, arrays = packer or kit.Packer(), _Arrays()
+        pickled = packer.pack_code(what, value, arrays.reference)
+        if packer.obstacle:
+            raise UsageError(packer.obstacle.replace("to a worker", "to the Ray cluster", 1))
+        return arrays.beside(pickled)
+
+    @classmethod
+    def following(cls, packer: kit.Packer, value: object, what: str) -> Cargo:
+        """One that shares the functions and classes of the packer's first. Open the two with the same table."""
+        arrays = _Arrays()
+        try:
+            return arrays.beside(packer.pack(value, arrays.reference))
+        except Exception as error:
+            raise UsageError(f"{what} cannot be sent to the Ray cluster ({error})") from error
 
     @property
     def all_on_cpu(self) -> bool:
         return all(view.place == "cpu" for view in self.views)
 
-    def open(self, place: str = "cpu", move_all: bool = False) -> Any:
+    def open(self, place: str = "cpu", move_all: bool = False, table: MutableMapping[int, Any] | None = None) -> Any:
         memory = Memory(self.blocks, place, move_all)
-        return _Unpickler(self.pickled, [memory.array(view) for view in self.views], place).load()
+        arrays = [memory.array(view) for view in self.views]
+
+        def resolve(key: Any) -> Any:
+            if isinstance(key, int):
+                return arrays[key]
+            if key == _THE_DEVICE:
+                import torch
+
+                return torch.device(place)
+            config = Config(key[0])
+            config.origin = key[1]
+            return config
+
+        return kit.Unpacker(self.pickled, {} if table is None else table, resolve).unpack()
 
 
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, pickled: bytes, arrays: list[Any], place: str) -> None:
-        super().__init__(io.BytesIO(pickled))
-        self._arrays, self._place = arrays, place
-
-    def persistent_load(self, key: Any) -> Any:
-        if key == _THE_DEVICE:
-            import torch
-
-            return torch.device(self._place)
-        return self._arrays[key]
+def keep_caches_apart() -> None:
+    """For an actor: it runs a copy of the user's code, whose binaries the user's own program must not load."""
+    for adapter in installed(Adapter).values():
+        os.environ.update(adapter.environment_for_copies())
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file, protocol=pickle.HIGHEST_PROTOCOL)
-        self.arrays: list[tuple[View, Any]] = []
-        self.by_value: list[types.ModuleType] = []
+class _Arrays:
+    """The arrays that one cargo sets apart."""
+
+    def __init__(self) -> None:
+        self._found: list[tuple[View, Any]] = []
         self._numbers: dict[int, int] = {}
-        self._adapters = list(installed(Adapter).values())
 
-    def persistent_id(self, value: Any) -> object:
+    def reference(self, value: Any) -> object:
         if id(value) not in self._numbers and (view := view_of(value)) is not None:
-            self._numbers[id(value)] = len(self.arrays)
-            self.arrays.append((view, value))
+            self._numbers[id(value)] = len(self._found)
+            self._found.append((view, value))
         # The caller's cuda:3 is cuda:0 to a process that Ray shows one GPU.
         torch = sys.modules.get("torch")
         if torch is not None and type(value) is torch.device and value.type not in ("cpu", "meta"):
             return _THE_DEVICE
+        if type(value) is Config and value.origin is not None:  # It holds the config's pre_hook.
+            return dict(value), value.origin
         return self._numbers.get(id(value))
 
-    def reducer_override(self, value: Any) -> Any:
-        if type(value) is Config and value.origin is not None:  # It holds the config's pre_hook.
-            return Config, (dict(value),), (None, {"origin": value.origin})
-        for adapter in self._adapters:
-            if (reduced := adapter.reduce(value)) is not None:
-                return reduced
-        if isinstance(value, types.ModuleType | types.FunctionType | type):
-            name = value.__name__ if isinstance(value, types.ModuleType) else value.__module__
-            module = sys.modules.get(name)
-            if module and _is_users(module) and module.__name__ not in cloudpickle.list_registry_pickle_by_value():
-                cloudpickle.register_pickle_by_value(module)
-                self.by_value.append(module)
-        return super().reducer_override(value)
-
-
-def _is_users(module: types.ModuleType) -> bool:
-    package = module.__name__.partition(".")[0]
-    if sys.modules.get(module.__name__) is not module or package in sys.stdlib_module_names:
-        return False
-    file = vars(sys.modules.get(package, module)).get("__file__") or vars(module).get("__file__")
-    return isinstance(file, str) and file.endswith(".py") and not _is_installed(package, Path(file))
-
-
-@functools.lru_cache(maxsize=1024)
-def _is_installed(package: str, file: Path) -> bool:
-    """An editable install counts only for tunefork and its plugins, which every node must have."""
-    if {"site-packages", "dist-packages"}.intersection(file.parts):
-        return True
-    plugins = {point.module.partition(".")[0] for point in metadata.entry_points(group="tunefork.v1")}
-    root = file.parent.parent if file.name == "__init__.py" else file.parent
-    return package in {"tunefork", *plugins} or any(root.glob("*.dist-info"))
+    def beside(self, pickled: bytes) -> Cargo:
+        return Cargo(pickled, tuple(view for view, _ in self._found), read_blocks(self._found))

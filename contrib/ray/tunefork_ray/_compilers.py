@@ -16,7 +16,7 @@ from ray.exceptions import RayError, RayTaskError
 
 from tunefork import kit
 
-from ._cargo import Cargo
+from ._cargo import Cargo, keep_caches_apart
 from ._fleet import Loss
 from ._ledger import Entry
 from ._nodes import Node, cause_of
@@ -32,6 +32,9 @@ _START_S = 30.0
 
 
 class Compiler:
+    def __init__(self) -> None:
+        keep_caches_apart()
+
     def ready(self) -> None:
         """Answers once the actor has its cores."""
 

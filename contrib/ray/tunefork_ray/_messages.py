@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from tunefork import Device, Findings, Problem, Provider, Trial, lookup
+from tunefork import Device, Findings, Problem, Provider, Trial, kit, lookup
 
 from ._cargo import Cargo
 from ._switches import changed_switches
@@ -35,8 +35,8 @@ class Setting:
     switches: Mapping[str, Any]
 
     @classmethod
-    def of(cls, problem: Problem, inner: str | Provider) -> Setting:
-        cargo = Cargo.of(problem, f"{problem.name} or its arguments")
+    def of(cls, problem: Problem, inner: str | Provider, packer: kit.Packer) -> Setting:
+        cargo = Cargo.of(problem, f"{problem.name} or its arguments", packer)
         return cls(problem.device, pack_provider(inner), cargo, changed_switches(problem.device.kind))
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from tunefork import Device, Diagnosis, Feed, Findings, Problem, Provider, Trial, UsageError, installed, lookup
+from tunefork import Device, Diagnosis, Feed, Findings, Problem, Provider, Trial, UsageError, installed, kit, lookup
 
 if TYPE_CHECKING:
     from ._compilers import TaskFor
@@ -112,12 +112,13 @@ class Ray(Provider):
         inner = self.inner or _best_for(problem.device)
         if inner is None:
             raise UsageError(f"no provider supports {problem.device.place}: name one, as in ray:inner=cuda")
-        setting = Setting.of(problem, inner)
+        packer = kit.Packer()
+        setting = Setting.of(problem, inner, packer)
         task_for = None if self.compilers == 0 else lookup(Provider, inner).precompiler(problem)
-        return self._run(problem, feed, setting, task_for)
+        return self._run(problem, feed, setting, packer, task_for)
 
     def _run(
-        self, problem: Problem, feed: Feed, setting: Setting, task_for: TaskFor | None
+        self, problem: Problem, feed: Feed, setting: Setting, packer: kit.Packer, task_for: TaskFor | None
     ) -> Iterator[Trial | Findings]:
         from ._compilers import Compilers
         from ._fleet import Fleet
@@ -130,7 +131,7 @@ class Ray(Provider):
             contextlib.closing(Fleet(setting, resource, self.retries, self.wait_s)) as fleet,
             contextlib.closing(Compilers(task_for, self.compilers, resource, problem.timeout_s, self.wait_s)) as pool,
         ):
-            yield from Race(problem, feed, fleet, pool, self.retries).run()
+            yield from Race(problem, feed, fleet, pool, packer, self.retries).run()
 
     def _named(self) -> Provider | None:
         return None if self.inner is None else lookup(Provider, self.inner)

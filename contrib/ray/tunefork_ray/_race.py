@@ -26,9 +26,11 @@ _PRECOMPILED_WIDTH = 3
 
 
 class Race:
-    def __init__(self, problem: Problem, feed: Feed, fleet: Fleet, compilers: Compilers, retries: int) -> None:
+    def __init__(
+        self, problem: Problem, feed: Feed, fleet: Fleet, compilers: Compilers, packer: kit.Packer, retries: int
+    ) -> None:
         self._problem, self._feed, self._retries = problem, feed, retries
-        self._fleet, self._compilers = fleet, compilers
+        self._fleet, self._compilers, self._packer = fleet, compilers, packer
         self._ledger = Ledger(problem.objective, voting=problem.reference is None and problem.check is not False)
         self._to_compile: deque[Entry] = deque()
         self._to_recompile: deque[Entry] = deque()
@@ -147,7 +149,8 @@ class Race:
             self._ledger.heats.append(seat.heat)
         tickets = []
         for entry in entries:
-            config = Cargo.of((entry.config, dict(self._feed.derived(entry.config))), f"the config {entry.config}")
+            derived = dict(self._feed.derived(entry.config))
+            config = Cargo.following(self._packer, (entry.config, derived), f"the config {entry.config}")
             tickets.append(Ticket(entry.number, config, entry.package))
             seat.heat.sent[entry.number] = None
         seat.send(attrs.evolve(order, tickets=tuple(tickets), begin=begin))

@@ -14,6 +14,7 @@ import ray
 
 from tunefork import Config, Device, Feed, Findings, Problem, Provider, Trial, TuneforkError, UsageError, installed
 
+from ._cargo import keep_caches_apart
 from ._messages import News, Order, Setting, Ticket, model_of, unpack_provider
 from ._switches import apply_switches
 
@@ -39,10 +40,12 @@ class Station:
         self._news = News()
         self._orders: dict[int, Order] = {}
         self._next_order = 0
+        self._table: dict[int, Any] = {}
 
     def join(self, setting: Setting, on_gpu: bool, cores: int) -> tuple[Device | None, str | None]:
         """The device here and Ray's name for it. Only one of the right model loads the problem."""
         gpu = see_only_own_gpu()
+        keep_caches_apart()
         if setting.device.kind == "cpu" and cores:  # Ray allows one thread for the one core that a station claims.
             os.environ["OMP_NUM_THREADS"] = str(cores)
         self._inner = unpack_provider(setting.inner)
@@ -52,7 +55,8 @@ class Station:
         device = next(filter(None, found), None if on_gpu else setting.device)
         if device is not None and model_of(device) == model_of(setting.device):
             self._place, self._move_all = self._inner.place_for(device), setting.problem.all_on_cpu
-            self._problem: Problem = attrs.evolve(setting.problem.open(self._place, self._move_all), device=device)
+            problem = setting.problem.open(self._place, self._move_all, self._table)
+            self._problem: Problem = attrs.evolve(problem, device=device)
             self._switches = setting.switches
         return device, gpu
 
@@ -77,7 +81,7 @@ class Station:
     def _open(self, ticket: Ticket) -> tuple[Config, Mapping[str, Any]]:
         if ticket.package is not None:
             self._problem.adapter.adopt(ticket.package)
-        config, derived = ticket.config.open(self._place, self._move_all)
+        config, derived = ticket.config.open(self._place, self._move_all, self._table)
         return config, derived
 
     def _hold_heat(self, feed: _Feed) -> None:
