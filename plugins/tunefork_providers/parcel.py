@@ -25,7 +25,7 @@ Table = MutableMapping[int, Any]
 class Parcel:
     """A problem's function and arguments, packed. A worker unpacks `fn` first, as the other pickles refer to it."""
 
-    def __init__(self, problem: Problem, fn: Any, subclasses: bool = False) -> None:
+    def __init__(self, problem: Problem, fn: Any, subclasses: bool = False, reached: Mapping[str, Any] = {}) -> None:
         packer = self._packer = kit.Packer(problem.adapter)
         place = problem.device.place
         arrays: dict[str, Any] = {}
@@ -38,7 +38,8 @@ class Parcel:
             packer.survey(f"the argument {name}", value, collect)
             alone = id(value) in found
             arrays.update({name if alone else f"{name}[{i}]": item for i, item in enumerate(found.values())})
-        self.layout = Layout.plan(arrays.values(), place, subclasses)
+        arrays.update(reached)
+        self.layout = Layout.plan(arrays.values(), place, subclasses, problem.whole_storages)
         self.slots: dict[str, Slot] = {}
         """By the argument's name. The arrays inside an argument are numbered, as in `pair[1]`."""
         for name, array in arrays.items():
@@ -46,7 +47,7 @@ class Parcel:
                 self.slots[name] = slot
         self.names = tuple(problem.arguments)
         self.fn = packer.pack_code(problem.name, fn, self._reference)
-        self.call = self.pack((problem.args, dict(problem.kwargs)))
+        self.call = packer.pack((problem.args, dict(problem.kwargs)), self._reference, what="an argument")
         self.kept = packer.table
         """What `unpack` needs in this process: the user's own classes and functions, and what cannot be pickled."""
         self.trusted = packer.trusted

@@ -10,12 +10,12 @@ import sys
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from tunefork import Adapter, Device, TuneforkError, UsageError, installed
-from tunefork.kit import Failure, Hardware, Worker, WorkerUnavailable, forbid_users_modules
+from tunefork import Adapter, Device, TuneforkError, installed
+from tunefork.kit import Failure, Hardware, Unrepeatable, Worker, WorkerUnavailable, forbid_users_modules
 
-from .ambient import keep_random_state
 from .arena import Arena
 from .parcel import Parcel
+from .randomness import Randomness
 from .services import Job, Runner
 
 # Imports and a launcher's first build are no candidate's time.
@@ -36,6 +36,7 @@ class Station:
         self._key = (hardware, device, preload, os.getcwd(), tuple(sys.path))
         self._worker: Worker | None = None
         self._local: Runner | None = None
+        self._randomness = Randomness()
         self._attached = False
         self._ever_attached = False
         self._reused = False
@@ -127,7 +128,7 @@ class Station:
             assert self._worker is not None
             return self._worker.call(method, *args, timeout_s=timeout_s or _SET_UP_TIMEOUT_S, watch=watch)
         try:
-            with keep_random_state(self._device):
+            with self._randomness.apart(timed=method in ("sample", "sustain")):
                 return getattr(self._local, method)(*args)
         except Exception as error:
             if (failure := Failure.of("launch_error", error)).status == "crash":
@@ -158,7 +159,7 @@ class Station:
 
     def _attach_here(self) -> None:
         if self._parcel.refusal_here and not self._job.compiled:
-            raise UsageError(self._parcel.refusal_here)
+            raise Unrepeatable(self._parcel.refusal_here)
         table = self._parcel.for_trials_here(self._arena.copies.view)
         self._local = Runner(self._hardware, self._device, self._with_torch or bool(self._job.layout.blocks))
         self._local.attach(self._job, self._arena.address, table)

@@ -12,7 +12,7 @@ from typing import Any
 
 from .._adapters import Binary
 from .._config import Config
-from .._errors import UsageError
+from .._errors import Unrepeatable
 from .._problem import Problem
 from .._result import Findings
 from ._bench import Bench
@@ -140,7 +140,7 @@ class _Copier:
             packer.survey(f"the argument {name}", value, self._reference)
         packer.pack_code(problem.name, problem.fn, self._reference)
         if refusal := packer.refusal or packer.refusal_here:
-            raise UsageError(refusal)
+            raise Unrepeatable(refusal)
         self._call, self._table = packer.pack((problem.args, dict(problem.kwargs)), self._reference), packer.table
 
     def fresh(self) -> tuple[Sequence[Any], Mapping[str, Any]]:

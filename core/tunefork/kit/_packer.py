@@ -56,7 +56,13 @@ class Packer:
         self._surveyed += pickler.wanted
 
     def pack_code(self, what: str, value: object, reference: Reference) -> bytes:
-        """A function, with all that it names and the state of its modules. It is the first pickle to unpack."""
+        """A function, with all that it names and the state of its modules. It is the first pickle to unpack.
+
+        Source text in place of a function means that no Python code will run, so nothing else goes with it.
+        """
+        if isinstance(value, str):
+            self._ledger.with_state = False
+            return _join(None, ValuePickler(self._ledger, reference).run(value))
         wanted = [*self._surveyed, value]
         definitions = self._leniently(what, wanted, lambda: CodePickler(self._ledger, reference))
         self._ledger.settle(definitions)
@@ -64,13 +70,13 @@ class Packer:
             self.refusal_here = _refusal(what, hazard)
         return _join(definitions, ValuePickler(self._ledger, reference).run(value))
 
-    def pack(self, value: object, reference: Reference) -> bytes:
-        """Raises what pickling does, if the value has a part that cannot travel and that no `survey` has met."""
-        body = ValuePickler(self._ledger, reference).run(value)
+    def pack(self, value: object, reference: Reference, what: str | None = None) -> bytes:
+        """A part that cannot be pickled raises, unless `what` names the value. Then it becomes an `obstacle`."""
+        body = self._leniently(what, value, functools.partial(ValuePickler, self._ledger, reference))
         if not body.wanted:
             return _join(None, body)
         start = functools.partial(CodePickler, self._ledger, reference)
-        return _join(self._leniently("", body.wanted, start, may_keep=False), body)
+        return _join(self._leniently(what, body.wanted, start), body)
 
     def copy(self, reference: Reference, resolve: Callable[[Any], Any]) -> Table:
         """A table for trials in this process. Functions have copies of their globals, and classes are the user's."""
@@ -84,7 +90,7 @@ class Packer:
             return ledger.table
         return table
 
-    def _leniently(self, what: str, value: Any, start: Callable[[], Any], may_keep: bool = True) -> Any:
+    def _leniently(self, what: str | None, value: Any, start: Callable[[], Any]) -> Any:
         """Set aside each part that cannot be pickled, and only that part: the arrays around it must still be copied."""
         ledger = self._ledger
         while True:
@@ -97,7 +103,7 @@ class Packer:
                 if pickler.leave_out(part if changes else None):
                     continue
                 whole = value if isinstance(pickler, CodePickler) else [value]
-                if not may_keep or all(id(each) in ledger.kept for each in whole):
+                if what is None or all(id(each) in ledger.kept for each in whole):
                     raise
                 if id(part) in ledger.kept or len(ledger.kept) >= _MAX_KEPT:
                     changes = True

@@ -64,6 +64,8 @@ class Ledger:
         """The installed packages that the pickles name."""
         self.described: set[str] = set()
         """Those whose state the first pickle has."""
+        self.with_state = True
+        """Whether the state of installed packages goes along."""
         self.singletons = _Singletons(self.is_users)
         self._numbers: dict[int, int] = {}
         self._scopes: dict[int, Scope] = {}
@@ -490,9 +492,9 @@ class CodePickler(_Sender):
 
     def _library_state(self) -> list[_Call]:
         """The state of the installed packages that have been named since the last time."""
-        if self._here:
-            return []
         ledger = self._ledger
+        if self._here or not ledger.with_state:
+            return []
         named, self._named = self._named, {}
         fresh, self.described = ledger.packages - self.described, self.described | ledger.packages
         modules, states = _library_state.read(fresh, named, ledger.hosts, ledger.trusted, ledger.is_users)
