@@ -27,7 +27,7 @@ class Cargo:
     @classmethod
     def of(cls, value: object, what: str, packer: kit.Packer | None = None) -> Cargo:
         """The first cargo of its `packer`. It has the user's code, and the state of the modules that it names."""
-        packer, arrays = packer or kit.Packer(), _Arrays()
+        packer, arrays = packer or make_packer(), _Arrays()
         pickled = packer.pack_code(what, value, arrays.reference)
         if packer.obstacle:
             raise UsageError(packer.obstacle.replace("to a worker", "to the Ray cluster", 1))
@@ -62,6 +62,11 @@ class Cargo:
             return config
 
         return kit.Unpacker(self.pickled, {} if table is None else table, resolve).unpack()
+
+
+def make_packer() -> kit.Packer:
+    """Ray's own state, such as its connection, must stay each process's own."""
+    return kit.Packer(trusted=["ray"])
 
 
 def keep_caches_apart() -> None:

@@ -107,12 +107,13 @@ class Ray(Provider):
             import ray  # noqa: F401
         except ImportError as error:
             raise UsageError(f"provider ray needs Ray ({error}): pip install ray") from None
+        from ._cargo import make_packer
         from ._messages import Setting
 
         inner = self.inner or _best_for(problem.device)
         if inner is None:
             raise UsageError(f"no provider supports {problem.device.place}: name one, as in ray:inner=cuda")
-        packer = kit.Packer()
+        packer = make_packer()
         setting = Setting.of(problem, inner, packer)
         task_for = None if self.compilers == 0 else lookup(Provider, inner).precompiler(problem)
         return self._run(problem, feed, setting, packer, task_for)

@@ -56,7 +56,7 @@ def is_made_on_first_use(name: str, codes: Iterable[types.CodeType], or_with_ano
     verdicts = []
     for code in codes:
         steps = _instructions(code) if name in code.co_names else []
-        assigned, tested = set(), set()
+        assigned, tested = set[str](), set[str]()
         for at, step in enumerate(steps):
             if step.opname == "STORE_GLOBAL" and (steps[at - 1].opname != "LOAD_CONST" or steps[at - 1].argval):
                 assigned.add(step.argval)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import contextvars
 import enum
 import functools
 import importlib
@@ -20,7 +21,7 @@ from typing import Any, NamedTuple
 from .._boot._tunefork_imports import after_import
 from ._bytecode import is_made_on_first_use
 from ._imports import resolve
-from ._origins import module_of, package_of, path_of
+from ._origins import globals_of, module_of, package_of, path_of
 from ._sharing import SCALARS
 from ._stand_ins import NotSent
 
@@ -36,7 +37,7 @@ class _Note(NamedTuple):
     """A value other than a scalar."""
 
     how: str
-    """One of "as is", "named", "items", "dict", "object", "class" and "opaque"."""
+    """One of "as is", "named", "items", "dict", "object", "class", "variable" and "opaque"."""
     what: Any
     """The value, its import path, or its type's."""
     parts: Any = None
@@ -61,9 +62,10 @@ def read(
     """
     reader, loaded = _Reader(is_users), collections.defaultdict(list)
     for name, module in list(sys.modules.items()):
-        if isinstance(module, types.ModuleType) and vars(module).get("__name__") == name:
+        # A module that is loaded lazily has a `__getattribute__` until its first use, and no state.
+        if globals_of(module).get("__name__") == name and "__getattribute__" not in _overrides(module):
             loaded[package_of(name)].append(module)
-    imports, states, done = [], [], set()
+    imports, states, done = [], [], set[str]()
     reader.packages.update(packages)
     while fresh := sorted(reader.packages - done):
         done.update(fresh)
@@ -142,7 +144,7 @@ class _Reader:
                 if kind is types.FunctionType and self._is_users_code(value):
                     found[name] = _Note("as is", value)
             elif issubclass(kind, types.ModuleType):
-                self.packages.add(package_of(vars(value).get("__name__", "")))
+                self.packages.add(package_of(globals_of(value).get("__name__", "")))
             elif _is_definition(value) and value.__name__ == name and not self._is_users_code(value):
                 self.packages.add(package_of(str(value.__module__)))
                 if issubclass(kind, type) and value.__module__ == home and not issubclass(value, enum.Enum):
@@ -162,7 +164,7 @@ class _Reader:
         return self._notes.get(id(value), _OPAQUE)
 
     def _describe(self, value: Any, depth: int) -> _Note | None:
-        kind = type(value)
+        kind: Any = type(value)
         if self._is_users_code(value):
             return _Note("as is", value)
         if _is_definition(value):
@@ -172,6 +174,11 @@ class _Reader:
         if kind is functools.partial:
             given = [self._note(item, depth) for item in (*value.args, *value.keywords.values())]
             return _Note("as is", value) if _is_definition(value.func) and all(map(_is_whole, given)) else None
+        if kind is contextvars.ContextVar:
+            return _Note("variable", None, self._note(value.get(), depth), False)
+        if kind.__name__ in ("Tensor", "ndarray"):
+            is_small = str(getattr(value, "device", "cpu")) == "cpu" and value.nbytes <= _MAX_TEXT
+            return _Note("as is", value) if is_small and pickle.dumps(value) else None
         if kind in _SEQUENCES and len(value) <= _MAX_ITEMS:
             parts = [self._note(item, depth) for item in value]
             return _Note("items", kind, parts) if all(map(_is_whole, parts)) else None
@@ -182,7 +189,7 @@ class _Reader:
         if issubclass(kind, (*_SEQUENCES, dict, str, bytes, types.ModuleType)) or kind.__module__ == "typing":
             return None
         slots = [name for name, each in vars(kind).items() if type(each) is types.MemberDescriptorType]
-        if not kind.__dictoffset__ and "__slots__" not in vars(kind):  # A dtype or a device, say.
+        if not hasattr(value, "__dict__") and "__slots__" not in vars(kind):  # A dtype or a device, say.
             by_value = kind.__hash__ not in (None, object.__hash__) or isinstance(value.__reduce__(), str)
             return _Note("as is", value) if by_value and len(pickle.dumps(value)) <= _MAX_ITEMS else None
         if package_of(kind.__module__) in sys.stdlib_module_names and kind.__name__ not in _BAGS:
@@ -192,6 +199,10 @@ class _Reader:
         plain = kind.__new__ is object.__new__ or kind.__name__ in _BAGS
         whole = plain and not hasattr(kind, "__del__") and all(map(_is_whole, attributes.values()))
         return _Note("object", path_of(kind), attributes, whole and path_of(kind) is not None)
+
+
+def _overrides(module: object) -> Collection[str]:
+    return () if type(module) is types.ModuleType else vars(type(module))
 
 
 def _is_definition(value: object) -> bool:
@@ -220,9 +231,9 @@ def apply(name: str, state: Mapping[str, Any], strict: bool) -> None:
         if present is _ABSENT and type(module) is not types.ModuleType:
             present = getattr(module, key, _ABSENT)
         lacking = present is None and not _is_whole(note)
-        differs = not isinstance(note, _Note) and not _same(present, note)
+        flipped = key.startswith("_") and not isinstance(note, _Note) and not _same(present, note)
         # A handle, or a flag that says that one was made, holds only in the process that made it.
-        if (lacking or differs) and key.startswith("_") and is_made_on_first_use(key, _codes(vars(module)), lacking):
+        if (lacking or flipped) and is_made_on_first_use(key, _codes(vars(module)), lacking):
             continue
         if lacking and strict:
             raise NotSent(f"{name}.{key} was set to something that cannot travel to the worker")
@@ -246,6 +257,8 @@ def _update(present: Any, note: Any, replace: Callable[[Any], object]) -> None:
                 own = getattr(present, "__dict__", {})
                 earlier = own[key] if key in own else _ABSENT if how == "class" else getattr(present, key, _ABSENT)
                 _update(earlier, part, functools.partial(assign, present, key))
+        elif how == "variable":
+            _update(present.get(_ABSENT), note.parts, present.set)
         elif _is_whole(note) and not _same(present, value := _build(note)):
             if type(present) is type(value) and isinstance(present, list | set):
                 present.clear()
@@ -286,6 +299,8 @@ def _same(first: Any, second: Any) -> bool:
         return first is second
     if isinstance(first, list | tuple):
         return len(first) == len(second) and all(map(_same, first, second))
+    if hasattr(first, "shape") and hasattr(first, "tolist"):
+        return bool(first.dtype == second.dtype and first.tolist() == second.tolist())
     if isinstance(first, dict):
         return first.keys() == second.keys() and all(_same(first[key], second[key]) for key in first)
     if hasattr(first, "__dict__") and not _is_definition(first) and not isinstance(first, functools.partial):

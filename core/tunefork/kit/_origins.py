@@ -36,11 +36,21 @@ def is_users(scope: Mapping[str, Any], trusted: Collection[str]) -> bool:
     package = package_of(name)
     if package in trusted or package in sys.builtin_module_names or is_extension(scope):
         return False
-    top = getattr(sys.modules.get(package), "__dict__", {})
+    top = globals_of(sys.modules.get(package))
     file = top.get("__file__") or scope.get("__file__") or next(iter(scope.get("__path__") or ()), None)
     if not isinstance(file, str):
         return package not in sys.stdlib_module_names
     return not (file.endswith(_EXTENSIONS) or _is_installed(package, file))
+
+
+def globals_of(module: object) -> dict[str, Any]:
+    """Like `vars`, for any entry of `sys.modules`. It does not run a module that is loaded lazily."""
+    names: dict[str, Any] = object.__getattribute__(module, "__dict__") if _is_module(module) else {}
+    return names
+
+
+def _is_module(value: object) -> bool:
+    return issubclass(type(value), types.ModuleType)
 
 
 def is_extension(scope: Mapping[str, Any]) -> bool:

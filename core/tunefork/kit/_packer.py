@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from .._adapters import Adapter
@@ -26,11 +27,11 @@ class Packer:
     These pickles are only for a process's own workers.
     """
 
-    def __init__(self, *adapters: Adapter) -> None:
-        """`adapters` are those in use that may not be installed."""
+    def __init__(self, *adapters: Adapter, trusted: Collection[str] = ()) -> None:
+        """`adapters` need not be installed. The other process keeps its own state of the `trusted` packages."""
         known = [*installed(Adapter).values(), *adapters]
         hosts = {"numpy", "torch", *(each.host for each in known if each.host)}
-        tools = {*own_packages(), *(package_of(type(each).__module__) for each in known)}
+        tools = {*own_packages(), *trusted, *(package_of(type(each).__module__) for each in known)}
         self._ledger = Ledger(known, frozenset(hosts), frozenset(hosts | tools))
         self._surveyed: list[Any] = []
         self.obstacle: str | None = None
@@ -82,12 +83,12 @@ class Packer:
         """A table for trials in this process. Functions have copies of their globals, and classes are the user's."""
         ledger = self._ledger
         code = [value for number, value in ledger.table.items() if number in ledger.settled]
-        table = _Copies(ledger.table)
+        table = collections.ChainMap({}, ledger.table)
         try:
             definitions = self._leniently("the code", code, lambda: CodePickler(ledger, reference, here=True))
-            Unpacker(_join(definitions, ValuePickler(ledger, reference).run(None)), table, resolve).unpack()
+            Unpacker(_join(definitions, ValuePickler(ledger, reference).run(None)), table, resolve).unpack(anew=True)
         except Exception:  # One of the globals can be pickled, but not unpickled.
-            return ledger.table
+            table.maps[0].clear()
         return table
 
     def _leniently(self, what: str | None, value: Any, start: Callable[[], Any]) -> Any:
@@ -116,19 +117,6 @@ class Packer:
 def pack_reply(value: object, table: Mapping[int, Any], reference: Reference) -> bytes:
     """A value on its way back to the packer's process, where an `Unpacker` with the packer's table opens it."""
     return _join(None, ReplyPickler(table, reference).run(value))
-
-
-class _Copies(dict[int, Any]):
-    """A table that falls back on the originals, also on those that are numbered later."""
-
-    def __init__(self, originals: Table) -> None:
-        self._originals = originals
-
-    def __missing__(self, number: int) -> Any:
-        return self._originals[number]
-
-    def __contains__(self, number: object) -> bool:
-        return bool(self)  # Once it has its copies, no pickle has anything to add.
 
 
 def _refusal(what: str, part: object) -> str:

@@ -21,7 +21,7 @@ from .._adapters import Adapter
 from . import _library_state, _stand_ins
 from ._bytecode import uses
 from ._imports import resolve
-from ._origins import is_extension, is_users, module_of, package_of, path_of
+from ._origins import globals_of, is_extension, is_users, module_of, package_of, path_of
 from ._sharing import SCALARS, is_bound_to_process, is_constant, is_plain_data, is_used_up, standard_stream
 
 Reference = Callable[[Any], object]
@@ -126,7 +126,7 @@ class _Singletons:
         else:
             modules = [".".join(parts[:end]) for end in range(len(parts), 0, -1)]
         if (key := "" if type(value) is object else home) not in self._paths:
-            scopes = [getattr(sys.modules.get(name), "__dict__", {}) for name in reversed(modules)]
+            scopes = [globals_of(sys.modules.get(name)) for name in reversed(modules)]
             self._paths[key] = {
                 id(item): f"{scope['__name__']}:{name}"
                 for scope in scopes
@@ -415,8 +415,10 @@ class CodePickler(_Sender):
         steps: list[Any] = []
         if not self._ledger.is_imported(names):
             steps += [step for chain in used.chains for step in self._follow(names, chain)]
-            if used.words & {"globals", "eval"}:
+            if used.words & {"globals", "eval", "modules"}:
                 self._loose[id(names)] = names
+            if used.words & {"import_module", "__import__", "modules"}:
+                steps += [step for word in sorted(used.words) if word for step in self._imports(names, word, ())]
         for module, taken in used.imports:
             steps += self._imports(names, module, taken)
         self._hazards[earlier:] = [(part, fn) for part, _ in self._hazards[earlier:]]
@@ -505,7 +507,7 @@ class CodePickler(_Sender):
         """The user's packages that hold extension modules. To import one of those, its package must be there."""
         if self._here or self._ledger.settled:
             return []
-        loaded = [(name, getattr(each, "__dict__", {})) for name, each in list(sys.modules.items()) if "." in name]
+        loaded = [(name, globals_of(each)) for name, each in list(sys.modules.items()) if "." in name]
         parents = (sys.modules.get(name.rpartition(".")[0]) for name, names in loaded if is_extension(names))
         return [self._ledger.scope(vars(each)) for each in parents if each and self._ledger.is_users(vars(each))]
 

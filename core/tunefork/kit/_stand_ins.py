@@ -38,14 +38,14 @@ class Unpacker(pickle.Unpickler):
         super().__init__(self._file)
         self._table, self._resolve = table, resolve
 
-    def unpack(self) -> Any:
+    def unpack(self, anew: bool = False) -> Any:
+        """With `anew`, what the pickle defines replaces what the table has."""
         numbers, size = pickle.load(self._file)
         end = self._file.tell() + size
-        if not all(number in self._table for number in numbers):
+        if anew or not all(number in self._table for number in numbers):
             while self._file.tell() < end:
                 defined = self.load()
-            for number, value in defined.items():
-                self._table.setdefault(number, value)
+            self._table.update({each: value for each, value in defined.items() if anew or each not in self._table})
         # The value was pickled with a memo of its own.
         self._file.seek(end)
         return type(self)(self._file.read(), self._table, self._resolve).load()

@@ -142,6 +142,24 @@ def test_a_module_that_is_first_imported_by_the_function_runs_once_and_in_the_ca
     assert Path("imports").read_text() == f"{os.getpid()}\n"
 
 
+def test_packing_does_not_run_a_module_that_is_loaded_lazily(write):
+    library = write(
+        "site-packages",
+        sleepy_DOT_heavy="open('imports', 'w')",
+        sleepy_DOT_INIT="""
+            import importlib.util, sys
+            spec = importlib.util.find_spec("sleepy.heavy")
+            spec.loader = importlib.util.LazyLoader(spec.loader)
+            heavy = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(heavy)
+            def work(): pass
+        """,
+    )
+    kit.Packer().pack_code("work", [library.work, object()], lambda _: None)
+    del sys.modules["sleepy.heavy"]
+    assert not Path("imports").exists()
+
+
 def test_a_large_tensor_that_the_code_does_not_name_stays_behind(write):
     module = write(
         data="import torch\nweights, scale = torch.ones(1 << 20), 2",
@@ -204,9 +222,31 @@ def test_an_installed_package_has_the_state_that_the_program_gave_it(write):
 
 
 def test_library_state_that_cannot_travel_brings_the_candidates_here(write):
-    library = write("site-packages", scaled="scale = None\ndef get(): return 1 if scale is None else int(scale)")
-    library.scale = torch.tensor(5)
-    assert answer(lambda x: library.get(), here=True) == "5"
+    library = write("site-packages", scaled="scale = None\ndef get(): return 1 if scale is None else len(scale)")
+    library.scale = torch.ones(5000)
+    assert answer(lambda x: library.get(), here=True) == "5000"
+
+
+def test_a_librarys_small_arrays_and_its_settings_for_this_thread_arrive(write):
+    library = write(
+        "site-packages",
+        scoped="""
+            import contextvars, threading, torch
+            SCALE, _thread, _context = torch.ones(1), threading.local(), contextvars.ContextVar("mode", default=0)
+            def enter():
+                _thread.mode = 3
+                _context.set(4)
+            def get(): return SCALE.item(), getattr(_thread, "mode", 0), _context.get()
+        """,
+    )
+    library.SCALE.fill_(2)
+    library.enter()
+    assert answer(lambda x: library.get()) == "(2.0, 3, 4)"
+
+
+def test_a_module_that_is_looked_up_by_its_name_is_the_stand_in(write):
+    write(flags="width = 1").width = 2
+    assert answer(lambda x: (importlib.import_module("flags").width, "flags" in sys.modules)) == "(2, True)"
 
 
 def test_a_library_that_only_the_caller_has_set_up_is_still_tuned(write):
