@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import enum
+import functools
 import hashlib
 import importlib
 import io
@@ -336,12 +337,14 @@ def helper():
 def test_constants_keep_their_identity_in_arguments_configs_and_the_reference(provider):
     def same(values):
         wanted = MISSING, FAST, Level.LOW, helper, Mode, tl.bfloat16, dataclasses.MISSING
-        return [one is other for one, other in zip(values[:-1], wanted, strict=True)], values[-1].value is tl.float16
+        nested = values[-1].keywords["dtype"].value
+        return [one is other for one, other in zip(values[:-1], wanted, strict=True)], nested is tl.float16
 
     def check(actual, expected):
         seen.extend([actual, expected])
 
-    values = [MISSING, FAST, Level.LOW, helper, Mode, tl.bfloat16, dataclasses.MISSING, tl.constexpr(tl.float16)]
+    holder = functools.partial(helper, dtype=tl.constexpr(tl.float16))
+    values = [MISSING, FAST, Level.LOW, helper, Mode, tl.bfloat16, dataclasses.MISSING, holder]
     seen, settings = [], {"reference": lambda values: str([same(values)] * 2), "check": check, "provider": provider}
     tunefork.tune(lambda values, x: str([same(values), same(x)]), (values,), space=[{"x": tuple(values)}], **settings)
     assert set(seen) == {str([([True] * 7, True)] * 2)}
