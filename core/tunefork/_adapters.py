@@ -201,6 +201,13 @@ class Adapter(ABC):
         """Carry out `tunefork.choose` for functions of its kind."""
         raise UsageError("choose takes Python functions: wrap each kernel's launch in one")
 
+    def environment_for_copies(self) -> Mapping[str, str]:
+        """Environment variables for a process that runs a copy of the user's code, such as a Python function's worker.
+
+        A copy may compile to other code than the original, so such a process gets caches of its own here.
+        """
+        return {}
+
     def reduce(self, value: object) -> tuple[Any, ...] | None:
         """Pickle an object of its kind that cannot pickle itself, as `__reduce__` would. None for any other."""
         return None

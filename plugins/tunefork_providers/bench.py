@@ -71,12 +71,14 @@ class WorkerBench(kit.Bench):
             args, kwargs = marked((problem.args, dict(problem.kwargs)), reach.numbers)
             problem = attrs.evolve(problem, args=args, kwargs=kwargs)
         parcel = self._parcel = Parcel(problem, program.fn, program.by_address, reach.tensors)
+        if parcel.refusal and not program.self_contained:
+            raise kit.Unrepeatable(parcel.refusal)
         obstacle = obstacle_of(program, parcel)
         self._wanted = wanted_outputs(problem, parcel.slots)
         job = self._job = Job.of(program, parcel, timer, problem.seed, torch_switches(problem.device))
         with_torch = not program.compiled and (bool(parcel.slots) or "torch" in sys.modules)
         preload = (*["torch"] * with_torch, *job.preload(hardware))
-        self._station = Station(hardware, problem.device, job, preload, eager=compilers >= _SPARE_CORES)
+        self._station = Station(hardware, problem.device, job, parcel, preload, eager=compilers >= _SPARE_CORES)
         if obstacle or not isolate:
             self._station.go_local(obstacle or "isolate=false", warn=isolate)
         elif reach.words:
@@ -166,7 +168,7 @@ class WorkerBench(kit.Bench):
 
     def start(self) -> None:
         problem, parcel = self._problem, self._parcel
-        self._station.share(self._arena, parcel.kept)
+        self._station.share(self._arena)
         self._observer = Observer(problem, self._arena.copies, self._wanted)
         if problem.check is not False:
             self._judge = self._make_judge(self._observer)
@@ -181,7 +183,8 @@ class WorkerBench(kit.Bench):
     def check(self, config: Config) -> None:
         self._station.ready(self._watch)
         with self._turns.take():
-            (self._judge.inspect if self._judge else self._observer.observe)(self._candidate(config))
+            look = self._judge.inspect if self._judge else self._observer.observe
+            self._station.attempt(lambda: look(self._candidate(config)))
 
     def confirm(self, config: Config, runs: int) -> None:
         if self._judge is not None:
@@ -312,7 +315,7 @@ class WorkerBench(kit.Bench):
 
     def _prepare_to_recall(self) -> None:
         if self._acquainted or (self._station.obstacle is None and self._unhurried and backlog().knows(self._job.fn)):
-            self._station.share(self._arena, self._parcel.kept)
+            self._station.share(self._arena)
             self._station.ready(self._watch)
             self._recalling = True
             self._await(self._ahead(None)[:1])
@@ -334,7 +337,7 @@ class WorkerBench(kit.Bench):
                 outputs, trace = self._call("launch", config, timeout_s=self._problem.timeout_s)
             self._launch_s[config], self._warm[config] = time.monotonic() - started, self._station.generation
             try:
-                return Run(unpack_outputs(outputs), trace)
+                return Run(unpack_outputs(outputs, self._parcel.kept), trace)
             except Exception as error:
                 raise Failure("launch_error", f"its outputs could not be read: {error}") from None
 

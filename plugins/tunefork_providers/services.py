@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -115,14 +116,14 @@ class Runner:
 
     def __init__(self, hardware: type[Hardware], device: Device, with_torch: bool) -> None:
         self._hardware = hardware(device, with_torch)
-        self._runtimes: dict[bytes, Runtime] = {}
+        self._runtimes: dict[bytes, tuple[Runtime, Any]] = {}
         self._loaded: set[tuple[int, bytes]] = set()
         self._attached = contextlib.ExitStack()
 
-    def attach(self, job: Job, arena: Any, kept: Mapping[int, Any] | None = None) -> None:
+    def attach(self, job: Job, arena: Any, kept: Any = None) -> None:
         """`arena` is a handle. In the caller's own process, which `kept` marks, it is an address."""
         hardware = self._hardware
-        self._job, self._kept, self._base = job, kept or {}, arena or 0
+        self._job, self._kept, self._base = job, {} if kept is None else kept, arena or 0
         self._calls: dict[bytes, Callable[[], Any]] = {}
         self._samplers: dict[bytes, Sampler] = {}
         self._changes_arguments: set[bytes] = set()
@@ -138,8 +139,10 @@ class Runner:
             if kept is None and hardware.with_torch and job.switches:
                 apply_switches(job.switches, hardware.device)
             if job.fn not in self._runtimes:
-                self._runtimes[job.fn] = kit.resolve(job.runtime)(self._unpack(job.fn), hardware.device)
-            self._runtime = self._runtimes[job.fn]
+                runtime = kit.resolve(job.runtime)(self._unpack(job.fn), hardware.device)
+                self._runtimes[job.fn] = runtime, copy.copy(self._kept)
+            self._runtime, table = self._runtimes[job.fn]
+            self._kept = copy.copy(table)  # What the job's other pickles refer to.
             self._runtime.connect(hardware.stream, functools.partial(hardware.scratch, "kernel"))
             self._arguments = self._unpack(job.call)
 
@@ -190,7 +193,7 @@ class Runner:
             self._hardware.synchronize()
             if changed:
                 self._changes_arguments.add(launch)
-            return pack_outputs(outputs), None
+            return pack_outputs(outputs, self._kept), None
 
     def repeat(self, launch: bytes, start: int) -> Trace | None:
         """Reset the memory as for a sample, and run once if its checksum is then `start`."""

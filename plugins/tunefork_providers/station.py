@@ -59,7 +59,9 @@ class Station:
             more = () if self._job.compiled else (self._parcel.trusted, _environment_for_copies())
             service = service if self._job.compiled else f"{__name__}:CopyRunner"
             cards = self._hardware.start_environment()
-            self._worker = Worker(service, *args, *more, preload=self._preload, eager=self._eager, start_environment=cards)
+            self._worker = Worker(
+                service, *args, *more, preload=self._preload, eager=self._eager, start_environment=cards
+            )
 
     def acquainted(self) -> bool:
         """Whether the worker has run this function before, and so may hold its binaries."""

@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 
 from tunefork import Space, Trial, TuneforkError, TuningError, UsageError
-from tunefork.kit import Call, Choice
+from tunefork.kit import Call, Choice, Unrepeatable, warn_once
 
 from .groups import Group, batches, read_groups
 from .keys import Keys, KeySpelling
@@ -75,6 +75,11 @@ class _GroupTuner(CallTuner):
             except TuningError as error:
                 last, failed = error.result, failed + error.trials
                 continue
+            except Unrepeatable as error:
+                if self.must_raise(error):
+                    raise
+                warn_once(f"{self.fn.__name__} runs untuned: {error}")
+                return self.guess(call)
             result = choice.result
             assert result is not None
             usable = [trial.config["implementation"] for trial in result.ranked]

@@ -120,6 +120,11 @@ class TritonAdapter(Adapter):
             f"triton.Config({{{', '.join(f'{name!r}: {_source(value)}' for name, value in values.items())}}}{options})"
         )
 
+    def environment_for_copies(self) -> Mapping[str, str]:
+        from .private_cache import environment
+
+        return environment()
+
     def reduce(self, value: object) -> tuple[Any, ...] | None:
         if not triton_in_use():
             return None

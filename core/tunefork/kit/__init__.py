@@ -17,9 +17,11 @@ from ._failure import Abandoned, Failure
 from ._hardware import Hardware
 from ._host_bench import HostBench
 from ._imports import resolve
+from ._packer import Packer, pack_reply
 from ._pool import CompilePool
 from ._providers import BenchProvider, HardwareProvider, WrappedBench
 from ._saving import csv_text, write_file
+from ._stand_ins import Unpacker, forbid_users_modules
 from ._tiles import tile_names
 from ._vote import Vote
 from ._workers import Worker, WorkerUnavailable
@@ -35,7 +37,9 @@ __all__ = [
     "Hardware",
     "HardwareProvider",
     "HostBench",
+    "Packer",
     "Tuner",
+    "Unpacker",
     "Unrepeatable",
     "Vote",
     "Worker",
@@ -48,7 +52,9 @@ __all__ = [
     "duration",
     "editing",
     "find_addresses",
+    "forbid_users_modules",
     "locked",
+    "pack_reply",
     "printable",
     "read_value",
     "refuse_overwriting",
