@@ -69,6 +69,10 @@ class Program:
     """A float type that it may compute in, whatever its arguments' types."""
     clobbered: tuple[str, ...] = ()
     """Arguments that it is declared to overwrite. One that only some configs write is taken for their scratch."""
+    writes: Callable[[Config], Sequence[Any] | None] | None = None
+    """The arguments that a compiled config may write, or None for any. It is asked only if they cannot be copied."""
+    effort: Callable[[Config], float] | None = None
+    """`Launch.effort`, for a program whose launches take time to make. The longest compiles are then made first."""
     note: str | None = None
     """Shown with the result."""
     warm_up: Callable[[], object] | None = None

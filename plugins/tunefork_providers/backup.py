@@ -2,34 +2,36 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tunefork import Device
 from tunefork.kit import Unrepeatable
 
-from .cpu_hardware import CpuHardware
-
-# The backup may take this share of the host's free memory.
-_HOST_SHARE = 0.5
+MAX_BACKUP_BYTES = 4 << 30
 _CHUNK_BYTES = 256 << 20
 
 
-@contextlib.contextmanager
-def backed_up(arguments: Iterable[Any]) -> Iterator[None]:
-    """Keeps the arguments' elements in host memory, and puts back those that changed.
+class Backup:
+    """Keeps tensors' elements in host memory. The rest of a storage is left alone: another thread may be filling it."""
 
-    The rest of their storages is left alone: another thread may be filling it. With no room, it raises `Unrepeatable`.
-    """
-    parts = [part for tensor in _tensors(arguments) for part in _chunks(_as_bytes(tensor))]
-    if (size := sum(part.numel() for part in parts)) > _HOST_SHARE * CpuHardware(Device("cpu"), True).free_bytes():
-        raise Unrepeatable(f"its arguments take {size >> 20} MiB, which fit neither on the device nor on the host")
-    saved = [part.to("cpu", copy=True) for part in parts]
-    try:
-        yield
-    finally:
-        for part, content in zip(parts, saved, strict=True):
+    def __init__(self) -> None:
+        self._saved: list[tuple[Any, Any]] = []
+        self._covered: dict[int, Any] = {}
+        self._bytes = 0
+
+    def cover(self, values: Iterable[Any]) -> None:
+        """Keep the tensors among some arguments too, or raise `Unrepeatable` if they are too large."""
+        tensors = {id(each): each for each in _tensors(values) if id(each) not in self._covered}
+        parts = [part for tensor in tensors.values() for part in _chunks(_as_bytes(tensor))]
+        self._bytes += sum(part.numel() for part in parts)
+        if self._bytes > MAX_BACKUP_BYTES:
+            raise Unrepeatable(f"it may write to {self._bytes >> 20} MiB of arguments, and there is no room for a copy")
+        self._covered.update(tensors)
+        self._saved += [(part, part.to("cpu", copy=True)) for part in parts]
+
+    def restore(self) -> None:
+        """Put back what has changed. Where tensors overlap, the oldest copy has the last word."""
+        for part, content in reversed(self._saved):
             if not part.cpu().equal(content):
                 part.copy_(content)
 

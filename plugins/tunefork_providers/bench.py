@@ -150,6 +150,11 @@ class WorkerBench(kit.Bench):
                 )
         return self._builds[config]
 
+    def effort(self, config: Config) -> float:
+        # On a budget, the strategy's order holds. So it does when all is compiled already.
+        is_worth_it = self._pool is not None and self._unhurried and not self._acquainted
+        return self._program.effort(config) if is_worth_it and self._program.effort else 0.0
+
     def _make_launch(self, config: Config) -> tuple[Launch, bytes]:
         """A config's launch, and the same packed for workers."""
         base, addresses = None, self._reach.numbers

@@ -9,7 +9,7 @@ from typing import Any
 from tunefork import Config, Feed, Findings, Problem, UsageError
 from tunefork.kit import Failure, Hardware
 
-from .backup import backed_up
+from .backup import Backup
 from .bench import WorkerBench
 from .timers import User, pick_timer
 
@@ -61,13 +61,26 @@ class UserTimedBench(WorkerBench):
 class InPlaceBench(UserTimedBench):
     """For arguments that cannot be copied on the device. Only the compiles are isolated, and nothing is checked."""
 
-    _backed_up = False
+    def __init__(self, problem: Problem, feed: Feed, hardware: type[Hardware], **options: Any) -> None:
+        super().__init__(problem, feed, hardware, **options)
+        self._backup = Backup()
+        self._cleanup.callback(self._backup.restore)
+        if self._hooked:  # A hook may write anything, and runs as soon as a config is built.
+            self._protect(None)
 
     def start(self) -> None:
         pass
 
     def check(self, config: Config) -> None:
-        pass
+        if not self._hooked:
+            self._protect(self._program.writes(self._completed(config)) if self._program.writes else None)
+
+    def _protect(self, written: Sequence[Any] | None) -> None:
+        hardware = self._hardware(self._problem.device, True)
+        with hardware.current():
+            hardware.synchronize()
+        self._backup.cover([*self._problem.arguments.values()] if written is None else written)
+        self._backup.cover(self._reach.tensors.values())
 
     def _show_failed_builds(self) -> None:
         pass
@@ -77,10 +90,4 @@ class InPlaceBench(UserTimedBench):
         return Findings(hooked=self._program.set_up is not None, notes=(*filter(None, [self._program.note]), note))
 
     def _fresh_call(self) -> tuple[Any, Any]:
-        if not self._backed_up:
-            hardware = self._hardware(self._problem.device, True)
-            with hardware.current():
-                hardware.synchronize()
-            self._cleanup.enter_context(backed_up([*self._problem.arguments.values(), *self._reach.tensors.values()]))
-            self._backed_up = True
         return self._problem.args, self._problem.kwargs

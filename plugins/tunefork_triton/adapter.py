@@ -156,6 +156,8 @@ class TritonAdapter(Adapter):
             compiled=not interpreted,
             self_contained=not interpreted,
             by_address=True,
+            writes=None if interpreted else launches.writes,
+            effort=None if interpreted else launches.effort,
             makes_pointers=makes_pointers(kernel),
             note="Triton's interpreter ran the kernel: its times say nothing of a GPU" if interpreted else None,
             warm_up=None if interpreted else launches.warm_up,

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import itertools
 import math
+import pickle
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -17,8 +19,10 @@ from tunefork.kit import Failure
 from .configs import OPTIONS
 from .hooks import Hooks
 from .internals import autotuner, jit
+from .internals.back_end import Unit, compile_unit
 from .internals.build_key import BuildKey
 from .internals.front_end import FrontEnd
+from .internals.writes import written_pointers
 from .runtime import LoweredLaunch
 from .sources import extents, parse
 
@@ -49,7 +53,8 @@ class Launches:
         problem = self._problem
         if self._front_end is None or not self._build_key.is_pending():
             return
-        for config in itertools.chain([first], problem.space if problem.space.explicit else ()):
+        listed = sorted(problem.space, key=self.effort, reverse=True) if problem.space.explicit else []
+        for config in [first, *listed]:
             if not self._build_key.is_pending():
                 return
             with contextlib.suppress(Exception):  # Its own launch meets the same error.
@@ -64,6 +69,27 @@ class Launches:
         launch = self._make(config, args, kwargs)
         return launch if launch.call else attrs.evolve(launch, call=(args, kwargs))
 
+    def effort(self, config: Mapping[str, Any]) -> float:
+        """Compile time grows with the elements that each thread handles, as its code is unrolled."""
+        sides = extents(parse(self._kernel))
+        sizes = {name: value for name, value in config.items() if type(value) is int and name not in OPTIONS}
+        # A large value is probably a side too, of a tile that a called function or a descriptor makes.
+        tile = math.prod(size for name, size in sizes.items() if size >= 16 or (name in sides and size > 0))
+        return tile / int(config.get("num_warps") or 4)
+
+    def writes(self, config: Mapping[str, Any]) -> list[Any] | None:
+        """The tensors and descriptors that a config may write through, by its code. None if that cannot be read."""
+        launch = self.launch(config)
+        assert isinstance(launch, LoweredLaunch)
+        assert launch.call is not None
+        unit = pickle.loads(launch.unit)
+        ttir = compile_unit(unit, launch.ir, jit.target_of(self._problem.device)).asm.get("ttir")
+        pointers = list(_pointers(tuple(unit.signature.values()), tuple(launch.call[0])))
+        # Before Hopper, a descriptor falls apart into several parameters.
+        if ttir is None or len(written := written_pointers(ttir)) != len(pointers) or int in map(type, pointers):
+            return None
+        return list(itertools.compress(pointers, written))
+
     def _make(self, config: Mapping[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Launch:
         named = {**dict(zip(self._problem.parameters, args, strict=False)), **kwargs}
         added, grid = self._hooks.grid.evaluate(config, named)
@@ -76,15 +102,23 @@ class Launches:
             raise Failure("compile_error", jit.compile_error_text(error)) from None
         parameters = zip(lowered.unit.signature, lowered.arguments, strict=True)
         return LoweredLaunch(
-            {name: value for name, value in parameters if name in added and value is not None},
+            {name: value for name, value in added.items() if type(value) in (bool, int, float, str)},
             grid,
-            effort=_effort(self._kernel, config),
+            effort=self.effort(config),
             call=(lowered.arguments, {}),
-            unit=lowered.unit,
+            passed={name: value for name, value in parameters if name in added and value is not None},
+            unit=_pickled(lowered.unit),
             ir=lowered.ir,
             build_key=build_key,
             hook=id(self._hooks.of(config)),
         )
+
+
+def _pickled(unit: Unit) -> bytes:
+    pickler = pickle.Pickler(file := io.BytesIO())
+    pickler.fast = True  # Without the memo, equal units give equal bytes.
+    pickler.dump(unit)
+    return file.getvalue()
 
 
 def _own_constants(original: Any, copy: Any) -> Any:
@@ -96,10 +130,9 @@ def _own_constants(original: Any, copy: Any) -> Any:
     return copy if is_copied else original
 
 
-def _effort(kernel: Any, config: Mapping[str, Any]) -> float:
-    """Compile time grows with the elements that each thread handles, as its code is unrolled."""
-    sides = extents(parse(kernel))
-    sizes = {name: value for name, value in config.items() if type(value) is int and name not in OPTIONS}
-    # A large value is probably a side too, of a tile that a called function or a descriptor makes.
-    tile = math.prod(size for name, size in sizes.items() if size >= 16 or (name in sides and size > 0))
-    return tile / int(config.get("num_warps") or 4)
+def _pointers(kind: Any, value: Any) -> Iterator[Any]:
+    if isinstance(kind, tuple):
+        for each in zip(kind, value, strict=True):
+            yield from _pointers(*each)
+    elif kind.startswith(("*", "tensordesc")):
+        yield value

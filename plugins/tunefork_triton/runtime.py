@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import pickle
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,9 +17,12 @@ from .internals import back_end, build_key, jit, packages
 
 @attrs.frozen(kw_only=True)
 class LoweredLaunch(Launch):
-    """A launch that has been through Triton's front end. Its `kwargs` are the tunables that are passed at run time."""
+    """A launch that has been through Triton's front end. The runtime needs nothing of its `kwargs`."""
 
-    unit: back_end.Unit
+    passed: Mapping[str, Any]
+    """The tunables that are passed at run time."""
+    unit: bytes
+    """A pickled `back_end.Unit`, which is also the binary's name within a worker."""
     ir: bytes | None
     build_key: tuple[str, str]
     hook: int
@@ -40,7 +44,7 @@ class TritonRuntime(Runtime):
         super().__init__(fn, device)
         self._stream: int | None = None
         self._target = jit.target_of(device)
-        self._kernels: dict[str, Any] = {}
+        self._kernels: dict[bytes, Any] = {}
 
     @classmethod
     def preload(cls) -> None:
@@ -71,7 +75,7 @@ class TritonRuntime(Runtime):
 
     def anticipate(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> None:
         jit.aim_at(self.device)
-        back_end.build_launcher(_lowered(launch).unit, self._target)
+        back_end.build_launcher(pickle.loads(_lowered(launch).unit), self._target)
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Callable[[], Any]:
         compiled = self._compiled(launch)
@@ -85,10 +89,10 @@ class TritonRuntime(Runtime):
 
     def _compiled(self, launch: Launch) -> Any:
         launch = _lowered(launch)
-        if (key := repr(launch.unit)) not in self._kernels:
+        if (key := launch.unit) not in self._kernels:
             build_key.adopt(*launch.build_key)
             try:
-                self._kernels[key] = back_end.compile_unit(launch.unit, launch.ir, self._target)
+                self._kernels[key] = back_end.compile_unit(pickle.loads(key), launch.ir, self._target)
             except Exception as error:
                 raise Failure("compile_error", jit.compile_error_text(error)) from None
         return self._kernels[key]
@@ -102,7 +106,7 @@ def _lowered(launch: Launch) -> LoweredLaunch:
 def _binary(compiled: Any, launch: Launch, cached: bool) -> Binary:
     # A tunable that is passed at run time, such as GROUP_M, changes the launch but not the binary.
     code = _code(compiled)
-    whole = (code.digest, launch.grid, launch.kwargs, _lowered(launch).hook)
+    whole = (code.digest, launch.grid, _lowered(launch).passed, _lowered(launch).hook)
     return attrs.evolve(code, digest=hashlib.sha256(repr(whole).encode()).hexdigest(), cached=cached)
 
 

@@ -27,6 +27,10 @@ class Bench(ABC):
         future.set_result((None, None))
         return future
 
+    def effort(self, config: Config) -> float:
+        """A guess at a config's compile time, in any unit. Of the configs at hand, the longest is built first."""
+        return 0.0
+
     def start(self) -> None:  # noqa: B027
         """Set up. It is called once the first compiles are under way."""
 

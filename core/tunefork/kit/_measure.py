@@ -79,15 +79,19 @@ def _search(contest: Contest, feed: Feed) -> Iterator[None]:
     by_digest: dict[str, Entry] = {}
     taken, started = 0, False
     while True:
-        while len(pending) < depth and (config := feed.take()) is not None:
+        batch: list[tuple[int, Config]] = []
+        while len(pending) + len(batch) < depth and (config := feed.take()) is not None:
+            batch.append((taken, config))
+            taken += 1
+        # The run's first config is its baseline. After it, compiles that take longest start first.
+        for position, config in sorted(batch, key=lambda each: (each[0] > 0, -bench.effort(each[1]))):
             future: Future[Any] = Future()
             try:
                 future = bench.build(config, feed.derived(config))
             except Failure as failure:
                 future.set_exception(failure)
-            pending[future] = (config, taken)
+            pending[future] = (config, position)
             future.add_done_callback(built.put)
-            taken += 1
         # A budget never costs the only chance of a result.
         if not pending or (feed.time_left_s == 0 and contest.usable()):
             return

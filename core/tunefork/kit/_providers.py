@@ -81,6 +81,9 @@ class WrappedBench(Bench):
     def build(self, config: Config, derived: Mapping[str, Any]) -> Future[tuple[Binary | None, float | None]]:
         return self.inner.build(config, derived)
 
+    def effort(self, config: Config) -> float:
+        return self.inner.effort(config)
+
     def start(self) -> None:
         self.inner.start()
 

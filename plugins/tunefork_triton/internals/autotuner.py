@@ -103,7 +103,8 @@ def has_own_procedure(tuner: Any) -> bool:
 
 def has_own_launch(tuner: Any) -> bool:
     """Whether its kernel's class has a `run` of its own, which may do more than launch the binary."""
-    return not _is_tritons(next(kind for kind in type(layers(tuner)[-1]).__mro__ if "run" in vars(kind)))
+    owners = (kind for kind in type(layers(tuner)[-1]).__mro__ if "run" in vars(kind))
+    return not _is_tritons(next(owners, Autotuner))
 
 
 def _is_tritons(value: Any) -> bool:

@@ -40,7 +40,8 @@ class _Source(ASTSource):  # type: ignore[misc]
 
     def __init__(self, unit: Unit, ir: bytes | None) -> None:
         self.name, self.language, self.ext = unit.name, unit.language, unit.first_stage
-        self.signature, self.constants, self.attrs = dict(unit.signature), {}, {}
+        self.signature = dict(unit.signature)
+        self.constants: dict[Any, Any] = {}
         self.fn = types.SimpleNamespace(arg_names=list(unit.signature), launch_metadata=None)
         self._digest, self._ir = unit.digest, ir
 

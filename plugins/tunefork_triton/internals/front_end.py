@@ -10,6 +10,7 @@ import collections
 import contextlib
 import contextvars
 import copy
+import functools
 import importlib
 import inspect
 import os
@@ -54,19 +55,39 @@ class FrontEnd:
     def __init__(self, kernel: Any, target: Any) -> None:
         self._kernel, self._target = kernel, target
         self._stand_in: Any = None
+        self._settings: tuple[Any, ...] | None = None
         self._bound: Mapping[str, Any] = {}
 
     def lower(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Lowered:
         """Raises what Triton raises for a kernel that does not compile."""
         source, options = self._request(args, kwargs)
-        unit, ir = _lower(source, self._target, options)
+        unit = Unit(source.name, source.hash(), source.language, source.ext, _signature(source.signature), options)
+        ir = None
+        if not (self._workers_agree and _is_plain(tuple(options.values()))):
+            unit = _with_files(unit, triton.compile(source, self._target, options))
+        elif (ir := _remembered(self._key(unit.digest, source), options)) is None:
+            if (compiled := _cached(source, self._target, options)) is None:
+                ir = _ir(self._key(unit.digest, source), source, self._target, options)
+            else:
+                unit = _with_files(unit, compiled)
         values = zip(unit.signature.values(), self._bound.values(), strict=True)
         return Lowered(unit, ir, tuple(_run_time_value(kind, value) for kind, value in values))
 
     def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Make the IR that `lower` will need. Unlike that, it does not look in Triton's cache, and needs no key."""
         source, options = self._request(args, kwargs)
-        _ir(source, self._target, options)
+        if _remembered(key := self._key(source.hash(), source), options) is None:
+            _ir(key, source, self._target, options)
+
+    @functools.cached_property
+    def _workers_agree(self) -> bool:
+        return _is_stock(triton.compiler.make_backend(self._target))
+
+    def _key(self, digest: str, source: Any) -> tuple[Any, ...]:
+        """All that decides the IR, but for the launch options."""
+        if self._settings is None:
+            self._settings = (*get_cache_invalidating_env_vars().items(), triton.knobs.compilation.disable_line_info)
+        return digest, source.ext, self._target, self._settings
 
     def _request(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
         """What the kernel's own `run` asks of the compiler."""
@@ -107,39 +128,30 @@ class _Request(Exception):
     """Leaves Triton's `run` with the source and the options that it was about to compile."""
 
 
-def _lower(source: Any, target: Any, options: dict[str, Any]) -> tuple[Unit, bytes | None]:
-    unit = Unit(source.name, source.hash(), source.language, source.ext, _signature(source.signature), options)
-    if not _is_stock(triton.compiler.make_backend(target)):
-        return _with_files(unit, triton.compile(source, target, options)), None
-    if _remembered(source, target, options) is None:
+def _cached(source: Any, target: Any, options: Mapping[str, Any]) -> Any:
+    """The compiled kernel, if Triton's cache has it."""
 
-        def refuse(*_: Any) -> None:
-            raise NotCompiled
+    def refuse(*_: Any) -> None:
+        raise NotCompiled
 
-        cached_only = copy.copy(source)
-        cached_only.make_ir = refuse
-        with contextlib.suppress(NotCompiled):
-            return _with_files(unit, triton.compile(cached_only, target, options)), None
-    return unit, _ir(source, target, options)
+    without_front_end = copy.copy(source)
+    without_front_end.make_ir = refuse
+    try:
+        return triton.compile(without_front_end, target, options)
+    except NotCompiled:
+        return None
 
 
-def _key(source: Any, target: Any) -> tuple[Any, ...]:
-    settings = (*get_cache_invalidating_env_vars().items(), triton.knobs.compilation.disable_line_info)
-    return source.hash(), source.ext, target, settings
-
-
-def _remembered(source: Any, target: Any, options: Mapping[str, Any]) -> bytes | None:
+def _remembered(key: tuple[Any, ...], options: Mapping[str, Any]) -> bytes | None:
     """Most configs differ only in warps and stages, which the front end seldom reads."""
-    for read, ir in _REMEMBERED.get(_key(source, target), ()):
+    for read, ir in _REMEMBERED.get(key, ()):
         if all(options.get(name) == value for name, value in read.items()):
             return ir
     return None
 
 
-def _ir(source: Any, target: Any, options: Mapping[str, Any]) -> bytes:
+def _ir(key: tuple[Any, ...], source: Any, target: Any, options: Mapping[str, Any]) -> bytes:
     """The first step of `triton.compile`."""
-    if (ir := _remembered(source, target, options)) is not None:
-        return ir
     backend, context = triton.compiler.make_backend(target), mlir.context()
     mlir.load_dialects(context)
     backend.load_dialects(context)
@@ -149,7 +161,7 @@ def _ir(source: Any, target: Any, options: Mapping[str, Any]) -> bytes:
     module = source.make_ir(target, *parts) if _TAKES_TARGET else source.make_ir(*parts)
     ir = ir_text.write(module)
     with _LOCK:
-        _REMEMBERED.setdefault(_key(source, target), []).append((read, ir))
+        _REMEMBERED.setdefault(key, []).append((read, ir))
         if len(_REMEMBERED) > _MAX_REMEMBERED:
             _REMEMBERED.popitem(last=False)
     return ir
@@ -158,7 +170,14 @@ def _ir(source: Any, target: Any, options: Mapping[str, Any]) -> bytes:
 def _with_files(unit: Unit, compiled: Any) -> Unit:
     cache = importlib.import_module("triton.runtime.cache").get_cache_manager(compiled.hash)
     files = getattr(compiled, "metadata_group", None) or cache.get_group(f"{unit.name[:150]}.json")
-    return attrs.evolve(unit, files=(compiled.hash, dict(files)))
+    return attrs.evolve(unit, options={}, files=(compiled.hash, dict(files)))
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether an option's value means the same in every process."""
+    if type(value) in (tuple, list):
+        return all(map(_is_plain, value))
+    return value is None or type(value) in (bool, int, float, str)
 
 
 def _is_stock(backend: Any) -> bool:

@@ -44,8 +44,8 @@ def test_an_autotuned_kernel_brings_its_pruner():
 
 
 def test_the_grid_sees_the_arguments_the_defaults_and_the_config():
-    launch = program(grid=lambda meta: (meta["n"] // meta["BLOCK"], meta["VALUE"] + 1)).launch({"BLOCK": 10})
-    assert launch.grid == (10, 2, 1)
+    launch = program(grid=lambda meta: (meta["n"] // meta["BLOCK"], meta["VALUE"] + 1)).launch({"BLOCK": 16})
+    assert launch.grid == (6, 2, 1)
     with pytest.raises(Failure, match="the grid function raised KeyError: 'BLOK'"):
         program(grid=lambda meta: (meta["BLOK"],)).launch({"BLOCK": 10})
 
