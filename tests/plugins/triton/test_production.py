@@ -65,18 +65,19 @@ def test_it_tunes_under_torchs_modes(context):
     assert [result.checked for result in kernel.results.values()] == ["vote"]
 
 
-def test_arguments_larger_than_free_memory_are_tuned_in_place(caplog):
+@pytest.mark.parametrize("role", ["input", "output"])
+def test_an_argument_larger_than_free_memory_is_tuned_in_place_only_if_it_is_not_written(caplog, role):
     torch.cuda.empty_cache()
-    cache = torch.empty(int(0.6 * torch.cuda.mem_get_info()[0]) // 4, device="cuda")
-    kernel = tunefork.autotune(SPACE, ["n"])(double)
+    cache = torch.ones(int(0.6 * torch.cuda.mem_get_info()[0]) // 4, device="cuda")
+    kernel, small = tunefork.autotune(SPACE, ["n"])(double), torch.ones(4096, device="cuda")
     try:
-        kernel[grid](torch.ones(4096, device="cuda"), cache, 4096)
-        assert cache[:4096].tolist() == [2] * 4096
+        kernel[grid](*((cache, small) if role == "input" else (small, cache)), 4096)
+        assert (small + cache[:4096]).tolist() == [3] * 4096
     finally:
         del cache
         torch.cuda.empty_cache()
-    assert [result.checked for result in kernel.results.values()] == [None]
-    assert "is unchecked: no memory for copies" in caplog.text
+    assert [result.checked for result in kernel.results.values()] == ([None] if role == "input" else [])
+    assert ("is unchecked: no memory for copies" if role == "input" else "no room for a copy") in caplog.text
 
 
 def test_the_time_of_a_configs_hook_counts():

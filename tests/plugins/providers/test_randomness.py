@@ -1,0 +1,65 @@
+"""What tuning draws is not taken from the program's random numbers."""
+
+import random
+import threading
+
+import numpy as np
+import pytest
+import torch
+
+import tunefork
+
+DRAWS = {
+    "random": lambda: random.random(),
+    "numpy": lambda: np.random.rand(),
+    "torch": lambda: torch.rand(()).item(),
+    "dropout": lambda: torch.nn.functional.dropout(torch.arange(64.0)).sum().item(),
+}
+
+
+def seed():
+    for each in (random.seed, np.random.seed, torch.manual_seed):
+        each(7)
+
+
+def noisy(x, library, step):
+    return x + DRAWS[library]()
+
+
+@pytest.mark.parametrize("isolate", [True, False], ids=["worker", "caller"])
+@pytest.mark.parametrize("library", DRAWS)
+def test_a_thread_that_draws_during_tuning_gets_its_own_sequence(library, isolate):
+    draw, drawn = DRAWS[library], []
+
+    def reference(x, library):
+        (other := threading.Thread(target=lambda: drawn.append(draw()))).start()
+        other.join()
+        return x + draw()
+
+    seed()
+    (idle := threading.Thread(target=(done := threading.Event()).wait)).start()
+    try:
+        drawn.append(draw())
+        result = tunefork.tune(
+            noisy,
+            (torch.zeros(4), library),
+            space={"step": [1, 2]},
+            reference=reference,
+            provider=f"cpu:isolate={isolate}",
+        )
+        drawn.append(draw())
+    finally:
+        done.set()
+        idle.join()
+    seed()
+    assert drawn == [draw() for _ in range(3)]
+    assert [trial.status for trial in result.trials] == ["ok", "ok"]
+
+
+@pytest.mark.parametrize("library", DRAWS)
+def test_a_tuned_call_draws_what_a_plain_one_does(library):
+    fn = tunefork.autotune(tunefork.Space(step=[1, 2]), reference=lambda x, library: noisy(x, library, 1))(noisy)
+    seed()
+    tuned = fn(torch.zeros(1), library).item(), DRAWS[library]()
+    seed()
+    assert tuned == (noisy(torch.zeros(1), library, 1).item(), DRAWS[library]())

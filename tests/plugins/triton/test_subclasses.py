@@ -1,0 +1,97 @@
+"""What a library changes in Triton's autotuner keeps its meaning under tunefork."""
+
+import math
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from triton.runtime.autotuner import Autotuner
+
+from support.small_kernels import N, adder, blocks, grid, tensors
+
+pytestmark = pytest.mark.usefixtures("device", "installed")
+
+
+def make(kind, configs, **options):
+    add = adder()
+    return kind(add, add.arg_names, configs, ["n"], None, None, **options)
+
+
+@pytest.mark.parametrize("allowed", [32, 64, 128])
+def test_a_config_that_a_subclasses_bench_rules_out_is_never_launched(device, allowed):
+    class Choosy(Autotuner):
+        def _bench(self, *args, config, **meta):
+            times = super()._bench(*args, config=config, **meta)
+            return times if config.kwargs["BLOCK"] == allowed else [math.inf] * 3
+
+    kernel, (x, y) = make(Choosy, blocks(32, 64, 128)), tensors(device)
+    kernel[grid](x, y, N)
+    assert (kernel.best_config.kwargs, y.tolist()) == ({"BLOCK": allowed}, [11] * N)
+
+
+def test_a_subclass_prunes_on_the_autotuner_itself(device):
+    class Pruning(Autotuner):
+        def prune_configs(self, kwargs):
+            self.kept = [each for each in self.configs if each.kwargs["BLOCK"] < self.nargs["n"] // 2]
+            return self.kept
+
+    kernel = make(Pruning, blocks(32, 64, 128))
+    kernel[grid](*tensors(device), N)
+    assert list(kernel.configs_timings) == kernel.kept == kernel.configs[:2]
+
+
+def test_a_subclasses_timer_decides(device):
+    class Timing(Autotuner):
+        def do_bench(self, call, quantiles):
+            call()
+            return [abs(launched[-1] - 64) + 1.0] * 3
+
+    launched = []
+    kernel = make(Timing, blocks(32, 64, 128, pre_hook=lambda named: launched.append(named["BLOCK"])))
+    x, y = tensors(device)
+    kernel[grid](x, y, N)
+    assert (kernel.best_config.kwargs, y.tolist()) == ({"BLOCK": 64}, [11] * N)
+
+
+def test_hooks_that_are_set_after_construction_run(device):
+    kernel, calls = make(Autotuner, blocks(32, 64)), []
+    kernel.pre_hook = lambda named, reset_only=False: calls.append("reset" if reset_only else "pre")
+    kernel.post_hook = lambda named, exception: calls.append("post")
+    for config in kernel.configs:
+        config.pre_hook = lambda named: named["Y"].fill_(5)
+    x, y = tensors(device)
+    kernel[grid](x, y, N)
+    assert y.tolist() == [6] * N
+    assert calls == ["pre", "post"] * (len(calls) // 2) + ["reset"] != ["reset"]
+
+
+@pytest.mark.parametrize("through", ["closure", "meta"])
+def test_a_grid_may_fill_an_argument_for_each_config(device, through):
+    if (device, through) == ("cpu", "meta"):
+        pytest.skip("the interpreter gives the grid function no torch tensors")
+
+    @triton.autotune(blocks(16, 32, 64), ["n"])
+    @triton.jit
+    def add(X, Y, Starts, n, BLOCK: tl.constexpr):
+        at = tl.load(Starts + tl.program_id(0)) + tl.arange(0, BLOCK)
+        tl.store(Y + at, tl.load(Y + at) + tl.load(X + at))
+
+    def filling(meta):
+        (starts if through == "closure" else meta["Starts"]).copy_(torch.arange(16) * meta["BLOCK"])
+        return grid(meta)
+
+    (x, y), starts = tensors(device), torch.zeros(16, dtype=torch.int32, device=device)
+    add[filling](x, y, starts, N)
+    assert y.tolist() == [11] * N
+    assert all(times[0] < math.inf for times in add.configs_timings.values())
+
+
+def test_the_post_hook_gets_tritons_own_exception(device):
+    if device == "cpu":
+        pytest.skip("the interpreter compiles nothing")
+    errors = []
+    configs = [*blocks(64), *blocks(128, num_warps=128)]
+    kernel = make(Autotuner, configs, post_hook=lambda named, exception: errors.append(type(exception)))
+    kernel[grid](*tensors(device), N)
+    assert set(errors) == {type(None), triton.OutOfResources}
