@@ -16,7 +16,7 @@ from typing import Any
 import attrs
 
 from tunefork import Binary, Config, Feed, Findings, Launch, Problem, kit
-from tunefork.kit import Failure, Hardware
+from tunefork.kit import Failure, Hardware, Randomness
 
 from .ahead import backlog
 from .ambient import torch_switches
@@ -29,7 +29,6 @@ from .hooks import Hooks
 from .judge import Judge
 from .observer import Candidate, Observer, Run, wanted_outputs
 from .parcel import Parcel, unpack_outputs
-from .randomness import Randomness
 from .reach import follow, marked
 from .services import Compiler, Job, Trace, launch_on, obstacle_of
 from .station import Station
@@ -66,7 +65,9 @@ class WorkerBench(kit.Bench):
         self._randomness = Randomness()
         with self._randomness.apart():
             program = self._program = problem.adapter.program(problem)
-        reach = self._reach = follow(problem, program.makes_pointers, hardware)
+        reach = self._reach = follow(
+            problem, program.makes_pointers, hardware, thorough=problem.whole_storages or not isolate
+        )
         if reach.numbers:
             args, kwargs = marked((problem.args, dict(problem.kwargs)), reach.numbers)
             problem = attrs.evolve(problem, args=args, kwargs=kwargs)

@@ -11,10 +11,10 @@ from typing import Any
 
 from tunefork import Problem, TuneforkError, UsageError
 from tunefork.kit import Failure
+from tunefork_kit.arguments.randomness import Randomness, seed_all
 
 from .arena import Arena
 from .parcel import Parcel, unpack
-from .randomness import Randomness, seed_all
 from .services import call_and_watch
 from .timers import Timer
 

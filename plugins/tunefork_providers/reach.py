@@ -28,12 +28,16 @@ class Reach:
     """The addresses that tensors hold, by the address of the word that holds each."""
 
 
-def follow(problem: Problem, makes_pointers: bool, hardware: type[Hardware]) -> Reach:
-    """Raises `Unrepeatable` if the code can write memory that belongs to no tensor."""
+def follow(problem: Problem, makes_pointers: bool, hardware: type[Hardware], thorough: bool) -> Reach:
+    """Raises `Unrepeatable` if the code can write memory that belongs to no tensor.
+
+    Code can make pointers in ways that do not show. So before it runs in this process, or once it has strayed, the
+    search is `thorough`: every number counts that points into a live tensor.
+    """
     reach, live = Reach(), None
     todo, seen = list(problem.arguments.items()), set()
     for name, value in todo:
-        for address, word in find_addresses(value, makes_pointers):
+        for address, word in find_addresses(value, makes_pointers or thorough):
             live = live or _LiveTensors(problem.device, hardware)
             if (tensor := live.around(address)) is None:
                 if makes_pointers:
@@ -47,6 +51,8 @@ def follow(problem: Problem, makes_pointers: bool, hardware: type[Hardware]) -> 
                 seen.add(tensor.data_ptr())
                 reach.tensors[label := f"tensor {len(seen)} behind {name}"] = tensor
                 todo.append((label, tensor))
+    if reach.words and not (makes_pointers or thorough):  # With a table, candidates run in this process.
+        return follow(problem, makes_pointers, hardware, thorough=True)
     return reach
 
 

@@ -13,11 +13,11 @@ import attrs
 
 from tunefork import Binary, Device, Launch, Program, Runtime, kit
 from tunefork.kit import Hardware
+from tunefork_kit.arguments.randomness import seed_all
 
 from .ambient import apply_switches
 from .layout import Layout, Pointer, Slot
 from .parcel import Parcel, fingerprints, pack_outputs, unpack
-from .randomness import seed_all
 from .timers import Prepare, Sampler, Timer
 
 RETURN = "return"

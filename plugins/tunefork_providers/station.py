@@ -11,11 +11,10 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from tunefork import Adapter, Device, TuneforkError, installed
-from tunefork.kit import Failure, Hardware, Unrepeatable, Worker, WorkerUnavailable, forbid_users_modules
+from tunefork.kit import Failure, Hardware, Randomness, Unrepeatable, Worker, WorkerUnavailable, forbid_users_modules
 
 from .arena import Arena
 from .parcel import Parcel
-from .randomness import Randomness
 from .services import Job, Runner
 
 # Imports and a launcher's first build are no candidate's time.

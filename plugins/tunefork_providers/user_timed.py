@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tunefork import Config, Feed, Findings, Problem, UsageError
-from tunefork.kit import Failure, Hardware
+from tunefork.kit import Backup, Failure, Hardware, Unrepeatable
 
-from .backup import Backup
 from .bench import WorkerBench
 from .timers import User, pick_timer
 
@@ -65,14 +64,19 @@ class InPlaceBench(UserTimedBench):
         super().__init__(problem, feed, hardware, **options)
         self._backup = Backup()
         self._cleanup.callback(self._backup.restore)
-        if self._hooked:  # A hook may write anything, and runs as soon as a config is built.
+        try:
             self._protect(None)
+            self._all_protected = True
+        except Unrepeatable:
+            if self._hooked:  # A hook may write anything.
+                raise
+            self._all_protected = False
 
     def start(self) -> None:
         pass
 
     def check(self, config: Config) -> None:
-        if not self._hooked:
+        if not self._all_protected:
             self._protect(self._program.writes(self._completed(config)) if self._program.writes else None)
 
     def _protect(self, written: Sequence[Any] | None) -> None:

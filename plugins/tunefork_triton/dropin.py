@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import math
 import statistics
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from types import MethodType
@@ -22,6 +20,7 @@ from . import configs
 from .internals import autotuner, withholding
 from .internals.shortcuts import Extra, Shortcuts
 from .tuner import KernelTuner
+from .unseen import is_capturing, time_as_triton, unseen
 
 _ABSENT: Any = object()
 # A time that loses to every measured one.
@@ -61,10 +60,12 @@ class Driver:
             key = autotuner.key_of(owner, named)
             if (config := owner.cache.get(key)) is None:
                 config, doubtful = self._decide(key, args, kwargs, how)
-        if config is None or self.off:
+        if self.off:
+            return autotuner.STOCK_RUN(owner, *args, **kwargs, **how)
+        if config is None:
             # Triton's procedure calls a subclass's `_bench`, and that one gets its times from tunefork.
-            timed_here = self.plain and not self.off and autotuner.has_own_procedure(owner)
-            with contextlib.nullcontext() if self.off else self.tuner.lock, autotuner.as_stock(not timed_here):
+            timed_here = self.plain and autotuner.has_own_procedure(owner)
+            with self.tuner.lock, autotuner.as_stock(not timed_here), autotuner.while_choosing(owner, unseen()):
                 return autotuner.STOCK_RUN(owner, *args, **kwargs, **how)
         owner.best_config = config
         values = config.all_kwargs()
@@ -91,7 +92,7 @@ class Driver:
         """For a subclass that compares configs itself: times by which it picks tunefork's winner, or None."""
         tuner, how = self.tuner, {name: kwargs.pop(name) for name in ("grid", "warmup") if name in kwargs}
         key = autotuner.key_of(self.owner, tuner.named(args, kwargs))
-        with tuner.lock:
+        with tuner.lock, boundary():
             if key not in self._timings:
                 is_ours = self.plain and tuner.mode != "off" and not self._launches_its_own_way
                 self._timings[key] = self._rank(tuner.describe(args, kwargs, how.get("grid"))) if is_ours else {}
@@ -142,51 +143,59 @@ class Driver:
                 call = tuner.untimed(tuner.describe(args, kwargs, how.get("grid")))
                 guess = tuner.guess(call).config if self.plain else configs.first_of(call.space)
                 return tuner.to_triton(call, guess), False
-            if autotuner.has_own_procedure(owner) and self.plain and self.tuner.space is None:
+            with boundary():
+                return self._choose(key, mode, args, kwargs, how)
+
+    def _choose(
+        self, key: tuple[Any, ...], mode: str, args: tuple[Any, ...], kwargs: dict[str, Any], how: dict[str, Any]
+    ) -> tuple[Any, bool]:
+        """`_decide`, for a call on real tensors."""
+        owner, tuner = self.owner, self.tuner
+        if autotuner.has_own_procedure(owner) and self.plain and self.tuner.space is None:
+            return None, False
+        is_foreign = not self.plain or self._launches_its_own_way
+        if is_foreign and mode == "tune" and self.tuner.space is None and not is_capturing():
+            return None, False
+        started, call = time.monotonic(), tuner.describe(args, kwargs, how.get("grid"))
+        if clash := sorted(kwargs.keys() & call.space.tunables.keys() - {*configs.OPTIONS}):
+            raise UsageError(f"Conflicting meta-parameters: {', '.join(clash)} is also set by a config")
+        first = tuner.to_triton(call, call.default or configs.first_of(call.space))
+        name = owner.base_fn.__name__
+        if not self.plain:
+            warn_once(f"{name} is launched with its first config: tunefork does not know its inner decorators")
+            return first, True
+        if how.get("warmup"):  # Nothing is launched, so nothing can be learned.
+            return tuner.to_triton(call, tuner.guess(call).config), False
+        if call.space.size == 1 and not (self._searches_one or tuner.widen):
+            if autotuner.TIMES_A_LONE_CONFIG:
+                self._reset(call, first, how)
+            return owner.cache.setdefault(key, first), False
+        try:
+            choice = tuner.pick(call if mode == "tune" else tuner.untimed(call))
+        except TuneforkError as error:
+            if tuner.must_raise(error):
+                raise
+            if (
+                mode == "tune"
+                and self.tuner.space is None
+                and not isinstance(error, TuningError | Unrepeatable)
+                and not is_capturing()
+            ):
+                warn_once(f"{name} is left to Triton's own autotuner: {error}")
                 return None, False
-            is_foreign = not self.plain or self._launches_its_own_way
-            if is_foreign and mode == "tune" and self.tuner.space is None and not _capturing():
-                return None, False
-            started, call = time.monotonic(), tuner.describe(args, kwargs, how.get("grid"))
-            if clash := sorted(kwargs.keys() & call.space.tunables.keys() - {*configs.OPTIONS}):
-                raise UsageError(f"Conflicting meta-parameters: {', '.join(clash)} is also set by a config")
-            first = tuner.to_triton(call, call.default or configs.first_of(call.space))
-            name = owner.base_fn.__name__
-            if not self.plain:
-                warn_once(f"{name} is launched with its first config: tunefork does not know its inner decorators")
-                return first, True
-            if how.get("warmup"):  # Nothing is launched, so nothing can be learned.
-                return tuner.to_triton(call, tuner.guess(call).config), False
-            if call.space.size == 1 and not (self._searches_one or tuner.widen):
-                if autotuner.TIMES_A_LONE_CONFIG:
-                    self._reset(call, first, how)
-                return owner.cache.setdefault(key, first), False
-            try:
-                choice = tuner.pick(call if mode == "tune" else tuner.untimed(call))
-            except TuneforkError as error:
-                if tuner.must_raise(error):
-                    raise
-                if (
-                    mode == "tune"
-                    and self.tuner.space is None
-                    and not isinstance(error, TuningError | Unrepeatable)
-                    and not _capturing()
-                ):
-                    warn_once(f"{name} is left to Triton's own autotuner: {error}")
-                    return None, False
-                warn_once(f"{name} is launched with its first config: {error}")
-                if isinstance(error, Unrepeatable):  # The first that compiles and fits, as Triton would skip others.
-                    first = tuner.to_triton(call, tuner.guess(call).config)
-                    self._reset(call, first, how)
-                return first, True
-            config = tuner.to_triton(call, choice.config)
-            if choice.provisional:  # Another thread has just begun a pass on throwaway data.
-                return config, False
-            self._reset(call, config, how)
-            owner.configs_timings, owner.bench_time = _timings(tuner, call, choice), time.monotonic() - started
-            self.choices[key], owner.cache[key] = (config, choice), config
-            autotuner.announce(owner, key, choice.origin == "tuned")
+            warn_once(f"{name} is launched with its first config: {error}")
+            if isinstance(error, Unrepeatable):  # The first that compiles and fits, as Triton would skip others.
+                first = tuner.to_triton(call, tuner.guess(call).config)
+                self._reset(call, first, how)
+            return first, True
+        config = tuner.to_triton(call, choice.config)
+        if choice.provisional:  # Another thread has just begun a pass on throwaway data.
             return config, False
+        self._reset(call, config, how)
+        owner.configs_timings, owner.bench_time = _timings(tuner, call, choice), time.monotonic() - started
+        self.choices[key], owner.cache[key] = (config, choice), config
+        autotuner.announce(owner, key, choice.origin == "tuned")
+        return config, False
 
     def _deriver(self, key: Any, config: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Extra | None:
         """For the config that is really launched, which the user may have put in the cache."""
@@ -202,12 +211,12 @@ class Driver:
 
     def _reset(self, call: Call, config: Any, how: Mapping[str, Any]) -> None:
         """As Triton does after tuning, so that a first call gives the same result with or without a store."""
-        if _capturing():  # It would be repeated with every replay.
+        if is_capturing():  # It would be repeated with every replay.
             return
-        with boundary():  # A recomputation of this call would not repeat it.
-            self.tuner.reset_to_zero(call)
-            if autotuner.is_users(self.owner.pre_hook):
-                named = self.tuner.named(call.args, call.kwargs)
+        self.tuner.reset_to_zero(call)
+        if autotuner.is_users(self.owner.pre_hook):
+            named = self.tuner.named(call.args, call.kwargs)
+            with unseen():
                 self.owner.pre_hook({**named, **how, **config.all_kwargs()}, reset_only=True)
 
     def _extra(self, values: Mapping[str, Any], derive: Extra | None) -> Extra | None:
@@ -223,11 +232,6 @@ class Driver:
             return added
 
         return extra if rules else derive
-
-
-def _capturing() -> bool:
-    cuda: Any = getattr(sys.modules.get("torch"), "cuda", None)
-    return bool(cuda and cuda.is_initialized() and cuda.is_current_stream_capturing())
 
 
 class _Travelling:
@@ -267,14 +271,17 @@ def with_grid(self: Any, grid: Any) -> Any:
 
 
 def bench(self: Any, /, *args: Any, config: Any, **kwargs: Any) -> Any:
-    timing = None if autotuner.STOCK.get() else driver_of(self).timing(config, args, dict(kwargs))
-    return autotuner.STOCK_BENCH(self, *args, config=config, **kwargs) if timing is None else timing
+    driver = driver_of(self)
+    if driver.tuner.mode == "off":
+        return autotuner.STOCK_BENCH(self, *args, config=config, **kwargs)
+    timing = None if autotuner.STOCK.get() else driver.timing(config, args, dict(kwargs))
+    return time_as_triton(self, config, args, kwargs) if timing is None else timing
 
 
 class Tuned(Autotuner):  # type: ignore[misc]
     """A kernel under `tunefork.autotune`."""
 
-    run, __getitem__ = run, with_grid
+    run, __getitem__, _bench = run, with_grid, bench
 
     @property
     def results(self) -> dict[tuple[Any, ...], Any]:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
 
 from tunefork import Config, Space, TuneforkError, TuningError
-from tunefork.kit import Call, Choice, Tuner, Unrepeatable, find_addresses, warn_once
+from tunefork.kit import Call, Choice, Tuner, Unrepeatable, find_addresses, tensors_in, warn_once
 
 from . import configs, noting, sources
 from .internals import autotuner, jit
+from .unseen import unseen
 
 _IN_PLACE = {"timer": "user:copies=false"}
 # The store keeps this apart, so that a restart need not see every config fail again. Other causes are quick to test.
@@ -53,7 +55,7 @@ class KernelTuner(Tuner):
         return key
 
     def allowed(self, space: Space | None, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any) -> Space:
-        with self.lock:
+        with self.lock, unseen() if autotuner.has_pruner(self.owner) else contextlib.nullcontext():
             return configs.allowed(self.owner, space, args, {"grid": grid, "warmup": False, **kwargs})
 
     def to_triton(self, call: Call, config: Config) -> Any:
@@ -99,7 +101,7 @@ class KernelTuner(Tuner):
         try:
             return self.search_with(call, **self._timing())
         except TuningError as error:
-            if not (_strays(error) and any(map(_is_view, [*call.args, *call.kwargs.values()]))):
+            if not (_strays(error) and _may_reach_further(call)):
                 raise
         try:
             return self.search_with(attrs.evolve(call, whole_storages=True), retune=True, **self._timing())
@@ -184,11 +186,11 @@ def _strays(error: TuningError) -> bool:
     return any(each.status in ("crash", "timeout") or "out of bounds" in (each.error or "") for each in error.trials)
 
 
-def _is_view(value: Any) -> bool:
-    if isinstance(value, tuple):
-        return any(map(_is_view, value))
-    tensor = getattr(value, "base", value)
-    return hasattr(tensor, "untyped_storage") and tensor.untyped_storage().nbytes() > tensor.nbytes
+def _may_reach_further(call: Call) -> bool:
+    """Whether an argument is a view of a larger storage, or holds a number that may be an address."""
+    values = (*call.args, *call.kwargs.values())
+    has_view = any(tensor.untyped_storage().nbytes() > tensor.nbytes for tensor in tensors_in(values))
+    return has_view or any(find_addresses(values, makes_pointers=True))
 
 
 @attrs.frozen(eq=False)

@@ -6,6 +6,7 @@ import contextlib
 import inspect
 import io
 import json
+import re
 import tempfile
 import textwrap
 import typing
@@ -16,6 +17,7 @@ import attrs
 import click
 
 import tunefork
+from support.pages import ROOT
 from tunefork import _buckets, _hookspecs, _policy, _preferences, kit, testing
 from tunefork._options import option_fields
 from tunefork._registry import GROUP, HOOKS, Plugin, Registry, registry
@@ -36,7 +38,22 @@ _RECORDING = "shape,x,status,time_us\nM=1,1,ok,2\nM=1,2,ok,1\nM=2,1,ok,3\n"
 
 
 def listing():
-    return sorted({*_python(), *_settings(), *_plugins(), *_commands(), *_json()})
+    lines = {*_python(), *_settings(), *_plugins(), *_commands(), *_json()}
+    provisional = re.compile("|".join(map(_pattern_of, _provisional_names())))
+    return sorted(line for line in lines if not provisional.match(line))
+
+
+def _provisional_names():
+    section = (ROOT / "docs/stability.md").read_text().partition("## Provisional names")[2].partition("\n## ")[0]
+    cells = [line.split("|")[1] for line in section.splitlines() if line.startswith("|")]
+    return [name for cell in cells for name in re.findall(r"`([\w.]+)`", cell) if name != "tunefork.kit"]
+
+
+def _pattern_of(name):
+    """Matches the lines of a name. A field also shows as a parameter of its class."""
+    owner, _, member = name.rpartition(".")
+    path = rf"{owner}(\.|\(\*, ){member}" if owner else member
+    return rf"python tunefork(\.kit)?\.{path}\b"
 
 
 def _python():

@@ -1,5 +1,8 @@
 """Parts for providers, adapters and handlers, free of torch: workers, sampling rules, the vote, the final, modes."""
 
+from tunefork_kit.arguments.backup import Backup, tensors_in
+from tunefork_kit.arguments.randomness import Randomness
+
 from .._boot._tunefork_imports import after_import
 from .._boundary import boundary
 from .._errors import Unrepeatable, warn_once
@@ -28,6 +31,7 @@ from ._workers import Worker, WorkerUnavailable
 
 __all__ = [
     "Abandoned",
+    "Backup",
     "Bench",
     "BenchProvider",
     "Call",
@@ -38,6 +42,7 @@ __all__ = [
     "HardwareProvider",
     "HostBench",
     "Packer",
+    "Randomness",
     "Tuner",
     "Unpacker",
     "Unrepeatable",
@@ -60,6 +65,7 @@ __all__ = [
     "refuse_overwriting",
     "resolve",
     "select",
+    "tensors_in",
     "tile_names",
     "usable_cores",
     "warn_once",

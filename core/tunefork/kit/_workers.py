@@ -70,7 +70,8 @@ class Worker:
         start_environment: Mapping[str, str] | None = None,
     ) -> None:
         self._preload, self._eager = tuple(preload), eager
-        environments = dict(os.environ), dict(start_environment or {})
+        self._environment = dict(os.environ)
+        environments = self._environment, dict(start_environment or {})
         self._greeting = (os.getcwd(), _search_path(), *environments, niceness, eager, service, args)
         self._ready = False
         self._start()
@@ -119,13 +120,18 @@ class Worker:
         """Call `method` one last time, then keep the worker for `Worker.parked(key)`. It ends after `idle_s`."""
         with contextlib.suppress(Failure):
             if self.alive and self._ready and self._call(method, (), 10.0, None, idle_s + 1) and idle_s > 0:
-                _DEPOT.park((key, _import_time_environment()), self, idle_s)
+                _DEPOT.park(key, self, idle_s)
                 return
         self.close()
 
     @staticmethod
     def parked(key: Hashable) -> Worker | None:
-        return _DEPOT.unpark((key, _import_time_environment()))
+        """The worker that was parked under `key`, unless the environment has changed: a compiler may read any of it."""
+        worker = _DEPOT.unpark(key)
+        if worker is not None and worker._environment != dict(os.environ):
+            worker.close()
+            return None
+        return worker
 
     def close(self) -> None:
         """Kill the worker and all that it started. It is gone, with its device memory, when this returns."""

@@ -7,6 +7,7 @@ import contextvars
 import copy
 import functools
 import inspect
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -34,6 +35,26 @@ def as_stock(meant: bool) -> Iterator[None]:
         yield
     finally:
         STOCK.reset(token)
+
+
+@contextlib.contextmanager
+def while_choosing(tuner: Any, guard: contextlib.AbstractContextManager[object]) -> Iterator[None]:
+    """For a call of Triton's `run`: keep `guard` up while it tunes, and drop it for the real launch.
+
+    Triton sets `best_config` between the two.
+    """
+    kind, thread = type(tuner), threading.get_ident()
+
+    def set_attribute(self: Any, name: str, value: Any) -> None:
+        if name == "best_config" and threading.get_ident() == thread:
+            stack.close()
+        kind.__setattr__(self, name, value)
+
+    with contextlib.ExitStack() as stack:
+        tuner.__class__ = type(kind.__name__, (kind,), {"__setattr__": set_attribute, "__module__": kind.__module__})
+        stack.callback(setattr, tuner, "__class__", kind)
+        stack.enter_context(guard)
+        yield
 
 
 def take_over(run: Callable[..., Any], with_grid: Callable[..., Any], bench: Callable[..., Any]) -> None:
@@ -93,7 +114,12 @@ def overrides(tuner: Any, name: str) -> bool:
             return True
     elif name in vars(tuner):
         return True
-    return inspect.getattr_static(type(tuner), name, None) is not vars(Autotuner).get(name)
+    method = inspect.getattr_static(type(tuner), name, None)
+    return method is not vars(Autotuner).get(name) and not _is_ours(method)
+
+
+def has_pruner(tuner: Any) -> bool:
+    return bool(tuner.early_config_prune or tuner.perf_model) or overrides(tuner, "prune_configs")
 
 
 def has_own_procedure(tuner: Any) -> bool:
@@ -109,6 +135,10 @@ def has_own_launch(tuner: Any) -> bool:
 
 def _is_tritons(value: Any) -> bool:
     return str(getattr(value, "__module__", "")).startswith("triton.")
+
+
+def _is_ours(value: Any) -> bool:
+    return str(getattr(value, "__module__", "")).startswith("tunefork_triton.")
 
 
 def is_plain(tuner: Any) -> bool:

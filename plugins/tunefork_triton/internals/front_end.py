@@ -6,7 +6,6 @@ which has no Python left in it, and run the rest of the compiler.
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import contextvars
 import copy
@@ -14,9 +13,9 @@ import functools
 import importlib
 import inspect
 import os
-import sys
 import threading
 import types
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -24,16 +23,16 @@ import attrs
 import triton
 from triton._C.libtriton import get_cache_invalidating_env_vars
 from triton._C.libtriton import ir as mlir
+from triton.runtime import driver
 from triton.runtime.jit import TensorWrapper
 
 from . import ir_text
 from .back_end import NotCompiled, Unit
+from .stock import is_stock
 
-_jit = importlib.import_module("triton.runtime.jit")
 _TAKES_TARGET = "target" in inspect.signature(triton.compiler.ASTSource.make_ir).parameters  # Since 3.5.
-_MAX_REMEMBERED = 1024
-# By the source's hash and the environment: each IR, with the launch options that the front end read to make it.
-_REMEMBERED: collections.OrderedDict[tuple[Any, ...], list[tuple[dict[str, Any], bytes]]] = collections.OrderedDict()
+# Each kernel's IR, by all that names a binary in Triton's own cache. It spares a new shape the front end.
+_LOWERED: weakref.WeakKeyDictionary[Any, dict[tuple[Any, ...], bytes]] = weakref.WeakKeyDictionary()
 _LOCK = threading.RLock()
 _TARGET: contextvars.ContextVar[Any] = contextvars.ContextVar("target", default=None)
 
@@ -55,39 +54,65 @@ class FrontEnd:
     def __init__(self, kernel: Any, target: Any) -> None:
         self._kernel, self._target = kernel, target
         self._stand_in: Any = None
-        self._settings: tuple[Any, ...] | None = None
+        self._compile: Any = None
+        self._lowered = _LOWERED.setdefault(kernel, {})
+        self._made: dict[str, list[tuple[dict[str, Any], bytes]]] = {}
+        """By the source's hash: each IR, with the launch options that the front end read to make it."""
         self._bound: Mapping[str, Any] = {}
 
     def lower(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Lowered:
         """Raises what Triton raises for a kernel that does not compile."""
-        source, options = self._request(args, kwargs)
-        unit = Unit(source.name, source.hash(), source.language, source.ext, _signature(source.signature), options)
-        ir = None
-        if not (self._workers_agree and _is_plain(tuple(options.values()))):
-            unit = _with_files(unit, triton.compile(source, self._target, options))
-        elif (ir := _remembered(self._key(unit.digest, source), options)) is None:
-            if (compiled := _cached(source, self._target, options)) is None:
-                ir = _ir(self._key(unit.digest, source), source, self._target, options)
+        with _aimed_at(self._target):
+            source, options = self._request(args, kwargs)
+            unit = Unit(source.name, source.hash(), source.language, source.ext, _signature(source.signature), options)
+            if self._workers_agree and _is_plain(tuple(options.values())):
+                unit, ir = self._for_workers(unit, source)
             else:
-                unit = _with_files(unit, compiled)
+                unit, ir = _with_files(unit, self._compile(source, target=self._target, options=options)), None
         values = zip(unit.signature.values(), self._bound.values(), strict=True)
         return Lowered(unit, ir, tuple(_run_time_value(kind, value) for kind, value in values))
 
     def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Make the IR that `lower` will need. Unlike that, it does not look in Triton's cache, and needs no key."""
-        source, options = self._request(args, kwargs)
-        if _remembered(key := self._key(source.hash(), source), options) is None:
-            _ir(key, source, self._target, options)
+        with _aimed_at(self._target):
+            source, options = self._request(args, kwargs)
+            if self._shared(digest := source.hash(), options) is None:
+                self._make_ir(digest, source, options)
+
+    def _for_workers(self, unit: Unit, source: Any) -> tuple[Unit, bytes | None]:
+        key = (unit.digest, self._target, self._settings, repr(unit.options))
+        ir = self._lowered.get(key) or self._shared(unit.digest, unit.options)
+        if ir is None and (compiled := _cached(source, self._target, unit.options)) is not None:
+            return _with_files(unit, compiled), None
+        self._lowered[key] = ir or self._make_ir(unit.digest, source, unit.options)
+        return unit, self._lowered[key]
+
+    def _shared(self, digest: str, options: Mapping[str, Any]) -> bytes | None:
+        """Another config's IR. Most configs differ only in warps and stages, which the front end seldom reads."""
+        for read, ir in self._made.get(digest, ()):
+            if all(options.get(name) == value for name, value in read.items()):
+                return ir
+        return None
+
+    def _make_ir(self, digest: str, source: Any, options: Mapping[str, Any]) -> bytes:
+        """The first step of `triton.compile`."""
+        backend, context = triton.compiler.make_backend(self._target), mlir.context()
+        mlir.load_dialects(context)
+        backend.load_dialects(context)
+        read: dict[str, Any] = {}
+        watched = _Watched(backend.parse_options(dict(options)), read)
+        parts = (watched, backend.get_codegen_implementation(watched), backend.get_module_map(), context)
+        ir = ir_text.write(source.make_ir(self._target, *parts) if _TAKES_TARGET else source.make_ir(*parts))
+        self._made.setdefault(digest, []).append((read, ir))
+        return ir
 
     @functools.cached_property
     def _workers_agree(self) -> bool:
-        return _is_stock(triton.compiler.make_backend(self._target))
+        return is_stock(triton.compiler.make_backend(self._target), self._compile)
 
-    def _key(self, digest: str, source: Any) -> tuple[Any, ...]:
-        """All that decides the IR, but for the launch options."""
-        if self._settings is None:
-            self._settings = (*get_cache_invalidating_env_vars().items(), triton.knobs.compilation.disable_line_info)
-        return digest, source.ext, self._target, self._settings
+    @functools.cached_property
+    def _settings(self) -> tuple[Any, ...]:
+        return (*get_cache_invalidating_env_vars().items(), triton.knobs.compilation.disable_line_info)
 
     def _request(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
         """What the kernel's own `run` asks of the compiler."""
@@ -95,14 +120,14 @@ class FrontEnd:
         return contextvars.Context().run(self._run_stand_in, args, kwargs)
 
     def _run_stand_in(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-        with _aimed_at(self._target):
-            self._stand_in = self._stand_in or self._make_stand_in()
-            try:
-                self._stand_in.run(*args, grid=None, warmup=True, **kwargs)
-            except _Request as request:
-                source, options = request.args
-                source.fn = self._kernel
-                return source, options
+        _TARGET.set(self._target)
+        self._stand_in = self._stand_in or self._make_stand_in()
+        try:
+            self._stand_in.run(*args, grid=None, warmup=True, **kwargs)
+        except _Request as request:
+            source, options = request.args
+            source.fn = self._kernel
+            return source, options
         raise RuntimeError("jit_cache_hook forbids compiling it")
 
     def _make_stand_in(self) -> Any:
@@ -111,6 +136,7 @@ class FrontEnd:
         stand_in = copy.copy(self._kernel)
         vars(stand_in).pop("run", None)  # It would be bound to the kernel itself.
         *caches, binder = stand_in.create_binder()
+        self._compile = stand_in.compile
 
         def bind(*args: Any, **kwargs: Any) -> Any:
             result = binder(*args, **kwargs)
@@ -142,31 +168,6 @@ def _cached(source: Any, target: Any, options: Mapping[str, Any]) -> Any:
         return None
 
 
-def _remembered(key: tuple[Any, ...], options: Mapping[str, Any]) -> bytes | None:
-    """Most configs differ only in warps and stages, which the front end seldom reads."""
-    for read, ir in _REMEMBERED.get(key, ()):
-        if all(options.get(name) == value for name, value in read.items()):
-            return ir
-    return None
-
-
-def _ir(key: tuple[Any, ...], source: Any, target: Any, options: Mapping[str, Any]) -> bytes:
-    """The first step of `triton.compile`."""
-    backend, context = triton.compiler.make_backend(target), mlir.context()
-    mlir.load_dialects(context)
-    backend.load_dialects(context)
-    read: dict[str, Any] = {}
-    watched = _Watched(backend.parse_options(dict(options)), read)
-    parts = (watched, backend.get_codegen_implementation(watched), backend.get_module_map(), context)
-    module = source.make_ir(target, *parts) if _TAKES_TARGET else source.make_ir(*parts)
-    ir = ir_text.write(module)
-    with _LOCK:
-        _REMEMBERED.setdefault(key, []).append((read, ir))
-        if len(_REMEMBERED) > _MAX_REMEMBERED:
-            _REMEMBERED.popitem(last=False)
-    return ir
-
-
 def _with_files(unit: Unit, compiled: Any) -> Unit:
     cache = importlib.import_module("triton.runtime.cache").get_cache_manager(compiled.hash)
     files = getattr(compiled, "metadata_group", None) or cache.get_group(f"{unit.name[:150]}.json")
@@ -178,26 +179,6 @@ def _is_plain(value: Any) -> bool:
     if type(value) in (tuple, list):
         return all(map(_is_plain, value))
     return value is None or type(value) in (bool, int, float, str)
-
-
-def _is_stock(backend: Any) -> bool:
-    """Whether a worker's compiler does what this process's does. A program may have hooked or patched its stages."""
-    knobs = triton.knobs
-    if getattr(knobs.runtime, "add_stages_inspection_hook", None) is not None or not knobs.propagate_env:
-        return False
-    if "manager_class" in vars(knobs.cache):  # Workers would not know where to put the binary.
-        return False
-    module = sys.modules[type(backend).__module__]
-    members = [*vars(type(backend)).values(), *vars(module).values()]
-    home = os.path.dirname(triton.__file__), os.path.dirname(os.__file__)
-    functions = (getattr(member, "__func__", member) for member in members)
-    files = (each.__code__.co_filename for each in functions if inspect.isfunction(each))
-    return all(_lies_in(file, *home) for file in files)
-
-
-def _lies_in(file: str, tritons: str, standard_library: str) -> bool:
-    is_standard = file.startswith((standard_library, "<frozen ")) and "-packages" not in file
-    return is_standard or file.startswith(tritons + os.sep)
 
 
 class _Watched:
@@ -213,15 +194,12 @@ class _Watched:
         return getattr(self._options, name)
 
 
-class _Driver:
-    """Stands in for `triton.runtime.driver`. It names the target to a thread that lowers, and is itself to others."""
+class _AimedDrivers(type(driver)):  # type: ignore[misc]
+    """The class of `triton.runtime.driver` while a thread lowers. It names that thread's target, and no other's."""
 
-    def __init__(self, real: Any) -> None:
-        self._real = real
-
-    def __getattr__(self, name: str) -> Any:
+    def __getattribute__(self, name: str) -> Any:
         if name != "active" or (target := _TARGET.get()) is None:
-            return getattr(self._real, name)
+            return super().__getattribute__(name)
         zero: Callable[..., int] = lambda *_: 0  # noqa: E731
         return types.SimpleNamespace(
             get_current_target=lambda: target, get_current_device=zero, get_current_stream=zero
@@ -230,16 +208,15 @@ class _Driver:
 
 @contextlib.contextmanager
 def _aimed_at(target: Any) -> Iterator[None]:
-    """Triton's `run` asks the driver for its target, which this host may not even have."""
-    _TARGET.set(target)
-    scope = vars(_jit)
+    """Triton's `run` and `tl.target_info` ask the driver for its target, which this host may not even have."""
     with _LOCK:
-        real = scope["driver"]
-        scope["driver"] = _Driver(real)
+        token, kind = _TARGET.set(target), type(driver)
+        driver.__class__ = _AimedDrivers
         try:
             yield
         finally:
-            scope["driver"] = real
+            driver.__class__ = kind
+            _TARGET.reset(token)
 
 
 def _signature(kinds: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import collections
 import re
 
 _VALUE = re.compile(r"%[\w$.-]+")
-_DEFINED = re.compile(r"((?:%[\w$.-]+(?::\d+)?(?:, )?)+) = ")
+_DEFINED = re.compile(r"(^(?:%[\w$.-]+(?::\d+)?(?:, )?)+|%[\w$.-]+) = ")
 _OPERATION = re.compile(r'(?:^|= )"?([a-z]\w*\.[\w.]+)')
 # What they give comes from memory, and so is no longer the pointer.
 _LOADS = ("tt.load", "tt.descriptor_load", "tt.descriptor_gather")

@@ -64,6 +64,14 @@ def test_a_service_that_cannot_start_blames_no_candidate():
         Worker("absent:Service").wait_ready()
 
 
+def test_a_parked_worker_is_not_used_once_the_environment_has_changed(monkeypatch):
+    (worker := Worker("builtins:list")).wait_ready()
+    worker.park("key", "__sizeof__", 600)
+    assert worker.alive
+    monkeypatch.setenv("DISABLE_LLVM_OPT", "1")
+    assert (Worker.parked("key"), worker.alive) == (None, False)
+
+
 def test_a_parked_worker_serves_the_next_run_and_ends_when_idle():
     worker = Worker(ERRAND)
     pid = worker.call("pid", timeout_s=60)

@@ -2,12 +2,15 @@
 
 import random
 import threading
+from random import uniform
 
 import numpy as np
 import pytest
 import torch
+from torch import manual_seed
 
 import tunefork
+import tunefork.kit
 
 DRAWS = {
     "random": lambda: random.random(),
@@ -63,3 +66,16 @@ def test_a_tuned_call_draws_what_a_plain_one_does(library):
     tuned = fn(torch.zeros(1), library).item(), DRAWS[library]()
     seed()
     assert tuned == (noisy(torch.zeros(1), library, 1).item(), DRAWS[library]())
+
+
+@pytest.mark.parametrize("step", [lambda: uniform(0, 1), lambda: manual_seed(1), torch.seed], ids=range(3))
+def test_functions_that_were_imported_by_name_leave_the_state_alone_beside_another_thread(step):
+    (idle := threading.Thread(target=(done := threading.Event()).wait)).start()
+    before = random.getstate(), torch.get_rng_state().tolist()
+    try:
+        with tunefork.kit.Randomness().apart():
+            step()
+    finally:
+        done.set()
+        idle.join()
+    assert (random.getstate(), torch.get_rng_state().tolist()) == before

@@ -1,7 +1,9 @@
 """A worker's binary is, byte for byte, the one that Triton builds in the caller's process."""
 
 import enum
+import functools
 import sys
+import tempfile
 import types
 import typing
 
@@ -9,11 +11,13 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from triton._C.libtriton import passes
 from triton.backends.compiler import GPUTarget
 
 from support.compiling import compiler
 
 SCALE = tl.constexpr(2.0)
+SETTINGS = None
 
 
 class Mode(enum.IntEnum):
@@ -33,7 +37,7 @@ def sums_in(X, KIND: tl.constexpr):
 
 
 @triton.jit
-def clamps(X, LIMIT: tl.constexpr = torch.finfo(torch.float8_e4m3fn).max):
+def clamps(X, LIMIT: tl.constexpr = torch.finfo(torch.float8_e4m3fn).max):  # noqa: B008
     tl.store(X, tl.minimum(tl.load(X), LIMIT))
 
 
@@ -73,12 +77,12 @@ def both(monkeypatch, tmp_path):
         return cubin
 
     def build(kernel, args, *configs):
-        monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "workers"))
+        monkeypatch.setenv("TRITON_CACHE_DIR", tempfile.mkdtemp(dir=tmp_path))
         with compiler(kernel, args) as compile_config:
             for config in configs:
                 compile_config(**config)
         ours = [in_triton(kernel, args, config, True) for config in configs]
-        monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "alone"))
+        monkeypatch.setenv("TRITON_CACHE_DIR", tempfile.mkdtemp(dir=tmp_path))
         return ours, [in_triton(kernel, args, config, False) for config in configs]
 
     return build
@@ -111,10 +115,50 @@ def test_a_global_counts_as_it_is_now(both, monkeypatch):
     assert ours == alone
 
 
-def test_a_patched_compiler_stage_is_not_skipped(both, monkeypatch):
+@pytest.mark.parametrize("patched", ["stage", "partial", "pass"])
+def test_a_patched_compiler_is_not_passed_over(both, monkeypatch, patched):
     backend = type(triton.compiler.make_backend(GPUTarget("cuda", 90, 32)))
     stock = backend.make_ptx
-    monkeypatch.setattr(backend, "make_ptx", lambda *args: stock(*args).replace("min.f32", "max.f32"))
-    ours, alone = both(clamps, (torch.ones(1),), {"LIMIT": 3.0})
+
+    def swapped(*args):
+        return stock(*args).replace("add.", "sub.")
+
+    @triton.jit
+    def copies(X, Y):
+        tl.store(Y + tl.arange(0, 1024), tl.load(X + tl.arange(0, 1024)) + 1)
+
+    args = torch.ones(1024), torch.ones(1024)
+    unpatched, _ = both(copies, args, {})
+    if patched == "pass":
+        monkeypatch.setattr(passes.ttgpuir, "add_coalesce", lambda manager: None)
+    else:
+        monkeypatch.setattr(backend, "make_ptx", swapped if patched == "stage" else functools.partialmethod(swapped))
+    ours, alone = both(copies, args, {})
+    assert ours == alone != unpatched
+
+
+def test_two_kernels_that_triton_hashes_alike_share_no_ir(both):
+    def make(value):
+        settings = types.ModuleType("settings")
+        settings.VALUE = tl.constexpr(value)
+
+        @triton.jit
+        def fills(X):
+            tl.store(X, SETTINGS.VALUE)
+
+        globals()["SETTINGS"] = settings
+        return fills
+
+    both(make(1.0), (torch.ones(1),), {"num_warps": 4})
+    ours, alone = both(make(2.0), (torch.ones(1),), {"num_warps": 8})
     assert ours == alone
-    assert "max.f32" in clamps.device_caches[0][0].popitem()[1].asm["ptx"]
+
+
+@pytest.mark.skipif(not hasattr(tl, "target_info"), reason="this Triton has no target_info")
+def test_the_front_end_is_told_the_target_and_not_this_hosts_card():
+    @triton.jit
+    def needs_hopper(X):
+        tl.static_assert(tl.target_info.cuda_capability_geq(9))
+
+    with compiler(needs_hopper, (torch.ones(1),)) as compile_config:
+        assert compile_config().digest

@@ -49,6 +49,7 @@ class OwnBench(Autotuner):
 
 class OwnPruning(Autotuner):
     def prune_configs(self, kwargs):
+        draw(), self.nargs["X"].abs()
         return super().prune_configs(kwargs)[1:]
 
 
@@ -90,8 +91,7 @@ def autotuned(recipe, kernel):
         named["Bias"].fill_(3)
 
     def before(named, reset_only=False):
-        if not reset_only:
-            draw()
+        draw()
 
     configs = blocks(16, 32, 64, pre_hook=set_bias if "config" in recipe.hooks else None)
     options = {"pre_hook": before, "post_hook": lambda named, exception: draw()}

@@ -10,7 +10,8 @@ import triton.language as tl
 
 import tunefork
 from support.small_kernels import N, adder, blocks, grid, statuses, tensors
-from tunefork_providers import arena, backup
+from tunefork_kit.arguments import backup
+from tunefork_providers import arena
 
 
 def stepper(depth):
@@ -109,3 +110,33 @@ def test_arguments_too_large_to_back_up_see_one_launch(device, no_room, monkeypa
     kernel[grid](x, y, N)
     assert (y.tolist(), kernel.results) == ([11] * N, {})
     assert "there is no room for a copy" in caplog.text
+
+
+@pytest.mark.parametrize("beside", ["a size", "another table"])
+def test_a_table_that_mixes_addresses_and_sizes_is_followed_however_the_pointer_is_made(device, beside):
+    @tunefork.autotune(blocks(32, 64), [])
+    @triton.jit
+    def count(Mixed, Plain, Like, BLOCK: tl.constexpr):
+        first = tl.load(Mixed).to(Like.dtype)
+        tl.store(first, tl.load(first) + tl.load(Mixed + 1))
+        if Plain is not None:
+            tl.store(tl.load(Plain).to(Like.dtype), 1.0)
+
+    x, y = torch.zeros(2, device=device), torch.zeros(2, device=device)
+    plain = torch.tensor([y.data_ptr()], device=device) if beside == "another table" else None
+    count[(1,)](torch.tensor([x.data_ptr(), 4], device=device), plain, torch.zeros(1, device=device))
+    assert (x.tolist(), statuses(count)) == ([4, 0], ["ok", "ok"])
+
+
+@pytest.mark.parametrize("decorate", [tunefork.autotune, triton.autotune], ids=["decorator", "installed"])
+def test_what_is_left_to_tritons_own_timing_is_undone_too(device, installed, decorate):
+    class Unknown(triton.KernelInterface):
+        def __init__(self, fn):
+            self.fn, self.arg_names = fn, fn.arg_names
+
+        def run(self, *args, **kwargs):
+            return self.fn.run(*args, **kwargs)
+
+    kernel, (x, y) = decorate(blocks(64, 128), ["n"], do_bench=timer)(Unknown(adder())), tensors(device)
+    kernel[grid](x, y, N)
+    assert (y.tolist(), len(kernel.configs_timings)) == ([11] * N, 2)

@@ -49,6 +49,14 @@ def swaps_while(A, B, C, n):
         source, target = target, source
 
 
+@triton.jit
+def advances(A, B, C, n):
+    for _ in range(n):
+        tl.store(A, tl.load(C))
+        A += 1
+        n += 1
+
+
 @triton.jit(noinline=True)
 def put(target, value):
     tl.store(target, value)
@@ -94,6 +102,7 @@ def written(kernel, *args):
         (branches, "BC"),
         (swaps_in_a_loop, "AB"),
         (swaps_while, "AB"),
+        (advances, "A"),
         (calls, "A"),
         (has_assembly, "C"),
         (makes_a_descriptor, "B"),

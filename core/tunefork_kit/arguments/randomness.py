@@ -15,7 +15,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tunefork import Device
+from tunefork._problem import Device
 
 
 class _Own(threading.local):
@@ -73,7 +73,7 @@ class Randomness:
             if "torch" not in sys.modules or (timed and self._uses_torchs is False):
                 yield
                 return
-            from .internals.draws import OwnGenerators
+            from .draws import OwnGenerators
 
             with OwnGenerators(_torch_generator) as mode:
                 yield
@@ -113,18 +113,26 @@ class _Generators:
             self._torch[device] = torch.Generator(device).manual_seed(self._torch_seed % 2**63)
         return self._torch[device]
 
-    def manual_seed(self, seed: int) -> Any:
-        self._torch_seed, self._torch = int(seed), {}
-        return self._on_cpu()
+    def manual_seed_all(self, seed: int) -> None:
+        """Seed the cards' generators."""
+        self._torch = {self.cpu.device: self.cpu}
+        self._torch_seed = int(seed)
 
-    def get_rng_state(self) -> Any:
-        return self._on_cpu().get_state()
+    manual_seed = manual_seed_all
 
-    def set_rng_state(self, new_state: Any) -> None:
-        self._on_cpu().set_state(new_state)
-
-    def _on_cpu(self) -> Any:
+    @property
+    def cpu(self) -> Any:
         return self.on(sys.modules["torch"].device("cpu"))
+
+
+class _DefaultGenerator:
+    """Stands for the generator behind `torch.manual_seed`, `torch.seed` and `torch.set_rng_state`."""
+
+    def __init__(self, shared: Any) -> None:
+        self._shared = shared
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._shared if _OWN.generators is None else _OWN.generators.cpu, name)
 
 
 def _torch_generator(device: Any) -> Any:
@@ -149,7 +157,8 @@ class _Switchboard:
             self._users += 1
             for module, name, library in _global_functions() if self._users == 1 else ():
                 self._replaced.append((module, name, shared := getattr(module, name)))
-                setattr(module, name, _switched(shared, library, name))
+                is_generator = name == "default_generator"
+                setattr(module, name, _DefaultGenerator(shared) if is_generator else _switched(shared, library, name))
         try:
             yield
         finally:
@@ -168,9 +177,11 @@ def _global_functions() -> Iterator[tuple[Any, str, str]]:
     yield from ((random, name, "python") for name in random.__all__ if hasattr(random.Random, name))
     if (numpy := sys.modules.get("numpy.random")) is not None:
         yield from ((numpy, name, "numpy") for name in numpy.__all__ if hasattr(numpy.RandomState, name))
+    # A function that was imported by name, such as `uniform`, draws through these two.
+    yield from ((vars(random)["_inst"], name, "python") for name in ("random", "getrandbits"))
     if (torch := sys.modules.get("torch")) is not None:
-        for module in (torch, torch.random):
-            yield from ((module, name, "torch") for name in ("manual_seed", "get_rng_state", "set_rng_state"))
+        yield torch.random, "default_generator", "torch"
+        yield from ((torch.cuda, name, "torch") for name in ("manual_seed", "manual_seed_all"))
 
 
 def _switched(shared: Callable[..., Any], library: str, name: str) -> Callable[..., Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tunefork.kit import Unrepeatable
+from tunefork._errors import Unrepeatable
 
 MAX_BACKUP_BYTES = 4 << 30
 _CHUNK_BYTES = 256 << 20
@@ -21,11 +21,12 @@ class Backup:
 
     def cover(self, values: Iterable[Any]) -> None:
         """Keep the tensors among some arguments too, or raise `Unrepeatable` if they are too large."""
-        tensors = {id(each): each for each in _tensors(values) if id(each) not in self._covered}
+        tensors = {id(each): each for each in tensors_in(values) if id(each) not in self._covered}
         parts = [part for tensor in tensors.values() for part in _chunks(_as_bytes(tensor))]
-        self._bytes += sum(part.numel() for part in parts)
-        if self._bytes > MAX_BACKUP_BYTES:
-            raise Unrepeatable(f"it may write to {self._bytes >> 20} MiB of arguments, and there is no room for a copy")
+        size = self._bytes + sum(part.numel() for part in parts)
+        if size > MAX_BACKUP_BYTES:
+            raise Unrepeatable(f"it may write to {size >> 20} MiB of arguments, and there is no room for a copy")
+        self._bytes = size
         self._covered.update(tensors)
         self._saved += [(part, part.to("cpu", copy=True)) for part in parts]
 
@@ -36,13 +37,14 @@ class Backup:
                 part.copy_(content)
 
 
-def _tensors(values: Iterable[Any]) -> Iterator[Any]:
+def tensors_in(values: Iterable[Any]) -> Iterator[Any]:
+    """The tensors that a kernel's arguments stand for: also those in tuples, descriptors and other wrappers."""
     for value in values:
         if isinstance(value, tuple):
-            yield from _tensors(value)
+            yield from tensors_in(value)
         elif hasattr(value, "untyped_storage"):
             yield value
-        elif hasattr(value, "data_ptr") or hasattr(value, "base"):  # A descriptor, or another wrapper of a tensor.
+        elif hasattr(value, "data_ptr") or hasattr(value, "base"):
             yield from (each for each in getattr(value, "__dict__", {}).values() if hasattr(each, "untyped_storage"))
 
 

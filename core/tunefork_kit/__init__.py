@@ -1,0 +1,1 @@
+"""Parts for providers and adapters. Import them from `tunefork.kit`."""

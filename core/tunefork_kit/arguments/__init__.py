@@ -1,0 +1,1 @@
+"""Protects what a call can change: its arguments, and the random state."""

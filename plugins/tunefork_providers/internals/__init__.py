@@ -1,1 +1,0 @@
-"""Every use that the providers make of private names of PyTorch."""
