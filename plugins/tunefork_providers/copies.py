@@ -6,6 +6,8 @@ import contextlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from tunefork.kit import Unrepeatable, find_addresses
+
 from .compare import spare_copy
 from .layout import GUARD_BYTES, Address, Layout, Slot
 
@@ -89,6 +91,16 @@ class Copies:
         yield
         for block, content in zip(self._blocks, saved, strict=True):
             block.copy_(content)
+
+    def refuse_foreign_addresses(self) -> None:
+        """Raise `Unrepeatable` if a hook has put an address of the caller's into the copy of a table."""
+        if not self._words:  # Candidates run in a worker, where such an address means nothing.
+            return
+        copies = [range(block.data_ptr(), block.data_ptr() + len(block) + 1) for block in self._blocks]
+        for name, slot in self.slots.items():
+            for address, _ in find_addresses(self.view(slot), makes_pointers=True):
+                if not any(address in copy for copy in copies):
+                    raise Unrepeatable(f"a hook or the grid fills {name} with addresses of memory that has no copy")
 
     def overrun(self) -> str | None:
         """Where a guard was written to, if anywhere. The guards are whole again afterwards."""

@@ -37,6 +37,7 @@ class Hooks:
             with contextlib.ExitStack() as undo, contextlib.ExitStack() as stack:
                 if program.around is not None:
                     stack.enter_context(program.around(config, *call))
+                self._arena.copies.refuse_foreign_addresses()
                 yield
                 if program.around is not None:
                     undo.enter_context(self._arena.copies.preserved())

@@ -68,9 +68,10 @@ class Driver:
             with self.tuner.lock, autotuner.as_stock(not timed_here), autotuner.while_choosing(owner, unseen()):
                 return autotuner.STOCK_RUN(owner, *args, **kwargs, **how)
         owner.best_config = config
-        values = config.all_kwargs()
         if config.pre_hook is not None:
-            config.pre_hook({**named, **how, **values})
+            with autotuner.called_with(owner, args):
+                config.pre_hook({**named, **how, **config.all_kwargs()})
+        values = config.all_kwargs()  # The hook may have changed them.
         derive = self._deriver(key, config, args, kwargs)
         compiled = owner.fn.run(*args, **kwargs, **how, **values, **(derive(args, kwargs) if derive else {}))
         if doubtful:

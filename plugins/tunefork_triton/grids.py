@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
+import threading
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
@@ -12,11 +13,10 @@ from tunefork import Problem
 from tunefork.kit import Failure
 
 from .internals import autotuner
-from .internals.tensors import version_of
 
 # The grid is tried for so many configs, to see whether it writes.
 _TRIED_CONFIGS = 64
-# PyTorch counts its own writes to a tensor. One of up to so many elements is compared as well, which shows any write.
+# A write from outside PyTorch shows only in a comparison, which is made for tensors of up to so many elements.
 _COMPARED_ELEMENTS = 1 << 16
 
 
@@ -32,7 +32,7 @@ class Grid:
         self._defaults = autotuner.defaults(autotuner.layers(problem.fn)[-1])
         self._originals = dict(_tensors(problem.arguments))
         self._saved: dict[str, Any] = {}
-        if callable(problem.grid):
+        if callable(problem.grid) and self._originals:
             self._find_written()
 
     @property
@@ -47,8 +47,10 @@ class Grid:
             copies = dict(_tensors(meta)) if self._saved else {}
             for name, saved in self._saved.items():
                 original = self._originals[name]
-                if copies[name].data_ptr() != original.data_ptr() and not _same(original, saved):
-                    copies[name].data.copy_(original.data)
+                if (copy := copies.get(name, original)).data_ptr() != original.data_ptr() and not _same(
+                    original, saved
+                ):
+                    copy.data.copy_(original.data)
                     original.data.copy_(saved)
 
     def evaluate(
@@ -67,20 +69,32 @@ class Grid:
         return added, (*map(operator.index, grid), 1, 1)[:3]
 
     def _find_written(self) -> None:
-        originals = self._originals
-        versions = {name: version_of(tensor) for name, tensor in originals.items()}
-        before = {name: each.data.clone() for name, each in originals.items() if each.numel() <= _COMPARED_ELEMENTS}
-        written: set[str] = set()
+        """Call the grid for some configs, keep what it writes as that was before, and put it back."""
+        from .internals.tensors import BeforeWrites
+
+        originals, saved = self._originals, {}
+
+        def save(tensor: Any) -> None:
+            for name, original in originals.items():
+                if name not in saved and original.untyped_storage() is tensor.untyped_storage():
+                    saved[name] = original.data.clone()
+
+        # With other threads about, a change may be theirs.
+        is_alone = all(each is threading.current_thread() or "tunefork-" in each.name for each in threading.enumerate())
+        small = {name: each for name, each in originals.items() if is_alone and each.numel() <= _COMPARED_ELEMENTS}
+        before = {name: tensor.data.clone() for name, tensor in small.items()}
         configs = list(islice(self._problem.space, _TRIED_CONFIGS))
+        changed: set[str] = set()
         for batch in (configs[:1], configs[1:]):
-            for config in batch:
-                with contextlib.suppress(Exception):  # The config's trial meets the same error.
-                    self.evaluate(config, self._problem.arguments)
-            written.update(name for name, saved in before.items() if not _same(originals[name], saved))
-        written.update(name for name, tensor in originals.items() if version_of(tensor) != versions[name])
-        for name in written & before.keys():
-            originals[name].data.copy_(before[name])
-        self._saved = {name: originals[name].data.clone() for name in written}
+            with BeforeWrites(save):
+                for config in batch:
+                    with contextlib.suppress(Exception):  # The config's trial meets the same error.
+                        self.evaluate(config, self._problem.arguments)
+            changed.update(name for name in before if not _same(originals[name], before[name]))
+        self._saved = {**saved, **{name: before[name] for name in changed}}
+        for name, content in self._saved.items():
+            if not _same(originals[name], content):
+                originals[name].data.copy_(content)
 
 
 def _tensors(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -95,4 +109,5 @@ def _same(first: Any, second: Any) -> bool:
     """Byte for byte, so that a NaN equals itself."""
     import torch
 
-    return bool(torch.equal(*(each.data.reshape(-1).contiguous().view(torch.uint8) for each in (first, second))))
+    dense = (each.data.reshape(-1).clone(memory_format=torch.contiguous_format) for each in (first, second))
+    return bool(torch.equal(*(each.view(torch.uint8) for each in dense)))

@@ -55,7 +55,8 @@ class Hooks:
 
     def _set_up(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         if (hook := self.of(config)) is not None:
-            hook(self._named(config, args, kwargs))
+            with autotuner.called_with(self._tuner, args) if self._tuner else contextlib.nullcontext():
+                hook(self._named(config, args, kwargs))
         for hook in self._before_run:
             hook(*args, **kwargs, **config)
         if self.grid.writes:

@@ -43,6 +43,9 @@ def _words(tensor: Any, makes_pointers: bool) -> Any:
     if not is_plain or tensor.is_nested or tensor.is_meta or not tensor.numel():
         return None
     if tensor.dtype in (torch.int64, torch.uint64):
+        if makes_pointers and (storage := tensor.untyped_storage()).nbytes() <= _STRUCTURE_BYTES:
+            # A kernel that is given a slice of a table may read on.
+            return torch.empty(0, dtype=torch.int64, device=tensor.device).set_(storage)
         return torch.atleast_1d(tensor.view(torch.int64))
     is_packed = tensor.dtype in (torch.uint8, torch.int8, torch.int32, torch.uint32) and tensor.is_contiguous()
     if makes_pointers and is_packed and 8 <= tensor.nbytes <= _STRUCTURE_BYTES and not tensor.data_ptr() % 8:

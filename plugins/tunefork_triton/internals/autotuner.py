@@ -155,7 +155,7 @@ def key_of(tuner: Any, named: Mapping[str, Any]) -> tuple[Any, ...]:
 
 
 @contextlib.contextmanager
-def _called_with(tuner: Any, args: Sequence[Any]) -> Iterator[None]:
+def called_with(tuner: Any, args: Sequence[Any]) -> Iterator[None]:
     """Triton's methods find a call's arguments on the autotuner."""
     earlier, tuner.nargs = getattr(tuner, "nargs", None), dict(zip(tuner.arg_names, args, strict=False))
     try:
@@ -169,7 +169,7 @@ def prune(tuner: Any, configs: Sequence[Any], args: Sequence[Any], kwargs: Mappi
     if configs is not tuner.configs:  # Those of a space, which other threads must not find in its place.
         tuner = copy.copy(tuner)
         tuner.configs = list(configs)
-    with _called_with(tuner, args):
+    with called_with(tuner, args):
         return list(tuner.prune_configs(dict(kwargs)))
 
 
@@ -185,7 +185,7 @@ def time_ms(tuner: Any, config: Any, args: Sequence[Any], kwargs: Mapping[str, A
     if jit.is_interpreted(layers(tuner)[-1]) and not has_own_timer(tuner):
         private.do_bench = _by_the_clock
     # Not a subclass's `_bench`: that is the caller here, and is given this time.
-    with _called_with(private, args):
+    with called_with(private, args):
         timing = STOCK_BENCH(private, *args, config=config, **kwargs)
     return float(timing[0] if isinstance(timing, Sequence) else timing)
 

@@ -140,3 +140,20 @@ def test_what_is_left_to_tritons_own_timing_is_undone_too(device, installed, dec
     kernel, (x, y) = decorate(blocks(64, 128), ["n"], do_bench=timer)(Unknown(adder())), tensors(device)
     kernel[grid](x, y, N)
     assert (y.tolist(), len(kernel.configs_timings)) == ([11] * N, 2)
+
+
+@pytest.mark.parametrize("filler", ["hook", "grid", "nobody"])
+def test_a_table_that_is_filled_again_or_sliced_gives_its_target_one_launch(device, filler):
+    @triton.jit
+    def count(Table, BLOCK: tl.constexpr):
+        tl.atomic_add(tl.load(Table + 1).to(tl.pointer_type(tl.float32)), 1.0)
+
+    def fill(named):
+        (named["Table"] if filler == "hook" else table).fill_(target.data_ptr())
+        return (1,)
+
+    old, target = torch.zeros(1, device=device), torch.zeros(1, device=device)
+    table = torch.tensor([old.data_ptr(), (target if filler == "nobody" else old).data_ptr()], device=device)
+    kernel = tunefork.autotune(blocks(32, 64, pre_hook=fill if filler == "hook" else None), [])(count)
+    kernel[fill if filler == "grid" else (1,)](table[:1] if filler == "nobody" else table)
+    assert (old.item(), target.item()) == (0, 1)

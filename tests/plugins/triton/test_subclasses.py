@@ -1,6 +1,7 @@
 """What a library changes in Triton's autotuner keeps its meaning under tunefork."""
 
 import math
+import threading
 
 import pytest
 import torch
@@ -95,3 +96,42 @@ def test_the_post_hook_gets_tritons_own_exception(device):
     kernel = make(Autotuner, configs, post_hook=lambda named, exception: errors.append(type(exception)))
     kernel[grid](*tensors(device), N)
     assert set(errors) == {type(None), triton.OutOfResources}
+
+
+def test_a_configs_hook_finds_the_arguments_on_the_autotuner_and_may_change_its_config(device):
+    def hook(named):
+        config.kwargs["BUG"] = kernel.nargs["n"]
+
+    config = triton.Config({"BLOCK": 64, "BUG": 0}, pre_hook=hook)
+    kernel, (x, y) = make(Autotuner, [config]), tensors(device)
+    kernel[grid](x, y, N)
+    assert y.tolist() == [11 + N] * N
+
+
+def test_of_what_a_grid_writes_only_the_winners_stays(device):
+    def filling(meta):
+        x[: N // meta["BLOCK"]] = 2
+        return grid(meta)
+
+    kernel, x = make(Autotuner, blocks(16, 32, 256)), torch.zeros(100_000, device=device)
+    kernel[filling](x, torch.zeros(N, device=device), N)
+    assert x.sum() == 2 * N // kernel.best_config.kwargs["BLOCK"]
+
+
+def test_another_threads_write_is_not_taken_for_the_grids(device):
+    def waiting(meta):
+        if not asked.is_set():
+            asked.set()
+            other.join()
+        return grid(meta)
+
+    (x, y), asked = tensors(device), threading.Event()
+    (other := threading.Thread(target=lambda: asked.wait() and x.fill_(5))).start()
+    make(Autotuner, blocks(64, 128))[waiting](x, y, N)
+    assert y.tolist() == [15] * N
+
+
+def test_a_strided_argument_of_one_element_is_tuned_like_any(device, caplog):
+    kernel, y = make(Autotuner, blocks(64, 128)), torch.zeros(1, device=device)
+    kernel[lambda meta: (1,)](torch.ones(1, 8, device=device)[:, -1], y, 1)
+    assert (y.item(), caplog.text) == (1, "")
