@@ -3,23 +3,34 @@
 import triton
 import triton.language as tl
 
+_PTXAS = """#!/bin/sh
+for argument; do
+    case $argument in *.ptx)
+        grep -q "// compiler_abort" "$argument" && kill -ABRT $PPID
+        grep -q "// compiler_hang" "$argument" && exec sleep 3600
+    esac
+done
+exec "{real}" "$@"
+"""
 
-@triton.constexpr_function
-def upset_the_compiler(fault):
-    if fault == "compiler_abort":
-        __import__("os").abort()
-    if fault == "compiler_hang":
-        __import__("time").sleep(3600)
-    return 0
+
+def touchy_ptxas(folder):
+    """A ptxas for TRITON_PTXAS_PATH that aborts its caller, or hangs, on the configs that ask for it."""
+    (script := folder / "ptxas").write_text(_PTXAS.format(real=triton.knobs.nvidia.ptxas.path))
+    script.chmod(0o755)
+    return str(script)
 
 
 @triton.jit
 def faulty(X, Y, Zero, n, BLOCK: tl.constexpr, FAULT: tl.constexpr):
-    upset_the_compiler(FAULT)
     tl.static_assert(FAULT != "compiler_error", "this tile is not supported")
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     inside = at < n
     y = 2 * tl.load(X + at, inside) + 1
+    if FAULT == "compiler_abort":
+        y = tl.inline_asm_elementwise("mov.b32 $0, $1; // compiler_abort", "=r,r", [y], tl.float32, False, 1)
+    if FAULT == "compiler_hang":
+        y = tl.inline_asm_elementwise("mov.b32 $0, $1; // compiler_hang", "=r,r", [y], tl.float32, False, 1)
     if FAULT == "wrong":
         y += 0.01
     if FAULT == "one_wrong_element":

@@ -9,17 +9,12 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-import triton
 
 import tunefork
 from support import gauntlet
+from support.faulty_kernels import faulty, grid, reference, touchy_ptxas
 from support.gauntlet import GOOD, WRONG_ANSWERS
 from support.processes import marked, marked_environment, survivors, wait_until
-
-if not hasattr(triton, "constexpr_function"):
-    pytest.skip("the compiler's faults need Triton 3.5", allow_module_level=True)
-
-from support.faulty_kernels import faulty, grid, reference
 
 pytestmark = pytest.mark.gpu
 
@@ -60,7 +55,8 @@ def test_a_race_is_unstable():
     run_gauntlet({"race": ("unstable", "varies from run to run")}, arguments(), reference=reference)
 
 
-def test_each_disaster_costs_one_trial_and_names_its_cause():
+def test_each_disaster_costs_one_trial_and_names_its_cause(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_PTXAS_PATH", touchy_ptxas(tmp_path))
     run_gauntlet(DISASTERS, arguments(), reference=reference, timeout=4)
 
 
@@ -101,8 +97,12 @@ tunefork.tune(faulty, args, space=space, grid=grid, handlers=Say())
 """
 
 
-def test_no_worker_remains_after_the_parent_is_killed():
-    environment = {**marked_environment(), "PYTHONPATH": ":".join(sys.path)}
+def test_no_worker_remains_after_the_parent_is_killed(tmp_path):
+    environment = {
+        **marked_environment(),
+        "PYTHONPATH": ":".join(sys.path),
+        "TRITON_PTXAS_PATH": touchy_ptxas(tmp_path),
+    }
     with subprocess.Popen([sys.executable, "-c", ENDLESS], env=environment, stdout=subprocess.PIPE) as parent:
         assert parent.stdout.readline() == b"running\n"
         assert wait_until(lambda: len(gpu_workers(marked(environment))) == 2)

@@ -16,6 +16,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tunefork
 from support.compiling import compiler
+from support.faulty_kernels import faulty, touchy_ptxas
 from support.problems import make_problem
 from tunefork.kit import Failure
 
@@ -165,3 +166,11 @@ def test_a_binary_travels_to_a_host_that_shares_no_files(tmp_path, monkeypatch):
     problem.adapter.adopt(package)
     with compiler(scale, vectors()) as compile_config:
         assert [compile_config(BLOCK=block, shift=1).cached for block in (64, 128)] == [True, False]
+
+
+def test_a_compiler_that_aborts_takes_only_its_worker(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_PTXAS_PATH", touchy_ptxas(tmp_path))
+    with compiler(faulty, (*vectors()[:2], torch.zeros(1), 1024)) as compile_config:
+        assert compile_config(BLOCK=128, FAULT="none").digest
+        with pytest.raises(Failure, match="SIGABRT"):
+            compile_config(BLOCK=128, FAULT="compiler_abort")
