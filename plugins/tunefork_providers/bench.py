@@ -71,7 +71,9 @@ class WorkerBench(kit.Bench):
         if reach.numbers:
             args, kwargs = marked((problem.args, dict(problem.kwargs)), reach.numbers)
             problem = attrs.evolve(problem, args=args, kwargs=kwargs)
-        parcel = self._parcel = Parcel(problem, program.fn, program.by_address, reach.tensors)
+        # A kernel reaches only the memory that it is given. A Python function could change anything in this process.
+        confined = isolate and not (program.compiled or program.by_address)
+        parcel = self._parcel = Parcel(problem, program.fn, program.by_address, reach.tensors, with_reference=confined)
         if parcel.refusal and not program.self_contained:
             raise kit.Unrepeatable(parcel.refusal)
         obstacle = obstacle_of(program, parcel)
@@ -79,7 +81,7 @@ class WorkerBench(kit.Bench):
         job = self._job = Job.of(program, parcel, timer, problem.seed, torch_switches(problem.device))
         with_torch = not program.compiled and (bool(parcel.slots) or "torch" in sys.modules)
         preload = (*["torch"] * with_torch, *job.preload(hardware))
-        self._station = Station(hardware, problem.device, job, parcel, preload, eager=compilers >= _SPARE_CORES)
+        self._station = Station(hardware, problem.device, job, parcel, preload, compilers >= _SPARE_CORES, confined)
         if obstacle or not isolate:
             self._station.go_local(obstacle or "isolate=false", warn=isolate)
         elif reach.words:
@@ -190,7 +192,7 @@ class WorkerBench(kit.Bench):
         self._station.ready(self._watch)
         with self._turns.take():
             look = self._judge.inspect if self._judge else self._observer.observe
-            self._station.attempt(lambda: look(self._candidate(config)))
+            look(self._candidate(config))
 
     def confirm(self, config: Config, runs: int) -> None:
         if self._judge is not None:
@@ -395,6 +397,4 @@ class WorkerBench(kit.Bench):
         problem = self._problem
         if problem.reference is None:
             return Judge(observer, ByVote(observer, self._tolerance, self._program.clobbered))
-        return Judge(
-            observer, ByReference(observer, run_reference(problem.reference, problem, self._parcel, self._arena))
-        )
+        return Judge(observer, ByReference(observer, run_reference(problem, self._parcel, self._arena, self._station)))

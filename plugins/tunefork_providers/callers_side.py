@@ -1,7 +1,11 @@
-"""The two functions that run in the caller's process, on copies: the reference, and the peer."""
+"""The two functions that run beside the candidates, on copies: the reference, and the peer.
+
+A Python function's reference runs in its worker. The others run in the caller's process, with copies of their globals.
+"""
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import inspect
 import statistics
@@ -10,41 +14,78 @@ from collections.abc import Callable
 from typing import Any
 
 from tunefork import Problem, TuneforkError, UsageError
-from tunefork.kit import Failure
+from tunefork.kit import Failure, Unrepeatable
 from tunefork_kit.arguments.randomness import Randomness, seed_all
 
 from .arena import Arena
-from .parcel import Parcel, unpack
+from .copies import Copies
+from .parcel import Parcel, unpack, unpack_outputs
 from .services import call_and_watch
+from .station import Station
 from .timers import Timer
 
 _PEER_S, _MAX_PEER_SAMPLES = 0.05, 30
+# A reference may be far slower than a candidate, so `timeout` does not hold for it.
+_REFERENCE_S = 24 * 3600.0
 
 
-def run_reference(reference: Callable[..., Any], problem: Problem, parcel: Parcel, arena: Arena) -> dict[str, Any]:
+def run_reference(problem: Problem, parcel: Parcel, arena: Arena, station: Station) -> dict[str, Any]:
     """What it wrote and returned, by name."""
-    copies = arena.copies.private()
-    args, kwargs = unpack(parcel.call, copies.view, parcel.kept)
     try:
-        with Randomness().apart(), arena.current():
-            seed_all(problem.seed, problem.device)
-            call = functools.partial(reference, *args, **_accepted(reference, kwargs))
-            values, _ = call_and_watch(call, parcel.names, [*args, *kwargs.values()])
+        if station.confined:
+            return _refer_in_worker(problem, parcel, arena, station)
+        return contextvars.copy_context().run(_refer_here, problem, parcel, arena)
+    except Unrepeatable:
+        raise
     except Exception as error:
-        cause = " ".join(Failure.of("launch_error", error).message.split())
-        if isinstance(error, TypeError):
+        failure = error if isinstance(error, Failure) else Failure.of("launch_error", error)
+        cause = " ".join(failure.message.split())
+        if isinstance(error, TypeError) or cause.startswith("TypeError"):
             given = ", ".join(parcel.names)
             raise UsageError(f"the reference failed on the arguments of {problem.name} ({given}): {cause}") from error
         raise TuneforkError(f"the reference failed: {cause}") from error
+
+
+def _refer_in_worker(problem: Problem, parcel: Parcel, arena: Arena, station: Station) -> dict[str, Any]:
+    assert problem.reference is not None
+    keywords = list(_accepted(problem.reference, dict(problem.kwargs)))
+    station.ready()
+    arena.copies.restore()
+    arena.synchronize()
+    values = station.call("refer", parcel.pack(problem.reference), keywords, timeout_s=_REFERENCE_S, watch=None)
+    arena.copies.overrun()  # No candidate is to blame for what it did to the guards.
+    return {**arena.copies.written()[0], **unpack_outputs(values, parcel.kept)}
+
+
+def _refer_here(problem: Problem, parcel: Parcel, arena: Arena) -> dict[str, Any]:
+    copies = arena.copies.private()
+    call, arguments = _copy_call(problem.reference, parcel, copies)
+    with Randomness().apart(), arena.current():
+        seed_all(problem.seed, problem.device)
+        values, _ = call_and_watch(call, parcel.names, arguments)
     return {**copies.written()[0], **values}
+
+
+def _copy_call(fn: Any, parcel: Parcel, copies: Copies) -> tuple[Callable[[], Any], list[Any]]:
+    """A copy of `fn`, bound to copies of the arguments, and all of those."""
+    own = parcel.with_function(fn)
+    if own.refusal and not parcel.refusal:
+        raise Unrepeatable(f"the reference of {own.refusal}")
+    table = own.for_trials_here(copies.view)
+    args, kwargs = unpack(own.call, copies.view, table)
+    call = functools.partial(unpack(own.fn, copies.view, table), *args, **_accepted(fn, kwargs))
+    return call, [*args, *kwargs.values()]
 
 
 def time_peer(peer: Callable[..., Any], problem: Problem, parcel: Parcel, arena: Arena, timer: Timer) -> float:
     """As candidates are timed: on the same memory, with the same resets."""
+    return contextvars.copy_context().run(_time_here, peer, parcel, arena, timer)
+
+
+def _time_here(peer: Callable[..., Any], parcel: Parcel, arena: Arena, timer: Timer) -> float:
     copies = arena.copies
     copies.restore()
-    args, kwargs = unpack(parcel.call, copies.view, parcel.kept)
-    call = functools.partial(peer, *args, **_accepted(peer, kwargs))
+    call, _ = _copy_call(peer, parcel, copies)
     randomness = Randomness()
     with randomness.apart(), arena.current():
         call()

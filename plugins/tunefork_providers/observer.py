@@ -93,7 +93,7 @@ def wanted_outputs(problem: Problem, arrays: Iterable[str]) -> list[str] | None:
     known = list(dict.fromkeys([*arrays, *values, RETURN]))
     wanted = []
     for output in problem.outputs:
-        if not (found := [name for name in known if output in (name, name.rpartition("[")[0])]):
+        if not (found := [name for name in known if f"{name}.".startswith((f"{output}.", f"{output}["))]):
             raise UsageError(f"outputs names {output!r}, which is not an output: choose from {', '.join(known)}")
         wanted += found
     return wanted

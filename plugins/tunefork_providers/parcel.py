@@ -25,27 +25,40 @@ Table = MutableMapping[int, Any]
 class Parcel:
     """A problem's function and arguments, packed. A worker unpacks `fn` first, as the other pickles refer to it."""
 
-    def __init__(self, problem: Problem, fn: Any, subclasses: bool = False, reached: Mapping[str, Any] = {}) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        fn: Any,
+        subclasses: bool = False,
+        reached: Mapping[str, Any] = {},
+        with_reference: bool = False,
+    ) -> None:
+        """`subclasses` is for code that takes a tensor as plain memory, and so sees no gradient or attribute."""
         packer = self._packer = kit.Packer(problem.adapter)
+        self._problem, self._subclasses, self._reached = problem, subclasses, reached
+        self._extended: dict[tuple[int, object], tuple[object, Extended]] = {}
         place = problem.device.place
         arrays: dict[str, Any] = {}
         for name, value in problem.arguments.items():
             found: dict[int, Any] = {}
 
             def collect(item: object, found: dict[int, Any] = found) -> object:
-                return describe_array(item, place, subclasses) and id(found.setdefault(id(item), item))
+                key = describe_array(item, place, subclasses) and id(found.setdefault(id(item), item))
+                return self._with_extras(item, key)
 
             packer.survey(f"the argument {name}", value, collect)
-            alone = id(value) in found
-            arrays.update({name if alone else f"{name}[{i}]": item for i, item in enumerate(found.values())})
+            labels = {id(item): f"{name}.{key}" for key, item in extras_of(value).items()} | {id(value): name}
+            arrays.update({labels.get(id(item), f"{name}[{i}]"): item for i, item in enumerate(found.values())})
         arrays.update(reached)
         self.layout = Layout.plan(arrays.values(), place, subclasses, problem.whole_storages)
         self.slots: dict[str, Slot] = {}
-        """By the argument's name. The arrays inside an argument are numbered, as in `pair[1]`."""
+        """By the argument's name. The arrays inside an argument are numbered, as in `pair[1]`, or named: `p.grad`."""
         for name, array in arrays.items():
             if (slot := self.layout.locate(array)) is not None and slot not in self.slots.values():
                 self.slots[name] = slot
         self.names = tuple(problem.arguments)
+        if with_reference:
+            packer.survey("the reference", problem.reference, self._reference)
         self.fn = packer.pack_code(problem.name, fn, self._reference)
         self.call = packer.pack((problem.args, dict(problem.kwargs)), self._reference, what="an argument")
         self.kept = packer.table
@@ -70,8 +83,47 @@ class Parcel:
         """Like `kept`, but the functions have copies of their globals, so that trials leave the user's alone."""
         return self._packer.copy(self._reference, _resolver(view, True))
 
+    def with_function(self, fn: Any) -> Parcel:
+        """The same call, with the same layout, for another function."""
+        return Parcel(self._problem, fn, self._subclasses, self._reached)
+
     def _reference(self, value: object) -> object:
-        return self.layout.locate(value) or Empty.of(value)
+        return self._with_extras(value, self.layout.locate(value) or Empty.of(value))
+
+    def _with_extras(self, value: object, key: Any) -> object:
+        """One key for each tensor, so that pickle's memo ends a cycle through its attributes."""
+        if key is None or self._subclasses or not (extras := extras_of(value)):
+            return key
+        return self._extended.setdefault((id(value), key), (value, Extended(key, extras)))[1]
+
+
+class Extended:
+    """Stands in a pickle for a tensor that has a gradient or attributes. Tensors among those have their own slots."""
+
+    def __init__(self, key: Slot | Empty, extras: Mapping[str, Any] = {}) -> None:
+        self.key, self.extras = key, extras
+        self._tensor: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Extended, (self.key,), {"extras": self.extras}
+
+    def tensor(self, make: Callable[[Slot | Empty], Any]) -> Any:
+        """An attribute that refers back to the tensor asks for it before the extras have arrived."""
+        tensor = self._tensor = make(self.key) if self._tensor is None else self._tensor
+        vars(tensor).update({name: value for name, value in self.extras.items() if name != "grad"})
+        if (grad := self.extras.get("grad")) is not None:
+            if grad.dtype != tensor.dtype:
+                tensor.grad_dtype = grad.dtype
+            tensor.grad = grad
+        return tensor
+
+
+def extras_of(value: Any) -> dict[str, Any]:
+    """What a tensor has beside its elements: its gradient, if any, and its Python attributes."""
+    if (torch := sys.modules.get("torch")) is None or not issubclass(type(value), torch.Tensor):
+        return {}
+    has_grad = (value.is_leaf or value.retains_grad) and value.grad is not None
+    return {"grad": value.grad, **vars(value)} if has_grad else dict(vars(value))
 
 
 def unpack(data: bytes, view: Callable[[Slot], Any], kept: Table, with_torch: bool = True) -> Any:
@@ -79,12 +131,17 @@ def unpack(data: bytes, view: Callable[[Slot], Any], kept: Table, with_torch: bo
     return (kit.Unpacker if with_torch else _TorchlessUnpacker)(data, kept, _resolver(view, with_torch)).unpack()
 
 
-def _resolver(view: Callable[[Slot], Any], with_torch: bool) -> Callable[[Slot | Empty], Any]:
+def _resolver(view: Callable[[Slot], Any], with_torch: bool) -> Callable[[Slot | Empty | Extended], Any]:
     views: dict[Slot, Any] = {}
 
-    def resolve(key: Slot | Empty) -> Any:
+    def make(key: Slot | Empty) -> Any:
+        return key.make(with_torch) if isinstance(key, Empty) else view(key)
+
+    def resolve(key: Slot | Empty | Extended) -> Any:
+        if isinstance(key, Extended):
+            return key.tensor(make)
         if isinstance(key, Empty):
-            return key.make(with_torch)
+            return make(key)
         if key not in views:
             views[key] = view(key)
         return views[key]
@@ -93,6 +150,8 @@ def _resolver(view: Callable[[Slot], Any], with_torch: bool) -> Callable[[Slot |
 
 
 class _TorchlessUnpacker(kit.Unpacker):
+    """Unpacks in a worker that has no torch."""
+
     def find_class(self, module: str, name: str) -> Any:
         # A tensor descriptor holds a torch.Size, and a reinterpreted tensor holds a torch.device.
         if (module, name) in (("torch", "Size"), ("torch", "device")):

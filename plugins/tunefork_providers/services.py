@@ -6,7 +6,7 @@ import contextlib
 import copy
 import functools
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -17,7 +17,7 @@ from tunefork_kit.arguments.randomness import seed_all
 
 from .ambient import apply_switches
 from .layout import Layout, Pointer, Slot
-from .parcel import Parcel, fingerprints, pack_outputs, unpack
+from .parcel import Parcel, extras_of, fingerprints, pack_outputs, unpack
 from .timers import Prepare, Sampler, Timer
 
 RETURN = "return"
@@ -94,6 +94,8 @@ def _opened(launch: Launch, call: Any) -> tuple[Any, Any, Launch]:
 
 
 class Compiler:
+    """The service of a compile worker. It has no device, and gets pointers in place of tensors."""
+
     def __init__(self, device: Device, job: Job) -> None:
         # Only alignment matters to a compiler, and the arena's base is aligned.
         view = functools.partial(_pointer, job.layout, 0)
@@ -120,9 +122,12 @@ class Runner:
         self._loaded: set[tuple[int, bytes]] = set()
         self._attached = contextlib.ExitStack()
 
-    def attach(self, job: Job, arena: Any, kept: Any = None) -> None:
-        """`arena` is a handle. In the caller's own process, which `kept` marks, it is an address."""
-        hardware = self._hardware
+    def attach(self, job: Job, arena: Any, kept: Any = None, view: Callable[[Slot], Any] | None = None) -> None:
+        """`arena` is a handle. In the caller's own process, which `kept` marks, it is an address.
+
+        There the arena's own `view` makes the arrays, so that its memory lasts as long as anything holds one.
+        """
+        hardware, self._own_view = self._hardware, view
         self._job, self._kept, self._base = job, {} if kept is None else kept, arena or 0
         self._calls: dict[bytes, Callable[[], Any]] = {}
         self._samplers: dict[bytes, Sampler] = {}
@@ -194,6 +199,18 @@ class Runner:
             if changed:
                 self._changes_arguments.add(launch)
             return pack_outputs(outputs, self._kept), None
+
+    def refer(self, reference: bytes, keywords: Collection[str]) -> bytes:
+        """Like `launch`, for a Python function's reference, which takes only these of the call's keywords."""
+        with self._device():
+            args, kwargs = self._unpack(self._job.call)
+            call = functools.partial(self._unpack(reference), *args, **{name: kwargs[name] for name in keywords})
+            if hasattr(self._runtime, "bind_reference"):
+                call = self._runtime.bind_reference(call)
+            seed_all(self._job.seed, self._hardware.device)
+            outputs, _ = call_and_watch(call, self._job.names, [*args, *kwargs.values()])
+            self._hardware.synchronize()
+            return pack_outputs(outputs, self._kept)
 
     def repeat(self, launch: bytes, start: int) -> Trace | None:
         """Reset the memory as for a sample, and run once if its checksum is then `start`."""
@@ -281,6 +298,8 @@ class Runner:
         def view(slot: Slot) -> Any:
             if not hardware.with_torch:
                 return _pointer(layout, self._base, slot)
+            if self._own_view is not None:
+                return self._own_view(slot)
             block = layout.blocks[slot.block]
             return slot.view(hardware.tensor(self._base + block.offset, block.size))
 
@@ -300,8 +319,12 @@ class Runner:
 def call_and_watch(call: Callable[[], Any], names: Sequence[str], values: Sequence[Any]) -> tuple[dict[str, Any], bool]:
     """A call's outputs other than arrays written in place, and whether it changed any argument but those."""
     before = fingerprints(names, values)
+    extras = [{"grad": None, **extras_of(value)} for value in values]
     returned = call()
     after = fingerprints(names, values)
     changed = {name: value for name, value in zip(names, values, strict=True) if before.get(name) != after.get(name)}
     outputs = {name: value for name, value in changed.items() if isinstance(value, COMPARABLE)}
-    return outputs if returned is None else {**outputs, RETURN: returned}, bool(changed)
+    for name, value, earlier in zip(names, values, extras, strict=True):
+        now = extras_of(value)
+        outputs.update({f"{name}.{key}": now.get(key) for key, old in earlier.items() if now.get(key) is not old})
+    return outputs if returned is None else {**outputs, RETURN: returned}, bool(changed or outputs)

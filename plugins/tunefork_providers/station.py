@@ -1,8 +1,12 @@
-"""Keeps one runner going: in a worker that is replaced when it dies, or failing that in this process."""
+"""Keeps one runner going: in a worker that is replaced when it dies, or in this process.
+
+A Python function runs in this process only if the user asks for that, as its trials could change anything there.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import logging
 import os
 import re
@@ -19,16 +23,27 @@ from .services import Job, Runner
 
 # Imports and a launcher's first build are no candidate's time.
 _SET_UP_TIMEOUT_S = 300.0
-# How a failure starts when a name, a module, an entry of a registry or an operator's implementation is not there.
-# A runtime may have wrapped the error in one of its own.
-_MISSING = re.compile(r"(\w+: )?(NameError|NotSent|(Attribute|Import|ModuleNotFound|Key|Lookup|NotImplemented)Error)\b")
-_LEFT_OUT = re.compile("NameError|NotSent")
+# How a worker says that it lacks what this process may have. A runtime may have wrapped the error in one of its own.
+_NOT_SENT = re.compile(r"(\w+: )?NotSent\b")
+_NO_NAME = re.compile(r"(\w+: )?NameError\b")
+_NO_OPERATOR = re.compile(r"'_OpNamespace' '(\w+)' object has no attribute '(\w+)'")
+_NO_PROCESS_GROUP = "process group has not been initialized"
 
 
 class Station:
+    """The place where one bench's candidates run. If it is `confined`, that is never this process."""
+
     def __init__(
-        self, hardware: type[Hardware], device: Device, job: Job, parcel: Parcel, preload: tuple[str, ...], eager: bool
+        self,
+        hardware: type[Hardware],
+        device: Device,
+        job: Job,
+        parcel: Parcel,
+        preload: tuple[str, ...],
+        eager: bool,
+        confined: bool,
     ) -> None:
+        self.confined = confined
         self._eager = eager and job.compiled
         self._hardware, self._device, self._job, self._preload = hardware, device, job, preload
         self._with_torch = "torch" in preload
@@ -40,10 +55,8 @@ class Station:
         self._ever_attached = False
         self._reused = False
         self._parcel = parcel
-        self._lost_worker = self._ran_any = False
-        self._first_errors: set[str] = set()
-        self._own_faults: set[str] = set()
-        """Errors that candidates raise in this process too."""
+        self._context = contextvars.copy_context()
+        """Copies of context variables are set in it, and not in the program's."""
         self.obstacle: str | None = None
         """Why candidates run in this process."""
         self.generation = 0
@@ -72,6 +85,8 @@ class Station:
         self._arena = arena
 
     def go_local(self, obstacle: str, warn: bool = True) -> None:
+        if self.confined:
+            raise self._refusal(obstacle)
         self.obstacle = f"candidates ran in the caller's process, unprotected from crashes and hangs: {obstacle}"
         if warn:
             logging.getLogger("tunefork").warning("%s", self.obstacle)
@@ -96,42 +111,20 @@ class Station:
                 self._attached = self._ever_attached = True
                 self.generation += 1
         if self.obstacle is not None and self._local is None:
-            self._attach_here()
-
-    def attempt(self, check: Callable[[], object]) -> None:
-        """Check a candidate. If it misses something in the worker and not in this process, all run here from now on.
-
-        A worker lacks what the user's modules did to the process, such as an operator that they registered with torch.
-        """
-        try:
-            check()
-            self._ran_any = True
-            return
-        except Failure as failure:
-            if not self._may_lack(failure):
-                raise
-            cause = failure.message.partition("\n")[0]
-        self._attach_here()
-        try:
-            check()
-        except Failure as failure:
-            if failure.status == "launch_error":
-                self._own_faults.add(cause)
-                self._detach_here()
-                self.generation += 1
-            raise
-        finally:
-            if self._local is not None and self._worker is not None:
-                self._worker.close()
-                self.go_local(f"the worker lacks something that this process has ({cause})")
+            self._context.run(self._attach_here)
 
     def call(self, method: str, *args: Any, timeout_s: float | None, watch: Callable[[float], None] | None) -> Any:
         if self._local is None:
             assert self._worker is not None
-            return self._worker.call(method, *args, timeout_s=timeout_s or _SET_UP_TIMEOUT_S, watch=watch)
+            try:
+                return self._worker.call(method, *args, timeout_s=timeout_s or _SET_UP_TIMEOUT_S, watch=watch)
+            except Failure as failure:
+                if self.confined and self._is_workers_fault(cause := failure.message.partition("\n")[0]):
+                    raise self._refusal(f"a worker lacks something that this process has ({cause})") from None
+                raise
         try:
             with self._randomness.apart(timed=method in ("sample", "sustain")):
-                return getattr(self._local, method)(*args)
+                return self._context.run(getattr(self._local, method), *args)
         except Exception as error:
             if (failure := Failure.of("launch_error", error)).status == "crash":
                 raise TuneforkError(f"a candidate broke this process's device context: {failure}") from None
@@ -146,25 +139,24 @@ class Station:
         self._attached = False
         self._detach_here()
 
-    def _may_lack(self, failure: Failure) -> bool:
-        # Once candidates have killed a worker, running them here could kill the caller.
-        if self._local is not None or self._job.compiled or self._lost_worker or failure.status != "launch_error":
-            return False
-        cause = failure.message.partition("\n")[0]
-        # Any error is suspect once two candidates have raised it, and none has run: a library may want setting up.
-        repeated = cause in self._first_errors and not self._ran_any
-        self._first_errors.add(cause)
-        if cause in self._own_faults or not (repeated or _MISSING.match(cause)):
-            return False
-        # If they must not run here, only a variable that stayed behind is a reason to refuse the whole call.
-        return not self._parcel.refusal_here or bool(_LEFT_OUT.search(cause))
+    def _refusal(self, cause: str) -> Unrepeatable:
+        provider = self._device.kind if self._device.kind in ("cpu", "cuda") else "NAME"
+        way_out = f'provider="{provider}:isolate=false"'
+        return Unrepeatable(f"{cause}. If trials can do no harm in your own process, pass {way_out}")
+
+    def _is_workers_fault(self, cause: str) -> bool:
+        if (operator := _NO_OPERATOR.search(cause)) and (torch := sys.modules.get("torch")):
+            return hasattr(getattr(torch.ops, operator[1]), operator[2])
+        if _NO_NAME.match(cause):
+            return self._parcel.refusal_here is not None
+        return bool(_NOT_SENT.match(cause)) or _NO_PROCESS_GROUP in cause
 
     def _attach_here(self) -> None:
         if self._parcel.refusal_here and not self._job.compiled:
             raise Unrepeatable(self._parcel.refusal_here)
         table = self._parcel.for_trials_here(self._arena.copies.view)
         self._local = Runner(self._hardware, self._device, self._with_torch or bool(self._job.layout.blocks))
-        self._local.attach(self._job, self._arena.address, table)
+        self._local.attach(self._job, self._arena.address, table, self._arena.copies.view)
         self.generation += 1
 
     def _detach_here(self) -> None:
@@ -175,7 +167,7 @@ class Station:
     def _drop_dead_worker(self) -> None:
         if self._worker is not None and (self._attached or self._worker.closed):
             self._worker.close()
-            self._worker, self._attached, self._lost_worker = None, False, True
+            self._worker, self._attached = None, False
 
 
 class CopyRunner(Runner):

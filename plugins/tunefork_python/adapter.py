@@ -74,6 +74,13 @@ class PythonAdapter(Adapter):
 
 
 class PythonRuntime(Runtime):
+    """Calls a Python function, in a worker or in the caller's process."""
+
+    def bind_reference(self, call: Callable[[], Any]) -> Callable[[], Any]:
+        """Wrap a call of the reference, so that it starts no search if it calls the tuned function."""
+        candidate: Candidate = self.fn
+        return candidate.bind(call, None)
+
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Callable[[], Any]:
         candidate: Candidate = self.fn
         return candidate.bind(functools.partial(candidate.fn, *args, **kwargs, **launch.kwargs), launch.kwargs)

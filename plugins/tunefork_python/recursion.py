@@ -82,7 +82,7 @@ class Candidate:
     outer: Running = attrs.Factory(lambda: dict(running()))
     home: tuple[uuid.UUID, int] = attrs.Factory(lambda: _this_process())
 
-    def bind(self, call: Callable[[], Any], config: Mapping[str, Any]) -> Callable[[], Any]:
+    def bind(self, call: Callable[[], Any], config: Mapping[str, Any] | None) -> Callable[[], Any]:
         """Wrap a call of `fn`, so that calls of the tuned function inside it get the same config."""
         table = {**self.outer, self.name: config}
         if self.home != _this_process():

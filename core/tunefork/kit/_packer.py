@@ -35,7 +35,7 @@ class Packer:
         self._ledger = Ledger(known, frozenset(hosts), frozenset(hosts | tools))
         self._surveyed: list[Any] = []
         self.obstacle: str | None = None
-        """Why only this process can unpack them: they have a part that cannot be pickled, such as a lock."""
+        """Why only this process can unpack them: they have a part that cannot be pickled, such as a thread."""
         self.refusal: str | None = None
         """Why the code must not be run twice: such a part is changed by use, as an iterator or a file is."""
         self.refusal_here: str | None = None

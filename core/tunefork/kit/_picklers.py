@@ -18,7 +18,8 @@ from typing import Any
 import cloudpickle
 
 from .._adapters import Adapter
-from . import _library_state, _stand_ins
+from .._internals import torch_operators
+from . import _library_state, _reducers, _stand_ins
 from ._bytecode import uses
 from ._imports import resolve
 from ._origins import globals_of, is_extension, is_users, module_of, package_of, path_of
@@ -63,7 +64,7 @@ class Ledger:
         self.packages: set[str] = set()
         """The installed packages that the pickles name."""
         self.described: set[str] = set()
-        """Those whose state the first pickle has."""
+        """The packages whose state the first pickle has."""
         self.with_state = True
         """Whether the state of installed packages goes along."""
         self.singletons = _Singletons(self.is_users)
@@ -107,6 +108,8 @@ class Ledger:
         return module is None or path_of(value) is None or self.is_users(vars(module))
 
     def reduce(self, value: object) -> tuple[Any, ...] | None:
+        if torch_operators.is_operator(value):
+            return torch_operators.reduce(value)
         return next(filter(None, (adapter.reduce(value) for adapter in self.adapters)), None)
 
 
@@ -223,6 +226,11 @@ class _Sender(_Pickler):
     def reducer_override(self, value: Any) -> Any:
         if (reduced := self._ledger.reduce(value)) is not None:
             return reduced
+        if (reduced := _reducers.reduce(value, self._ledger.is_imported)) is not None:
+            return reduced
+        if type(value).__name__ in _TORCH_OPERATORS:
+            definitions = torch_operators.named_by(str(value).split(".")[:2])
+            return _operator, (str(value), definitions)
         if isinstance(value, types.ModuleType):
             return self._import(value)
         if isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):
@@ -315,7 +323,7 @@ class CodePickler(_Sender):
         steps = value
         while steps:
             self.dump(steps)
-            steps = self._loose_attributes() or self._library_state()
+            steps = self._loose_attributes() or self._operators() or self._library_state()
         for each in self._met:
             if is_constant(each, self.assigned):
                 self._define(each)
@@ -492,6 +500,13 @@ class CodePickler(_Sender):
                     self._hazards.append((value, None))
         return steps
 
+    def _operators(self) -> list[_Call]:
+        """The custom operators that the code may reach through `torch.ops`, and that have not gone along yet."""
+        named = [] if self._here else torch_operators.named_by(self._words)
+        fresh = [each for each in named if id(each) not in self._bound]
+        self._bound.update(map(id, fresh))
+        return [self._within(None, True, _stand_ins.first, each) for each in fresh]
+
     def _library_state(self) -> list[_Call]:
         """The state of the installed packages that have been named since the last time."""
         ledger = self._ledger
@@ -523,6 +538,11 @@ def _by_value(module: types.ModuleType | None) -> Iterator[None]:
         yield
     finally:
         cloudpickle.unregister_pickle_by_value(module)
+
+
+def _operator(name: str, definitions: object) -> Any:
+    """An operator of `torch.ops`. The `definitions` only have to be unpickled first."""
+    return resolve(f"torch:ops.{name}")
 
 
 def _is_idle_method(fn: types.FunctionType, words: Collection[str]) -> bool:

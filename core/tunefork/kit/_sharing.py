@@ -7,6 +7,7 @@ import enum
 import io
 import queue
 import sys
+import threading
 import types
 from collections.abc import Collection
 from typing import Any
@@ -19,6 +20,11 @@ _CHANGING_METHODS = (
     *("__next__", "__anext__", "__await__", "__setitem__", "read", "write", "send", "recv", "close"),
     *("put", "append", "pop", "update", "execute", "flush", "feed"),
 )
+_SHARED_BY_NAME = (
+    ("multiprocessing.shared_memory", "SharedMemory"),
+    ("multiprocessing.shared_memory", "ShareableList"),
+    ("multiprocessing.managers", "BaseProxy"),
+)
 _MAX_DEPTH, _MAX_ITEMS = 4, 1000
 _IMMUTABLE_TYPE = 1 << 8
 
@@ -29,18 +35,27 @@ def is_bound_to_process(value: object) -> bool:
         return False
     if isinstance(value, memoryview):
         return not value.readonly
-    return isinstance(value, ctypes.CDLL | queue.Queue) or hasattr(type(value), "fileno")
+    # A copy would wait for threads that it does not have.
+    if isinstance(value, ctypes.CDLL | queue.Queue | threading.Condition | threading.Thread):
+        return True
+    # The end of a copy would release what the original still holds, such as a file.
+    return hasattr(type(value), "__del__") or hasattr(type(value), "fileno") or _is_shared_by_name(value)
+
+
+def _is_shared_by_name(value: object) -> bool:
+    """Whether its pickle is only a name, by which another process gets at the very same state."""
+    return any((kind.__module__, kind.__name__) in _SHARED_BY_NAME for kind in type(value).__mro__)
 
 
 def is_changed_by_use(value: Any, assigned: Collection[str]) -> bool:
-    """For an object that cannot be copied: whether runs that share it could change it. A lock or a library is safe.
+    """For an object that cannot be copied: whether runs that share it could change it. A library is safe.
 
     `assigned` has the attributes that the code which will run is known to set.
     """
     kind = type(value)
     if isinstance(value, ctypes.CDLL | type) or (isinstance(value, io.IOBase) and value.closed):
         return False
-    if any(hasattr(kind, method) for method in _CHANGING_METHODS):
+    if _is_shared_by_name(value) or any(hasattr(kind, method) for method in _CHANGING_METHODS):
         return True
     state = getattr(value, "__dict__", {})
     if any(hasattr(item, "dtype") for item in state.values()):

@@ -16,6 +16,7 @@ OF_EDITION = ("kernel", "source", "device", "toolchain")
 _MAX_TEXT = 200
 _MAX_ITEMS = 64
 _MAX_DEPTH = 8
+_ROUGH_SIZE = re.compile(r"about (\d+)#")
 _ID = re.compile(r"[0-9a-f]{16}")
 
 
@@ -59,6 +60,15 @@ def concealed(value: Any, *, numbers: bool = False) -> Any:
     if numbers and value is not None and not (isinstance(value, Opaque) and value.text.startswith("value:")):
         return _digest_of("value", repr(value))
     return value
+
+
+def _roughly(value: Any) -> Any:
+    """A portable value with a digest in place of each integer. Beside it stands a power of two, for `distance`."""
+    if type(value) is tuple:
+        return tuple(map(_roughly, value))
+    if type(value) is int and value >= 0:
+        return Opaque(f"about {2 ** round(math.log2(max(value, 1)))}#{short_hash(repr(value))}")
+    return concealed(value, numbers=not isinstance(value, Opaque))
 
 
 def _digest_of(kind: str, text: str) -> Opaque:
@@ -132,17 +142,19 @@ class Key:
     def concealing(self, arguments: Mapping[str, Any], legible: Collection[str], dtype: str | None) -> Key:
         """The key as it may be written down. It keeps its ID, so it finds a record whether that has digests or not.
 
-        The value of a 0-d array becomes a digest. So does text, but for dtypes and the `legible` arguments.
+        The value of a 0-d array or a NumPy float becomes a digest, as it may be an array's element. So do text and
+        NumPy's integers, but for dtypes and the `legible` arguments.
         """
         call = dict(self.call)
         for part, value in self.call.items():
             if part.endswith((".shape", ".strides", ".dtype")) or (part, value) == ("dtype", dtype):
                 continue
             name = next((name for name in arguments if f"{part}[".startswith(f"{name}[")), part)
-            if _holds_0d_array(arguments.get(name), 0):
+            kinds = set(_numpy_kinds(arguments.get(name), 0))
+            if kinds & {"array", "f", "c", "m", "M"}:
                 call[part] = concealed(value, numbers=True)
             elif name not in legible:
-                call[part] = concealed(value)
+                call[part] = _roughly(value) if kinds & {"i", "u", "b"} else concealed(value)
         return self if call == self.call else attrs.evolve(self, call=call, id=self.id)
 
     def to_json(self) -> dict[str, Any]:
@@ -155,10 +167,13 @@ class Key:
         return cls(kernel, source, device, toolchain, values_from_json(data["call"]), data.get("id"))
 
 
-def _holds_0d_array(value: Any, depth: int) -> bool:
+def _numpy_kinds(value: Any, depth: int) -> Iterator[str]:
+    """The `dtype.kind` of each NumPy scalar in a value, and "array" for each 0-d array."""
     if isinstance(value, tuple | list):
-        return depth < _MAX_DEPTH and len(value) <= _MAX_ITEMS and any(_holds_0d_array(v, depth + 1) for v in value)
-    return type(value).__name__ == "ndarray" and value.shape == ()
+        for item in value if depth < _MAX_DEPTH and len(value) <= _MAX_ITEMS else ():
+            yield from _numpy_kinds(item, depth + 1)
+    elif type(value).__module__ == "numpy" and getattr(value, "shape", None) == () and hasattr(value, "item"):
+        yield "array" if type(value).__name__ == "ndarray" else value.dtype.kind
 
 
 def spell(call: Mapping[str, Any]) -> str:
@@ -191,9 +206,18 @@ def distance(first: Mapping[str, Any], second: Mapping[str, Any]) -> float:
 def _doublings(first: Any, second: Any) -> float:
     if type(first) is type(second) is tuple and len(first) == len(second):
         return sum(map(_doublings, first, second))
+    if _conceals(first, second):
+        return 0.0
+    first, second = _size(first), _size(second)
     if type(first) is type(second) is int and min(first, second) >= 0:
         return abs(math.log2(max(first, 0.5)) - math.log2(max(second, 0.5)))
-    return 0.0 if (type(first) is type(second) and first == second) or _conceals(first, second) else math.inf
+    return 0.0 if type(first) is type(second) and first == second else math.inf
+
+
+def _size(value: Any) -> Any:
+    """The power of two that `_roughly` has left of an integer. Any other value stays as it is."""
+    found = _ROUGH_SIZE.match(value.text) if isinstance(value, Opaque) else None
+    return int(found[1]) if found else value
 
 
 def _conceals(first: Any, second: Any) -> bool:
@@ -201,4 +225,4 @@ def _conceals(first: Any, second: Any) -> bool:
     if first == second or not (isinstance(first, Opaque | tuple) or isinstance(second, Opaque | tuple)):
         return False
     pairs = ((first, second), (second, first))
-    return any(concealed(one, numbers=numbers) == other for one, other in pairs for numbers in (False, True))
+    return any(other in (concealed(one), concealed(one, numbers=True), _roughly(one)) for one, other in pairs)

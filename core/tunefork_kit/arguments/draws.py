@@ -48,7 +48,9 @@ class OwnGenerators(TorchDispatchMode):
                 at = positional.index("generator")
                 return seeded(*args[:at], generator, *args[at + 1 :], **kwargs)
             return seeded(*args, **{**kwargs, "generator": generator})
-        # A few fused operations take no generator. They borrow the default one while they are launched.
+        if func is torch.ops.aten.native_dropout.default:
+            return _dropout(named["input"], named["p"], generator)
+        # The fused attention and RNN kernels of a GPU take no generator. They borrow the default one for the launch.
         default = (
             torch.default_generator if device.type == "cpu" else torch.cuda.default_generators[generator.device.index]
         )
@@ -59,6 +61,12 @@ class OwnGenerators(TorchDispatchMode):
         finally:
             generator.set_state(default.get_state())
             default.set_state(state)
+
+
+def _dropout(values: torch.Tensor, p: float, generator: torch.Generator) -> tuple[torch.Tensor, torch.Tensor]:
+    """What `native_dropout` computes, from parts that take a generator."""
+    mask = torch.empty_like(values, dtype=torch.bool).bernoulli_(1 - p, generator=generator)
+    return (values * mask).mul_(0.0 if p == 1 else 1 / (1 - p)), mask
 
 
 @functools.cache

@@ -12,6 +12,7 @@ import os
 import random
 import sys
 import threading
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -19,6 +20,8 @@ from tunefork._problem import Device
 
 
 class _Own(threading.local):
+    """The generators of the calling thread, while it works for tuning."""
+
     generators: _Generators | None = None
 
 
@@ -145,6 +148,8 @@ class _Switchboard:
 
     def __init__(self) -> None:
         self._replaced: list[tuple[Any, str, Any]] = []
+        self._aliases: dict[str, tuple[int, list[str]]] = {}
+        """For each module, how many globals it had when it was last searched, and those that draw."""
         self.reset()
 
     def reset(self) -> None:
@@ -155,10 +160,8 @@ class _Switchboard:
     def connected(self) -> Iterator[None]:
         with self._lock:
             self._users += 1
-            for module, name, library in _global_functions() if self._users == 1 else ():
-                self._replaced.append((module, name, shared := getattr(module, name)))
-                is_generator = name == "default_generator"
-                setattr(module, name, _DefaultGenerator(shared) if is_generator else _switched(shared, library, name))
+            if self._users == 1:
+                self._replace()
         try:
             yield
         finally:
@@ -166,6 +169,27 @@ class _Switchboard:
                 self._users = max(0, self._users - 1)
                 if not self._users:
                     self._put_back()
+
+    def _replace(self) -> None:
+        stand_ins = {}
+        for module, name, library in _global_functions():
+            self._replaced.append((module, name, shared := getattr(module, name)))
+            is_generator = name == "default_generator"
+            setattr(module, name, _DefaultGenerator(shared) if is_generator else _switched(shared, library, name))
+            if library != "torch":
+                stand_ins[id(shared)] = getattr(module, name)
+        # A module may have imported one by name, as in `from numpy.random import permutation`.
+        for key, module in list(sys.modules.items()):
+            if type(module) is not types.ModuleType:
+                continue
+            names = vars(module)
+            if self._aliases.get(key, (None,))[0] != len(names):
+                found = [name for name, value in names.copy().items() if id(value) in stand_ins]
+                self._aliases[key] = len(names), found
+            for name in self._aliases[key][1]:
+                if id(shared := names.get(name)) in stand_ins:
+                    self._replaced.append((module, name, shared))
+                    names[name] = stand_ins[id(shared)]
 
     def _put_back(self) -> None:
         while self._replaced:

@@ -64,7 +64,9 @@ def test_the_value_of_a_0d_array_is_stored_as_a_digest(store, wrap):
 
 
 @pytest.mark.parametrize("mode", ["tune", "record"])
-@pytest.mark.parametrize("key", [None, ["kind"], lambda kind, prompt, extra: (kind, prompt)], ids=["default", "names", "function"])
+@pytest.mark.parametrize(
+    "key", [None, ["kind"], lambda kind, prompt, extra: (kind, prompt)], ids=["default", "names", "function"]
+)
 def test_only_arguments_named_in_key_keep_their_text(store, mode, key):
     tuned = tunefork.autotune(SPACE, key=key, mode=mode, provider=Meter())(lambda kind, prompt, extra, x: None)
     tuned("summary", TEXT, extra={TEXT: [TEXT]})

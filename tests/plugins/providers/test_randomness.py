@@ -7,6 +7,7 @@ from random import uniform
 import numpy as np
 import pytest
 import torch
+from numpy.random import permutation
 from torch import manual_seed
 
 import tunefork
@@ -25,6 +26,15 @@ def seed():
         each(7)
 
 
+def states():
+    return (
+        random.getstate(),
+        np.random.get_state()[1].tolist(),
+        np.random.get_state()[2],
+        torch.get_rng_state().tolist(),
+    )
+
+
 def noisy(x, library, step):
     return x + DRAWS[library]()
 
@@ -35,9 +45,12 @@ def test_a_thread_that_draws_during_tuning_gets_its_own_sequence(library, isolat
     draw, drawn = DRAWS[library], []
 
     def reference(x, library):
+        return x + DRAWS[library]()
+
+    def check(actual, expected):
         (other := threading.Thread(target=lambda: drawn.append(draw()))).start()
         other.join()
-        return x + draw()
+        return actual == expected
 
     seed()
     (idle := threading.Thread(target=(done := threading.Event()).wait)).start()
@@ -48,6 +61,7 @@ def test_a_thread_that_draws_during_tuning_gets_its_own_sequence(library, isolat
             (torch.zeros(4), library),
             space={"step": [1, 2]},
             reference=reference,
+            check=check,
             provider=f"cpu:isolate={isolate}",
         )
         drawn.append(draw())
@@ -55,7 +69,7 @@ def test_a_thread_that_draws_during_tuning_gets_its_own_sequence(library, isolat
         done.set()
         idle.join()
     seed()
-    assert drawn == [draw() for _ in range(3)]
+    assert len(drawn) > 2 and drawn == [draw() for _ in drawn]
     assert [trial.status for trial in result.trials] == ["ok", "ok"]
 
 
@@ -68,14 +82,30 @@ def test_a_tuned_call_draws_what_a_plain_one_does(library):
     assert tuned == (noisy(torch.zeros(1), library, 1).item(), DRAWS[library]())
 
 
-@pytest.mark.parametrize("step", [lambda: uniform(0, 1), lambda: manual_seed(1), torch.seed], ids=range(3))
+@pytest.mark.parametrize(
+    "step", [lambda: uniform(0, 1), lambda: permutation(9), lambda: manual_seed(1), torch.seed], ids=range(4)
+)
 def test_functions_that_were_imported_by_name_leave_the_state_alone_beside_another_thread(step):
     (idle := threading.Thread(target=(done := threading.Event()).wait)).start()
-    before = random.getstate(), torch.get_rng_state().tolist()
+    before = states()
     try:
         with tunefork.kit.Randomness().apart():
             step()
     finally:
         done.set()
         idle.join()
-    assert (random.getstate(), torch.get_rng_state().tolist()) == before
+    assert states() == before
+
+
+def test_dropout_beside_another_thread_never_touches_the_default_generator(monkeypatch):
+    torch.manual_seed(0)
+    wanted = torch.native_dropout(torch.arange(64.0), 0.25, True)
+    (idle := threading.Thread(target=(done := threading.Event()).wait)).start()
+    monkeypatch.setattr(torch, "default_generator", None)
+    try:
+        with tunefork.kit.Randomness().apart():
+            found = torch.native_dropout(torch.arange(64.0), 0.25, True)
+    finally:
+        done.set()
+        idle.join()
+    torch.testing.assert_close(found, wanted)

@@ -46,12 +46,12 @@ def write(tmp_path, monkeypatch):
             del sys.modules[name]
 
 
-def answer(fn, *args, space=ONE, here=False, **settings):
-    """What the first config returns, in a worker unless it must be `here`."""
+def answer(fn, *args, space=ONE, **settings):
+    """What the first config returns."""
     seen = []
     settings |= {"reference": lambda *_: 0, "check": lambda actual, _: seen.append(actual), "store": False}
     result = tunefork.tune(lambda *args, **config: repr(fn(*args, **config)), args, space=space, **settings)
-    assert any("caller's process" in note for note in result.notes) == here, result.notes
+    assert not any("caller's process" in note for note in result.notes), result.notes
     return seen[0]
 
 
@@ -130,7 +130,7 @@ def test_the_usual_kinds_of_class_and_function_travel_by_value(write):
     assert Path("imports").read_text() == "kinds\n"
 
 
-def test_a_module_that_is_first_imported_by_the_function_runs_once_and_in_the_caller(write):
+def test_a_module_that_is_first_imported_by_the_function_is_not_run_by_a_worker(write):
     def fn(x):
         try:
             import lazy
@@ -139,8 +139,9 @@ def test_a_module_that_is_first_imported_by_the_function_runs_once_and_in_the_ca
         return lazy.value
 
     write(lazy="import os\nprint(os.getpid(), file=open('imports', 'a'))\nvalue = 5", eager="")
-    assert answer(fn, here=True) == "5"
-    assert Path("imports").read_text() == f"{os.getpid()}\n"
+    with pytest.raises(UsageError, match=r"the module lazy is yours.*isolate=false"):
+        answer(fn)
+    assert not Path("imports").exists()
 
 
 def test_packing_does_not_run_a_module_that_is_loaded_lazily(write):
@@ -222,10 +223,11 @@ def test_an_installed_package_has_the_state_that_the_program_gave_it(write):
     assert answer(lambda x: report()) == repr(report())
 
 
-def test_library_state_that_cannot_travel_brings_the_candidates_here(write):
+def test_library_state_that_cannot_travel_is_refused(write):
     library = write("site-packages", scaled="scale = None\ndef get(): return 1 if scale is None else len(scale)")
     library.scale = torch.ones(5000)
-    assert answer(lambda x: library.get(), here=True) == "5000"
+    with pytest.raises(UsageError, match=r"scaled\.scale.*isolate=false"):
+        answer(lambda x: library.get())
 
 
 def test_a_librarys_small_arrays_and_its_settings_for_this_thread_arrive(write):
@@ -250,7 +252,7 @@ def test_a_module_that_is_looked_up_by_its_name_is_the_stand_in(write):
     assert answer(lambda x: (importlib.import_module("flags").width, "flags" in sys.modules)) == "(2, True)"
 
 
-def test_a_library_that_only_the_caller_has_set_up_is_still_tuned(write):
+def test_a_library_that_only_the_caller_has_set_up_is_tuned_only_there(write):
     library = write(
         "site-packages",
         started="""
@@ -266,7 +268,9 @@ def test_a_library_that_only_the_caller_has_set_up_is_still_tuned(write):
         """,
     )
     library.start()
-    assert tunefork.tune(library.work, space={"x": [1, 2, 3]}).checked == "vote"
+    with pytest.raises(tunefork.TuningError, match="call start"):
+        tunefork.tune(library.work, space={"x": [1, 2, 3]})
+    assert tunefork.tune(library.work, space={"x": [1, 2, 3]}, provider="cpu:isolate=false").checked == "vote"
 
 
 def test_patches_and_settings_of_torch_arrive(monkeypatch):
@@ -283,7 +287,7 @@ def test_patches_and_settings_of_torch_arrive(monkeypatch):
 
 
 @pytest.mark.parametrize("call", ["torch.ops.travelling.{}", "operator"])
-def test_an_operator_that_the_user_registered_is_tuned_here(write, call):
+def test_an_operator_that_the_user_registered_is_registered_in_the_worker(write, call):
     name = f"triple{len(call)}"
     module = write(
         operators=f"""
@@ -383,7 +387,13 @@ def test_trials_in_the_callers_process_leave_closures_and_callbacks_alone():
             total.add_(1)
             callback(x)
 
-    tunefork.tune(fn, (lambda x: heard.append(x),), space=ONE, reference=lambda callback: callback(0))
+    tunefork.tune(
+        fn,
+        (lambda x: heard.append(x),),
+        space=ONE,
+        reference=lambda callback: callback(0),
+        provider="cpu:isolate=false",
+    )
     assert (total.item(), heard) == (0, [])
 
 
@@ -428,7 +438,7 @@ def test_what_can_be_copied_is_fresh_for_each_run():
     assert (next(numbers), text.tell()) == (1, 0)
 
 
-def test_what_is_harmless_to_share_is_shared():
+def test_libraries_locks_loggers_and_streams_travel():
     library, lock, log, stream = ctypes.CDLL(None), threading.RLock(), logging.getLogger("mine"), sys.stderr
     magnitude = library.labs
 
@@ -438,7 +448,7 @@ def test_what_is_harmless_to_share_is_shared():
             stream.flush()
             return library.abs(-2), magnitude(3)
 
-    assert answer(fn, here=True) == "(2, 3)"
+    assert answer(fn) == "(2, 3)"
 
 
 TRAINER = """
@@ -456,12 +466,12 @@ TRAINER = """
 def test_a_file_that_only_an_idle_method_names_is_no_obstacle(write):
     trainer = write(trainer=TRAINER).Trainer()
     assert answer(lambda trainer, x: trainer.step(), trainer) == "1"
-    assert answer(lambda trainer, x: trainer.guarded(), trainer, here=True) == "2"
+    assert answer(lambda trainer, x: trainer.guarded(), trainer) == "2"
 
 
 def test_a_file_that_a_method_writes_to_is_never_written_by_a_trial(write):
     trainer = write(trainer=TRAINER).Trainer()
-    with pytest.raises(UsageError, match="cannot be copied"):
+    with pytest.raises(UsageError, match=r"name 'log'.*isolate=false"):
         tunefork.tune(lambda trainer, x: trainer.save(), (trainer,), space=ONE)
     assert Path("log").read_text() == ""
 
