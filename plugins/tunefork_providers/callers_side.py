@@ -1,6 +1,6 @@
 """The two functions that run beside the candidates, on copies: the reference, and the peer.
 
-A Python function's reference runs in its worker. The others run in the caller's process, with copies of their globals.
+A Python function's reference has a worker of its own. Others run in the caller's process, with copies of their globals.
 """
 
 from __future__ import annotations
@@ -53,6 +53,7 @@ def _refer_in_worker(problem: Problem, parcel: Parcel, arena: Arena, station: St
     arena.copies.restore()
     arena.synchronize()
     values = station.call("refer", parcel.pack(problem.reference), keywords, timeout_s=_REFERENCE_S, watch=None)
+    station.close(0)  # Candidates get a new worker, whose globals hold nothing that the reference has left.
     arena.copies.overrun()  # No candidate is to blame for what it did to the guards.
     return {**arena.copies.written()[0], **unpack_outputs(values, parcel.kept)}
 

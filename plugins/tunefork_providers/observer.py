@@ -62,7 +62,7 @@ class Observer:
         return {name: value for name, value in {**arrays, **run.values}.items() if self.is_wanted(name)}
 
     def is_wanted(self, name: str) -> bool:
-        return self.wanted is None or name in self.wanted or is_beyond(name)
+        return self.wanted is None or name in self.wanted or name.rpartition(".")[0] in self.wanted or is_beyond(name)
 
     def untouched(self, name: str) -> Any:
         """The value of an output that a run did not write."""

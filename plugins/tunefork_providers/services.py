@@ -323,7 +323,7 @@ def call_and_watch(call: Callable[[], Any], names: Sequence[str], values: Sequen
     returned = call()
     after = fingerprints(names, values)
     changed = {name: value for name, value in zip(names, values, strict=True) if before.get(name) != after.get(name)}
-    outputs = {name: value for name, value in changed.items() if isinstance(value, COMPARABLE)}
+    outputs: dict[str, Any] = {name: value for name, value in changed.items() if isinstance(value, COMPARABLE)}
     for name, value, earlier in zip(names, values, extras, strict=True):
         now = extras_of(value)
         outputs.update({f"{name}.{key}": now.get(key) for key, old in earlier.items() if now.get(key) is not old})

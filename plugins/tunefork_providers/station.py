@@ -118,8 +118,8 @@ class Station:
             assert self._worker is not None
             try:
                 return self._worker.call(method, *args, timeout_s=timeout_s or _SET_UP_TIMEOUT_S, watch=watch)
-            except Failure as failure:
-                if self.confined and self._is_workers_fault(cause := failure.message.partition("\n")[0]):
+            except Failure as fault:
+                if self.confined and self._is_workers_fault(cause := fault.message.partition("\n")[0]):
                     raise self._refusal(f"a worker lacks something that this process has ({cause})") from None
                 raise
         try:

@@ -31,7 +31,8 @@ class Packer:
         """`adapters` need not be installed. The other process keeps its own state of the `trusted` packages."""
         known = [*installed(Adapter).values(), *adapters]
         hosts = {"numpy", "torch", *(each.host for each in known if each.host)}
-        tools = {*own_packages(), *trusted, *(package_of(type(each).__module__) for each in known)}
+        # pytest rewrites each `assert` to name its own state, which holds only for the process that runs the tests.
+        tools = {*own_packages(), "_pytest", *trusted, *(package_of(type(each).__module__) for each in known)}
         self._ledger = Ledger(known, frozenset(hosts), frozenset(hosts | tools))
         self._surveyed: list[Any] = []
         self.obstacle: str | None = None

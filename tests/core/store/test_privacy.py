@@ -17,7 +17,7 @@ from support.command import tunefork as command
 from support.scripted import Meter, tune
 from tunefork import Heuristic, Interrupted, Trial
 from tunefork.store._causes import storable_error
-from tunefork.store._keys import Key
+from tunefork.store._keys import Key, distance
 
 TEXT = "a diagnosis for Ms Okonkwo"
 NUMBER = 735193
@@ -61,6 +61,21 @@ def test_the_value_of_a_0d_array_is_stored_as_a_digest(store, wrap):
     assert measured(wrap(numpy.array(NUMBER * 1001))) == [2, 1]
     assert str(NUMBER * 1001) not in written(store)
     assert measured(wrap(numpy.array(NUMBER * 1001))) == []
+
+
+@pytest.mark.parametrize("wrap", [numpy.float64, numpy.int64, lambda number: (1, numpy.uint32(number))])
+def test_a_numpy_scalar_is_stored_as_a_digest(store, wrap):
+    assert measured(wrap(NUMBER * 1001)) == [2, 1]
+    assert str(NUMBER * 1001) not in written(store)
+    assert measured(wrap(NUMBER * 1001)) == []
+    assert measured(wrap(NUMBER * 1001 + 1)) == [2, 1]
+
+
+def test_a_numpy_size_keeps_its_id_and_its_distance():
+    plain = Key("kernel", "source", "device", "toolchain", {"n": 1000})
+    hidden = Key.from_json(plain.concealing({"n": numpy.int64(1000)}, (), None).to_json())
+    assert (hidden.id, distance(hidden.call, plain.call), distance(hidden.call, {"n": 4096})) == (plain.id, 0, 2)
+    assert plain.concealing({"n": numpy.int64(1000)}, ["n"], None) == plain
 
 
 @pytest.mark.parametrize("mode", ["tune", "record"])

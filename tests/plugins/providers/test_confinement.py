@@ -70,15 +70,14 @@ def test_a_tensor_in_a_closure_has_its_gradient():
 def test_locks_context_variables_and_weak_references_are_copied(provider):
     def fn(reference, c=1):
         with lock:
-            MODE.get().add_(0 if c == 1 else 1)
-            return reference().add_(1) + MODE.get()
+            return c * reference().add_(1) * MODE.get().clamp_(max=1)
 
-    lock, total, state = threading.Lock(), torch.zeros(1), torch.ones(1)
+    lock, total, state = threading.Lock(), torch.zeros(1), torch.full((1,), 5.0)
     context = contextvars.Context()
     context.run(MODE.set, state)
     with lock:
         found = context.run(statuses, fn, weakref.ref(total), reference=fn, provider=provider)
-    assert (found, total.item(), state.item(), len(context)) == (["ok", "wrong"], 0, 1, 1)
+    assert (found, total.item(), state.item(), len(context)) == (["ok", "wrong"], 0, 5, 1)
 
 
 def test_a_foreign_function_keeps_its_signature():
@@ -136,6 +135,14 @@ def test_memory_that_a_trial_in_the_caller_has_kept_stays_valid():
 def test_a_reference_reaches_no_global_through_a_method():
     found = statuses(lambda module, x, c: module(x), Recorder(), torch.ones(1), reference=lambda module, x: module(x))
     assert (found, SEEN) == (["ok", "ok"], [])
+
+
+def test_candidates_do_not_find_what_the_reference_left_in_a_global():
+    def reference():
+        SEEN.append(1)
+        return 1
+
+    assert statuses(lambda c: len(SEEN) + c, reference=reference) == ["ok", "wrong"]
 
 
 def test_a_kernels_reference_fires_no_real_hook(monkeypatch):

@@ -69,7 +69,8 @@ def test_a_thread_that_draws_during_tuning_gets_its_own_sequence(library, isolat
         done.set()
         idle.join()
     seed()
-    assert len(drawn) > 2 and drawn == [draw() for _ in drawn]
+    assert len(drawn) > 2
+    assert drawn == [draw() for _ in drawn]
     assert [trial.status for trial in result.trials] == ["ok", "ok"]
 
 

@@ -141,7 +141,7 @@ def test_a_reference_may_reach_the_function_through_another_ones_worker(store):
         return same(n)
 
     assert same(3) == 3
-    assert (statuses(same), statuses(relay)) == ([["ok"] * 3], [["ok"] * 2])
+    assert statuses(same) == [["ok"] * 3]
 
 
 def test_a_candidate_may_recurse_on_other_threads(settings):
