@@ -20,8 +20,10 @@ def squared(x, rows):
     return torch.cat([part @ x for part in x.split(rows)])
 
 
-def tuned(reference=lambda x: x @ x):
-    return tunefork.autotune(tunefork.Space(rows=[2, 4]), reference=reference, store=False)(squared)
+def tuned(reference=lambda x: x @ x, **settings):
+    """In this process, where the reference is within reach of all that the program has set up."""
+    settings = {"provider": "cpu:isolate=false", "store": False, **settings}
+    return tunefork.autotune(tunefork.Space(rows=[2, 4]), reference=reference, **settings)(squared)
 
 
 class Operators(TorchDispatchMode):
@@ -71,17 +73,15 @@ def test_saved_tensor_hooks_get_only_the_programs_tensors():
     assert counts[0] == counts[1] > 0
 
 
-def test_a_reference_keeps_what_decides_the_answer():
-    seen = []
-
+@pytest.mark.parametrize("provider", ["cpu", "cpu:isolate=false"])
+def test_a_reference_keeps_what_decides_the_answer(provider):
     def reference(x):
-        seen.append((torch.is_autocast_enabled("cpu"), torch.is_grad_enabled()))
+        assert (torch.is_autocast_enabled("cpu"), torch.is_grad_enabled()) == (True, False)
         return x @ x
 
     with torch.autocast("cpu"), torch.no_grad():
-        tuned(reference)(torch.randn(4, 4))
+        tuned(reference, provider=provider)(torch.randn(4, 4))
         assert torch.is_autocast_cache_enabled()
-    assert seen == [(True, False)]
 
 
 @pytest.mark.parametrize("kind", [TimeoutError, SystemExit, tunefork.UsageError])
@@ -91,12 +91,11 @@ def test_what_a_signal_handler_raises_reaches_the_program_and_the_key_stays_open
     def handler(*_):
         raise error
 
-    def reference(x):
+    def check(actual, expected):
         if signals:
             signal.raise_signal(signals.pop())
-        return x @ x
 
-    fn, x, before = tuned(reference), torch.randn(4, 4), signal.signal(signal.SIGUSR1, handler)
+    fn, x, before = tuned(check=check, provider="cpu"), torch.randn(4, 4), signal.signal(signal.SIGUSR1, handler)
     try:
         with pytest.raises(kind) as caught:
             fn(x)
@@ -126,13 +125,12 @@ FORKING = """
 
     inside, may_go_on, parent = threading.Event(), threading.Event(), os.getpid()
 
-    def reference(x):
+    def check(actual, expected):
         if os.getpid() == parent:
             inside.set()
             may_go_on.wait()
-        return 2 * x
 
-    @tunefork.autotune(tunefork.Space(rows=[64, 256]), reference=reference)
+    @tunefork.autotune(tunefork.Space(rows=[64, 256]), reference=lambda x: 2 * x, check=check)
     def doubled(x, rows):
         return numpy.concatenate([2 * x[start : start + rows] for start in range(0, len(x), rows)])
 

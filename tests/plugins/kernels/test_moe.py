@@ -57,7 +57,8 @@ def like_sglang(hidden_states, w1, w2, topk_output, moe_runner_config):
 
 @pytest.fixture
 def library(tmp_path, monkeypatch):
-    (tmp_path / "standin").mkdir()
+    tmp_path /= "site-packages"
+    (tmp_path / "standin").mkdir(parents=True)
     (tmp_path / "standin" / "__init__.py").write_text(LIBRARY)
     (tmp_path / "standin" / "ops.py").write_text("from . import like_vllm as fused_experts")
     monkeypatch.syspath_prepend(tmp_path)

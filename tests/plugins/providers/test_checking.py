@@ -34,17 +34,15 @@ def test_returned_values_are_compared_with_written_arguments_in_order_past_scrat
     assert result.left_out == ("scratch",)
 
 
-def test_the_reference_is_called_once_on_its_own_copies():
-    calls = []
-
+def test_the_reference_is_called_once_on_its_own_copies(tmp_path):
     def reference(x):
-        calls.append(x.data_ptr())
+        with (tmp_path / "calls").open("a") as calls:
+            calls.write("called")
         x.add_(1)
 
     x = torch.zeros(4)
     assert statuses(lambda x, variant: x.add_(1 + variant // 2), x, reference=reference) == ["ok", "ok", "wrong"]
-    assert len(calls) == 1
-    assert calls[0] != x.data_ptr()
+    assert (tmp_path / "calls").read_text() == "called"
     assert x.tolist() == [0] * 4
 
 

@@ -38,18 +38,17 @@ def test_candidates_run_in_another_process_with_the_callers_torch_settings():
         assert tunefork.tune(describe, space=ONE, reference=lambda: (True, False, True)).checked == "reference"
 
 
-def test_what_cannot_travel_is_tuned_in_this_process_on_copies_and_says_so_once(caplog):
-    lock, values = threading.Lock(), torch.zeros(4)
+def test_what_cannot_travel_is_tuned_in_this_process_only_on_request():
+    stop, values = threading.Event(), torch.zeros(4)
 
-    def locked(values, x):
-        with lock:
+    def step(values, x):
+        if not stop.is_set():
             values.add_(1)
 
-    result = tunefork.tune(locked, (values,), space=Space(x=[1, 2]))
-    assert result.checked == "vote"
+    with pytest.raises(tunefork.UsageError, match=r"step cannot be sent to a worker.*cpu:isolate=false"):
+        tunefork.tune(step, (values,), space=Space(x=[1, 2]))
+    assert tunefork.tune(step, (values,), space=Space(x=[1, 2]), provider="cpu:isolate=false").checked == "vote"
     assert not values.any()
-    assert caplog.messages == [result.notes[0]]
-    assert "locked cannot be sent to a worker" in result.notes[0]
 
 
 def test_a_function_from_a_module_that_cannot_be_imported_by_name_travels_by_value(tmp_path, monkeypatch):
