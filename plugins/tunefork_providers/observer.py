@@ -62,7 +62,7 @@ class Observer:
         return {name: value for name, value in {**arrays, **run.values}.items() if self.is_wanted(name)}
 
     def is_wanted(self, name: str) -> bool:
-        return self.wanted is None or name in self.wanted or is_beyond(name)
+        return self.wanted is None or name in self.wanted or name.rpartition(".")[0] in self.wanted or is_beyond(name)
 
     def untouched(self, name: str) -> Any:
         """The value of an output that a run did not write."""
@@ -93,7 +93,7 @@ def wanted_outputs(problem: Problem, arrays: Iterable[str]) -> list[str] | None:
     known = list(dict.fromkeys([*arrays, *values, RETURN]))
     wanted = []
     for output in problem.outputs:
-        if not (found := [name for name in known if output in (name, name.rpartition("[")[0])]):
+        if not (found := [name for name in known if f"{name}.".startswith((f"{output}.", f"{output}["))]):
             raise UsageError(f"outputs names {output!r}, which is not an output: choose from {', '.join(known)}")
         wanted += found
     return wanted
