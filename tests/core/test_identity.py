@@ -10,7 +10,20 @@ import attrs
 import pytest
 import torch
 
-from tunefork import Config, Device, Kernel, Provider, Space, Strategy, lookup, pow2
+from tunefork import (
+    Config,
+    Device,
+    Kernel,
+    KernelSource,
+    Provider,
+    Space,
+    Strategy,
+    TuningError,
+    choose,
+    kit,
+    lookup,
+    pow2,
+)
 from tunefork._identity import digest
 
 SOURCE = """
@@ -92,6 +105,10 @@ def kernel(X, N: "tl.constexpr" = 4, *, scale=None):
 """
 
 
+class Board(kit.BenchProvider):
+    open = staticmethod(print)
+
+
 # These name the files of users' stores. They are the same under every version of Python, PyTorch and tunefork.
 @pytest.mark.parametrize(
     ("value", "expected"),
@@ -110,6 +127,13 @@ def kernel(X, N: "tl.constexpr" = 4, *, scale=None):
         (pow2, "a6d76ea1e9af6e05"),
         (lookup(Provider, "cuda"), "b369c4b085ca651b"),
         (lookup(Provider, "cpu:isolate=false"), "ba45318390ba6a91"),
+        (lookup(Provider, "cuda:workers=4"), "7e249be515b9088e"),
+        (lookup(Provider, "isolated:hardware=a:B"), "893573a2467bd38a"),
+        (Board(), "bd09c85d7a2126d2"),
+        (kit.HostBench, "aa20663c9fcfcc94"),
+        (kit.usable_cores, "6247a88b3dfb5fb5"),
+        (TuningError, "07976aad3def6e1f"),
+        (choose({"sum": sum, "max": max}), "cbbb26ca4afd9f3b"),
         (lookup(Strategy, "local:starts=3"), "72e0dd1f512ed0f9"),
         (ast.parse(KERNEL).body[0], "be9479be9b9841bb"),
     ],
@@ -117,6 +141,29 @@ def kernel(X, N: "tl.constexpr" = 4, *, scale=None):
 )
 def test_digests_of_data_and_of_tuneforks_own_objects_never_change(value, expected):
     assert digest(value) == expected
+
+
+@pytest.mark.parametrize(
+    ("source", "name", "content", "of_provider", "of_kernel"),
+    [
+        ("recorded", "space.csv", "x,status,time_us\n1,ok,2\n2,ok,1\n", "5256aceb5b023aa5", "ce5d7c554888f7e4"),
+        (
+            "recorded_json",
+            "space.json",
+            '{"tune_params_keys": ["x"], "cache": {"1": {"x": 1, "time": 2.0}}}',
+            "ce8f6ae94d9215dd",
+            "5f35409cefea804d",
+        ),
+    ],
+    ids=["csv", "json"],
+)
+def test_digests_of_recordings_never_change(tmp_path, source, name, content, of_provider, of_kernel):
+    if sys.version_info[:2] != (3, 11):
+        pytest.skip("the digests are noted for Python 3.11")
+    (path := tmp_path / name).write_text(content)
+    kernel = lookup(KernelSource, f"{source}:path={path}").build(Device("cpu"))
+    assert digest(lookup(Provider, f"replay:path={path}")) == of_provider
+    assert digest([kernel.fn, kernel.make_args]) == of_kernel
 
 
 BY_PYTHON = {
