@@ -1,24 +1,28 @@
 """An autotuner for Triton and PyTorch kernels. Only these names, `kit` and `testing` are public."""
 
-from ._adapters import Adapter, Binary, Launch, Program, Runtime
-from ._ahead import compile_ahead
-from ._autotune import autotune, install
-from ._choose import choose
-from ._config import Config
-from ._contracts import Handler, Heuristic, KernelSource, Provider, Strategy
-from ._diagnosis import Diagnosis
-from ._errors import Interrupted, TuneforkError, TuningError, UsageError
-from ._exchange import import_configs, merge_store, write_pins
-from ._feed import Feed
-from ._hookspecs import hookimpl
-from ._problem import Device, Kernel, Problem
-from ._registry import installed, lookup
-from ._result import BaselineRun, Findings, Result, Status, Trial
-from ._search import Related, Search
-from ._space import Space, pow2
-from ._stored import Stored, stored
-from ._sweep import Cover, Sweep, sweep
-from ._tune import tune
+from ._errors import TuneforkError, UsageError
+from ._model.config import Config
+from ._model.contracts import Feed, Handler, Heuristic, KernelSource, Provider, Strategy
+from ._model.device import Device
+from ._model.diagnosis import Diagnosis
+from ._model.hardware import Timer
+from ._model.kernel import Kernel
+from ._model.problem import Adapter, Problem
+from ._model.program import Binary, Launch, Program, Runtime
+from ._model.result import BaselineRun, Findings, Interrupted, Result, Status, Trial, TuningError
+from ._model.search import Related, Search
+from ._model.space import Space, pow2
+from ._model.stored import Exporter, Stored
+from ._online.decorators import autotune, choose
+from ._online.takeover import install
+from ._plugins.hookspecs import hookimpl
+from ._plugins.registry import installed, lookup
+from ._run.dry_pass import compile_ahead
+from ._run.tune import tune
+from ._tools.exchange import import_configs, merge_store, write_pins
+from ._tools.stored import stored
+from ._tools.sweep.results import Cover, Sweep
+from ._tools.sweep.run import sweep
 
 __all__ = [
     "Adapter",
@@ -28,6 +32,7 @@ __all__ = [
     "Cover",
     "Device",
     "Diagnosis",
+    "Exporter",
     "Feed",
     "Findings",
     "Handler",
@@ -48,6 +53,7 @@ __all__ = [
     "Stored",
     "Strategy",
     "Sweep",
+    "Timer",
     "Trial",
     "TuneforkError",
     "TuningError",

@@ -1,5 +1,8 @@
 """Numbers and other people's text, as a terminal shows them."""
 
+from __future__ import annotations
+
+import hashlib
 from collections.abc import Sequence
 
 
@@ -21,3 +24,7 @@ def columns(rows: Sequence[Sequence[str]], *, left: int = 0) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     aligned = (((str.ljust if i < left else str.rjust)(cell, widths[i]) for i, cell in enumerate(row)) for row in rows)
     return [("  " + "  ".join(cells)).rstrip() for cells in aligned]
+
+
+def short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]

@@ -5,8 +5,8 @@ from typing import Any
 from tunefork import Handler, KernelSource, hookimpl
 
 from .recorded import RecordedJson
-from .sglang import Sglang
-from .vllm import Vllm
+from .servers.sglang import Sglang
+from .servers.vllm import Vllm
 
 
 @hookimpl

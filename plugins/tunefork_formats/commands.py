@@ -13,14 +13,14 @@ from tunefork import UsageError
 from tunefork.kit import printable, select
 
 from .detection import FORMATS, UnknownFormat, files_in, is_store, read_file
-from .fla import Fla
 from .found import Found
 from .pin import Pin
 from .python import Python
-from .sglang import Sglang
-from .t4 import T4
+from .servers.sglang import Sglang
+from .servers.vllm import Vllm
 from .table import Csv
-from .vllm import Vllm
+from .tuners.fla import Fla
+from .tuners.t4 import T4
 from .writing import warn
 
 _EXPORTS: dict[str, Any] = {

@@ -10,8 +10,10 @@ from typing import Any
 from tunefork import UsageError
 from tunefork.kit import printable
 
-from . import fla, helion, kernel_tuner, moe, pin, reading, t4, table, triton_cache
+from . import pin, reading, table
 from .found import Found
+from .servers import moe
+from .tuners import fla, helion, kernel_tuner, t4, triton_cache
 from .writing import warn
 
 # The most telling marks first. vLLM's files and SGLang's read alike.

@@ -12,7 +12,7 @@ from tunefork import Config, Stored
 
 from . import reading
 from .found import sizes_of
-from .triton_configs import split
+from .tuners.triton_configs import split
 from .winners import winners
 from .writing import is_plain, placed, save_own, warn
 

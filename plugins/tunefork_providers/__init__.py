@@ -4,10 +4,10 @@ from typing import Any
 
 from tunefork import KernelSource, Provider, hookimpl
 
-from .cpu import Cpu
-from .cuda import Cuda
+from .cpu.provider import Cpu
+from .cuda.provider import Cuda
 from .isolated import Isolated
-from .replay import Recorded, Replay
+from .replay.provider import Recorded, Replay
 
 
 @hookimpl
@@ -23,6 +23,6 @@ def tunefork_kernels() -> dict[str, type[KernelSource]]:
 @hookimpl
 def tunefork_commands() -> dict[str, Any]:
     # Workers import this package too, and have no use for click.
-    from .curves import compare
+    from .replay.compare_command import compare
 
     return {"compare": compare}

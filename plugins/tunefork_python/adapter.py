@@ -10,7 +10,7 @@ import attrs
 from tunefork import Adapter, Launch, Problem, Program, Runtime, UsageError
 from tunefork.kit import Tuner
 
-from . import noting
+from . import record
 from .autotuned import Autotuned
 from .chooser import Chooser, searched_name
 from .internals import tracing
@@ -62,10 +62,10 @@ class PythonAdapter(Adapter):
         return value.by_value() if isinstance(value, Autotuned) else None
 
     def note(self, value: object, inner: Callable[[Any], Any]) -> Any:
-        return noting.note(value)
+        return record.note(value)
 
     def rebuild(self, data: Any, inner: Callable[[Any], Any]) -> Any:
-        return noting.rebuild(data)
+        return record.rebuild(data)
 
     def choose(
         self, implementations: Mapping[str, Any], key: Any, groups: Sequence[Any], settings: Mapping[str, Any]

@@ -12,8 +12,8 @@ from matplotlib.colors import LinearSegmentedColormap
 from numpy.typing import NDArray
 
 from . import wording
+from .analysis.uncertainty import Estimate
 from .drawing import ACCENT, BAD, CHARACTER, INK, MUTED, PAPER, RULE, SECOND, WIDTH, new_axes, svg
-from .uncertainty import Estimate
 
 DRIFT_BAND = 0.03
 MAX_DEVICES = 4

@@ -9,13 +9,13 @@ from typing import Any
 import attrs
 
 from . import charts, wording
-from .causes import causes
+from .analysis.causes import causes
+from .analysis.influence import MIN_CONFIGS, MIN_EXPLAINED, Influence, Parameter, influence, varied
+from .analysis.spending import arrivals_s, spending
+from .analysis.uncertainty import MIN_SAMPLES, Estimate, estimate, ratio_range
 from .grids import parameter_grid
-from .influence import MIN_CONFIGS, MIN_EXPLAINED, Influence, Parameter, influence, varied
 from .runs import Run
-from .spending import arrivals_s, spending
 from .tables import trial_table
-from .uncertainty import MIN_SAMPLES, Estimate, estimate, ratio_range
 
 # "Near" the winner's time, for saying when a search had got most of its gain.
 _NEAR = 0.02

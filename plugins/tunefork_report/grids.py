@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from tunefork import Config
 
 from . import wording
+from .analysis.influence import Parameter
 from .charts import Cell, Grid
-from .influence import Parameter
 from .runs import Run
 
 MAX_ROWS, MAX_COLUMNS = 10, 7

@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 
 from . import wording
-from .causes import first_line
+from .analysis.causes import first_line
 from .runs import Run, commonest
 
 PAGE_ROWS = 20

@@ -6,7 +6,7 @@ from .auto import Auto
 from .evolution import Evolution
 from .exhaustive import Exhaustive
 from .local import Local
-from .model import Model
+from .model.strategy import Model
 from .random import Random
 
 

@@ -6,7 +6,7 @@ import attrs
 from tunefork import Config, Search, Strategy
 
 from .exhaustive import Exhaustive
-from .model import Model
+from .model.strategy import Model
 
 # Counting the configs of a larger product could take long, whatever its constraints leave.
 _MAX_COUNTED = 20_000

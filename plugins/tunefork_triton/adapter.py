@@ -11,7 +11,7 @@ import attrs
 from tunefork import Adapter, Config, Diagnosis, Problem, Program, UsageError
 from tunefork.kit import Tuner
 
-from .checks import require_supported, triton_in_use
+from .doctor import require_supported, triton_in_use
 
 _CONFIG_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 
@@ -59,44 +59,44 @@ class TritonAdapter(Adapter):
     def identify(self, value: object) -> object | None:
         if "triton.language" not in sys.modules or not triton_in_use():
             return None
+        from .autotune.tuner import Winner
         from .sources import identify
-        from .tuner import Winner
 
         return [value.choice.config] if isinstance(value, Winner) else identify(value)
 
     def adopt(self, package: bytes) -> None:
-        from .internals import packages
+        from .internals import cache_archive
 
-        packages.unpack(package)
+        cache_archive.unpack(package)
 
     def diagnose(self) -> Iterable[Diagnosis]:
-        from .checks import check_toolchain
+        from .doctor import check_toolchain
 
         return check_toolchain()
 
     def autotune(self, fn: Any, configs: Any, options: Mapping[str, Any], settings: Mapping[str, Any]) -> Any:
-        from . import dropin, graphs
+        from .autotune import dropin, torch_compile
 
-        graphs.watch()
+        torch_compile.watch()
         return dropin.decorate(fn, configs, options, settings)
 
     def install(self) -> None:
         require_supported()
-        from . import dropin, graphs
+        from .autotune import dropin, torch_compile
         from .internals import autotuner
 
         autotuner.take_over(dropin.run, dropin.with_grid, dropin.bench)
-        graphs.watch()
+        torch_compile.watch()
 
     def withhold_launches(self) -> contextlib.AbstractContextManager[object]:
-        from .ahead import withhold_launches
+        from .autotune.dry_pass import withhold_launches
 
         return withhold_launches()
 
     def tuner(self, value: object) -> Tuner | None:
         if self.priority(value) is None:
             return None
-        from .dropin import driver_of
+        from .autotune.dropin import driver_of
         from .internals.autotuner import outermost
 
         return None if (owner := outermost(value)) is None else driver_of(owner).tuner
@@ -104,12 +104,12 @@ class TritonAdapter(Adapter):
     def note(self, value: object, inner: Callable[[Any], Any]) -> Any:
         if not triton_in_use():
             return None
-        from .noting import note
+        from .record import note
 
         return note(value, inner)
 
     def rebuild(self, data: Any, inner: Callable[[Any], Any]) -> Any:
-        from .noting import rebuild
+        from .record import rebuild
 
         return rebuild(data, inner)
 
@@ -128,7 +128,7 @@ class TritonAdapter(Adapter):
     def reduce(self, value: object) -> tuple[Any, ...] | None:
         if not triton_in_use():
             return None
-        from .shipping import reduce
+        from .pickling import reduce
 
         return reduce(value)
 

@@ -12,7 +12,7 @@ import triton
 from tunefork import Binary, Device, Launch, Runtime
 from tunefork.kit import Failure
 
-from .internals import back_end, build_key, jit, packages
+from .internals import back_end, build_key, cache_archive, jit
 
 
 @attrs.frozen(kw_only=True)
@@ -60,7 +60,7 @@ class TritonRuntime(Runtime):
             return None
         with jit.watch_cache() as events:
             compiled = self._compiled(launch)
-        return packages.pack(compiled.hash, events[-1]["metadata_group"]) if events else None
+        return cache_archive.pack(compiled.hash, events[-1]["metadata_group"]) if events else None
 
     def recall(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Binary | None:
         try:

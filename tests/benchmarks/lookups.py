@@ -15,8 +15,8 @@ from pathlib import Path
 import attrs
 
 import tunefork
-from tunefork.store._keys import Key
-from tunefork.store._shelves import Shelf
+from tunefork._store.folders import KeyFolder
+from tunefork._store.keys import Key
 
 
 def square(n, how):
@@ -32,10 +32,10 @@ def fill(store, count):
     files = {path.name: json.loads(path.read_text()) for path in store.rglob("*.json")}
     first = Key.from_json(files["key.json"]["key"])
     for n in range(1, count):
-        shelf = Shelf(store, attrs.evolve(first, call={"n": n}))
-        shelf.folder.mkdir()
+        key_folder = KeyFolder(store, attrs.evolve(first, call={"n": n}))
+        key_folder.path.mkdir()
         for name, data in files.items():
-            (shelf.folder / name).write_text(json.dumps({**data, "key": shelf.key.to_json()}))
+            (key_folder.path / name).write_text(json.dumps({**data, "key": key_folder.key.to_json()}))
 
 
 def main():

@@ -21,8 +21,8 @@ from pathlib import Path
 
 import tunefork
 import tunefork.kit
-from tunefork_providers.recording import read_recording
-from tunefork_providers.replay import kernel_of
+from tunefork_providers.replay.provider import kernel_of
+from tunefork_providers.replay.table import read_recording
 
 OURS = {
     "tunefork": {},

@@ -9,9 +9,9 @@ import triton.language as tl
 import tunefork
 from support.problems import H100
 from tunefork import Device, Kernel, KernelSource, Space, lookup, pow2, testing
-from tunefork._registry import registry
-from tunefork_providers.cpu_hardware import CpuHardware
-from tunefork_providers.cuda_hardware import CudaHardware
+from tunefork._plugins.registry import registry
+from tunefork_providers.cpu.hardware import CpuHardware
+from tunefork_providers.cuda.hardware import CudaHardware
 
 
 def shipped(kind, *but):
@@ -68,7 +68,7 @@ class TestHandlers(testing.HandlerContract):
 
 
 class TestProviders(testing.ProviderContract):
-    provider = each_of(["cpu", "cpu:isolate=false", "isolated:hardware=tunefork_providers.cpu_hardware:CpuHardware"])
+    provider = each_of(["cpu", "cpu:isolate=false", "isolated:hardware=tunefork_providers.cpu.hardware:CpuHardware"])
 
 
 @pytest.mark.gpu

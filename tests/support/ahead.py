@@ -13,7 +13,7 @@ import triton.language as tl
 
 import tunefork
 from support.scripted_card import plug_in
-from tunefork_providers.ahead import backlog
+from tunefork_kit.isolated.backlog import backlog
 
 
 @triton.jit

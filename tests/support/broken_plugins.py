@@ -8,7 +8,7 @@ import pytest
 
 import tunefork
 from tunefork import Device, Findings, Kernel, Trial, testing
-from tunefork_providers.cpu_hardware import CpuHardware
+from tunefork_providers.cpu.hardware import CpuHardware
 from tunefork_python.adapter import PythonAdapter
 
 

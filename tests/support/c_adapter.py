@@ -56,8 +56,8 @@ class CProvider(kit.BenchProvider):
     linger_s: float = 0.0
 
     def open(self, problem, feed):
-        from tunefork_providers.cpu_hardware import CpuHardware
-        from tunefork_providers.user_timed import open_bench
+        from tunefork_kit.isolated.user_timed import open_bench
+        from tunefork_providers.cpu.hardware import CpuHardware
 
         problem = attrs.evolve(problem, adapter=CAdapter(), fn=problem.fn.keywords["folder"])
         return open_bench(problem, feed, CpuHardware, compilers=2, linger_s=self.linger_s)

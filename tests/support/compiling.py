@@ -7,10 +7,10 @@ import attrs
 
 from support.problems import H100, make_problem
 from tunefork import Device, Space, kit
-from tunefork_providers.cuda_hardware import CudaHardware
-from tunefork_providers.parcel import Parcel
-from tunefork_providers.services import Job, obstacle_of
-from tunefork_providers.timers import pick_timer
+from tunefork_kit.arguments.packed_call import PackedCall
+from tunefork_kit.isolated.in_worker import Job, obstacle_of
+from tunefork_kit.measure.timers import pick_timer
+from tunefork_providers.cuda.hardware import CudaHardware
 
 
 def pack(kernel, args, grid, timer="events"):
@@ -22,10 +22,10 @@ def pack(kernel, args, grid, timer="events"):
         Space(), "triton", fn=kernel, args=args, grid=grid, parameters=tuple(inspect.signature(inner).parameters)
     )
     program = problem.adapter.program(problem)
-    parcel = Parcel(attrs.evolve(problem, device=Device("cpu")), program.fn)
-    assert obstacle_of(program, parcel) is None
-    job = Job.of(program, parcel, pick_timer(timer, CudaHardware)[1])
-    return job, lambda **config: parcel.pack(program.launch(config))
+    packed_call = PackedCall(attrs.evolve(problem, device=Device("cpu")), program.fn)
+    assert obstacle_of(program, packed_call) is None
+    job = Job.of(program, packed_call, pick_timer(timer, CudaHardware)[1])
+    return job, lambda **config: packed_call.pack(program.launch(config))
 
 
 @contextlib.contextmanager

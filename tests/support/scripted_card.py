@@ -9,8 +9,8 @@ import attrs
 
 import tunefork
 from tunefork import kit
-from tunefork_providers.cpu_hardware import CpuHardware
-from tunefork_providers.cuda_hardware import CudaHardware
+from tunefork_providers.cpu.hardware import CpuHardware
+from tunefork_providers.cuda.hardware import CudaHardware
 
 CARD = tunefork.Device("xpu", "Scripted H100", arch="sm_90", processors=132, shared_bytes=232448, l2_bytes=4096)
 
@@ -39,8 +39,8 @@ def plug_in():
     """Makes tensors on the CPU count as being on the card, and picks its provider."""
     use_scripted_driver()
     tunefork.Device.place = "cpu"
-    tunefork._plan.pick_device = lambda place, named: CARD
-    tunefork._plan.pick_provider = lambda device: ("scripted", ScriptedCard())
+    tunefork._run.plan.pick_device = lambda place, named: CARD
+    tunefork._run.plan.pick_provider = lambda device: ("scripted", ScriptedCard())
 
 
 def use_scripted_driver():

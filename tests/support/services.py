@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 
-from tunefork_providers.services import Compiler, Runner
+from tunefork_kit.isolated.in_worker import Compiler, Runner
 
 
 class Inspectable:

@@ -18,14 +18,17 @@ import click
 
 import tunefork
 from support.pages import ROOT
-from tunefork import _buckets, _hookspecs, _policy, _preferences, kit, testing
-from tunefork._options import option_fields
-from tunefork._registry import GROUP, HOOKS, Plugin, Registry, registry
-from tunefork._settings import Settings
+from tunefork import kit, testing
+from tunefork._online import buckets, policy
+from tunefork._plugins import hookspecs
+from tunefork._plugins.registry import GROUP, HOOKS, Plugin, Registry, registry
+from tunefork._run import environment
+from tunefork._run.settings import Settings
+from tunefork._spelling import option_fields
 from tunefork.cli import _doctor
 from tunefork.cli._main import _group
 from tunefork_formats.commands import _EXPORTS
-from tunefork_providers.timers import _TIMERS
+from tunefork_kit.measure.timers import _TIMERS
 
 MODULES = (tunefork, kit, testing)
 _PUBLIC = [getattr(module, name) for module in MODULES for name in module.__all__]
@@ -70,7 +73,7 @@ def _python():
                 yield path
     yield f"plugin entry-point group {GROUP}"
     for hook in HOOKS.values():
-        yield from _signature(f"plugin hook {hook}", getattr(_hookspecs, hook))
+        yield from _signature(f"plugin hook {hook}", getattr(hookspecs, hook))
 
 
 def _class(path, cls):
@@ -159,13 +162,13 @@ def _options(path, cls):
 
 
 def _settings():
-    for name in _preferences.NAMES:
+    for name in environment.NAMES:
         yield f"setting variable TUNEFORK_{name.upper()}"
         yield f"setting [tool.tunefork] {name}"
-    yield from (f"setting mode {mode}" for mode in _preferences.MODES)
-    for name in (*_policy._OF_KERNEL, *_policy._OWN, *attrs.fields_dict(Settings)):
+    yield from (f"setting mode {mode}" for mode in environment.MODES)
+    for name in (*policy._OF_KERNEL, *policy._OWN, *attrs.fields_dict(Settings)):
         yield f"setting of autotune {name}"
-    for kind, table in {"bucket": _buckets._RULES, "timer": _TIMERS, "export format": _EXPORTS}.items():
+    for kind, table in {"bucket": buckets._RULES, "timer": _TIMERS, "export format": _EXPORTS}.items():
         for name, cls in table.items():
             yield from _options(f"setting {kind} {name}", cls)
 

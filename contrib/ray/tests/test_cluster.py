@@ -173,7 +173,7 @@ def test_a_config_that_kills_its_compiler_is_blamed(cluster):
 
 def test_binaries_are_compiled_on_one_node_and_run_on_another(cluster):
     source = "#if STEP == 2\n#error two is unlucky\n#endif\nint step = STEP; char *kernel(void) { return NODE; }"
-    inner = '"isolated:hardware=tunefork_providers.cpu_hardware:CpuHardware,workers=1"'
+    inner = '"isolated:hardware=tunefork_providers.cpu.hardware:CpuHardware,workers=1"'
     provider = AsC(tunefork.lookup(tunefork.Provider, f"ray:inner={inner},resource=GPU"), source)
     result = tunefork.tune(lambda step: None, space={"step": [1, 2, 3]}, provider=provider, strategy="exhaustive")
     assert [trial.status for trial in result.trials] == ["ok", "compile_error", "ok"]

@@ -11,16 +11,16 @@ from typing import Any
 
 import click
 
-from .._check import Checker
-from .._check_loading import Sources
-from .._check_rule import Outcome, passed
-from .._check_stores import compare, read_entries
 from .._errors import TuneforkError, UsageError
-from .._preferences import existing_store
-from .._result import JSON_VERSION
-from .._settings import Settings, read_check
+from .._model.result import JSON_VERSION
+from .._run.environment import existing_store
+from .._run.settings import Settings, read_check
+from .._store.keys import spell
 from .._text import duration, printable
-from ..store._keys import spell
+from .._tools.check.history import compare, read_entries
+from .._tools.check.rule import Outcome, passed
+from .._tools.check.run import Checker
+from .._tools.check.sources import Sources
 from ._options import SPELLING, given_settings, store_flag
 from ._stdout import stdout_to_stderr
 

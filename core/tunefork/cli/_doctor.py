@@ -18,20 +18,20 @@ from pathlib import Path
 import attrs
 import click
 
-from .._adapters import Adapter
-from .._contracts import Provider
-from .._diagnosis import Diagnosis
 from .._errors import TuneforkError, describe, log
-from .._locks import locked
-from .._placement import pick_device, pick_provider
-from .._policy import Policy
-from .._preferences import read_store
-from .._registry import installed, registry
-from .._result import JSON_VERSION
+from .._model.contracts import Provider
+from .._model.diagnosis import Diagnosis
+from .._model.problem import Adapter
+from .._model.result import JSON_VERSION
+from .._online.policy import Policy
+from .._plugins.registry import installed, registry
+from .._plugins.selection import pick_device, pick_provider
+from .._run.environment import read_store
+from .._store.folders import key_folders
+from .._store.pins import is_pin_file
+from .._system.locks import locked
 from .._text import printable
 from ..kit import Worker, usable_cores
-from ..store._pins import is_pin_file
-from ..store._shelves import shelves
 from ._stdout import stdout_to_stderr
 
 _LOW_DISK_BYTES = 100 << 20
@@ -111,7 +111,9 @@ def _store() -> Iterator[Diagnosis]:
         yield Diagnosis("warning", "store", f"the pin file {root} does not exist", "write it with tunefork export pin")
         return
     with _warnings() as warnings:
-        counts = [len(shelf.records()) for _, shelf in zip(range(_MAX_KEYS_READ), shelves(root), strict=False)]
+        counts = [
+            len(key_folder.records()) for _, key_folder in zip(range(_MAX_KEYS_READ), key_folders(root), strict=False)
+        ]
     yield Diagnosis("ok", "store", f"{root} has {'over ' * (len(counts) == _MAX_KEYS_READ)}{sum(counts)} records")
     yield from (Diagnosis("warning", "store", each, "upgrade tunefork, or delete the file") for each in warnings[:5])
     if is_pin_file(root):  # It is only ever read.

@@ -10,7 +10,7 @@ from typing import NoReturn
 import click
 
 from .._errors import TuneforkError, UsageError, describe, log
-from .._registry import registry
+from .._plugins.registry import registry
 from ._check import check
 from ._doctor import doctor
 from ._new_plugin import new_plugin

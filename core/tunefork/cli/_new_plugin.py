@@ -10,7 +10,7 @@ from string import Template
 import click
 
 from .._errors import TuneforkError, UsageError
-from .._registry import registry
+from .._plugins.registry import registry
 from . import _template
 
 _NAME = re.compile(r"[a-z][a-z0-9]*(?:[-_][a-z0-9]+)*")

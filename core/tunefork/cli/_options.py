@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from .._registry import registry
-from .._settings import as_list
+from .._plugins.registry import registry
+from .._run.settings import as_list
 
 SPELLING = "NAME[:KEY=VALUE,...]"
 _KINDS = {"heuristics": "heuristic", "strategy": "strategy", "provider": "provider", "handlers": "handler"}

@@ -9,9 +9,9 @@ import attrs
 import click
 
 from .._errors import UsageError, first_line
-from .._options import option_fields
-from .._registry import HOOKS, Offer, registry
-from .._result import JSON_VERSION
+from .._model.result import JSON_VERSION
+from .._plugins.registry import HOOKS, Offer, registry
+from .._spelling import option_fields
 
 
 @click.command()

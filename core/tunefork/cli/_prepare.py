@@ -11,18 +11,18 @@ from typing import Any
 
 import click
 
-from .. import _session
-from .._autotune import begin_takeover, take_over_on_import
-from .._check_loading import find_tuners, refuse_programs
 from .._errors import TuneforkError, UsageError, describe, log
-from .._preferences import read_store, session
-from .._targets import run_file
+from .._online import run_session
+from .._online.takeover import begin_takeover, take_over_on_import
+from .._online.tuner import Call, Tuner
+from .._run.environment import read_store, session
+from .._run.targets import run_file
+from .._store.calls import RecordedCall
+from .._store.folders import KeyFolder, key_folders
+from .._store.keys import differences, spell
+from .._store.pins import is_pin_file
 from .._text import duration, printable
-from .._tuner import Call, Tuner
-from ..store._calls import NotedCall
-from ..store._keys import differences, spell
-from ..store._pins import is_pin_file
-from ..store._shelves import Shelf, shelves
+from .._tools.check.sources import find_tuners, refuse_programs
 from ._options import bucket_flag, given_settings, search_flags, widen_flag
 
 
@@ -44,36 +44,36 @@ def prepare(scripts: tuple[Path, ...], **flags: Any) -> None:
         raise UsageError(
             f"{root} is a pin file, which holds no calls: give --store the folder that they were recorded in"
         )
-    calls = [(shelf, noted) for shelf in shelves(root) if (noted := NotedCall.of(shelf))]
+    calls = [(key_folder, noted) for key_folder in key_folders(root) if (noted := RecordedCall.of(key_folder))]
     if not calls:
         raise TuneforkError(f"{root} has no recorded calls: first use tunefork run --mode record -- python ...")
-    refuse_programs(scripts, [shelf.key.kernel for shelf, noted in calls if noted.module == "__main__"])
+    refuse_programs(scripts, [key_folder.key.kernel for key_folder, noted in calls if noted.module == "__main__"])
     # Whatever the imports themselves launch is not tuned.
     first = begin_takeover({**settings, "mode": "frozen"})
     try:
         take_over_on_import()
         sys.path.insert(0, os.getcwd())
         loaded = [run_file(script) for script in scripts]
-        for shelf, noted in calls:
+        for key_folder, noted in calls:
             with contextlib.suppress(Exception, SystemExit):  # Its tuning meets the same error, and reports it.
-                _compile_ahead(shelf, noted, loaded)
-        done = sum(_tune(shelf, noted, loaded) for shelf, noted in calls)
+                _compile_ahead(key_folder, noted, loaded)
+        done = sum(_tune(key_folder, noted, loaded) for key_folder, noted in calls)
     finally:
         if first:
-            _session.end(session()["choices"], False)
+            run_session.end(session()["choices"], False)
     if done < len(calls):
         raise TuneforkError(f"{len(calls) - done} of {len(calls)} recorded calls were not tuned")
 
 
-def _rebuilt(shelf: Shelf, noted: NotedCall, loaded: list[dict[str, Any]]) -> Iterator[tuple[Tuner, Call]]:
+def _rebuilt(key_folder: KeyFolder, noted: RecordedCall, loaded: list[dict[str, Any]]) -> Iterator[tuple[Tuner, Call]]:
     """The call, for each tuner of its kernel that gives it the recorded key. Raises if none does."""
-    tuners = find_tuners(shelf.key.kernel, noted.module, loaded)
+    tuners = find_tuners(key_folder.key.kernel, noted.module, loaded)
     args, kwargs = noted.rebuild(loaded)
     errors = []
     for tuner in tuners:
         try:
             call = tuner.describe(args, kwargs, tuner.rebuild_grid(noted.grid))
-            if changes := differences(tuner._plan(call, {})[1], shelf.key.call):
+            if changes := differences(tuner._plan(call, {})[1], key_folder.key.call):
                 fix = "give the --bucket that it was recorded with"
                 raise TuneforkError(f"its key is now another ({changes[0]}): {fix}")
         except Exception as error:
@@ -84,16 +84,16 @@ def _rebuilt(shelf: Shelf, noted: NotedCall, loaded: list[dict[str, Any]]) -> It
         raise errors[0]
 
 
-def _compile_ahead(shelf: Shelf, noted: NotedCall, loaded: list[dict[str, Any]]) -> None:
+def _compile_ahead(key_folder: KeyFolder, noted: RecordedCall, loaded: list[dict[str, Any]]) -> None:
     """The arguments are made twice, so that only one call's are in memory at a time."""
-    for tuner, call in _rebuilt(shelf, noted, loaded):
+    for tuner, call in _rebuilt(key_folder, noted, loaded):
         tuner.compile_ahead(call, mode="tune")
 
 
-def _tune(shelf: Shelf, noted: NotedCall, loaded: list[dict[str, Any]]) -> bool:
-    what = f"{shelf.key.kernel} ({spell(shelf.key.call)})"
+def _tune(key_folder: KeyFolder, noted: RecordedCall, loaded: list[dict[str, Any]]) -> bool:
+    what = f"{key_folder.key.kernel} ({spell(key_folder.key.call)})"
     try:
-        choices = [tuner.rehearse(call) for tuner, call in _rebuilt(shelf, noted, loaded)]
+        choices = [tuner.rehearse(call) for tuner, call in _rebuilt(key_folder, noted, loaded)]
     except (Exception, SystemExit) as error:
         log.warning("%s", printable(f"{what}: {describe(error)}"))
         return False

@@ -13,8 +13,8 @@ from typing import Any, NoReturn
 
 import click
 
-from .._autotune import begin_takeover
-from .._preferences import MODES, SESSION, session
+from .._online.takeover import begin_takeover
+from .._run.environment import MODES, SESSION, session
 from .._text import printable
 from ._options import bucket_flag, given_settings, search_flags, widen_flag
 from ._summary import start_summary_process

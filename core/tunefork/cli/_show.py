@@ -13,19 +13,19 @@ import attrs
 import click
 
 from .._errors import UsageError, first_line
-from .._preferences import required_store
-from .._result import JSON_VERSION
-from .._settings import duration_s
-from .._stored import named
+from .._model.result import JSON_VERSION
+from .._run.environment import required_store
+from .._run.history.stored_search import read_log_line
+from .._run.settings import duration_s
+from .._store import files
+from .._store.calls import RecordedCall
+from .._store.folders import CALL, LOG, KeyFolder, key_folders
+from .._store.imported import ANY_KERNEL, Import, all_imports
+from .._store.keys import concealed, spell, to_json
+from .._store.pins import is_pin_file
+from .._store.records import Record
 from .._text import columns, duration, printable
-from ..store import _files
-from ..store._calls import NotedCall
-from ..store._imports import ANY_KERNEL, Import, all_imports
-from ..store._keys import concealed, spell, to_json
-from ..store._memory import read_log_line
-from ..store._pins import is_pin_file
-from ..store._records import Record
-from ..store._shelves import CALL, LOG, Shelf, shelves
+from .._tools.stored import named
 from ._options import store_flag
 
 _RANKED = 5
@@ -35,7 +35,7 @@ _RANKED = 5
 class _Item:
     """One file of the store."""
 
-    shelf: Shelf
+    key_folder: KeyFolder
     name: str
     state: str
     changed: datetime
@@ -43,19 +43,19 @@ class _Item:
 
     @property
     def id(self) -> str:
-        return self.shelf.id_of(self.name)
+        return self.key_folder.id_of(self.name)
 
     @property
     def kernel(self) -> str:
-        return self.shelf.key.kernel
+        return self.key_folder.key.kernel
 
     @property
     def source(self) -> str:
-        return self.shelf.key.source
+        return self.key_folder.key.source
 
     @property
     def path(self) -> Path:
-        return self.shelf.path_of(self.name)
+        return self.key_folder.path_of(self.name)
 
 
 @attrs.frozen
@@ -135,7 +135,7 @@ def show(
     age = None if older_than is None else timedelta(seconds=min(duration_s("--older-than", older_than), 1e11))
     if prune and is_pin_file(root):
         raise UsageError(f"{root} is a pin file: delete its lines, or export it again with --replace")
-    found = sorted((item for shelf in shelves(root) for item in _items(shelf)), key=_order)
+    found = sorted((item for key_folder in key_folders(root) for item in _items(key_folder)), key=_order)
     foreign = sorted((_Foreign(*each) for each in all_imports(root)), key=lambda each: (each.kernel, each.changed))
     listed: list[_Item | _Foreign] = [*found, *foreign]
     ids = {each.id for each in named(names, listed)}
@@ -145,10 +145,10 @@ def show(
     imports = [each for each in foreign if each.id in ids and not superseded]
     if prune:
         for item in items:
-            with item.shelf.lock():
-                item.shelf.remove(item.name)
+            with item.key_folder.lock():
+                item.key_folder.remove(item.name)
         items = [item for item in items if not item.path.exists()]
-        imports = [each for each in imports if _files.remove(each.path, root)]
+        imports = [each for each in imports if files.remove(each.path, root)]
     if as_json:
         data = {"records": list(map(_data, items)), "imports": [each.data() for each in imports]}
         click.echo(json.dumps({"version": JSON_VERSION, "store": str(root), **data}, allow_nan=False))
@@ -169,23 +169,25 @@ def _count(items: Sized, noun: str) -> str:
     return f"{len(items)} {noun}{'s' * (len(items) != 1)}"
 
 
-def _items(shelf: Shelf) -> Iterator[_Item]:
+def _items(key_folder: KeyFolder) -> Iterator[_Item]:
     """Files that cannot be read are left out, and so are never pruned."""
-    for name, record in shelf.records().items():
-        yield _Item(shelf, name, record.result.checked or "unchecked", record.finished, record)
+    for name, record in key_folder.records().items():
+        yield _Item(key_folder, name, record.result.checked or "unchecked", record.finished, record)
     others = {
-        name: "unfinished" for name in shelf.files(LOG) if _files.read_lines(shelf.folder / name, read_log_line)[1]
+        name: "unfinished"
+        for name in key_folder.names(LOG)
+        if files.read_lines(key_folder.path / name, read_log_line)[1]
     }
-    for name, state in {**others, **({CALL: "recorded call"} if NotedCall.of(shelf) else {})}.items():
+    for name, state in {**others, **({CALL: "recorded call"} if RecordedCall.of(key_folder) else {})}.items():
         try:
-            changed = datetime.fromtimestamp((shelf.folder / name).stat().st_mtime, timezone.utc)
+            changed = datetime.fromtimestamp((key_folder.path / name).stat().st_mtime, timezone.utc)
         except OSError:  # Its search has just finished.
             continue
-        yield _Item(shelf, name, state, changed)
+        yield _Item(key_folder, name, state, changed)
 
 
 def _order(item: _Item) -> tuple[Any, ...]:
-    key = item.shelf.key
+    key = item.key_folder.key
     sizes = [value for value in key.call.values() if type(value) is int]
     return key.kernel, key.device, sizes, spell(key.call), item.changed
 
@@ -195,20 +197,20 @@ def _superseded(items: list[_Item]) -> list[_Item]:
 
     def group(item: _Item) -> tuple[Any, ...]:
         assert item.record is not None
-        key, definition = item.shelf.key, item.record.definition
+        key, definition = item.key_folder.key, item.record.definition
         # Closures, lambdas and scripts share their names with others that may well be in use.
         function = key.source if "<" in definition or definition.startswith("__main__") else definition
         return key.kernel, function, key.device, frozenset(map(concealed, key.call.items()))
 
     records = [item for item in items if item.record]
     newest = {group(item): item for item in sorted(records, key=lambda item: item.changed)}
-    return [item for item in records if newest[group(item)].shelf.key.edition != item.shelf.key.edition]
+    return [item for item in records if newest[group(item)].key_folder.key.edition != item.key_folder.key.edition]
 
 
 def _listing(items: list[_Item]) -> list[str]:
     rows = [["id", "kernel", "source", "key", "device", "date", "check", "time", "winner"]]
     for item in items:
-        key, best = item.shelf.key, item.record and item.record.result.best
+        key, best = item.key_folder.key, item.record and item.record.result.best
         outcome = [duration(best.time_us or 0), str(best.config)] if best else ["", ""]
         rows.append(
             [
@@ -226,7 +228,7 @@ def _listing(items: list[_Item]) -> list[str]:
 
 
 def _explanation(item: _Item) -> list[str]:
-    key = item.shelf.key
+    key = item.key_folder.key
     rows = [
         ("kernel", f"{key.kernel}, source {key.source}"),
         ("key", ", ".join(f"{name}={value}" for name, value in key.call.items()) or "any call"),
@@ -256,7 +258,7 @@ def _explanation(item: _Item) -> list[str]:
 
 def _data(item: _Item) -> dict[str, Any]:
     best = item.record.result.best.to_dict() if item.record else None
-    key = item.shelf.key
+    key = item.key_folder.key
     return {
         "id": item.id,
         **{name: getattr(key, name) for name in ("kernel", "source", "device", "toolchain")},

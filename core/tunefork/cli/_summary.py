@@ -10,9 +10,9 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
-from .. import _session
 from .._boot._tunefork_exit import PRINT_NOW
-from .._preferences import session
+from .._online import run_session
+from .._run.environment import session
 
 _STDERR = 2
 _POLL_S = 0.02
@@ -35,7 +35,7 @@ def start_summary_process() -> int | None:
             pid = int(answer.read())
     except (OSError, ValueError):
         return None
-    _session.hand_over(pid)
+    run_session.hand_over(pid)
     return pid
 
 
@@ -46,10 +46,10 @@ def _detach(command: int, answer: int) -> NoReturn:
             # A signal to all of a job's processes is meant for the command.
             signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {PRINT_NOW})
             signal.signal(PRINT_NOW, lambda *_: _print_and_exit())
-            _session.hand_over(os.getpid())
+            run_session.hand_over(os.getpid())
             os.chdir("/")
             os.write(answer, b"%d" % os.getpid())
-            _close_all_but(_STDERR, _session.descriptor(session()["choices"]))
+            _close_all_but(_STDERR, run_session.descriptor(session()["choices"]))
             _wait_for_end(command)
             _print_and_exit()
     finally:
@@ -74,5 +74,5 @@ def _wait_for_end(pid: int) -> None:
 
 def _print_and_exit() -> NoReturn:
     signal.signal(PRINT_NOW, signal.SIG_IGN)
-    _session.print_summary(session()["choices"])
+    run_session.print_summary(session()["choices"])
     os._exit(0)

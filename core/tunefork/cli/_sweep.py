@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from .._sweep import Sweep
+from .._store.keys import spell
 from .._text import columns, duration
-from ..store._keys import spell
+from .._tools.sweep.results import Sweep
 
 
 def sweep_lines(sweep: Sweep) -> list[str]:

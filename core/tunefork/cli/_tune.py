@@ -8,15 +8,17 @@ from typing import Any
 
 import click
 
-from .. import _tune
-from .._contracts import Handler
 from .._errors import TuneforkError
-from .._inputs import outputs_of, refuse_overwriting, shape_files
-from .._options import parse_pairs, read_value
-from .._result import Result
-from .._shapes import read_shapes
-from .._sweep import Sweep, sweep
+from .._model.contracts import Handler
+from .._model.result import Result
+from .._plugins import defaults
+from .._run.inputs import outputs_of, refuse_overwriting, shape_files
+from .._run.tune import tune as tune_once
+from .._spelling import parse_pairs, read_value
 from .._text import printable
+from .._tools.sweep.results import Sweep
+from .._tools.sweep.run import sweep
+from .._tools.sweep.shapes import read_shapes
 from ._options import given_settings, search_flags
 from ._stdout import stdout_to_stderr
 from ._sweep import cover_lines, sweep_lines
@@ -63,7 +65,10 @@ def tune(
     sweeping, named = len(wanted) > 1 or cover is not None, settings.pop("handlers", ())
     refuse_overwriting(outputs_of(named), shape_files(shapes))
     settings.update(
-        handlers=[keep, *dict.fromkeys(["results/progress", *(named or ["table"] * (not as_json and not sweeping))])],
+        handlers=[
+            keep,
+            *dict.fromkeys([defaults.PROGRESS, *(named or [defaults.TABLE] * (not as_json and not sweeping))]),
+        ],
         default=None if default is None else {k: read_value(v) for k, v in parse_pairs(default).items()},
         outputs=None if outputs is None else [name.strip() for name in outputs.split(",")],
     )
@@ -73,7 +78,7 @@ def tune(
             if sweeping:
                 done = sweep(target, [shape or {} for shape in wanted], cover=cover, **settings)
             else:
-                _tune.tune(target, shape=wanted[0], **settings)
+                tune_once(target, shape=wanted[0], **settings)
     except KeyboardInterrupt:
         if not keep.results:
             raise

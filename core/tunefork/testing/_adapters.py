@@ -7,15 +7,17 @@ from typing import Any
 import attrs
 import pytest
 
-from .._adapters import Adapter, Runtime
-from .._contracts import KernelSource
-from .._identity import digest
-from .._placement import pick_device
-from .._plan import Plan, Request
-from .._problem import Device, Kernel
-from .._settings import Settings
-from .._space import space_at
-from .._targets import make_call
+from .._model.contracts import KernelSource
+from .._model.device import Device
+from .._model.kernel import Kernel
+from .._model.problem import Adapter
+from .._model.program import Runtime
+from .._model.space import space_at
+from .._plugins.selection import pick_device
+from .._run.plan import Plan, Request
+from .._run.settings import Settings
+from .._run.targets import make_call
+from .._store.digest import digest
 from ..kit import resolve
 from ._common import Contract, tune_strictly
 from ._scripted import SCRIPTED_DEVICE

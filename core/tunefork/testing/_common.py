@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 
 import attrs
 
-from .._options import option_fields
-from .._registry import lookup
-from .._result import Result
-from .._tune import tune
+from .._model.result import Result
+from .._plugins.registry import lookup
+from .._run.tune import tune
+from .._spelling import option_fields
 
 
 class Contract(ABC):

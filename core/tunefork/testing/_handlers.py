@@ -8,9 +8,9 @@ from typing import Any
 import attrs
 import pytest
 
-from .._contracts import Handler
-from .._problem import Device
-from .._result import BaselineRun, Result, Trial
+from .._model.contracts import Handler
+from .._model.device import Device
+from .._model.result import BaselineRun, Result, Trial
 from ._common import Contract
 from ._scripted import SCRIPTED_DEVICE
 

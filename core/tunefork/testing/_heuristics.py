@@ -8,12 +8,14 @@ from typing import Any
 import attrs
 import pytest
 
-from .._config import Config, as_config
-from .._contracts import Heuristic
-from .._plan import Plan, Request
-from .._problem import Device, Kernel, Problem
-from .._result import Trial
-from .._settings import Settings
+from .._model.config import Config, as_config
+from .._model.contracts import Heuristic
+from .._model.device import Device
+from .._model.kernel import Kernel
+from .._model.problem import Problem
+from .._model.result import Trial
+from .._run.plan import Plan, Request
+from .._run.settings import Settings
 from ._common import Contract, tune_strictly
 from ._scripted import MATMUL, ODD_SPACES, SCRIPTED_DEVICE, ScriptedProvider, anything, steady_cost
 

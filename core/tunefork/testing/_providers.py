@@ -6,12 +6,13 @@ from typing import Any
 import attrs
 import pytest
 
-from .._contracts import Heuristic, Provider, Strategy
-from .._diagnosis import Diagnosis
-from .._problem import Device, Kernel
-from .._result import Result
-from .._search import Search
-from .._space import space_at
+from .._model.contracts import Heuristic, Provider, Strategy
+from .._model.device import Device
+from .._model.diagnosis import Diagnosis
+from .._model.kernel import Kernel
+from .._model.result import Result
+from .._model.search import Search
+from .._model.space import space_at
 from ._common import Contract, tried, tune_strictly
 
 

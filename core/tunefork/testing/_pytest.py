@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from .._errors import warn_once
-from .._placement import pick_device
+from .._plugins.selection import pick_device
 
 
 @functools.cache

@@ -8,11 +8,13 @@ from typing import Any
 
 import attrs
 
-from .._config import Config
-from .._feed import Feed
-from .._problem import Device, Kernel, Problem
-from .._result import Findings, Status, Trial
-from .._space import Space, pow2
+from .._model.config import Config
+from .._model.contracts import Feed
+from .._model.device import Device
+from .._model.kernel import Kernel
+from .._model.problem import Problem
+from .._model.result import Findings, Status, Trial
+from .._model.space import Space, pow2
 from ..kit import Bench, BenchProvider, Failure
 
 SCRIPTED_DEVICE = Device(

@@ -6,11 +6,10 @@ from typing import Any
 import attrs
 import pytest
 
-from .._contracts import Heuristic, Strategy
-from .._errors import TuningError
-from .._problem import Problem
-from .._result import Result
-from .._space import Space
+from .._model.contracts import Heuristic, Strategy
+from .._model.problem import Problem
+from .._model.result import Result, TuningError
+from .._model.space import Space
 from ._common import Contract, tried, tune_strictly
 from ._scripted import MATMUL, ODD_SPACES, ScriptedProvider, anything, steady_cost
 

@@ -16,7 +16,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tunefork._problem import Device
+from tunefork._model.device import Device
 
 
 class _Own(threading.local):
@@ -76,7 +76,7 @@ class Randomness:
             if "torch" not in sys.modules or (timed and self._uses_torchs is False):
                 yield
                 return
-            from .draws import OwnGenerators
+            from ..internals.draws import OwnGenerators
 
             with OwnGenerators(_torch_generator) as mode:
                 yield

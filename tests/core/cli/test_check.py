@@ -12,7 +12,9 @@ from click.testing import CliRunner
 import tunefork
 from support.command import tunefork as command
 from support.pages import examples
-from tunefork import Provider, Trial, _check, _plan
+from tunefork import Provider, Trial
+from tunefork._run import plan
+from tunefork._tools.check import run as _check
 from tunefork.cli._check import check as check_command
 
 KERNEL = """
@@ -64,7 +66,7 @@ class Clock(Provider):
 @pytest.fixture
 def clock(monkeypatch):
     provider = Clock()
-    monkeypatch.setattr(_plan, "pick_provider", lambda device: ("cpu", provider))
+    monkeypatch.setattr(plan, "pick_provider", lambda device: ("cpu", provider))
     return provider
 
 

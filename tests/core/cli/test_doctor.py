@@ -6,7 +6,7 @@ from support.command import tunefork, write_plugin
 from support.scripted import Meter, tune
 from tunefork import stored, write_pins
 from tunefork.cli import _doctor
-from tunefork_triton.checks import check_toolchain
+from tunefork_triton.doctor import check_toolchain
 
 NOISY = """
 import attrs, tunefork

@@ -14,8 +14,8 @@ import torch
 from support import sample_store
 from support.command import tunefork as command
 from tunefork import Adapter, Device, Provider, lookup, merge_store, stored, write_pins
-from tunefork.store._calls import NotedCall
-from tunefork.store._shelves import shelves
+from tunefork._store.calls import RecordedCall
+from tunefork._store.folders import key_folders
 from tunefork_report.reading import read_results
 
 SAMPLE = Path(__file__).with_name("format_1")
@@ -152,7 +152,7 @@ def test_the_interrupted_search_resumes(sample):
 
 
 def test_the_noted_call_is_rebuilt(sample):
-    (noted,) = filter(None, map(NotedCall.of, shelves(sample / "store")))
+    (noted,) = filter(None, map(RecordedCall.of, key_folders(sample / "store")))
     (x, index), kwargs = noted.rebuild()
     assert (noted.module, x.shape, x.dtype, kwargs) == ("support.sample_store", (8,), torch.float32, {"n": 12})
     assert index.tolist() == [0, 1, 2, 3, 4, 5, 6, 7, 0, 1, 2, 3]

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tunefork import UsageError
-from tunefork._buckets import Buckets
-from tunefork.store._keys import Key, call_key, distance
+from tunefork._online.buckets import Buckets
+from tunefork._store.keys import Key, call_key, distance
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.binary(max_size=4),

@@ -16,8 +16,8 @@ import tunefork
 from support.command import tunefork as command
 from support.scripted import Meter, tune
 from tunefork import Heuristic, Interrupted, Trial
-from tunefork.store._causes import storable_error
-from tunefork.store._keys import Key, distance
+from tunefork._store.causes import storable_error
+from tunefork._store.keys import Key, distance
 
 TEXT = "a diagnosis for Ms Okonkwo"
 NUMBER = 735193

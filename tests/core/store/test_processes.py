@@ -53,7 +53,7 @@ def test_a_lock_holder_that_dies_blocks_nobody_even_if_its_fork_lives_on():
 
 
 def test_a_lock_holder_that_is_stuck_is_not_waited_for(monkeypatch, caplog):
-    monkeypatch.setattr("tunefork.store._shelves.PATIENCE_S", 0.1)
+    monkeypatch.setattr("tunefork._store.folders.PATIENCE_S", 0.1)
     with start("hold") as holder:
         fork = int(holder.stdout.readline())
         try:

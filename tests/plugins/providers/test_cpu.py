@@ -16,7 +16,7 @@ import torch
 
 import tunefork
 from tunefork import Space, UsageError
-from tunefork._proposals import Proposals
+from tunefork._run.feed import Proposals
 
 ONE = Space(x=[1])
 

@@ -12,9 +12,9 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tunefork
 from tunefork import Space
-from tunefork_providers import cuda_kernels
-from tunefork_providers.cuda_driver import Driver
-from tunefork_providers.cuda_hardware import CudaHardware
+from tunefork_providers.cuda import ptx
+from tunefork_providers.cuda.driver import Driver
+from tunefork_providers.cuda.hardware import CudaHardware
 
 pytestmark = pytest.mark.gpu
 
@@ -203,7 +203,7 @@ def worker_side():
 
 def test_the_device_begins_a_sample_once_it_is_all_queued_and_no_sooner(worker_side, monkeypatch):
     patience_s = 20
-    monkeypatch.setattr(cuda_kernels, "_GATE_PATIENCE_NS", patience_s * 10**9)
+    monkeypatch.setattr(ptx, "_GATE_PATIENCE_NS", patience_s * 10**9)
     cuda, query = Driver(), ctypes.CDLL("libcuda.so.1").cuEventQuery
     marker, began = cuda.make("cuEventCreate", 0), []
 

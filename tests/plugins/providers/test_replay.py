@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import tunefork
 from tunefork import Space, UsageError
-from tunefork_providers import recording
+from tunefork_providers.replay import table
 
 CLEAN = """shape,BM,mode,status,time_us,compile_s,binary,regs,samples
 "M=16,N=8",16,é,ok,9.5,0.25,123,40,9.5 9.75
@@ -90,7 +90,7 @@ def test_a_bad_file_is_refused_with_its_line_and_cause(replay, content, message)
 
 
 def test_the_size_limit_counts_the_unpacked_text(replay, monkeypatch):
-    monkeypatch.setattr(recording, "MAX_BYTES", 1 << 20)
+    monkeypatch.setattr(table, "MAX_BYTES", 1 << 20)
     with pytest.raises(UsageError, match="limit of 1 MiB"):
         replay(gzip.compress(bytes(2 << 20)))
 
@@ -100,5 +100,5 @@ def test_a_damaged_file_is_read_or_refused_cleanly(tmp_path_factory, at, cut, ju
     path = tmp_path_factory.getbasetemp() / "damaged.csv"
     path.write_bytes(CLEAN.encode()[:at] + junk + CLEAN.encode()[at + cut :])
     with contextlib.suppress(UsageError):
-        read = recording.read_recording(path)
+        read = table.read_recording(path)
         assert all(read.trials(shape) for shape in read.shapes)

@@ -16,8 +16,8 @@ import tunefork
 CALLER = """
 import json, os, sys
 from tunefork import Device, kit
-from tunefork_providers.cuda_driver import Driver
-from tunefork_providers.cuda_hardware import CudaHardware
+from tunefork_providers.cuda.driver import Driver
+from tunefork_providers.cuda.hardware import CudaHardware
 
 Driver()
 os.environ.pop("CUDA_VISIBLE_DEVICES")
@@ -27,8 +27,8 @@ print(json.dumps(worker.call("look", timeout_s=60)))
 """
 GUEST = """
 import os
-from tunefork_providers.cuda_driver import Driver
-from tunefork_providers.cuda_hardware import CudaHardware
+from tunefork_providers.cuda.driver import Driver
+from tunefork_providers.cuda.hardware import CudaHardware
 
 class Guest:
     def __init__(self, device):

@@ -11,13 +11,13 @@ import pytest
 from support.reports import result_of, searched
 from tunefork import BaselineRun, Trial
 from tunefork_report import wording
-from tunefork_report.causes import causes
+from tunefork_report.analysis.causes import causes
+from tunefork_report.analysis.influence import influence, varied
+from tunefork_report.analysis.spending import spending
+from tunefork_report.analysis.uncertainty import estimate
 from tunefork_report.grids import parameter_grid, transfer_grid, winners_by_frequency
-from tunefork_report.influence import influence, varied
 from tunefork_report.page import Page
 from tunefork_report.runs import Run
-from tunefork_report.spending import spending
-from tunefork_report.uncertainty import estimate
 
 
 def words(*results):

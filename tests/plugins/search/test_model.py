@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from support.scripted import Formula, Meter, tried, tune
 from tunefork import Heuristic, Provider, Space, Trial, TuningError, pow2
-from tunefork_search.process import Process
+from tunefork_search.model.gaussian_process import Process
 
 TILES = Space(a=pow2(1, 512), b=pow2(1, 512), c=range(10), order=["rows", "columns", "spiral"], fused=[False, True])
 

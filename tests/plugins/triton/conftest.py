@@ -9,7 +9,7 @@ import triton
 from triton.runtime.autotuner import Autotuner
 
 import tunefork
-from tunefork_providers import cuda_driver
+from tunefork_providers.cuda import driver
 
 NVIDIA = Path(triton.__file__).parent / "backends" / "nvidia"
 
@@ -18,7 +18,7 @@ NVIDIA = Path(triton.__file__).parent / "backends" / "nvidia"
 def library(tmp_path_factory):
     """Child processes find a scripted libcuda."""
     folder = tmp_path_factory.mktemp("driver")
-    sources = [NVIDIA / "driver.c", NVIDIA / "driver.py", Path(cuda_driver.__file__)]
+    sources = [NVIDIA / "driver.c", NVIDIA / "driver.py", Path(driver.__file__)]
     names = {name for source in sources for name in re.findall(r"\bcu[A-Z]\w+", source.read_text())}
     names |= {f"{name}_v2" for name in names}
     names -= {"cuEventElapsedTime"}

@@ -10,7 +10,7 @@ import triton.language as tl
 from support.compiling import compiler, pack
 from support.problems import H100
 from tunefork.kit import Failure, Worker
-from tunefork_providers.cuda_hardware import CudaHardware
+from tunefork_providers.cuda.hardware import CudaHardware
 
 HANDLE, ARENA = bytes(63) + b"\x03", 3 << 32
 

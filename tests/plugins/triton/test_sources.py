@@ -2,7 +2,7 @@ import runpy
 
 import pytest
 
-from tunefork._identity import digest
+from tunefork._store.digest import digest
 
 SOURCE = """
 import types, triton, triton.language as tl

@@ -1,0 +1,52 @@
+"""Finds the tensors and arrays in a call, without importing the libraries that they come from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+
+def is_array(value: object) -> bool:
+    return hasattr(value, "dtype") and getattr(value, "shape", None) is not None and not isinstance(value, type)
+
+
+_MAX_DEPTH = 8
+
+
+def find_arrays(values: Iterable[Any], depth: int = 0) -> Iterator[Any]:
+    """The tensors and arrays among `values`, also inside containers and objects."""
+    for value in values:
+        if isinstance(value, int | float | str | bytes | type):
+            continue
+        if is_array(value):
+            yield value
+        elif depth < _MAX_DEPTH:
+            if isinstance(value, Mapping):
+                yield from find_arrays(value.values(), depth + 1)
+            elif isinstance(value, tuple | list):
+                yield from find_arrays(value, depth + 1)
+            elif depth < 2 and not callable(value):
+                yield from find_arrays(getattr(value, "__dict__", {}).values(), depth + 1)
+
+
+def place_of(arrays: Iterable[Any]) -> str:
+    """Where a call runs: on the first device other than the CPU that holds one of its tensors."""
+    places = (str(getattr(array, "device", "cpu")) for array in arrays)
+    return next((place for place in places if place != "cpu"), "cpu")
+
+
+_DTYPES = {
+    "fp16": "float16",
+    "half": "float16",
+    "bf16": "bfloat16",
+    "fp32": "float32",
+    "float": "float32",
+    "fp64": "float64",
+    "double": "float64",
+}
+
+
+def dtype_name(dtype: object) -> str:
+    """PyTorch's name for a dtype or its abbreviation, without "torch."."""
+    name = str(dtype).strip().lower().removeprefix("torch.")
+    return _DTYPES.get(name, name)

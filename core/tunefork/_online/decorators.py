@@ -1,0 +1,100 @@
+"""`tunefork.autotune` and `tunefork.install`, which hand over to adapters."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+from .._errors import UsageError, warn_once
+from .._model.space import Space
+from .._plugins.selection import pick_adapter
+from .policy import Policy
+
+
+def autotune(
+    configs: Any,
+    key: Sequence[str] | None = None,
+    prune_configs_by: Mapping[str, Any] | None = None,
+    reset_to_zero: Sequence[str] | None = None,
+    restore_value: Sequence[str] | None = None,
+    pre_hook: Callable[..., Any] | None = None,
+    post_hook: Callable[..., Any] | None = None,
+    warmup: float | None = None,
+    rep: float | None = None,
+    use_cuda_graph: bool = False,
+    do_bench: Callable[..., Any] | None = None,
+    cache_results: bool = False,
+    **settings: Any,
+) -> Callable[[Any], Any]:
+    """Decorates a Triton kernel or a function, so that its first call with each key finds the best config.
+
+    The named arguments are those of `triton.autotune`.
+
+    Args:
+        configs: A list of configs, or a `Space`.
+        key: The arguments whose values call for a new tuning. The dtypes of all tensors count too. By default, all
+            integer arguments of a kernel, and all arguments of a function.
+        settings: Those of `tune`, such as `reference=`, `budget=` or `store=`. Also `mode=`, `bucket=` and `widen=`.
+    """
+    if callable(configs):
+        raise UsageError("autotune needs configs: write @tunefork.autotune(space, key=[...])")
+    Policy.read(settings, "autotune")
+    if not isinstance(prune_configs_by, Mapping | None):
+        raise UsageError('prune_configs_by takes a dict: write prune_configs_by={"early_config_prune": function}')
+    for name in (prune_configs_by or {}).keys() - {"early_config_prune", "perf_model", "top_k"}:
+        warn_once(f"prune_configs_by ignores {name!r}: it takes early_config_prune, perf_model and top_k")
+    options = {
+        "key": [key] if isinstance(key, str) else key,
+        "prune_configs_by": prune_configs_by,
+        "reset_to_zero": reset_to_zero,
+        "restore_value": restore_value,
+        "pre_hook": pre_hook,
+        "post_hook": post_hook,
+        "warmup": warmup,
+        "rep": rep,
+        "use_cuda_graph": use_cuda_graph,
+        "do_bench": do_bench,
+        "cache_results": cache_results,
+    }
+    given = Space(**configs) if isinstance(configs, Mapping) else configs
+
+    def decorate(fn: Any) -> Any:
+        adapter = pick_adapter(fn)
+        if isinstance(bucket := settings.get("bucket"), Mapping):
+            names = options["key"] or inspect.signature(adapter.unwrap(fn)).parameters
+            if unknown := [name for name in bucket if name not in names]:  # type: ignore[operator]
+                raise UsageError(f"bucket names {unknown[0]!r}, which is not part of the key")
+        return adapter.autotune(fn, given, options, settings)
+
+    return decorate
+
+
+def choose(
+    implementations: Mapping[str, Callable[..., Any]],
+    *,
+    key: Sequence[str] | Callable[..., Hashable] | None = None,
+    groups: Sequence[tuple[Any, Any]] = (),
+    **settings: Any,
+) -> Any:
+    """A function that calls the fastest of several equivalent ones. It tunes on the first call with each key.
+
+    Its `results` attribute maps each key to the `Result` that decided it.
+
+    Args:
+        key: The names of the arguments that matter, or a function of the arguments. By default all of them: the
+            shape, strides, dtype and device of tensors, and other values but floats.
+        groups: Pairs of (priority, members), where members is a list of names or a dict of names to priorities.
+            Only the highest-ranked implementations are tried, and the next only if all of those fail. A priority
+            is an int or a function of the arguments, and a negative one means "never".
+        settings: Those of `autotune`, such as `reference=`, `timer=` or `mode=`.
+    """
+    if not isinstance(implementations, Mapping) or not implementations:
+        raise UsageError('choose takes a dict of functions by name, such as {"flash": f, "sdpa": g}')
+    if "default" in settings:
+        raise UsageError("choose has no setting 'default': the first implementation is the baseline")
+    Policy.read(settings, "choose")
+    adapters = [pick_adapter(fn) for fn in implementations.values()]
+    if len(set(map(type, adapters))) > 1:
+        raise UsageError("choose takes functions of one kind: wrap each kernel's launch in a Python function")
+    return adapters[0].choose(dict(implementations), key, groups, settings)

@@ -1,0 +1,125 @@
+"""Settings that the caller left open: from `tunefork run`, else TUNEFORK_* variables, else pyproject.toml."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, cast, get_args
+
+from .._errors import UsageError, warn_once
+from .._store.location import close_to_others, default_store
+
+Mode = Literal["tune", "record", "frozen", "off"]
+
+MODES: tuple[Mode, ...] = get_args(Mode)
+NAMES = ("store", "mode", "bucket", "explain")
+SESSION = "TUNEFORK_RUN"
+_MAX_PROJECT_BYTES = 1 << 20
+_NO, _YES = ("0", "false", "no", "off"), ("1", "true", "yes", "on")
+
+
+def session() -> dict[str, Any]:
+    """What `tunefork run` or `install` passed down to this process."""
+    return cast(dict[str, Any], json.loads(os.environ.get(SESSION) or "{}"))
+
+
+def preference(name: str, given: Any) -> tuple[Any, str]:
+    """A setting's value, or None, and where it came from."""
+    if given is not None:
+        return given, name
+    if (value := session().get("settings", {}).get(name)) is not None:
+        return value, name
+    if text := os.environ.get(variable := f"TUNEFORK_{name.upper()}", "").strip():
+        return text, variable
+    try:
+        path, table = _project(os.getcwd())
+    except FileNotFoundError:
+        return None, name
+    value = table.get(name)
+    if name == "store" and isinstance(value, str) and value.lower() not in _NO:
+        value = path.parent / os.path.expanduser(value)
+    return value, f"{name} in {path}"
+
+
+def read_mode(given: object = None) -> Mode:
+    for name in os.environ:
+        if name.startswith("TUNEFORK_") and name != SESSION and name.removeprefix("TUNEFORK_").lower() not in NAMES:
+            warn_once(f"{name} is no setting: there are {', '.join(f'TUNEFORK_{each.upper()}' for each in NAMES)}")
+    value, origin = preference("mode", given)
+    if (mode := "tune" if value is None else str(value).lower()) not in MODES:
+        raise UsageError(f"{origin} must be one of {', '.join(MODES)}, not {value!r}")
+    return mode
+
+
+def read_explain(given: object = None) -> bool:
+    value, origin = preference("explain", given)
+    if value is not None and str(value).lower() not in (*_YES, *_NO):
+        raise UsageError(f"{origin} must be true or false, not {value!r}")
+    return str(value).lower() in _YES
+
+
+def read_store(given: object = None) -> Path | None:
+    """The store's folder or pin file, or None if it is off."""
+    value, origin = preference("store", given)
+    word = str(value).lower() if isinstance(value, str | bool) else None
+    if word in _NO:
+        return None
+    if value is None or word in _YES:
+        value = default_store()
+    if not isinstance(value, str | os.PathLike) or not str(value) or "\0" in str(value):
+        raise UsageError(f"{origin} must be a folder, or false for no store, not {value!r}")
+    root = Path(os.path.abspath(os.path.expanduser(value)))
+    if root == default_store():
+        close_to_others(root)
+    return root
+
+
+def required_store(given: object) -> Path:
+    """The store, for work that cannot do without one."""
+    if (root := read_store(given)) is None:
+        raise UsageError("the store is off: give --store DIR")
+    return root
+
+
+def existing_store(given: object) -> Path:
+    """The store to read. One that the caller named must exist, and the usual one may not have been made yet."""
+    root = required_store(given)
+    if given is not None and not root.exists():
+        raise UsageError(f"the store {root} does not exist")
+    return root
+
+
+@functools.cache
+def _project(folder: str) -> tuple[Path, Mapping[str, Any]]:
+    """The nearest pyproject.toml that has a [tool.tunefork] table, and the table."""
+    for path in (parent / "pyproject.toml" for parent in (Path(folder), *Path(folder).parents)):
+        try:
+            with path.open("rb") as file:
+                content = file.read(_MAX_PROJECT_BYTES + 1)
+        except OSError:
+            continue
+        text = content.decode(json.detect_encoding(content), errors="replace")
+        if "tunefork" in text and (table := _table(path, text)) is not None:
+            for name in table.keys() - set(NAMES):
+                warn_once(f"[tool.tunefork] in {path} has no setting {name!r}: its settings are {', '.join(NAMES)}")
+            return path, table
+    return Path("pyproject.toml"), {}
+
+
+def _table(path: Path, text: str) -> Mapping[str, Any] | None:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    try:
+        if len(text) > _MAX_PROJECT_BYTES:
+            raise ValueError("it is larger than 1 MiB")
+        table = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n")).get("tool", {}).get("tunefork")
+        return None if table is None else dict(table.items())
+    except (ValueError, AttributeError, RecursionError) as error:
+        # Going on without it could tune where `frozen` was asked for.
+        raise UsageError(f"cannot read tunefork's settings from {path}: {error}") from None

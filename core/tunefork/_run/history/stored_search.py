@@ -1,0 +1,155 @@
+"""One search's dealings with the store: what is known already, and keeping what is new."""
+
+from __future__ import annotations
+
+import functools
+import math
+import time
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from ..._model.config import Config
+from ..._model.result import Result, Trial
+from ..._store import files
+from ..._store.causes import storable_error, without_details
+from ..._store.folders import LOG, KeyFolder, PinnedKeyFolder
+from ..._store.records import ConfigCodec, Record, trial_from_json, trial_to_json
+from ..heuristics import Advice
+
+
+def read_log_line(data: Any) -> tuple[float, Trial]:
+    return float(data["spent_s"]), trial_from_json(data["trial"])
+
+
+class StoredSearch:
+    """`method` is a digest of how trials are chosen, checked and timed. Only those of one method are ever mixed."""
+
+    def __init__(self, key_folder: KeyFolder, advice: Advice, run: Result, method: str, space: str) -> None:
+        self.key_folder, self._advice, self._run = key_folder, advice, run
+        self.codec = ConfigCodec(advice.problem)
+        self.method, self.name = method, f"{method}-{space}"
+        self._log = f"{self.name}-{time.time_ns()}.jsonl"
+        self._logging: bool | None = None
+        self._outdated: list[str] = []
+        self._converged = False
+        self.spent_s = 0.0
+        self._started = time.monotonic()
+
+    def settled(self, since: float = 0.0) -> Result | None:
+        """The stored result, if this very search was finished after the time `since` and no more is asked of it."""
+        record = self.key_folder.record(f"{self.name}.json")
+        if record is None or (since and record.finished.timestamp() < since) or not self._suffices(record):
+            return None
+        stored = record.result
+        trials = tuple(self._decoded(stored.trials))
+        result = attrs.evolve(stored, device=self._run.device, default=self._run.default, shape=self._run.shape)
+        result = attrs.evolve(result, trials=trials, reused=len(trials))
+        winner = self.codec.decode(stored.best.config)
+        return result if result.ranked and result.best.config == winner else None
+
+    def resume(self, afresh: bool) -> list[Trial]:
+        """The trials that need not be made again. Call it under the key_folder's lock, just before the search."""
+        self._started = time.monotonic()
+        timeout_s = self._advice.problem.timeout_s
+        known: dict[Config, Trial] = {}
+        for name, record in self.key_folder.records(self.method).items():
+            kept = (each for each in record.result.trials if each.status != "timeout" or timeout_s <= record.timeout_s)
+            known.update({trial.config: trial for trial in kept})
+            if name == f"{self.name}.json":
+                self.spent_s, self._converged = record.spent_s, record.converged
+            elif afresh:
+                self._outdated.append(name)
+        for name in self.key_folder.names(LOG):
+            if name.startswith(self.method):
+                lines, whole = files.read_lines(self.key_folder.path / name, read_log_line)
+                known.update({trial.config: trial for _, trial in lines if trial.status != "timeout"})
+                if name.startswith(self.name):
+                    self.spent_s = max([self.spent_s, *(spent_s for spent_s, _ in lines)])
+                if whole and (afresh or name.startswith(self.name)):
+                    self._outdated.append(name)
+        trials = [
+            attrs.evolve(each, final_rank=None) for each in self._decoded(known.values()) if each.status != "rejected"
+        ]
+        trials.sort(key=lambda trial: trial.config != self._run.default)  # A log has them in the order finished.
+        usable = sum(trial.status == "ok" for trial in trials)
+        # If all failed, the cause may have lain elsewhere, and be gone.
+        if afresh or not usable:
+            self.spent_s, self._converged = 0.0, False
+            return []
+        # A duplicate stands for nothing once the config that was measured in its place has left the space.
+        orphans = usable < sum(trial.status == "ok" for trial in known.values())
+        return [trial for trial in trials if not (orphans and trial.status == "duplicate")]
+
+    def note(self, trial: Trial) -> None:
+        if self._logging is None:
+            self._logging = self.key_folder.open()
+        if self._logging and trial.status != "rejected":
+            line = {"spent_s": round(self._spent_s(), 3), "trial": trial_to_json(self._frozen(trial))}
+            self._logging = files.append(self._log_path, line, self.key_folder.root)
+
+    def keep(self, result: Result) -> None:
+        """Store a finished search. The log of any other stays, to be resumed."""
+        if result.stopped in ("interrupted", "error"):
+            return
+        if not result.ranked:
+            self.key_folder.remove(self._log)
+            return
+        trials = tuple(self._frozen(trial) for trial in result.trials if trial.status != "rejected")
+        default = None if result.default is None else self.codec.freeze(result.default)
+        notes = tuple(note if note in self._run.notes else without_details(note) for note in result.notes)
+        snippet = None if self.codec.has_arrays else result.snippet
+        fn = self._advice.problem.adapter.unwrap(self._advice.problem.fn)
+        record = Record(
+            key=self.key_folder.key,
+            definition=f"{getattr(fn, '__module__', '')}:{getattr(fn, '__qualname__', '<unnamed>')}",
+            finished=datetime.now(timezone.utc),
+            spent_s=round(self._spent_s(), 3),
+            timeout_s=self._advice.problem.timeout_s,
+            converged=self._converged or result.stopped == "done",
+            result=attrs.evolve(result, trials=trials, default=default, notes=notes, snippet=snippet),
+        )
+        if self.key_folder.write(f"{self.name}.json", record.to_json(), Record.from_json):
+            self.key_folder.remove(self._log, *self._outdated)
+
+    @functools.cached_property
+    def _log_path(self) -> Path:
+        return self.key_folder.path / self._log
+
+    def _suffices(self, record: Record) -> bool:
+        run, stored = self._run, record.result
+        if isinstance(self.key_folder, PinnedKeyFolder):
+            return True
+        if self._advice.problem.timeout_s > record.timeout_s and any(t.status == "timeout" for t in stored.trials):
+            return False
+        if run.budget_s is None and run.max_trials is None:
+            return record.converged or len(stored.trials) >= run.space_size
+        return (
+            (run.budget_s, run.max_trials) == (stored.budget_s, stored.max_trials)
+            or len(stored.trials) >= min(run.max_trials or math.inf, run.space_size + (run.default is not None))
+            or (record.converged and len(stored.trials) >= run.space_size)
+            or record.spent_s >= (run.budget_s or math.inf)
+        )
+
+    def _decoded(self, trials: Iterable[Trial]) -> Iterator[Trial]:
+        for trial in trials:
+            if (config := self.codec.decode(trial.config)) is not None:
+                if reason := self._advice.reject(config):
+                    yield Trial(config, "rejected", error=reason)
+                else:
+                    yield attrs.evolve(trial, config=config, derived=self._advice.derive(config))
+
+    def _frozen(self, trial: Trial) -> Trial:
+        """The trial as it may be written down."""
+        problem, config = self._advice.problem, self.codec.freeze(trial.config)
+        error = storable_error(trial, has_arguments=bool(problem.args or problem.kwargs))
+        if trial.status == "duplicate" and self.codec.has_arrays:  # Its error spells out another config.
+            error = None
+        same = error == trial.error and all(config[name] is value for name, value in trial.config.items())
+        return trial if same else attrs.evolve(trial, config=config, error=error)
+
+    def _spent_s(self) -> float:
+        return self.spent_s + time.monotonic() - self._started

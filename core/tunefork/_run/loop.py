@@ -1,0 +1,136 @@
+"""The loop: configs from the strategy to the provider, trials back to the strategy and on to the handlers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import attrs
+
+from .._errors import TuneforkError, describe, first_line, log
+from .._model.contracts import Handler, Provider, Strategy
+from .._model.problem import Problem
+from .._model.result import Findings, Interrupted, Result, Trial, TuningError
+from .._model.search import Related
+from .feed import Proposals
+from .heuristics import Advice
+from .history.stored_search import StoredSearch
+
+
+class _Audience:
+    """The handlers. One that raises gets a warning, and still receives the result."""
+
+    def __init__(self, handlers: Sequence[tuple[str, Handler]], run: Result) -> None:
+        self._handlers, self._run = handlers, run
+        self._warned: set[int] = set()
+        self.started = False
+
+    def start(self) -> None:
+        if not self.started:
+            self.started = True
+            self.tell(lambda handler: handler.start(self._run))
+
+    def trial(self, trial: Trial) -> None:
+        self.tell(lambda handler: handler.trial(trial))
+
+    def tell(self, event: Callable[[Handler], None]) -> None:
+        self.start()
+        for position, (name, handler) in enumerate(self._handlers):
+            try:
+                event(handler)
+            except (Exception, SystemExit) as error:
+                if position not in self._warned:
+                    self._warned.add(position)
+                    log.warning("handler %s failed: %s", name, describe(error))
+
+
+def replay_result(result: Result, handlers: Sequence[tuple[str, Handler]]) -> Result:
+    """Give the handlers a stored result as they would get a new one."""
+    audience = _Audience(handlers, attrs.evolve(result, trials=()))
+    for trial in result.trials:
+        audience.trial(trial)
+    audience.tell(lambda handler: handler.finish(result))
+    return result
+
+
+def run_loop(
+    run: Result,
+    advice: Advice,
+    strategy: Strategy,
+    provider: Provider,
+    handlers: Sequence[tuple[str, Handler]],
+    memory: StoredSearch | None = None,
+    earlier: Sequence[Trial] = (),
+    related: Callable[[], Sequence[Related]] = tuple,
+) -> Result:
+    """Carry out the run that `run`, a result without trials, describes. It goes on from the `earlier` trials."""
+    problem = advice.problem
+    audience = _Audience(handlers, run)
+
+    def publish(trial: Trial) -> None:
+        if memory is not None:
+            memory.note(trial)
+        audience.trial(trial)
+
+    feed = Proposals(run, advice, strategy, publish, earlier, memory.spent_s if memory else 0.0, related)
+    findings, interrupted, fault = Findings(), False, None
+    try:
+        stream = iter(provider.run(problem, feed))
+        try:
+            audience.start()
+            for trial in earlier:
+                audience.trial(trial)
+            for item in stream:
+                if isinstance(item, Findings):
+                    findings = item
+                elif isinstance(item, Trial):
+                    feed.record(item)
+                else:
+                    raise TypeError(f"run() must yield trials, not {item!r}")
+        finally:
+            getattr(stream, "close", lambda: None)()
+    except KeyboardInterrupt:
+        interrupted = True
+    except TuneforkError as error:
+        if not audience.started:  # The provider refused the problem, so there was no run.
+            raise
+        fault = error
+    except (Exception, SystemExit) as error:
+        fault = TuneforkError(f"provider {run.provider} failed: {describe(error)}")
+        fault.__cause__ = error
+
+    failure = fault or feed.fault
+    result = _complete(feed.outcome(), problem, findings, advice.notes)
+    if interrupted:
+        result = attrs.evolve(result, stopped="interrupted")
+    elif failure is not None:
+        result = attrs.evolve(result, stopped="error", notes=(*result.notes, describe(failure)))
+        if result.ranked:
+            log.warning("the run ended early: %s", describe(failure))
+    if memory is not None:
+        memory.keep(result)
+    audience.tell(lambda handler: handler.finish(result))
+    if interrupted:
+        raise Interrupted(result)
+    if not result.ranked:
+        raise failure or TuningError(result)
+    return result
+
+
+def _complete(result: Result, problem: Problem, findings: Findings, advice_notes: Sequence[str]) -> Result:
+    notes = [*result.notes, *advice_notes, *findings.notes]
+    default = next((trial for trial in result.trials if trial.config == problem.default), None)
+    if result.ranked and default is not None and default.status != "ok":
+        cause = first_line(default.error or "")
+        notes.append(
+            f"the default config is unusable ({default.status}: {cause}); the baseline is the first that works"
+        )
+    return attrs.evolve(
+        result,
+        checked=findings.checked,
+        left_out=findings.left_out,
+        hooked=findings.hooked,
+        peer_us=findings.peer_us,
+        baseline_runs=findings.baseline_runs,
+        notes=tuple(notes),
+        snippet=problem.adapter.snippet(result.best.config) if result.ranked else None,
+    )

@@ -1,0 +1,123 @@
+"""Reads and checks the plain settings of a run."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from .._errors import UsageError
+from .._model.contracts import Handler, Heuristic, Provider, Strategy
+from .._model.kernel import Check
+from .._plugins import defaults
+from .._plugins.registry import lookup
+from .._spelling import parse_pairs, read_value
+from .environment import read_explain, read_store
+
+_SECONDS = {"": 1.0, "ms": 0.001, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+
+
+def duration_s(name: str, value: float | str) -> float:
+    """Seconds, from a number or from text such as "500ms", "10s" or "2m"."""
+    seconds: object = value
+    if isinstance(value, str) and (match := re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(ms|s|m|min|h|d|)\s*", value)):
+        seconds = float(match[1]) * _SECONDS[match[2]]
+    if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real) or not 0 < float(seconds) < math.inf:
+        raise UsageError(f"{name} must be a positive time such as 10, 500ms, 10s or 2m, not {value!r}")
+    return float(seconds)
+
+
+def whole_number(name: str, value: object, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def read_shape(shape: Mapping[str, int] | str) -> dict[str, int]:
+    if isinstance(shape, str):
+        shape = {name: read_value(text) for name, text in parse_pairs(shape).items()}
+    if not isinstance(shape, Mapping):
+        raise UsageError(f"a shape names its sizes, as in M=512,N=4096, not {shape!r}")
+    return {name: whole_number(f"the size {name}", size, 1) for name, size in shape.items()}
+
+
+def read_check(check: Check | str) -> Check:
+    if isinstance(check, str):
+        if check.lower() in ("on", "off", "true", "false"):
+            return check.lower() in ("on", "true")
+        if "=" in check:
+            check = {key: read_value(text) for key, text in parse_pairs(check).items()}
+    if isinstance(check, Mapping):
+        for key, value in check.items():
+            if key not in ("rtol", "atol") or not isinstance(value, numbers.Real) or not float(value) >= 0:
+                raise UsageError(f"check takes rtol and atol, each a number of at least 0, not {key}={value!r}")
+        return dict(check) or True
+    if isinstance(check, bool) or callable(check):
+        return check
+    raise UsageError(f"check must be on, off, tolerances such as rtol=1e-3,atol=1e-5, or a function, not {check!r}")
+
+
+def as_list(value: Any) -> list[Any]:
+    """Several choices, or one on its own."""
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def _optional_list(value: Any) -> list[Any] | None:
+    return None if value is None else as_list(value)
+
+
+def _budget(value: float | str | None) -> float | None:
+    return None if value is None else duration_s("budget", value)
+
+
+def _max_trials(value: int | None) -> int | None:
+    return None if value is None else whole_number("max_trials", value, 1)
+
+
+def _timeout(value: float | str) -> float:
+    return duration_s("timeout", value)
+
+
+def _objective(name: object) -> str | None:
+    if not isinstance(name, str | None):
+        raise UsageError(f"objective must be the name of a metric, not {name!r}")
+    return None if name in ("time", "time_us") else name
+
+
+def _seed(value: int) -> int:
+    return whole_number("seed", value, 0)
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Settings:
+    """How to search, as `tune` documents it. Making one checks it. Times are in seconds."""
+
+    heuristics: list[Any] | None = attrs.field(default=None, converter=_optional_list)
+    strategy: str | Strategy = defaults.STRATEGY
+    provider: str | Provider | None = None
+    handlers: list[Any] = attrs.field(default=(), converter=as_list)
+    budget: float | None = attrs.field(default=None, converter=_budget)
+    max_trials: int | None = attrs.field(default=None, converter=_max_trials)
+    timeout: float = attrs.field(default=60.0, converter=_timeout)
+    timer: str | None = None
+    objective: str | None = attrs.field(default=None, converter=_objective)
+    seed: int = attrs.field(default=0, converter=_seed)
+    store: Path | None = attrs.field(default=None, converter=read_store)
+    retune: bool = False
+    explain: bool = attrs.field(default=None, converter=read_explain)
+
+    def __attrs_post_init__(self) -> None:
+        named: dict[type, list[Any]] = {
+            Strategy: [self.strategy],
+            Provider: [] if self.provider is None else [self.provider],
+            Heuristic: self.heuristics or [],
+            Handler: self.handlers,
+        }
+        for base, choices in named.items():
+            for choice in choices:
+                lookup(base, choice)

@@ -1,0 +1,137 @@
+"""`tunefork.tune`: from arguments to a plan, which it carries out."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from .._errors import UsageError
+from .._model.contracts import Handler, Heuristic, KernelSource, Provider, Strategy
+from .._model.device import Device
+from .._model.kernel import Check, Kernel
+from .._model.result import Result
+from .._plugins import defaults
+from .._plugins.registry import lookup
+from .._plugins.selection import why_untunable
+from .plan import Plan, Request
+from .settings import Settings, read_check, read_shape
+from .targets import build_kernel, make_call
+
+
+def tune(
+    fn: Any,
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    space: Any = None,
+    grid: Any = None,
+    reference: Callable[..., Any] | None = None,
+    default: Any = None,
+    check: Check | str | None = None,
+    outputs: Sequence[str] | str | None = None,
+    shape: Mapping[str, int] | str | None = None,
+    dtype: Any = None,
+    op: str | None = None,
+    heuristics: Sequence[str | Heuristic] | str | Heuristic | None = None,
+    strategy: str | Strategy = defaults.STRATEGY,
+    provider: str | Provider | None = None,
+    handlers: Sequence[str | Handler] | str | Handler = (),
+    budget: float | str | None = None,
+    max_trials: int | None = None,
+    timeout: float | str = 60.0,
+    timer: str | None = None,
+    objective: str | None = None,
+    seed: int = 0,
+    store: str | os.PathLike[str] | bool | None = None,
+    retune: bool = False,
+    explain: bool | None = None,
+) -> Result:
+    """Find the fastest correct config of `fn(*args, **kwargs, **config)`. It runs on copies of the arguments.
+
+    Args:
+        fn: A function or a Triton kernel. Or a `Kernel` or a target's name, which makes its own arguments.
+        space: A `Space`, or a list of configs.
+        grid: A Triton kernel's grid: a tuple, or a function of the arguments by name.
+        reference: Called once, without a config, for the right answer. Without one, the candidates vote.
+        default: The config to beat. It is tried first. For a `Kernel`, it may be a function of the shape.
+        check: False, tolerances (`{"rtol": 1e-3}`), or a function of (actual, expected).
+        outputs: The names of the arguments to check. By default, all that are written.
+        shape: Sizes by name. They make a `Kernel`'s arguments, and guide heuristics, as `dtype` and `op` do.
+        heuristics: By default all that apply. An empty list means none.
+        provider: By default the one of highest priority for the arguments' device.
+        budget: Seconds of search. The final follows it.
+        max_trials: The most configs to try, not counting rejected ones.
+        timeout: Seconds that a candidate may take to compile, and again to run.
+        timer: How the provider measures, such as "graph" or "events:l2=warm".
+        objective: The name of a metric of the provider's, to minimise in place of time.
+        store: The folder that keeps results, or False. A stored search is returned, resumed or extended.
+        retune: Start afresh, and replace what is stored.
+        explain: Log why the store has no answer.
+
+    Raises:
+        UsageError: An argument is wrong.
+        TuningError: No config was usable.
+        Interrupted: Ctrl-C. It is a `KeyboardInterrupt` that carries the result so far.
+    """
+    # All that is cheap to check comes before any import of torch.
+    settings = Settings(
+        heuristics=heuristics,
+        strategy=strategy,
+        provider=provider,
+        handlers=handlers,
+        budget=budget,
+        max_trials=max_trials,
+        timeout=timeout,
+        timer=timer,
+        objective=objective,
+        seed=seed,
+        store=store,
+        retune=retune,
+        explain=explain,
+    )
+    sizes = None if shape is None else read_shape(shape)
+    given = {
+        "space": space,
+        "grid": grid,
+        "reference": reference,
+        "default": default,
+        "check": None if check is None else read_check(check),
+        "outputs": outputs,
+        "op": op,
+    }
+    given = {name: value for name, value in given.items() if value is not None}
+    if not isinstance(args, tuple | list):
+        raise UsageError(f"args must be a tuple of arguments, such as (x,), not a {type(args).__name__}")
+    if reason := why_untunable(args, kwargs or {}):
+        raise UsageError(f"this call cannot be tuned, as {reason}: tune on real tensors, outside of any tracer")
+    if not isinstance(fn, str | Kernel | KernelSource):
+        kernel = Kernel(**{"fn": fn, "space": None, **given})
+        request = Request(kernel=kernel, args=tuple(args), kwargs=kwargs or {}, shape=sizes, dtype=dtype)
+        return Plan(request, settings).carry_out()
+
+    if args:
+        raise UsageError("a Kernel makes its own arguments: give shape= and dtype=, not args=")
+    kernel, device = build_kernel(fn, provider)
+    kernel = attrs.evolve(kernel, **{"peer": kernel.peer or kernel.reference, **given})
+    return Plan(request_for(kernel, device, provider, sizes, dtype, kwargs or {}), settings).carry_out()
+
+
+def request_for(
+    kernel: Kernel,
+    device: Device,
+    provider: str | Provider | None,
+    shape: Mapping[str, int] | None,
+    dtype: Any,
+    kwargs: Mapping[str, Any],
+) -> Request:
+    """A call of a kernel that makes its own arguments."""
+    target = kernel.device or device
+    place = target.place if provider is None else lookup(Provider, provider).place_for(target)
+    sizes, dtype, args = make_call(kernel, shape, dtype, place)
+    if callable(kernel.default):
+        kernel = attrs.evolve(kernel, default=kernel.default(sizes))
+    key = {**sizes, **kwargs, **({"dtype": dtype} if dtype else {})}
+    return Request(kernel=kernel, args=args, kwargs=kwargs, shape=sizes, dtype=dtype, device=device, key=key)

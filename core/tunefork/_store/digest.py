@@ -1,0 +1,225 @@
+"""A digest of any value, functions included, that is the same in every process and ignores where code stands.
+
+Digests name the files of users' stores, so the text that is hashed is part of the store's format. It must hold nothing
+of tunefork's own code, fields or module names, which any release may change.
+"""
+
+from __future__ import annotations
+
+import ast
+import dis
+import enum
+import sys
+import types
+from collections.abc import Iterator
+from pathlib import PurePath
+from typing import Any
+
+import attrs
+
+from .._errors import TuneforkError, describe
+from .._model.arrays import is_array
+from .._model.problem import Adapter
+from .._plugins.registry import installed, registry
+from .._text import short_hash
+
+MAX_PARTS = 500_000
+MAX_DEPTH = 100
+_BUILT_IN = "built in"
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...))
+# Other special methods are often generated, and some of those hold a hash that differs between processes.
+_SPECIAL_METHODS = ("__call__", "__init__", "__getitem__", "__getattr__")
+_METHODS = (types.FunctionType, staticmethod, classmethod, property)
+# Their text says all, and holds across versions of PyTorch.
+_TORCH_NAMES = ("dtype", "device", "layout", "memory_format")
+
+
+class Unidentifiable(TuneforkError):
+    """There is no telling whether a value is the same as one in the store."""
+
+
+def digest(value: object) -> str:
+    """It covers the code of functions, and all that they refer to. Of an array it covers only the shape and dtype."""
+    try:
+        return short_hash(_Walk().text(value, 0))
+    except Unidentifiable:
+        raise
+    except Exception as error:
+        raise Unidentifiable(f"it could not be inspected: {describe(error)}") from error
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self._adapters = list(installed(Adapter).values())
+        self._plugins = {
+            offer.value: f"{offer.kind} {offer.plugin}/{offer.name}"
+            for plugin in registry().plugins
+            for offer in plugin.offers
+            if offer.kind in ("heuristic", "strategy", "provider")
+        }
+        # Each value is kept, so that its id is not used again.
+        self._known: dict[int, tuple[object, str]] = {}
+        self._count = 0
+
+    def text(self, value: Any, depth: int) -> str:
+        self._count += 1
+        if self._count > MAX_PARTS or depth > MAX_DEPTH:
+            raise Unidentifiable(f"it refers to over {MAX_PARTS:,} objects, or to some over {MAX_DEPTH} levels deep")
+        if type(value) in _PLAIN:
+            return hex(value) if type(value) is int else repr(value)
+        if id(value) not in self._known:
+            self._known[id(value)] = (value, "a cycle")
+            texts = [self.text(part, depth + 1) for part in self._parts(value)]
+            if type(value) in (set, frozenset):
+                texts.sort()
+            self._known[id(value)] = (value, short_hash(",".join(texts)))
+        return self._known[id(value)][1]
+
+    def _parts(self, value: Any) -> list[Any]:
+        kind = type(value)
+        if kind in (tuple, list, set, frozenset):
+            return [kind.__name__, *value]
+        if kind in (dict, types.MappingProxyType):
+            return ["dict", *(part for item in value.items() for part in item)]
+        if hasattr(kind, "__tunefork_identity__"):
+            return [self._plugins.get(kind, kind.__qualname__), value.__tunefork_identity__()]
+        for adapter in self._adapters:
+            if (essence := adapter.identify(value)) is not None:
+                return [essence]
+        if kind in self._plugins or (_package(kind.__module__) == "tunefork" and attrs.has(kind)):
+            return [kind, _given_fields(value)]
+        if isinstance(value, ast.AST):
+            return [_syntax(value)]
+        if isinstance(value, enum.Enum):
+            return [kind.__qualname__, value.name, value.value, _enum_methods(kind)]
+        if isinstance(value, PurePath):
+            return ["path", str(value)]
+        if kind.__module__ == "torch" and kind.__name__ in _TORCH_NAMES:
+            return [kind.__name__, str(value)]
+        if isinstance(value, types.FunctionType):
+            return _function_parts(value)
+        if isinstance(value, types.CodeType):
+            return [value.co_code, value.co_consts, value.co_names, value.co_varnames]
+        if isinstance(value, types.MethodType):
+            return [value.__func__, value.__self__]
+        if isinstance(value, types.ModuleType):
+            return [value.__name__, _release(value.__name__)]
+        if isinstance(value, type):
+            return [self._plugins[value]] if value in self._plugins else _class_parts(value)
+        if isinstance(value, staticmethod | classmethod | property):
+            return [value.fget if isinstance(value, property) else value.__func__]
+        if is_array(value) and not (kind.__module__ == "numpy" and value.shape == ()):
+            return [tuple(value.shape), str(value.dtype)]
+        return _object_parts(value)
+
+
+def _given_fields(value: Any) -> dict[str, Any]:
+    """Those at their default are left out, so that a later release can add one."""
+
+    def is_default(field: attrs.Attribute[Any], given: Any) -> bool:
+        default: Any = field.default
+        if getattr(default, "factory", None) is dict:
+            default = {}
+        plain = type(given) is type(default) and type(given) in _PLAIN
+        return given is default or ((plain or (type(given) in (tuple, dict) and not given)) and given == default)
+
+    fields = sorted((field for field in attrs.fields(type(value)) if field.init), key=lambda field: field.alias)
+    return {field.alias: given for field in fields if not is_default(field, given := getattr(value, field.name))}
+
+
+def _syntax(node: Any) -> str:
+    """`ast.dump` and `ast.unparse` give other text under other versions of Python."""
+    if isinstance(node, list):
+        return f"[{','.join(map(_syntax, node))}]"
+    if not isinstance(node, ast.AST):
+        return ascii(node)
+    fields = dict(ast.iter_fields(node))
+    if isinstance(node, ast.JoinedStr):
+        fields["values"] = [part for part in node.values if getattr(part, "value", None) != ""]
+    kept = sorted(name for name in fields.keys() - {"ctx", "kind", "type_comment"} if fields[name] not in (None, []))
+    return f"{type(node).__name__}({','.join(f'{name}={_syntax(fields[name])}' for name in kept)})"
+
+
+def _enum_methods(cls: type) -> list[Any]:
+    """The rest of an enum's class is generated, in another way by each version of Python."""
+    return [
+        (name, member)
+        for owner in cls.__mro__
+        if not _release(owner.__module__)
+        for name, member in vars(owner).items()
+        if isinstance(member, _METHODS) and (name in _SPECIAL_METHODS or not name.endswith("_"))
+    ]
+
+
+def _package(module: str | None) -> str:
+    """The kit counts as part of the core, so that code can move between the two."""
+    package = (module or "").partition(".")[0]
+    return "tunefork" if package == "tunefork_kit" else package
+
+
+def _release(module: str | None) -> str | None:
+    """The version of an installed library, which stands for all its code. None for the user's own code."""
+    package = _package(module)
+    top = vars(sys.modules[package]) if package in sys.modules else {}
+    if package in ("tunefork", *sys.stdlib_module_names) and package != "__main__":
+        return _BUILT_IN
+    return str(top["__version__"]) if "__version__" in top and "-packages" in str(top.get("__file__")) else None
+
+
+def _function_parts(fn: types.FunctionType) -> list[Any]:
+    cells = [cell.cell_contents for cell in fn.__closure__ or () if cell != types.CellType()]
+    own = [fn.__code__, fn.__defaults__, fn.__kwdefaults__]
+    module = fn.__globals__.get("__name__")
+    if _package(module) in ("tunefork", "copyreg"):  # Most objects reduce to a function of copyreg's.
+        return [_package(module), fn.__qualname__, cells]
+    if release := _release(module):
+        # A library's decorator closes over its own changing state too.
+        return [release, fn.__code__, getattr(fn, "__wrapped__", None) or cells]
+    codes = list(_codes(fn.__code__))
+    loads = (step for code in codes for step in dis.get_instructions(code))
+    names = {step.argval for step in loads if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    attributes = sorted({name for code in codes for name in code.co_names})
+    used = [fn.__globals__[name] for name in sorted(names) if name in fn.__globals__]
+    return [*own, *(_used_part(value, attributes, ()) for value in (*cells, *used))]
+
+
+def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _codes(constant)
+
+
+def _used_part(value: Any, attributes: list[str], inside: tuple[Any, ...]) -> Any:
+    """Of the user's own module, the attributes that a function names."""
+    if not isinstance(value, types.ModuleType) or _release(value.__name__) or value in inside:
+        return value
+    members = vars(value)
+    return {name: _used_part(members[name], attributes, (*inside, value)) for name in attributes if name in members}
+
+
+def _class_parts(cls: type) -> list[Any]:
+    if release := _release(cls.__module__):
+        return [_package(cls.__module__) if release == _BUILT_IN else cls.__module__, cls.__qualname__, release]
+    kinds = (*_METHODS, tuple, *_PLAIN)
+    members = {
+        name: member
+        for name, member in vars(cls).items()
+        if name in _SPECIAL_METHODS or not name.startswith("_") or (isinstance(member, kinds) and name[:2] != "__")
+    }
+    return [cls.__qualname__, cls.__bases__, members]
+
+
+def _object_parts(value: Any) -> list[Any]:
+    wrapped = getattr(value, "__dict__", {}).get("__wrapped__")
+    try:
+        reduced = value.__reduce_ex__(4)
+    except Exception:  # A lock, a file, or a function from a C library.
+        text = repr(value)
+        name = text if " at 0x" not in text else getattr(value, "__name__", None)
+        if name is None and callable(value):
+            raise Unidentifiable(f"it refers to a {type(value).__name__}, whose code cannot be read") from None
+        return [type(value), name]
+    if isinstance(reduced, str):
+        return [type(value), reduced, wrapped]
+    return [*reduced[:3], *(list(items or ()) for items in reduced[3:5])]

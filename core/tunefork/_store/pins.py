@@ -1,0 +1,126 @@
+"""The pin file: a store's winners, one to a line. It reads as a store that cannot be written."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from .._model.result import FAULTY
+from . import files
+from .keys import OF_EDITION, Key, to_json
+from .records import Record
+
+Pins = Mapping[str, Mapping[str, Mapping[str, Record]]]
+"""Records by edition, by the key's ID, and by the name that their file has in a folder."""
+
+_SEARCH = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}")
+_OF_DEVICE = ("kind", "name", "vendor", "arch")
+_OF_RESULT = ("checked", "hooked", "dtype", "target", "objective", "budget_s", "max_trials")
+
+
+def is_pin_file(root: Path) -> bool:
+    """One that is missing must not become a folder."""
+    return os.path.isfile(root) or (root.suffix == ".json" and not os.path.isdir(root))
+
+
+def read_pins(path: Path) -> Pins:
+    """A fault is a warning and a miss. Every new key asks, so the file is parsed once."""
+    return _cached(path, files.stamp(path))
+
+
+@functools.lru_cache(maxsize=4)
+def _cached(path: Path, stamp: object) -> Pins:
+    pins: dict[str, dict[str, dict[str, Record]]] = {}
+    for name, record in files.read(path, from_json) or ():
+        pins.setdefault(record.key.edition, {}).setdefault(record.key.id, {})[name] = record
+    return pins
+
+
+def from_json(data: Any) -> list[tuple[str, Record]]:
+    if not isinstance(data.get("pins"), list):
+        raise ValueError("it has no pins")
+    return [(_file_name(line["search"]), _record(group, line)) for group in data["pins"] for line in group["winners"]]
+
+
+def _file_name(search: str) -> str:
+    if not _SEARCH.fullmatch(search):
+        raise ValueError(f"{search[:40]!r} names no search")
+    return f"{search}.json"
+
+
+def _record(group: Any, line: Any) -> Record:
+    winner = {name: line.get(name) for name in ("time_us", "timer", "metrics")}
+    refuted = [{"config": config, "status": status} for status in FAULTY for config in line.get(status, ())]
+    result = {
+        **{name: line.get(name) for name in _OF_RESULT},
+        "name": group["kernel"],
+        "device": group["hardware"],
+        "shape": {name: value for name, value in line["key"].items() if type(value) is int},
+        "space_size": line["space_size"],
+        "notes": ["it comes from a pin file, which keeps only the winner"],
+    }
+    return Record.from_json(
+        {
+            "key": {**{name: group[name] for name in OF_EDITION}, "call": line["key"], "id": line.get("key_id")},
+            "definition": group["definition"],
+            "finished": line["finished"],
+            "spent_s": 0,
+            "timeout_s": 0,
+            "converged": not line.get("partial"),
+            "result": result,
+            "trials": [{**winner, "config": line["config"], "status": "ok", "final_rank": 1}, *refuted],
+        }
+    )
+
+
+def spell_pins(records: Iterable[tuple[str, Record]]) -> str:
+    """The same records always give the same text."""
+    groups = []
+    for _, members in groupby(sorted(records, key=_order), key=lambda item: item[1].key.edition):
+        listed = list(members)
+        first = listed[0][1]
+        head = {
+            **{name: getattr(first.key, name) for name in OF_EDITION},
+            "definition": first.definition,
+            "hardware": {name: getattr(first.result.device, name) for name in _OF_DEVICE},
+        }
+        lines = ",\n".join(f"  {json.dumps(line, allow_nan=False)}" for line in _lines(listed))
+        groups.append(f'{json.dumps(head)[:-1]}, "winners": [\n{lines}\n]}}')
+    return f'{{"version": {files.VERSION}, "pins": [\n' + ",\n".join(groups) + "\n]}\n"
+
+
+def _order(item: tuple[str, Record]) -> tuple[Any, ...]:
+    key: Key = item[1].key
+    sizes = [value for value in key.call.values() if type(value) is int]
+    return *(getattr(key, name) for name in OF_EDITION), sizes, json.dumps(to_json(key.call)), item[0]
+
+
+def _lines(records: list[tuple[str, Record]]) -> Iterator[dict[str, Any]]:
+    winners = {record.result.best.config for _, record in records}
+    for name, record in records:
+        result, best = record.result, record.result.best
+        # A config that wins elsewhere could be guessed for a shape near this one.
+        refuted = [trial for trial in result.trials if trial.config in winners]
+        optional = {
+            "key_id": record.key.has_digests and record.key.id,
+            "timer": best.timer,
+            **{field: getattr(result, field) for field in _OF_RESULT},
+            "metrics": result.objective and {result.objective: best.metrics[result.objective]},
+            **{status: [to_json(t.config) for t in refuted if t.status == status] for status in FAULTY},
+            "partial": not record.converged and len(result.trials) < result.space_size,
+        }
+        yield {
+            "key": to_json(record.key.call),
+            "config": to_json(best.config),
+            "time_us": float(f"{best.time_us:.5g}"),
+            **{field: value for field, value in optional.items() if value},
+            "space_size": result.space_size,
+            "finished": record.finished.isoformat(timespec="microseconds"),
+            "search": name.removesuffix(".json"),
+        }

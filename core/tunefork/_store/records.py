@@ -1,0 +1,150 @@
+"""A finished search as the store keeps it. `ConfigCodec` turns its portable configs back into those of a space."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+import attrs
+
+from .._model.arrays import is_array
+from .._model.config import Config
+from .._model.device import Device
+from .._model.problem import Problem
+from .._model.result import BaselineRun, Result, Trial, plain
+from .keys import Key, portable, to_json, values_from_json
+
+
+@attrs.frozen(kw_only=True)
+class Record:
+    key: Key
+    definition: str
+    """The function's module and qualified name."""
+    finished: datetime
+    spent_s: float
+    """Of all the runs that went into it."""
+    timeout_s: float
+    converged: bool
+    """Whether the strategy has ever ended by itself."""
+    result: Result
+
+    def to_json(self) -> dict[str, Any]:
+        result = attrs.evolve(self.result, trials=()).to_dict()
+        return {
+            "key": self.key.to_json(),
+            "definition": self.definition,
+            "finished": self.finished.isoformat(timespec="microseconds"),
+            "spent_s": self.spent_s,
+            "timeout_s": self.timeout_s,
+            "converged": self.converged,
+            "result": {
+                **{field.name: result[field.name] for field in attrs.fields(Result) if field.name in _RESULT},
+                "default": None if self.result.default is None else to_json(self.result.default),
+            },
+            "trials": [trial_to_json(trial) for trial in self.result.trials],
+        }
+
+    @classmethod
+    def from_json(cls, data: Any) -> Record:
+        result = Result(**_read(data["result"], _RESULT), trials=tuple(map(trial_from_json, data["trials"])))
+        finished = datetime.fromisoformat(data["finished"])
+        if not result.ranked or finished.tzinfo is None:
+            raise ValueError("it has no winner" if finished.tzinfo else "its time has no zone")
+        return cls(
+            key=Key.from_json(data["key"]),
+            definition=str(data["definition"]),
+            finished=finished,
+            spent_s=float(data["spent_s"]),
+            timeout_s=float(data["timeout_s"]),
+            converged=bool(data["converged"]),
+            result=result,
+        )
+
+
+def trial_to_json(trial: Trial) -> dict[str, Any]:
+    """Derived arguments are left out: they are worked out again for each call."""
+    given = ((name, getattr(trial, name)) for name in _TRIAL if name != "config")
+    return {
+        "config": to_json(trial.config),
+        **{name: plain(value) for name, value in given if value not in (None, (), {})},
+    }
+
+
+def trial_from_json(data: Any) -> Trial:
+    return Trial(**_read(data, _TRIAL))
+
+
+def _read(data: Any, readers: Mapping[str, Any]) -> dict[str, Any]:
+    """Unknown fields are passed over, so that a later release can add some without a new format."""
+    return {name: reader(data[name]) for name, reader in readers.items() if data.get(name) is not None}
+
+
+def _config(data: Any) -> Config:
+    return Config(values_from_json(data))
+
+
+def _texts(data: Any) -> tuple[str, ...]:
+    return tuple(map(str, data))
+
+
+def _one_of(*choices: str) -> Any:
+    return lambda value: choices[choices.index(value)]
+
+
+_TRIAL: Mapping[str, Any] = {
+    "config": _config,
+    **dict.fromkeys(["status", "error", "timer", "device"], str),
+    **dict.fromkeys(["time_us", "compile_s", "finished_s"], float),
+    "samples_us": list,
+    "metrics": lambda data: {name: value if type(value) is int else float(value) for name, value in data.items()},
+    "final_rank": int,
+}
+_DEVICE: Mapping[str, Any] = {
+    **dict.fromkeys(["kind", "name", "vendor", "arch"], str),
+    **dict.fromkeys(["index", "processors", "warp_size", "shared_bytes", "l2_bytes", "memory_bytes"], int),
+}
+_RESULT: Mapping[str, Any] = {
+    **dict.fromkeys(["name", "dtype", "provider", "strategy", "snippet", "objective", "target"], str),
+    **dict.fromkeys(["space_size", "max_trials", "seed", "reused"], int),
+    **dict.fromkeys(["budget_s", "flops", "bytes_moved", "elapsed_s", "peer_us"], float),
+    **dict.fromkeys(["heuristics", "left_out", "notes"], _texts),
+    "device": lambda data: Device(**_read(data, _DEVICE)),
+    "shape": lambda data: {name: int(size) for name, size in data.items()},
+    "default": _config,
+    "hooked": bool,
+    "stopped": _one_of("done", "budget", "max_trials"),
+    "checked": _one_of("reference", "vote"),
+    "baseline_runs": lambda data: tuple(
+        BaselineRun(str(run["device"]), None if run["time_us"] is None else float(run["time_us"])) for run in data
+    ),
+}
+
+
+def _holds_array(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_holds_array, value))
+    return is_array(value) and type(value).__module__ != "numpy"  # Of NumPy's, only scalars can be in a space.
+
+
+class ConfigCodec:
+    """Translates between a problem's configs and their portable forms. Raises `Unidentifiable` when it is made."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        columns = [
+            *((name, values) for name, values in problem.space.tunables.items() if not isinstance(values, range)),
+            *((name, [value]) for name, value in (problem.default or {}).items()),
+        ]
+        self._portable = {(name, value): portable(value) for name, values in columns for value in values}
+        self._live = {(name, stored): value for (name, value), stored in self._portable.items()}
+        self.has_arrays = any(_holds_array(value) for _, value in self._portable)
+        """Whether a tunable's value is an array, whose elements would show where a config is spelt out."""
+
+    def freeze(self, config: Config) -> Config:
+        return Config({name: self._portable.get((name, value), value) for name, value in config.items()})
+
+    def decode(self, stored: Config) -> Config | None:
+        """None if it is no longer in the space."""
+        config = Config({name: self._live.get((name, value), value) for name, value in stored.items()})
+        return config if config == self._problem.default or config in self._problem.space else None

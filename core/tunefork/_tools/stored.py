@@ -1,0 +1,98 @@
+"""`tunefork.stored`: the store's finished searches, for programs that report on them or export them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import Protocol, TypeVar
+
+import attrs
+
+from .._errors import UsageError
+from .._model.stored import Stored
+from .._run.environment import existing_store
+from .._run.targets import is_script, split_file_target
+from .._store.folders import key_folders
+from .._store.records import Record
+from .._text import printable
+
+_SHORTEST_ID = 4
+
+
+@attrs.frozen(kw_only=True)
+class StoredRecord(Stored):
+    """A `Stored` with the record that it shows, for tools that write it again or run it again."""
+
+    file_name: str = attrs.field(eq=False, repr=False)
+    """The name that the record has in its key's folder."""
+    record: Record = attrs.field(eq=False, repr=False)
+
+
+def in_store(value: Stored) -> StoredRecord:
+    if not isinstance(value, StoredRecord):
+        raise UsageError(f"give records from tunefork.stored(), not a {type(value).__name__}")
+    return value
+
+
+def _origin(record: Record) -> str:
+    if (target := record.result.target) is not None:
+        return (split_file_target(target) or [target])[0]
+    module, _, name = record.definition.partition(":")
+    return name if is_script(module) or module.startswith("_tunefork_target_") else record.definition
+
+
+def stored(*names: str, store: str | os.PathLike[str] | None = None) -> list[Stored]:
+    """The store's records, oldest first. Each of `names` is a kernel, or the start of an ID or of a source."""
+    root = existing_store(store)
+    found: list[Stored] = [
+        StoredRecord(
+            id=key_folder.id_of(name),
+            kernel=key_folder.key.kernel,
+            source=key_folder.key.source,
+            device=key_folder.key.device,
+            toolchain=key_folder.key.toolchain,
+            key=key_folder.key.call,
+            finished=record.finished,
+            result=record.result,
+            path=key_folder.path_of(name),
+            origin=_origin(record),
+            file_name=name,
+            record=record,
+        )
+        for key_folder in key_folders(root)
+        for name, record in key_folder.records().items()
+    ]
+    return sorted(named(names, found), key=lambda each: (each.finished, each.id))
+
+
+class _Listed(Protocol):
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def kernel(self) -> str: ...
+
+    @property
+    def source(self) -> str: ...
+
+
+L = TypeVar("L", bound=_Listed)
+
+
+def named(names: Iterable[str], items: list[L]) -> list[L]:
+    """The items of those kernels or IDs. With no names, all."""
+    ids = {item.id for name in names for item in _named(name, items)}
+    return [item for item in items if item.id in ids or not ids]
+
+
+def _named(name: str, items: list[L]) -> list[L]:
+    if by_kernel := [item for item in items if item.kernel == name]:
+        return by_kernel
+    by_id = [item for item in items if len(name) >= _SHORTEST_ID and item.id.startswith(name)]
+    if len(by_id) > 1:
+        raise UsageError(f"{name} is the start of {len(by_id)} IDs: give more of it")
+    if not (by_id := by_id or [each for each in items if len(name) >= _SHORTEST_ID and each.source.startswith(name)]):
+        kernels = ", ".join(sorted({item.kernel for item in items})) or "none"
+        hint = ". If that is a store, give it as --store" * os.path.exists(name)
+        raise UsageError(printable(f"the store has no kernel or ID {name!r}: its kernels are {kernels}{hint}"))
+    return by_id

@@ -1,0 +1,192 @@
+"""The copies of the caller's arrays, as the caller's process sees them: to restore, and to see what was written."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tunefork._errors import Unrepeatable
+
+from .addresses import find_addresses
+from .layout import GUARD_BYTES, Address, Layout, Slot
+
+if TYPE_CHECKING:
+    import torch
+
+# NaN in every float type, and -1 in every signed integer.
+_POISON = 0xFF
+_CHUNK = 1 << 24
+_BEYOND = "the memory around "
+
+
+def is_beyond(output: str) -> bool:
+    """Whether an output stands for writes to a view's storage, outside the view."""
+    return output.startswith(_BEYOND)
+
+
+class Copies:
+    def __init__(
+        self,
+        layout: Layout,
+        slots: Mapping[str, Slot],
+        sources: Sequence[torch.Tensor],
+        arena: torch.Tensor | None,
+        words: Mapping[int, int],
+    ) -> None:
+        """`words` are the addresses that the arrays hold, by where they hold them."""
+        self.slots, self._layout, self._words = slots, layout, words
+        self._sources = sources if arena is None else _relocated(layout, sources, words, arena.data_ptr())
+        self.poisoned: set[str] = set()
+        """Outputs that start as poison, because the caller's already held the answer."""
+        self._blocks: list[torch.Tensor] = []
+        self._guards: list[torch.Tensor] = []
+        self._names = [[name for name, slot in slots.items() if slot.block == i] for i in range(len(layout.blocks))]
+        if arena is None:
+            return
+        import torch
+
+        for block in layout.blocks:
+            start, end = block.offset, block.offset + block.size
+            self._blocks.append(arena.new_empty(0).set_(arena.untyped_storage()[start:end]))
+            self._guards += [arena[start - GUARD_BYTES : start], arena[end : end + GUARD_BYTES]]
+        # Guards differ, so that copying one to another shows. Read as floats they are small, not NaN.
+        # Filling them with torch would wake its thread pool, which takes 10 ms on 16 cores.
+        marks = bytearray().join(bytes([0x11 + index % 0x23]) * GUARD_BYTES for index in range(len(self._guards)))
+        self._intact = torch.frombuffer(marks, dtype=torch.uint8).view(-1, GUARD_BYTES).to(arena.device)
+        self._mend_guards()
+
+    def private(self) -> Copies:
+        """Another set, in memory of its own. If there is no room for one, this set, restored."""
+        copies = self
+        if self._sources:
+            import torch
+
+            with contextlib.suppress(torch.OutOfMemoryError):
+                arena = self._sources[0].new_empty(self._layout.size)
+                copies = Copies(self._layout, self.slots, self._sources, arena, self._words)
+        copies.restore()
+        return copies
+
+    def view(self, slot: Slot) -> Any:
+        return slot.view(self._blocks[slot.block])
+
+    def original(self, name: str) -> Any:
+        return self.slots[name].view(self._sources[self.slots[name].block])
+
+    def reset_of(self, block: int) -> tuple[int, int, int]:
+        """What to pass to `Hardware.copy` to restore a block."""
+        return self._blocks[block].data_ptr(), self._sources[block].data_ptr(), len(self._blocks[block])
+
+    def restore(self, also_poison: Collection[str] = ()) -> None:
+        for block, source in zip(self._blocks, self._sources, strict=True):
+            block.copy_(source)
+        for name in (*self.poisoned, *also_poison):
+            self.slots[name].bytes_in(self._blocks[self.slots[name].block]).fill_(_POISON)
+
+    @contextlib.contextmanager
+    def preserved(self) -> Iterator[None]:
+        """Undo what the block writes."""
+        saved = [spare_copy(block) for block in self._blocks]
+        yield
+        for block, content in zip(self._blocks, saved, strict=True):
+            block.copy_(content)
+
+    def refuse_foreign_addresses(self) -> None:
+        """Raise `Unrepeatable` if a hook has put an address of the caller's into the copy of a table."""
+        if not self._words:  # Candidates run in a worker, where such an address means nothing.
+            return
+        copies = [range(block.data_ptr(), block.data_ptr() + len(block) + 1) for block in self._blocks]
+        for name, slot in self.slots.items():
+            for address, _ in find_addresses(self.view(slot), makes_pointers=True):
+                if not any(address in copy for copy in copies):
+                    raise Unrepeatable(f"a hook or the grid fills {name} with addresses of memory that has no copy")
+
+    def overrun(self) -> str | None:
+        """Where a guard was written to, if anywhere. The guards are whole again afterwards."""
+        if not self._guards:
+            return None
+        import torch
+
+        found = torch.stack(self._guards)
+        if _same(found.view(-1), self._intact.view(-1)):
+            return None
+        guard = int((found != self._intact).any(dim=1).nonzero()[0])
+        self._mend_guards()
+        return f"{'past the end' if guard % 2 else 'before the start'} of {' or '.join(self._names[guard // 2])}"
+
+    def written(self) -> tuple[dict[str, Any], set[int]]:
+        """The arrays that differ from the caller's, or that started as poison, and the blocks that hold them."""
+        arrays: dict[str, Any] = {}
+        blocks = set()
+        for index, names in enumerate(self._names):
+            block, source = self._blocks[index], self._sources[index]
+            if self.poisoned.isdisjoint(names) and _same(block, source):
+                continue
+            blocks.add(index)
+            slots = {name: self.slots[name] for name in names}
+            filled = any(slot.fills(self._layout.blocks[index]) for slot in slots.values())
+            for name, slot in slots.items():
+                certain = name in self.poisoned or (filled and len(slots) == 1)
+                if certain or not slot.bytes_in(block).equal(slot.bytes_in(source)):
+                    arrays[name] = self.view(slot)
+            if not filled:
+                rest = spare_copy(block)
+                for slot in slots.values():
+                    slot.bytes_in(rest).copy_(slot.bytes_in(source))
+                if not _same(rest, source.to(rest.device)):
+                    arrays[_BEYOND + names[0]] = True
+        order = {name: position for position, name in enumerate(self.slots)}
+        return dict(sorted(arrays.items(), key=lambda item: order.get(item[0], len(order)))), blocks
+
+    def drop(self) -> None:
+        """Let go of the memory, which is about to be freed."""
+        self._blocks, self._guards, self._sources, self._names = [], [], [], []
+        vars(self).pop("_intact", None)
+
+    def _mend_guards(self) -> None:
+        for guard, intact in zip(self._guards, self._intact, strict=True):
+            guard.copy_(intact)
+
+
+def _relocated(
+    layout: Layout, sources: Sequence[torch.Tensor], words: Mapping[int, int], base: int
+) -> list[torch.Tensor]:
+    """The blocks' contents, in which each address points to the copy in an arena at `base`."""
+    import torch
+
+    changes: dict[int, dict[int, int]] = {}
+    for word, address in words.items():
+        holder, target = layout.locate(Address(word)), layout.locate(Address(address))
+        if holder is not None and target is not None:
+            moved = base + layout.blocks[target.block].offset + target.offset
+            changes.setdefault(holder.block, {})[holder.offset] = moved
+    contents = list(sources)
+    for block, moved_by_offset in changes.items():
+        offsets, addresses = (
+            torch.tensor(list(part), device="cpu") for part in zip(*moved_by_offset.items(), strict=True)
+        )
+        places = (offsets[:, None] + torch.arange(8, device="cpu")).view(-1)
+        content = contents[block] = sources[block].clone()
+        content[places.to(content.device)] = addresses.view(torch.uint8).to(content.device)
+    return contents
+
+
+def _same(first: torch.Tensor, second: torch.Tensor) -> bool:
+    import torch
+
+    if not (len(first) % 8 or first.data_ptr() % 8 or second.data_ptr() % 8):
+        first, second = first.view(torch.int64), second.view(torch.int64)
+    # In chunks, as the comparison makes a temporary.
+    chunks = (slice(start, start + _CHUNK) for start in range(0, len(first), _CHUNK))
+    return all(first[chunk].equal(second[chunk]) for chunk in chunks)
+
+
+def spare_copy(tensor: Any) -> Any:
+    """A copy on the same device, or on the CPU if that is full."""
+    import torch
+
+    try:
+        return tensor.clone()
+    except torch.OutOfMemoryError:
+        return tensor.cpu()

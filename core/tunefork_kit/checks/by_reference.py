@@ -1,0 +1,167 @@
+"""Judging against the user's reference: what it wrote, and what it returned."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from tunefork._model.config import Config
+from tunefork._model.result import Findings
+
+from ..arguments.copies import is_beyond
+from ..failure import Failure
+from .compare import Expected, is_array
+from .observer import Candidate, Observer, keep, spoken
+from .outputs import RETURN
+from .tolerance import Tolerance
+
+
+class ByReference:
+    def __init__(self, observer: Observer, outputs: Mapping[str, Any]) -> None:
+        self._observer = observer
+        self._writes = keep({name: v for name, v in outputs.items() if name != RETURN and observer.is_wanted(name)})
+        returned = outputs.get(RETURN)
+        self._returned = None if returned is None else Expected(returned)
+        # The returned values one by one, to look for among a candidate's written arguments.
+        self._values = [] if self._returned is None else [self._returned]
+        if isinstance(returned, tuple) or (isinstance(returned, list) and returned and all(map(is_array, returned))):
+            self._values = [Expected(value) for value in returned if value is not None]
+        self._holders = None if observer.wanted is None else [name for name in observer.wanted if name != RETURN]
+        self._covered: set[str] = set()
+        self._admitted: dict[Config, Candidate] = {}
+        # For each output that the reference says nothing of: who wrote it, and whether they wrote the answer there.
+        self._extras: dict[str, dict[Config, bool]] = {}
+        self._is_input: dict[str, bool] = {}
+
+    def awaited(self, outputs: Mapping[str, Any]) -> Collection[str]:
+        too_few = RETURN not in outputs and len(outputs) < max(1, len(self._values))
+        return self._observer.copies.slots if too_few else self._writes
+
+    def admit(self, candidate: Candidate, outputs: Mapping[str, Any]) -> bool:
+        covered, holders = self._verify(candidate, outputs)
+        learned = bool(holders) and self._holders is None
+        self._holders = holders or self._holders
+        self._covered |= covered
+        self.withdraw(candidate.config)
+        self._admitted[candidate.config] = candidate
+        for name in outputs.keys() - covered:
+            echo = any(not _mismatch(value, outputs[name], candidate.tolerance) for value in self._values)
+            self._extras.setdefault(name, {})[candidate.config] = echo
+        self._find_inputs()
+        return learned
+
+    def admit_like(self, candidate: Candidate, twin: Config) -> bool:
+        self._admitted[candidate.config] = candidate
+        for writers in self._extras.values():
+            if twin in writers:
+                writers[candidate.config] = writers[twin]
+        return True
+
+    def withdraw(self, config: Config) -> None:
+        self._admitted.pop(config, None)
+        for writers in self._extras.values():
+            writers.pop(config, None)
+
+    def deviation(self, candidate: Candidate, outputs: Mapping[str, Any]) -> str | None:
+        try:
+            self._verify(candidate, outputs)
+        except Failure as failure:
+            return failure.message
+        return None
+
+    def dissenters(self) -> dict[Config, str]:
+        found: dict[Config, str] = {}
+        for name, writers in self._extras.items():
+            if self._should_be_untouched(name):
+                reason = f"it writes {name}, which the reference leaves alone; if it is scratch, name the real outputs="
+                found.update(dict.fromkeys(writers, reason))
+            elif self._should_hold_the_answer(name):
+                reason = f"{name} does not hold the reference's answer, as it does for most configs"
+                found.update({config: reason for config in self._admitted if not writers.get(config)})
+        return found
+
+    def trusted(self, config: Config) -> bool:
+        return True
+
+    def findings(self) -> Findings:
+        unjudged = (
+            n for n in sorted(self._extras) if not (self._should_be_untouched(n) or self._should_hold_the_answer(n))
+        )
+        left_out = tuple(name for name in unjudged if self._extras[name] and name not in self._covered)
+        return Findings(
+            checked="reference" if self._covered else None,
+            left_out=left_out,
+            notes=tuple(f"{spoken(name)} was not checked: the reference does not produce it" for name in left_out),
+        )
+
+    def _should_be_untouched(self, name: str) -> bool:
+        rare = 2 * len(self._extras[name]) < len(self._admitted)
+        return name != RETURN and name not in self._covered and (self._is_input.get(name, False) or rare)
+
+    def _should_hold_the_answer(self, name: str) -> bool:
+        return 2 * sum(self._extras[name].values()) > len(self._admitted)
+
+    def _find_inputs(self) -> None:
+        """An array that some configs write is scratch, unless poison in it upsets a config that does not."""
+        for name, writers in self._extras.items():
+            if name in self._is_input or name not in self._observer.copies.slots:
+                continue
+            if reader := next((each for config, each in self._admitted.items() if config not in writers), None):
+                try:
+                    outputs = self._observer.observe(reader, (name,))
+                    self._verify(reader, {other: value for other, value in outputs.items() if other != name})
+                    self._is_input[name] = False
+                except Failure:
+                    self._is_input[name] = True
+
+    def _verify(self, candidate: Candidate, outputs: Mapping[str, Any]) -> tuple[set[str], list[str]]:
+        """The outputs that match the reference, and of those the arguments that hold its returned values."""
+        observer, tolerance, writes = self._observer, candidate.tolerance, self._writes
+        for name in outputs:
+            if is_beyond(name) and name not in writes:
+                raise Failure("wrong", f"it writes out of bounds, in {name}")
+        if not writes and self._returned is None:
+            # It rewrote what was already there, bit for bit.
+            writes = keep({name: observer.untouched(name) for name in observer.copies.poisoned})
+        if writes and not outputs:
+            raise Failure("wrong", f"nothing was written, but the reference writes {', '.join(writes)}")
+        if problem := observer.difference(writes, outputs, tolerance):
+            raise Failure("wrong", problem)
+        if self._returned is None:
+            return set(writes), []
+        if RETURN in outputs:
+            if problem := observer.difference({RETURN: self._returned}, outputs, tolerance):
+                raise Failure("wrong", problem)
+            return {*writes, RETURN}, []
+        if self._holders is None and not outputs:
+            # An update in place may change nothing. That passes, unchecked, until some config shows where to look.
+            self._match({name: observer.untouched(name) for name in observer.copies.slots}, tolerance, written=False)
+            return set(), []
+        if self._holders is not None:
+            outputs = {name: outputs[name] if name in outputs else observer.untouched(name) for name in self._holders}
+        holders = self._match(outputs, tolerance, written=True)
+        return {*writes, *holders}, holders
+
+    def _match(self, arguments: Mapping[str, Any], tolerance: Tolerance, written: bool) -> list[str]:
+        """Find each returned value among the arguments, in order. Scratch buffers between them are skipped."""
+        names, matched = iter(arguments), []
+        for expected in self._values:
+            problem = None
+            for name in names:
+                if (found := _mismatch(expected, arguments[name], tolerance)) is None:
+                    matched.append(name)
+                    break
+                if written and (problem is None or "has shape" in problem):
+                    problem = f"{name} {found}"
+            else:
+                raise Failure("wrong", problem or "the reference returns a value that was neither returned nor written")
+        return matched
+
+
+def _mismatch(expected: Expected, actual: Any, tolerance: Tolerance) -> str | None:
+    """A buffer need only have as many elements as the value that it holds."""
+    wanted = expected.value
+    if is_array(actual) and is_array(wanted) and math.prod(actual.shape) == math.prod(wanted.shape):
+        actual = actual.reshape(wanted.shape)
+    return expected.mismatch(actual, tolerance)

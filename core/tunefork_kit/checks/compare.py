@@ -1,0 +1,153 @@
+"""Compares an output, which may be a tensor, an array, a number or any nest of them, with the expected one."""
+
+from __future__ import annotations
+
+import cmath
+import dataclasses
+import enum
+import functools
+import statistics
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ..arguments.copies import spare_copy
+from .tolerance import Tolerance, rtol_of
+
+_MAX_DEPTH = 32
+
+
+def is_array(value: object) -> bool:
+    torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
+    if torch is not None and isinstance(value, torch.Tensor):
+        return True
+    numeric = numpy is not None and isinstance(value, numpy.ndarray | numpy.generic)
+    return numeric and value.dtype.kind in "biufc"  # type: ignore[attr-defined]
+
+
+def as_tensor(value: Any) -> Any:
+    import numpy
+    import torch
+
+    if isinstance(value, torch.Tensor):
+        return value.detach() if value.layout == torch.strided else value.detach().to_dense()
+    array = numpy.array(value, order="C")
+    return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=False))
+
+
+@functools.cache
+def load_comparison_kernels(dtypes: frozenset[str], place: str) -> None:
+    """torch loads each GPU kernel at its first use. This does it while the candidates compile."""
+    for dtype in filter(rtol_of, dtypes):
+        import torch
+
+        # NaN is not equal to itself, so no shortcut is taken.
+        few = torch.full((4, 4), cmath.nan, dtype=getattr(torch, dtype), device=place)
+        Expected(few).mismatch(few, Tolerance())
+
+
+class Expected:
+    """A copy of an output that others are held to."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = _copied(value)
+        self._leaves = dict(_leaves(self.value))
+        self._tensors: dict[str, Any] = {}
+        sizes = [abs(leaf) for leaf in self._leaves.values() if type(leaf) in (float, complex)]
+        self._scale = statistics.median([size for size in sizes if 0 < size < cmath.inf] or [0.0])
+
+    def mismatch(self, actual: Any, tolerance: Tolerance) -> str | None:
+        """How `actual` differs, as the rest of a sentence that starts with its name. None if it agrees."""
+        if tolerance.custom is not None:
+            return _ask(tolerance.custom, actual, self.value)
+        leaves = dict(_leaves(actual))
+        if leaves.keys() != self._leaves.keys():
+            return f"has another structure: {_brief(actual)}, not {_brief(self.value)}"
+        for path, expected in self._leaves.items():
+            if problem := self._compare(path, leaves[path], expected, tolerance):
+                return f"{path} {problem}".strip()
+        return None
+
+    def _compare(self, path: str, actual: Any, expected: Any, tolerance: Tolerance) -> str | None:
+        pair = (actual, expected)
+        numbers = [isinstance(value, int | float | complex) and not is_array(value) for value in pair]
+        if all(numbers):
+            if actual == expected or (actual != actual and expected != expected):
+                return None
+            rtol = tolerance.relative(*("float64" if isinstance(value, float | complex) else "int" for value in pair))
+            size = abs(expected) if rtol and cmath.isfinite(expected) else 0
+            limit = rtol * max(size, self._scale) if tolerance.atol is None else rtol * size + tolerance.atol
+            if abs(actual - expected) <= limit:
+                return None
+        elif all(number or is_array(value) for number, value in zip(numbers, pair, strict=True)):
+            from .tensors import ExpectedTensor
+
+            if path not in self._tensors:
+                self._tensors[path] = ExpectedTensor(as_tensor(expected))
+            kept, actual = self._tensors[path], as_tensor(actual)
+            if any(numbers) and actual.numel() == kept.tensor.numel():
+                actual = actual.reshape(kept.tensor.shape)
+            problem: str | None = kept.mismatch(actual, tolerance)
+            return problem
+        elif not any(map(is_array, pair)) and _equal(actual, expected):
+            return None
+        return f"is {_brief(actual)}, not {_brief(expected)}"
+
+
+def _ask(check: Any, actual: Any, expected: Any) -> str | None:
+    try:
+        verdict = check(actual, expected)
+        passed = verdict is None or bool(verdict.all() if is_array(verdict) else verdict)
+    except Exception as error:
+        return f"fails the check: {type(error).__name__}: {error}"
+    return None if passed else "fails the check"
+
+
+def _equal(actual: Any, expected: Any) -> bool:
+    try:
+        return bool(actual.equals(expected) if hasattr(actual, "equals") else actual == expected)
+    except Exception:
+        return repr(actual) == repr(expected)
+
+
+def _brief(value: Any) -> str:
+    if is_array(value):
+        return f"an array of shape {tuple(value.shape)}"
+    text = repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def _copied(value: Any, depth: int = 0) -> Any:
+    """Arrays may lie in memory that is about to be reused."""
+    if is_array(value):
+        return spare_copy(value.detach()) if hasattr(value, "detach") else value.copy()
+    if depth < _MAX_DEPTH and type(value) in (tuple, list):
+        return type(value)(_copied(item, depth + 1) for item in value)
+    if depth < _MAX_DEPTH and type(value) is dict:
+        return {key: _copied(item, depth + 1) for key, item in value.items()}
+    return value
+
+
+def _has_no_equality(kind: type) -> bool:
+    return not any("__eq__" in vars(base) for base in kind.__mro__[:-1])
+
+
+def _leaves(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
+    parts: dict[str, Any] | None = None
+    if depth >= _MAX_DEPTH or is_array(value) or isinstance(value, type) or callable(value):
+        pass
+    elif isinstance(value, Mapping):
+        parts = {f"[{key!r}]": item for key, item in value.items()}
+    elif isinstance(value, tuple | list):
+        parts = {f"[{index}]": item for index, item in enumerate(value)}
+    elif dataclasses.is_dataclass(value):
+        parts = {f".{field.name}": getattr(value, field.name) for field in dataclasses.fields(value)}
+    elif hasattr(value, "__attrs_attrs__"):
+        parts = {f".{field.name}": getattr(value, field.name) for field in value.__attrs_attrs__}
+    elif _has_no_equality(type(value)) and hasattr(value, "__dict__") and not isinstance(value, enum.Enum):
+        parts = {f".{name}": item for name, item in vars(value).items()}
+    if parts is None:
+        yield path, value
+        return
+    for step, item in parts.items():
+        yield from _leaves(item, path + step, depth + 1)

@@ -1,0 +1,132 @@
+"""Decides whether a candidate is right: when to run it, and which truth to hold its outputs to."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any, Protocol
+
+import attrs
+
+from tunefork._model.config import Config
+from tunefork._model.result import Findings
+
+from ..failure import Failure
+from .compare import Expected
+from .observer import Candidate, Observer, keep
+from .outputs import Trace
+from .prefilled import PrefilledOutputs
+
+
+class Truth(Protocol):
+    def awaited(self, outputs: Mapping[str, Any]) -> Collection[str]:
+        """The arrays that a run with these outputs may have written without changing them."""
+
+    def admit(self, candidate: Candidate, outputs: Mapping[str, Any]) -> bool:
+        """Take in a first run, or raise if it is wrong. Returns whether earlier ones must be run again."""
+
+    def admit_like(self, candidate: Candidate, twin: Config) -> bool:
+        """Take in a run whose outputs are those of an admitted one. Returns False if it must see them after all."""
+
+    def withdraw(self, config: Config) -> None: ...
+
+    def deviation(self, candidate: Candidate, outputs: Mapping[str, Any]) -> str | None:
+        """How a further run departs from what is known to be right."""
+
+    def dissenters(self) -> dict[Config, str]: ...
+
+    def trusted(self, config: Config) -> bool: ...
+
+    def findings(self) -> Findings: ...
+
+
+class Judge:
+    def __init__(self, observer: Observer, truth: Truth) -> None:
+        self._observer, self._truth, self._stale = observer, truth, PrefilledOutputs(observer)
+        self._admitted: list[Candidate] = []
+        self._disproved: dict[Config, str] = {}
+        # Most configs give the very same bits as another, and then share its verdict unseen.
+        self._twins: dict[Trace, Candidate] = {}
+        self._traces: dict[Config, Trace] = {}
+
+    def inspect(self, candidate: Candidate) -> None:
+        observer = self._observer
+        run = observer.run(candidate, self._twins)
+        if run.trace in self._twins:
+            twin = self._twins[run.trace]
+            if twin.tolerance == candidate.tolerance and self._truth.admit_like(candidate, twin.config):
+                self._admitted.append(candidate)
+                self._traces[candidate.config] = run.trace
+                return
+        outputs, start_changed = observer.outputs_of(run), False
+        if suspects := self._stale.suspects(outputs, observer.wanted or self._truth.awaited(outputs)):
+            start_changed = self._stale.poison(candidate, outputs, suspects)
+            outputs = observer.observe(candidate)
+        try:
+            start_changed |= self._truth.admit(candidate, outputs)
+        except Failure as failure:
+            # An answer that is wrong in another way each time points to a race, which is worth saying.
+            if self._varies(candidate, outputs):
+                raise _unstable(failure.message) from None
+            raise
+        finally:
+            if start_changed:
+                self._inspect_again()
+        self._admitted.append(candidate)
+        # While an output may hold the answer from the start, equal bits do not show that both configs wrote it.
+        if run.trace is not None and not suspects:
+            self._twins[run.trace], self._traces[candidate.config] = candidate, run.trace
+
+    def confirm(self, candidate: Candidate, runs: int) -> None:
+        """Hold further runs to the truth, or where none is known, to each other."""
+        first: dict[str, Expected] | None = None
+        checked = self._truth.findings().checked
+        known = {self._traces[candidate.config]: None} if checked and candidate.config in self._traces else {}
+        for _ in range(runs):
+            try:
+                if (run := self._observer.run(candidate, known)).trace in known:
+                    continue
+                outputs = self._observer.outputs_of(run)
+            except Failure as failure:
+                if failure.status == "launch_error":  # Like a sample that failed. Sampling decides if too many do.
+                    continue
+                raise
+            if problem := self._truth.deviation(candidate, outputs):
+                raise _unstable(problem)
+            if first is None:
+                first = {} if checked else keep(outputs)
+            elif problem := self._observer.difference(first, outputs, candidate.tolerance):
+                raise _unstable(problem)
+
+    def dissenters(self) -> dict[Config, str]:
+        return {**self._truth.dissenters(), **self._disproved}
+
+    def trusted(self, config: Config) -> bool:
+        return self._truth.trusted(config)
+
+    def findings(self) -> Findings:
+        findings = self._truth.findings()
+        if findings.checked or not self._admitted:
+            return findings
+        why = "no output could be compared" if findings.left_out else "no config changes or returns anything"
+        note = f"the winner is unchecked, and was picked on time alone: {why}"
+        return attrs.evolve(findings, notes=(*findings.notes, note))
+
+    def _varies(self, candidate: Candidate, outputs: Mapping[str, Any]) -> bool:
+        first = keep(outputs)
+        try:
+            return bool(self._observer.difference(first, self._observer.observe(candidate), candidate.tolerance))
+        except Failure:
+            return False
+
+    def _inspect_again(self) -> None:
+        self._twins, self._traces = {}, {}
+        for earlier in self._admitted:
+            try:
+                self._truth.admit(earlier, self._observer.observe(earlier))
+            except Failure as failure:
+                self._disproved[earlier.config] = failure.message
+                self._truth.withdraw(earlier.config)
+
+
+def _unstable(problem: str) -> Failure:
+    return Failure("unstable", f"it varies from run to run, and once {problem}")

@@ -1,0 +1,101 @@
+"""Runs a candidate from fresh memory, and says what it produced."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import attrs
+
+from tunefork._errors import UsageError
+from tunefork._model.config import Config
+from tunefork._model.problem import Problem
+
+from ..arguments.copies import Copies, is_beyond
+from ..failure import Failure
+from .compare import Expected
+from .outputs import COMPARABLE, RETURN, Trace
+from .tolerance import Tolerance
+
+
+@attrs.frozen
+class Run:
+    values: Mapping[str, Any]
+    """The outputs that are not in the copies."""
+    trace: Trace | None
+    """Runs with equal traces did the same, bit for bit, to inputs, outputs and guards."""
+
+
+@attrs.frozen
+class Candidate:
+    config: Config
+    launch: Callable[[], Run]
+    repeat: Callable[[Mapping[Trace, object]], Run | None]
+    """Runs it from the start of the last of some known traces, if the worker can restore that by itself."""
+    tolerance: Tolerance
+
+
+class Observer:
+    def __init__(self, problem: Problem, copies: Copies, wanted: list[str] | None) -> None:
+        self._problem, self.copies, self.wanted = problem, copies, wanted
+        self.written_blocks: set[int] = set()
+
+    def observe(self, candidate: Candidate, also_poison: tuple[str, ...] = ()) -> dict[str, Any]:
+        """Its outputs by name. The arrays among them last only until the next run."""
+        return self.outputs_of(self.run(candidate, {}, also_poison), bool(also_poison))
+
+    def run(self, candidate: Candidate, known: Mapping[Trace, object], also_poison: tuple[str, ...] = ()) -> Run:
+        """Follow it with `outputs_of`, unless its trace is among the `known`."""
+        try:
+            if known and (run := candidate.repeat(known)) is not None:
+                return run
+            self.copies.restore(also_poison)
+            return candidate.launch()
+        except BaseException:
+            self.copies.overrun()
+            raise
+
+    def outputs_of(self, run: Run, poisoned: bool = False) -> dict[str, Any]:
+        if (overrun := self.copies.overrun()) and self._problem.check is not False:
+            raise Failure("wrong", f"it writes out of bounds, {overrun}")
+        arrays, blocks = self.copies.written()
+        if not poisoned:
+            self.written_blocks |= blocks
+        return {name: value for name, value in {**arrays, **run.values}.items() if self.is_wanted(name)}
+
+    def is_wanted(self, name: str) -> bool:
+        return self.wanted is None or name in self.wanted or name.rpartition(".")[0] in self.wanted or is_beyond(name)
+
+    def untouched(self, name: str) -> Any:
+        """The value of an output that a run did not write."""
+        if name in self.copies.slots:
+            return self.copies.original(name)
+        return False if is_beyond(name) else self._problem.arguments.get(name)
+
+    def difference(self, kept: Mapping[str, Expected], outputs: Mapping[str, Any], tolerance: Tolerance) -> str | None:
+        for name, expected in kept.items():
+            if problem := expected.mismatch(outputs[name] if name in outputs else self.untouched(name), tolerance):
+                return f"{spoken(name)} {problem}"
+        return None
+
+
+def keep(outputs: Mapping[str, Any]) -> dict[str, Expected]:
+    return {name: Expected(value) for name, value in outputs.items()}
+
+
+def spoken(name: str) -> str:
+    return "the return value" if name == RETURN else name
+
+
+def wanted_outputs(problem: Problem, arrays: Iterable[str]) -> list[str] | None:
+    """The outputs that `outputs=` names. An argument's name stands for all the arrays inside it."""
+    if problem.outputs is None:
+        return None
+    values = [name for name, value in problem.arguments.items() if isinstance(value, COMPARABLE)]
+    known = list(dict.fromkeys([*arrays, *values, RETURN]))
+    wanted = []
+    for output in problem.outputs:
+        if not (found := [name for name in known if f"{name}.".startswith((f"{output}.", f"{output}["))]):
+            raise UsageError(f"outputs names {output!r}, which is not an output: choose from {', '.join(known)}")
+        wanted += found
+    return wanted

@@ -1,0 +1,52 @@
+"""Compiles for a device on a host that has none."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+
+from tunefork._model.device import Device
+from tunefork._model.problem import Problem
+
+from ..arguments.packed_call import PackedCall
+from ..failure import Failure
+from ..measure.timers import Clock
+from ..processes.worker import Worker
+from .in_worker import Compiler, Job, obstacle_of
+
+
+def precompiler(problem: Problem) -> Callable[[Mapping[str, Any]], Callable[[], bytes | None]] | None:
+    program = problem.adapter.program(problem)
+    if not program.compiled or program.set_up is not None:  # A hook may change what is compiled, and needs the device.
+        return None
+    # The arguments may wait on the CPU of a host that has no such device.
+    for device in (problem.device, Device("cpu")):
+        if (packed_call := PackedCall(attrs.evolve(problem, device=device), program.fn, program.by_address)).slots:
+            break
+    if obstacle_of(program, packed_call):
+        return None
+    job = Job.of(program, packed_call, Clock())
+
+    def task_for(kwargs: Mapping[str, Any]) -> Callable[[], bytes | None]:
+        try:
+            return functools.partial(
+                _compile, problem.device, job, packed_call.pack(program.launch(kwargs)), problem.timeout_s
+            )
+        except Failure as failure:
+            return functools.partial(_fail, failure)
+
+    return task_for
+
+
+def _fail(failure: Failure) -> None:
+    raise failure
+
+
+def _compile(device: Device, job: Job, launch: bytes, timeout_s: float) -> bytes | None:
+    with contextlib.closing(Worker(f"{Compiler.__module__}:Compiler", device, job, preload=job.preload())) as worker:
+        package: bytes | None = worker.call("export", launch, timeout_s=timeout_s)
+    return package

@@ -1,0 +1,120 @@
+"""A whole provider run, given only a bench."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from typing import Any
+
+import attrs
+
+from tunefork._model.config import Config
+from tunefork._model.contracts import Feed
+from tunefork._model.problem import Problem
+from tunefork._model.result import BaselineRun, Findings, Trial
+
+from ..bench import Bench
+from ..failure import Abandoned, Failure
+from .entries import Entry
+from .screening import Contest
+
+# Configs taken ahead, for each compile process. Compiles then go on while this thread is busy, longest first.
+_LOOKAHEAD = 4
+
+
+def measure(
+    bench: Bench, problem: Problem, feed: Feed, *, clock: Callable[[], float] = time.monotonic
+) -> Iterator[Trial | Findings]:
+    """What `Provider.run` yields: each config is timed as its compile ends, and a final follows the search.
+
+    Duplicates are timed once, clear losers are dropped after three samples, and drift is corrected.
+    """
+    stream = _measure(bench, problem, feed, clock)
+    next(stream)  # From here on, closing the stream closes the bench, which may have started processes.
+    return stream
+
+
+def _measure(bench: Bench, problem: Problem, feed: Feed, clock: Callable[[], float]) -> Iterator[Trial | Findings]:
+    contest = Contest(bench, clock)
+    device = problem.device.place
+
+    def news() -> Iterator[Trial | Findings]:
+        changed, contest.changed = contest.changed, {}
+        yield bench.findings()
+        for entry in changed:
+            if entry.samples_us:
+                entry.metrics = {**entry.metrics, **bench.metrics(entry.config)}
+            yield from entry.trials(bench.timer, device)
+
+    with contextlib.closing(bench):
+        yield Findings()
+        with contextlib.suppress(Abandoned):
+            for _ in _search(contest, feed):
+                yield from news()
+        bench.end_search()
+        contest.finish()
+        if problem.objective is not None:
+            contest.confirm_best_by(problem.objective)
+        yield from news()
+        peer_us = bench.time_peer() if contest.usable() else None
+        runs = tuple(BaselineRun(device, time_us) for time_us in contest.baseline_us)
+        findings = attrs.evolve(bench.findings(), peer_us=peer_us, baseline_runs=runs)
+        if contest.disturbed:
+            note = (
+                f"the baseline's time varied {contest.drift.swing():.0f}-fold: other work on {device} disturbed the run"
+            )
+            findings = attrs.evolve(findings, notes=(*findings.notes, note))
+        yield findings
+
+
+def _search(contest: Contest, feed: Feed) -> Iterator[None]:
+    """Yields after each step that changed an entry."""
+    bench = contest.bench
+    feed.set_width(bench.width)
+    depth = 1 if bench.width == 1 else _LOOKAHEAD * bench.width
+    built: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
+    pending: dict[Future[Any], tuple[Config, int]] = {}
+    by_digest: dict[str, Entry] = {}
+    taken, started = 0, False
+    while True:
+        batch: list[tuple[int, Config]] = []
+        while len(pending) + len(batch) < depth and (config := feed.take()) is not None:
+            batch.append((taken, config))
+            taken += 1
+        # The run's first config is its baseline. After it, compiles that take longest start first.
+        for position, config in sorted(batch, key=lambda each: (each[0] > 0, -bench.effort(each[1]))):
+            future: Future[Any] = Future()
+            try:
+                future = bench.build(config, feed.derived(config))
+            except Failure as failure:
+                future.set_exception(failure)
+            pending[future] = (config, position)
+            future.add_done_callback(built.put)
+        # A budget never costs the only chance of a result.
+        if not pending or (feed.time_left_s == 0 and contest.usable()):
+            return
+        if not started:
+            bench.start()
+            started = True
+        try:
+            future = built.get(timeout=0.05)
+        except queue.Empty:
+            continue
+        config, position = pending.pop(future)
+        try:
+            binary, compile_s = future.result()
+        except Failure as failure:
+            contest.changed[Entry(config, {config: (position, None)}, failure=failure)] = None
+        else:
+            if binary is not None and (twin := by_digest.get(binary.digest)) is not None:
+                twin.members[config] = (position, compile_s)
+                contest.changed[twin] = None
+            else:
+                entry = Entry(config, {config: (position, compile_s)}, binary.metrics if binary else {})
+                if binary is not None:
+                    by_digest[binary.digest] = entry
+                contest.screen(entry)
+        yield

@@ -1,0 +1,29 @@
+"""Keeps the tuners of one host from using a device at the same moment."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from tunefork._system.locks import locked
+
+
+class DeviceLock:
+    """`device` names the device alike for all processes. With None there is no waiting."""
+
+    def __init__(self, device: str | None, patience_s: float) -> None:
+        self._path = Path(tempfile.gettempdir(), f"tunefork-{os.getuid()}-{device}.lock") if device else None
+        self._patience_s = patience_s
+
+    @contextlib.contextmanager
+    def take(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            try:
+                if self._path is not None:
+                    stack.enter_context(locked(self._path, timeout_s=self._patience_s))
+            except OSError:  # Its holder is stopped, or there is no folder for it. Timings may suffer, and no more.
+                self._path = None
+            yield

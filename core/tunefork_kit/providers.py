@@ -1,0 +1,150 @@
+"""Providers that are no more than a bench, and so can build on each other."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import attrs
+
+from tunefork._errors import UsageError
+from tunefork._model.config import Config
+from tunefork._model.contracts import Feed, Provider
+from tunefork._model.hardware import Hardware
+from tunefork._model.problem import Problem
+from tunefork._model.program import Binary
+from tunefork._model.result import Findings, Trial
+
+from .bench import Bench
+from .measure.run import measure
+from .processes.cores import usable_cores
+from .resolve import resolve
+
+# Each compile process holds about 150 MB, and one device cannot time what more of them would produce.
+_MAX_WORKERS = 32
+
+
+class BenchProvider(Provider):
+    """A provider that only opens a bench. The sampling rules, drift correction and the final come with it."""
+
+    @abstractmethod
+    def open(self, problem: Problem, feed: Feed) -> Bench:
+        """Raise `UsageError` for a problem that it cannot run."""
+
+    def run(self, problem: Problem, feed: Feed) -> Iterator[Trial | Findings]:
+        bench, device = self.open(problem, feed), problem.device
+        # Otherwise its results would be stored as those of whatever device stood in.
+        knows_devices = type(self).find_device is not Provider.find_device
+        if knows_devices and self.priority(device) is None and self.find_device(device.place) != device:
+            bench.close()
+            raise UsageError(
+                f"provider {type(self).__name__} finds no device of its own for arguments on {device.place}"
+            )
+        return measure(bench, problem, feed)
+
+
+@attrs.frozen(kw_only=True)
+class HardwareProvider(BenchProvider):
+    """A vendor's provider that is the provider `isolated` on its own `Hardware`. Give `hardware` a default."""
+
+    hardware: str = attrs.field(metadata={"help": "a kit.Hardware, as module:Class"})
+    workers: int | None = attrs.field(
+        default=None,
+        validator=attrs.validators.optional(attrs.validators.ge(1)),
+        metadata={"help": "compile processes; by default one for each usable core"},
+    )
+    cut: bool = attrs.field(default=True, metadata={"help": "give up on compiles that take far longer than the rest"})
+    linger_s: float = attrs.field(
+        default=5.0,
+        validator=attrs.validators.ge(0),
+        metadata={"help": "seconds that the idle worker, and its device context, waits for another run"},
+    )
+    isolate: bool = attrs.field(default=True, metadata={"help": "false runs candidates in the caller's process"})
+
+    def open(self, problem: Problem, feed: Feed) -> Bench:
+        from .isolated.user_timed import open_bench
+
+        hardware = self._hardware()
+        return open_bench(
+            problem,
+            feed,
+            hardware,
+            isolate=self.isolate,
+            compilers=self._compilers(),
+            cut=self.cut,
+            linger_s=self.linger_s,
+            shared_as=hardware.identity(problem.device),
+        )
+
+    def precompiler(self, problem: Problem) -> Callable[[Mapping[str, Any]], Callable[[], bytes | None]] | None:
+        from .isolated.precompiling import precompiler
+
+        return precompiler(problem)
+
+    def compile_ahead(self, problem: Problem, configs: Mapping[Config, Mapping[str, Any]]) -> None:
+        from .isolated.backlog import backlog
+
+        backlog().add(problem, configs, self._hardware(), self._compilers(), self.cut)
+
+    def _hardware(self) -> type[Hardware]:
+        try:
+            hardware = resolve(self.hardware)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise UsageError(f"cannot load the hardware {self.hardware!r}: {error}") from None
+        if not (isinstance(hardware, type) and issubclass(hardware, Hardware)):
+            raise UsageError(f"the hardware {self.hardware!r} must be a class that derives from tunefork.kit.Hardware")
+        return hardware
+
+    def _compilers(self) -> int:
+        return self.workers or min(usable_cores(), _MAX_WORKERS)
+
+
+class WrappedBench(Bench):
+    """Passes everything on to another bench. Override what is to differ."""
+
+    def __init__(self, inner: Bench) -> None:
+        self.inner, self.width, self.timer = inner, inner.width, inner.timer
+
+    def build(self, config: Config, derived: Mapping[str, Any]) -> Future[tuple[Binary | None, float | None]]:
+        return self.inner.build(config, derived)
+
+    def effort(self, config: Config) -> float:
+        return self.inner.effort(config)
+
+    def start(self) -> None:
+        self.inner.start()
+
+    def check(self, config: Config) -> None:
+        self.inner.check(config)
+
+    def sample(self, config: Config, count: int) -> Sequence[float]:
+        return self.inner.sample(config, count)
+
+    def sustain(self, config: Config, seconds: float) -> int:
+        return self.inner.sustain(config, seconds)
+
+    def confirm(self, config: Config, runs: int) -> None:
+        self.inner.confirm(config, runs)
+
+    def dissenters(self) -> Mapping[Config, str]:
+        return self.inner.dissenters()
+
+    def trusted(self, config: Config) -> bool:
+        return self.inner.trusted(config)
+
+    def metrics(self, config: Config) -> Mapping[str, float]:
+        return self.inner.metrics(config)
+
+    def end_search(self) -> None:
+        self.inner.end_search()
+
+    def findings(self) -> Findings:
+        return self.inner.findings()
+
+    def time_peer(self) -> float | None:
+        return self.inner.time_peer()
+
+    def close(self) -> None:
+        self.inner.close()

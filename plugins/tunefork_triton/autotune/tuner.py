@@ -1,0 +1,213 @@
+"""Decides the config of an autotuned kernel's new key, and falls back on Triton's own procedure where it must."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from tunefork import Config, Space, TuneforkError, TuningError
+from tunefork.kit import Call, Choice, Tuner, Unrepeatable, find_addresses, tensors_in, warn_once
+
+from .. import configs, record, sources
+from ..internals import autotuner, jit
+from .unseen import unseen
+
+_IN_PLACE = {"timer": "user:copies=false"}
+# The store keeps this apart, so that a restart need not see every config fail again. Other causes are quick to test.
+_AFTER_FAILURES: dict[str, Any] = {**_IN_PLACE, "check": False}
+
+
+class KernelTuner(Tuner):
+    def __init__(self, owner: Any, space: Space | None, settings: Mapping[str, Any]) -> None:
+        super().__init__(settings)
+        self.owner, self.space = owner, space
+        self._kernel = autotuner.layers(owner)[-1]
+        self.keyed = True
+        """False until the first call shows which arguments are integers, if no key was given."""
+
+    def describe(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], grid: Any = None) -> Call:
+        space, key = self.allowed(self.space, args, kwargs, grid), self.key(args, kwargs)
+        named, default = tuple(self.owner.keys), self._default(space)
+        return Call(
+            fn=self.owner, args=args, kwargs=kwargs, key=key, named=named, space=space, default=default, grid=grid
+        )
+
+    def named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        named = {**dict(zip(self.owner.arg_names, args, strict=False)), **kwargs}
+        if not self.keyed:
+            whole = (
+                name for name in self.owner.arg_names if type(named.get(name)).__name__ in ("int", "bool", "SymInt")
+            )
+            self.owner.keys, self.keyed = list(whole), True
+        return named
+
+    def key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """Triton's key, with names, and with the dtypes of descriptors too."""
+        named, parameters = self.named(args, kwargs), self.owner.arg_names
+        key = {name: named[name] for name in self.owner.keys if name in named and name in parameters}
+        for name in parameters:
+            tensor = value if hasattr(value := named.get(name), "dtype") else getattr(value, "base", None)
+            if (dtype := getattr(tensor, "dtype", None)) is not None:
+                key[f"{name}.dtype"] = str(dtype).removeprefix("torch.")
+        return key
+
+    def allowed(self, space: Space | None, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any) -> Space:
+        with self.lock, unseen() if autotuner.has_pruner(self.owner) else contextlib.nullcontext():
+            return configs.allowed(self.owner, space, args, {"grid": grid, "warmup": False, **kwargs})
+
+    def to_triton(self, call: Call, config: Config) -> Any:
+        """The very object that the user listed, if there is one."""
+        given = [each.origin for each in call.space if each == config] if call.space.explicit else []
+        given += [each for each in self.owner.configs if self.space is None and each.all_kwargs() == config]
+        made = configs.to_triton(config, call.kwargs, configs.common_hook(self.owner.configs))
+        return next((each for each in given if hasattr(each, "all_kwargs")), made)
+
+    def usable(self, call: Call, choice: Choice) -> bool:
+        config = self.to_triton(call, choice.config)
+        if config.pre_hook is not None:  # It may be needed to compile, and may write.
+            return True
+        derived = choice.derive(call.args, call.kwargs) if choice.derive else {}
+        return autotuner.load_error(self.owner, call.args, {**call.kwargs, **config.all_kwargs(), **derived}) is None
+
+    def search(self, call: Call) -> Choice:
+        choice = self.stored(call)
+        return self._search_wider(call, choice or self._search_given(call))
+
+    def rehearse(self, call: Call) -> Choice:
+        self.reset_to_zero(call)
+        return self._search_wider(call, self.search_with(call, **self._timing()))
+
+    def _search_given(self, call: Call) -> Choice:
+        self.reset_to_zero(call)
+        cause, fallback = "no config ran on copies of its arguments", _AFTER_FAILURES
+        if self.stored(call, **fallback) is None:
+            try:
+                return self._search_on_copies(call)
+            except TuneforkError as error:
+                if self.must_raise(error) or isinstance(error, Unrepeatable):
+                    raise
+                if not isinstance(error, TuningError):
+                    cause, fallback = str(error), dict(_IN_PLACE)
+                elif _strays(error):
+                    raise Unrepeatable(f"it reaches memory that is not in its arguments: {error}") from None
+        choice = self.search_with(call, **fallback)
+        warn_once(f"{self._kernel.fn.__name__} is tuned in place as Triton does it, and is unchecked: {cause}")
+        return choice
+
+    def _search_on_copies(self, call: Call) -> Choice:
+        try:
+            return self.search_with(call, **self._timing())
+        except TuningError as error:
+            if not (_strays(error) and _may_reach_further(call)):
+                raise
+        try:
+            return self.search_with(attrs.evolve(call, whole_storages=True), retune=True, **self._timing())
+        except TuningError:
+            raise
+        except TuneforkError as error:
+            raise Unrepeatable(f"it reaches past a view, into a storage that cannot be copied: {error}") from None
+
+    def stored(self, call: Call, **settings: Any) -> Choice | None:
+        return super().stored(call, **{**self._timing(), **settings})
+
+    def compile_ahead(self, call: Call, **settings: Any) -> None:
+        super().compile_ahead(call, **{**self._timing(), **settings})
+
+    def untimed(self, call: Call) -> Call:
+        """The call as modes that never search see it: a winner from a widened space holds if that is asked for."""
+        wider = self._wider(call)
+        return (
+            call if wider is None else attrs.evolve(call, space=wider, default=call.default or next(iter(call.space)))
+        )
+
+    def reset_to_zero(self, call: Call) -> None:
+        """Triton leaves these zeroed after tuning, so candidates may as well start from that."""
+        if not autotuner.is_users(self.owner.pre_hook):
+            named = self.named(call.args, call.kwargs)
+            for name in self.owner.reset_to_zero:
+                if named.get(name) is not None:
+                    named[name].zero_()
+
+    def note_grid(self, call: Call) -> Any:
+        if any(find_addresses((call.args, dict(call.kwargs)), sources.makes_pointers(self._kernel))):
+            raise TuneforkError("its arguments hold addresses, which would mean nothing in another process")
+        return record.note_grid(call)
+
+    def rebuild_grid(self, data: Any) -> Any:
+        return record.rebuild_grid(data)
+
+    def _timing(self) -> dict[str, str]:
+        """The timer that Triton's own arguments ask for."""
+        if self.timer is not None:
+            return {}
+        if autotuner.overrides(self.owner, "do_bench"):
+            return {"timer": "user"}
+        if jit.is_interpreted(self._kernel):
+            return {"timer": "user"} if autotuner.has_own_timer(self.owner) else {}
+        return {"timer": "graph"} if self.owner.use_cuda_graph else {}
+
+    def _default(self, space: Space) -> Any:
+        if (default := self.settings.get("default")) is None:
+            return None
+        pruned = self.owner.early_config_prune or self.owner.perf_model
+        config = next(iter(Space.of([default])))
+        return config if not pruned or config in space else None
+
+    def _wider(self, call: Call) -> Space | None:
+        if not self.widen or self.space is not None or (space := configs.widened(self.owner.configs)) is None:
+            return None
+        return self.allowed(space, call.args, call.kwargs, call.grid)
+
+    def _search_wider(self, call: Call, choice: Choice) -> Choice:
+        """The given configs' winner is the reference, as new configs that are wrong alike could outvote the given."""
+        result = choice.result
+        if result is None or not result.checked or (wider := self._wider(call)) is None:
+            return choice
+        settings: dict[str, Any] = self._timing()
+        if self.settings.get("reference") is None:
+            settings["reference"] = Winner(self.owner, self.to_triton(call, choice.config), call.grid, choice)
+            named = self.named(call.args, call.kwargs)
+            if result.left_out and self.settings.get("outputs") is None:
+                tensors = (name for name, value in named.items() if hasattr(value, "data_ptr") and value.numel())
+                settings["outputs"] = [name for name in tensors if name not in result.left_out]
+        self.reset_to_zero(call)
+        try:
+            return self.search_with(attrs.evolve(call, space=wider, default=choice.config), **settings)
+        except TuneforkError as error:
+            warn_once(f"{self._kernel.fn.__name__} keeps the best of its given configs: {error}")
+            return choice
+
+
+def _strays(error: TuningError) -> bool:
+    """Whether some config touched, or waited for, memory beyond its copies. In place, that memory is the caller's."""
+    return any(each.status in ("crash", "timeout") or "out of bounds" in (each.error or "") for each in error.trials)
+
+
+def _may_reach_further(call: Call) -> bool:
+    """Whether an argument is a view of a larger storage, or holds a number that may be an address."""
+    values = (*call.args, *call.kwargs.values())
+    has_view = any(tensor.untyped_storage().nbytes() > tensor.nbytes for tensor in tensors_in(values))
+    return has_view or any(find_addresses(values, makes_pointers=True))
+
+
+@attrs.frozen(eq=False)
+class Winner:
+    """Launches a config that has been checked, as the reference for others."""
+
+    tuner: Any
+    config: Any
+    grid: Any
+    choice: Choice
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
+        values = {
+            **kwargs,
+            **self.config.all_kwargs(),
+            **(self.choice.derive(args, kwargs) if self.choice.derive else {}),
+        }
+        if self.config.pre_hook is not None:
+            self.config.pre_hook({**dict(zip(self.tuner.arg_names, args, strict=False)), **values})
+        self.tuner.fn.run(*args, grid=self.grid, warmup=False, **values)

@@ -1,0 +1,45 @@
+"""Hides from the program what runs in its own process for tuning: pruners, hooks, and Triton's own timing."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from tunefork.kit import Backup, Randomness, Unrepeatable, boundary, find_addresses, warn_once
+
+from ..internals import autotuner
+
+
+def is_capturing() -> bool:
+    """Whether this thread is recording a CUDA graph."""
+    cuda: Any = getattr(sys.modules.get("torch"), "cuda", None)
+    return bool(cuda and cuda.is_initialized() and cuda.is_current_stream_capturing())
+
+
+@contextlib.contextmanager
+def unseen() -> Iterator[None]:
+    """The program's modes do not see the block, and its draws do not count. A capture forbids touching generators."""
+    with boundary(), contextlib.nullcontext() if is_capturing() else Randomness().apart():
+        yield
+
+
+def time_as_triton(owner: Any, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """A config's times by Triton's own procedure, whose launches on the caller's tensors are then undone.
+
+    If they could not be undone, nothing is launched and every config gets the same time, so that the first wins.
+    """
+    values, backup = (*args, *kwargs.values()), Backup()
+    with unseen():
+        try:
+            if any(find_addresses(values, makes_pointers=True)):
+                raise Unrepeatable("its arguments hold addresses")
+            backup.cover(values)
+        except Unrepeatable as error:
+            warn_once(f"{owner.base_fn.__name__} is launched with its first config: {error}")
+            return [1.0] * 3
+        try:
+            return autotuner.STOCK_BENCH(owner, *args, config=config, **kwargs)
+        finally:
+            backup.restore()
