@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tunefork import Device
-from tunefork._model.hardware import Prepare
 from tunefork.kit import Failure, Hardware
 
 from .driver import OUT_OF_MEMORY, CudaError, Driver, IpcHandle
@@ -147,7 +146,7 @@ class CudaHardware(Hardware):
         interface = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 2}
         return torch.as_tensor(types.SimpleNamespace(__cuda_array_interface__=interface), device=self.device.place)
 
-    def spans_us(self, prepare: Prepare, count: int) -> list[float]:
+    def spans_us(self, prepare: Callable[[], Callable[[], Any]], count: int) -> list[float]:
         while len(self._events) < 2 * count:
             self._events.append(self._cuda.make("cuEventCreate", 0))
         cuda, stream, kernels = self._cuda, self.stream, self._kernels
