@@ -1,4 +1,19 @@
-"""An autotuner for Triton and PyTorch kernels. Only these names, `kit` and `testing` are public."""
+"""An autotuner for Triton and PyTorch kernels. Only these names, `kit` and `testing` are public.
+
+The rooms of the core are layers. Each imports only those below it, and its `__init__.py` says what to read first.
+
+    cli, testing   the command line, and contract tests for plugin authors
+    kit            the public names of `tunefork_kit`, the library that providers are made of
+    _tools         what is done with stores and with many runs: sweeps, exports, `tunefork check`
+    _online        functions that tune themselves as they are called, and the modes
+    _run           one search, from `tune` to its result
+    _store         the files that keep results
+    _plugins       finding plugins, and picking among them
+    _model         the records, and the base classes that plugins fill in
+    _system        locks, files, and the boundary around tuning
+
+The engine is `_model`, `_plugins` and `_run`. Read it in that order, or start at `_run/tune.py` and follow the call.
+"""
 
 from ._errors import TuneforkError, UsageError
 from ._model.config import Config

@@ -20,7 +20,8 @@ from tunefork_kit.tiles import tile_names
 from ._boot._tunefork_imports import after_import
 from ._errors import Unrepeatable, warn_once
 from ._model.hardware import Hardware
-from ._online.tuner import Call, Choice, Tuner
+from ._online.call import Attempt, Call, Choice
+from ._online.tuner import Tuner
 from ._plugins.selection import why_untunable
 from ._run.inputs import refuse_overwriting
 from ._spelling import read_value, select
@@ -31,6 +32,7 @@ from ._text import columns, duration, printable
 
 __all__ = [
     "Abandoned",
+    "Attempt",
     "Backup",
     "Bench",
     "BenchProvider",

@@ -1,3 +1,5 @@
+"""The adapter for any callable, and the runtime that calls it in a worker."""
+
 import functools
 import inspect
 import sys
@@ -27,7 +29,7 @@ class PythonAdapter(Adapter):
     def program(self, problem: Problem) -> Program:
         if problem.grid is not None:
             raise UsageError(f"grid= is for Triton kernels, and {problem.name} is a Python function")
-        _check_call(problem)
+        _refuse_wrong_call(problem)
         if problem.space.explicit and any(getattr(config.origin, "pre_hook", None) for config in problem.space):
             raise UsageError("a config's pre_hook is for Triton kernels: a function can do that work itself")
         # On a GPU, convolutions and Triton's dot compute fp32 in TF32 unless told otherwise.
@@ -99,7 +101,7 @@ def _toolchain() -> str:
         return python
 
 
-def _check_call(problem: Problem) -> None:
+def _refuse_wrong_call(problem: Problem) -> None:
     """Refuse at once a call that no config could make."""
     try:
         signature = inspect.signature(_bare(problem.fn), follow_wrapped=False)

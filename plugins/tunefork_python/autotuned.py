@@ -48,7 +48,7 @@ class FunctionTuner(CallTuner):
     def search(self, call: Call) -> Choice:
         self.reset_to_zero(call)
         try:
-            return self.search_with(call)
+            return super().search(call)
         except TuneforkError as error:
             if self.must_raise(error):
                 raise
@@ -57,7 +57,7 @@ class FunctionTuner(CallTuner):
 
     def rehearse(self, call: Call) -> Choice:
         self.reset_to_zero(call)
-        return self.search_with(call)
+        return super().rehearse(call)
 
     def reset_to_zero(self, call: Call) -> None:
         named = self.keys.arguments(call.args, call.kwargs)

@@ -60,7 +60,7 @@ class _GroupTuner(CallTuner):
 
     def describe_blindly(self) -> Call:
         """A priority that depends on the arguments may mean "never", so it ranks below all the others."""
-        ranked = batches(self._names, self._groups, lambda rank: 0 if callable(rank) else rank + (rank >= 0))
+        ranked = batches(self._names, self._groups, _blind_rank)
         names = [name for batch in ranked for name in batch]
         return Call(fn=self.fn, args=(), kwargs={}, key={}, space=_space(names))
 
@@ -70,8 +70,9 @@ class _GroupTuner(CallTuner):
     def search(self, call: Call) -> Choice:
         failed: tuple[Trial, ...] = ()
         for batch in self._batches(call.args, call.kwargs):
+            is_whole = len(batch) == call.space.size
             try:
-                choice = self.search_with(attrs.evolve(call, space=_space(batch)))
+                choice = self.search_with(call if is_whole else attrs.evolve(call, space=_space(batch)))
             except TuningError as error:
                 last, failed = error.result, failed + error.trials
                 continue
@@ -93,6 +94,13 @@ class _GroupTuner(CallTuner):
 
     def _batches(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[list[str]]:
         return batches(self._names, self._groups, lambda rank: int(rank(*args, **kwargs) if callable(rank) else rank))
+
+
+def _blind_rank(priority: int | Callable[..., int]) -> int:
+    """A priority, when the arguments cannot be read. Fixed ones move up by one, to make room for the functions."""
+    if callable(priority):
+        return 0
+    return priority + 1 if priority >= 0 else priority
 
 
 def _space(names: Sequence[str]) -> Space:

@@ -45,7 +45,7 @@ def _note_tensor(tensor: Any) -> dict[str, Any]:
     if span * tensor.element_size() > MAX_CONTENT_BYTES:
         warn_once(f"integer tensors of over {MAX_CONTENT_BYTES >> 20} MiB are recorded as zeros")
         return data
-    # The memory between its elements is not the call's, and is noted as zeros. An expanded element is copied once.
+    # The memory between its elements is not the call's, and is recorded as zeros. An expanded element is copied once.
     shape = [size if stride else 1 for size, stride in zip(tensor.shape, tensor.stride(), strict=True)]
     memory = torch.zeros(span, dtype=tensor.dtype, device="cpu")
     memory.as_strided(shape, tensor.stride()).copy_(tensor.as_strided(shape, tensor.stride()).cpu())

@@ -42,12 +42,11 @@ class CallTuner(Tuner):
         """Zero the arguments that the user asked to have zeroed after tuning."""
 
     def search_with(self, call: Call, **settings: Any) -> Choice:
-        outer = recursion.running() or recursion.running_elsewhere(waiting=False)
-        table = {**outer, self.name: None}
+        table = {**_outer_searches(), self.name: None}
         if (reference := self.settings.get("reference")) is not None:
             table[("reference", *recursion.name_of(reference))] = None
         with recursion.entered(table):
-            return super().search_with(attrs.evolve(call, nested=bool(outer)), **settings)
+            return super().search_with(call, **settings)
 
 
 class SelfTuning(ABC):
@@ -136,10 +135,12 @@ class SelfTuning(ABC):
         return running
 
     def _settle(self, key: Hashable, call: Call) -> Choice:
-        choice = self.tuner.pick(call)
-        if not self.tuner.capturing(call):
-            with boundary():  # A recomputation of this call would not repeat it.
-                self.tuner.reset_to_zero(call)
+        call = attrs.evolve(call, nested=bool(_outer_searches()))
+        with self.tuner.deciding():
+            choice = self.tuner.pick(call)
+            if not self.tuner.capturing(call):
+                with boundary():  # A recomputation of this call would not repeat it.
+                    self.tuner.reset_to_zero(call)
         if not choice.provisional:
             self._choices[key] = choice
             self._unsettled.clear()
@@ -204,6 +205,11 @@ class SelfTuning(ABC):
         settings = {name: value for name, value in self._settings.items() if name != "handlers"}
         state = {"_recipe": self._recipe, "_settings": settings, "_choices": choices, "_unsettled": {}}
         return object.__new__, (type(self),), {**state, **attributes}
+
+
+def _outer_searches() -> recursion.Running:
+    """The searches that this thread works for, or that may have given it its work."""
+    return recursion.running() or recursion.running_elsewhere(waiting=False)
 
 
 def _frozen(config: Mapping[str, Any] | None) -> Hashable:

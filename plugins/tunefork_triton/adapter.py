@@ -52,9 +52,8 @@ class TritonAdapter(Adapter):
     def toolchain(self, fn: Any) -> str:
         from .internals import autotuner, jit
 
-        return f"triton {sys.modules['triton'].__version__}" + ", interpreter" * jit.is_interpreted(
-            autotuner.layers(fn)[-1]
-        )
+        version = f"triton {sys.modules['triton'].__version__}"
+        return f"{version}, interpreter" if jit.is_interpreted(autotuner.layers(fn)[-1]) else version
 
     def identify(self, value: object) -> object | None:
         if "triton.language" not in sys.modules or not triton_in_use():
@@ -70,9 +69,9 @@ class TritonAdapter(Adapter):
         cache_archive.unpack(package)
 
     def diagnose(self) -> Iterable[Diagnosis]:
-        from .doctor import check_toolchain
+        from .doctor import diagnose_toolchain
 
-        return check_toolchain()
+        return diagnose_toolchain()
 
     def autotune(self, fn: Any, configs: Any, options: Mapping[str, Any], settings: Mapping[str, Any]) -> Any:
         from .autotune import dropin, torch_compile
@@ -89,14 +88,14 @@ class TritonAdapter(Adapter):
         torch_compile.watch()
 
     def withhold_launches(self) -> contextlib.AbstractContextManager[object]:
-        from .autotune.dry_pass import withhold_launches
+        from .autotune.dry_pass import compiling_ahead
 
-        return withhold_launches()
+        return compiling_ahead()
 
     def tuner(self, value: object) -> Tuner | None:
         if self.priority(value) is None:
             return None
-        from .autotune.dropin import driver_of
+        from .autotune.driver import driver_of
         from .internals.autotuner import outermost
 
         return None if (owner := outermost(value)) is None else driver_of(owner).tuner
@@ -144,7 +143,7 @@ class TritonAdapter(Adapter):
         interpreted = jit.is_interpreted(kernel)
         if problem.device.kind == "cpu" and not interpreted:
             raise UsageError(f"{problem.name} needs tensors on a GPU, or TRITON_INTERPRET=1 set before Python starts")
-        _check_names(problem)
+        _refuse_unknown_names(problem)
         hooks = Hooks(problem)
         launches = Launches(problem, hooks)
         return Program(
@@ -165,7 +164,7 @@ class TritonAdapter(Adapter):
         )
 
 
-def _check_names(problem: Problem) -> None:
+def _refuse_unknown_names(problem: Problem) -> None:
     """Refuse at once what every config would fail on."""
     from .internals import jit
 

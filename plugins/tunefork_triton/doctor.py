@@ -35,7 +35,7 @@ def _imported_version() -> str:
     return str(getattr(sys.modules.get("triton"), "__version__", ""))
 
 
-def check_toolchain() -> Iterator[Diagnosis]:
+def diagnose_toolchain() -> Iterator[Diagnosis]:
     """What is right and wrong with Triton, its cache and the tools that it runs."""
     try:
         import triton
@@ -64,8 +64,8 @@ def check_toolchain() -> Iterator[Diagnosis]:
     if triton.knobs.compilation.always_compile:
         finding = "its cache is bypassed, so every config is compiled twice"
         yield Diagnosis("warning", "Triton", finding, "unset TRITON_ALWAYS_COMPILE")
-    yield from _check_cache(Path(triton.knobs.cache.dir))
-    yield from _check_c_compiler()
+    yield from _diagnose_cache(Path(triton.knobs.cache.dir))
+    yield from _diagnose_c_compiler()
 
 
 def _for_another_vendor() -> bool:
@@ -80,7 +80,7 @@ def _version(text: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", text)[:2]))
 
 
-def _check_cache(folder: Path) -> Iterator[Diagnosis]:
+def _diagnose_cache(folder: Path) -> Iterator[Diagnosis]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -89,7 +89,7 @@ def _check_cache(folder: Path) -> Iterator[Diagnosis]:
         yield Diagnosis("error", "Triton", finding, "set TRITON_CACHE_DIR to another folder")
 
 
-def _check_c_compiler() -> Iterator[Diagnosis]:
+def _diagnose_c_compiler() -> Iterator[Diagnosis]:
     """Triton builds a small C module before its first launch."""
     if not any(map(shutil.which, [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"])):
         yield Diagnosis("error", "Triton", "it needs a C compiler, and finds none", "install gcc, or set CC")

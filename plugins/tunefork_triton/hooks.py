@@ -18,6 +18,8 @@ from .internals import autotuner
 
 
 class Hooks:
+    """All the user's code that Triton would run around one problem's launches. The adapter makes it for one run."""
+
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._tuner = autotuner.outermost(problem.fn)

@@ -45,10 +45,10 @@ class Launches:
         preparing.join()
 
     def launch(self, config: Mapping[str, Any]) -> Launch:
-        self._prepare_meanwhile(config)
+        self._lower_while_waiting(config)
         return self._make(config, self._problem.args, self._problem.kwargs)
 
-    def _prepare_meanwhile(self, first: Mapping[str, Any]) -> None:
+    def _lower_while_waiting(self, first: Mapping[str, Any]) -> None:
         """A launch needs the hash of Triton's library. Until that is known, run the front end for those to come."""
         problem = self._problem
         if self._front_end is None or not self._build_key.is_pending():

@@ -31,6 +31,8 @@ class LoweredLaunch(Launch):
 
 @attrs.frozen
 class _Scratch:
+    """Scratch memory of a worker's, in the form that Triton's allocator must return."""
+
     address: int
 
     def data_ptr(self) -> int:

@@ -94,7 +94,10 @@ def _class(path, cls):
         for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(cls.__init__)))):
             if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and not node.attr.startswith("_"):
                 yield f"{path}.{node.attr}: attribute"
-    for name, member in vars(cls).items():
+    # A base class that is not public, such as one of an adapter's jobs, shows only through this one.
+    hidden = [base for base in cls.__mro__[1:] if base not in _PUBLIC and base.__module__.startswith("tunefork")]
+    inherited = {name: member for base in hidden if base in cls.__bases__ for name, member in vars(base).items()}
+    for name, member in {**inherited, **vars(cls)}.items():
         if (name in _SPECIAL or not name.startswith("_")) and not inspect.ismemberdescriptor(member):
             yield from _member(f"{path}.{name}", member)
 

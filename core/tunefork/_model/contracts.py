@@ -96,7 +96,7 @@ class Provider(ABC):
     def compile_ahead(self, problem: Problem, configs: Mapping[Config, Mapping[str, Any]]) -> None:  # noqa: B027
         """Begin to compile configs, each with its derived arguments, that a later run will want. Return at once.
 
-        The problem's arguments are throwaway data.
+        The problem's arguments are from a dry pass, and hold no real data.
         """
 
     def diagnose(self) -> Iterable[Diagnosis]:

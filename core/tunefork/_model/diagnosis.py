@@ -9,7 +9,7 @@ import attrs
 
 @attrs.frozen
 class Diagnosis:
-    """The outcome of one check of the machine."""
+    """One finding about the machine, from a provider, an adapter or the core."""
 
     status: Literal["ok", "warning", "error"] = attrs.field(validator=attrs.validators.in_(("ok", "warning", "error")))
     """An error stops tuning that should work here. A warning makes it slower or less complete."""

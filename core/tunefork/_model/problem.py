@@ -1,19 +1,16 @@
-"""What is tuned, and where."""
+"""A problem, which is one call to tune, and the adapter that knows its kind of function. Each refers to the other."""
 
 from __future__ import annotations
 
-import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any, ClassVar
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
 
 import attrs
 
-from .._errors import UsageError
+from .adapter_jobs import Diagnosing, Identifying, Serialising, TakingOver
 from .config import Config
 from .device import Device
-from .diagnosis import Diagnosis
 from .kernel import Check
 from .program import Program
 from .space import Space
@@ -21,7 +18,10 @@ from .space import Space
 
 @attrs.frozen(kw_only=True, eq=False)
 class Problem:
-    """One call to tune. Heuristics and providers read it; `tune` documents the fields that it passes on."""
+    """One call to tune, as heuristics, adapters and providers read it. It lasts for one run, and holds its tensors.
+
+    `tune` documents the fields that it passes on.
+    """
 
     name: str
     fn: Any
@@ -66,11 +66,12 @@ def integers(arguments: Mapping[str, Any]) -> dict[str, int]:
     return {name: value for name, value in arguments.items() if type(value) is int}
 
 
-class Adapter(ABC):
-    """Knows one kind of function."""
+class Adapter(Identifying, Serialising, TakingOver, Diagnosing, ABC):
+    """Knows one kind of function: a kernel language, or plain Python. The registry makes one whenever it is needed.
 
-    host: ClassVar[str | None] = None
-    """The module that has an autotuner of its own, for `install`."""
+    Its one required job is here: to claim a function, and to prepare it for workers as a `Program`. Each base class is
+    another job, which it may take on by overriding that class's methods.
+    """
 
     @abstractmethod
     def priority(self, fn: Any) -> int | None:
@@ -92,82 +93,6 @@ class Adapter(ABC):
         """The parameters that `fn`'s own decorators fill in, which heuristics must leave alone."""
         return ()
 
-    def constants(self, fn: Any) -> Collection[str]:
-        """The parameters whose values are compiled into `fn`. The store keeps their text, and a digest of any other."""
-        return ()
-
     def snippet(self, config: Config) -> str:
         """`config` as source code."""
         return repr(dict(config))
-
-    def identify(self, value: object) -> object | None:
-        """What decides how an object of its kind behaves, as data for the store to digest. None for any other."""
-        return None
-
-    def toolchain(self, fn: Any) -> str:
-        """The versions of the tools that make and run the code. Stored results hold only for the same."""
-        return ""
-
-    def adopt(self, package: bytes) -> None:  # noqa: B027
-        """Keep a binary from `Runtime.export` where `Runtime.compile` will find it on this host."""
-
-    def diagnose(self) -> Iterable[Diagnosis]:
-        """Check its toolchain, for `tunefork doctor`."""
-        return ()
-
-    def autotune(self, fn: Any, configs: Any, options: Mapping[str, Any], settings: Mapping[str, Any]) -> Any:
-        """Carry out `tunefork.autotune`. `options` has Triton's arguments, and `settings` is for a `kit.Tuner`."""
-        raise UsageError(f"autotune cannot decorate a {type(fn).__name__}: use tunefork.tune")
-
-    def install(self) -> None:  # noqa: B027
-        """Take over the autotuner of the module `host`, which has been imported. It may be called twice."""
-
-    def withhold_launches(self) -> AbstractContextManager[object]:
-        """Carry out `tunefork.compile_ahead`: until this ends, its kernels go to their tuner and do not run."""
-        return nullcontext()
-
-    def why_untunable(self, values: Sequence[Any]) -> str | None:
-        """Why no function of any kind can be tuned on these arguments in this thread now, as under a tracer."""
-        return None
-
-    def tuner(self, value: object) -> Any:
-        """The tuner behind an autotuned function of its kind. None for any other value."""
-        return None
-
-    def note(self, value: object, inner: Callable[[Any], Any]) -> Any:
-        """An argument of its kind as JSON data, for `record` mode, with `inner` for its parts. None for any other."""
-        return None
-
-    def rebuild(self, data: Any, inner: Callable[[Any], Any]) -> Any:
-        """An argument like the one that `note` described. The data comes from a file, so trust none of it."""
-        raise NotImplementedError
-
-    def choose(
-        self, implementations: Mapping[str, Any], key: Any, groups: Sequence[Any], settings: Mapping[str, Any]
-    ) -> Any:
-        """Carry out `tunefork.choose` for functions of its kind."""
-        raise UsageError("choose takes Python functions: wrap each kernel's launch in one")
-
-    def environment_for_copies(self) -> Mapping[str, str]:
-        """Environment variables for a process that runs a copy of the user's code, such as a Python function's worker.
-
-        A copy may compile to other code than the original, so such a process gets caches of its own here.
-        """
-        return {}
-
-    def reduce(self, value: object) -> tuple[Any, ...] | None:
-        """Pickle an object of its kind that cannot pickle itself, as `__reduce__` would. None for any other."""
-        return None
-
-
-def parameter_names(fn: Any) -> tuple[str, ...]:
-    try:
-        parameters = inspect.signature(fn).parameters.values()
-    except (TypeError, ValueError):  # Many built-in functions have no signature.
-        return ()
-    names = []
-    for parameter in parameters:
-        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            break
-        names.append(parameter.name)
-    return tuple(names)

@@ -170,6 +170,7 @@ class Result:
 
 
 def plain(value: Any) -> Any:
+    """A value as strict JSON data. What JSON cannot hold becomes its text."""
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     if value is None or isinstance(value, (int, str)):
@@ -220,6 +221,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 def _as_html(result: Result) -> str:
+    """The fastest trials, or else the causes of failure, as a notebook shows them."""
     ranked, objective = result.ranked, result.objective
     counts = Counter(trial.status for trial in result.trials).most_common()
     remarks = [f"Trials: {', '.join(f'{count} {status}' for status, count in counts) or 'none'}."]

@@ -37,6 +37,8 @@ def pow2(low: int, high: int) -> tuple[int, ...]:
 
 @attrs.frozen
 class _Constraint:
+    """A test that `Space.where` has added, with the names of the tunables that it takes."""
+
     test: Callable[..., object]
     names: tuple[str, ...]
 
@@ -131,7 +133,7 @@ class Space:
         return (config for config in self._walk() if config is not None)
 
     def _walk(self) -> Iterator[Config | None]:
-        """None for each branch that is cut off."""
+        """Every config in order, and None for each branch that a constraint cuts off, so that no step takes long."""
         names = list(self._axes)
         due: list[list[_Constraint]] = [[] for _ in range(len(names) + 1)]
         for constraint in self._constraints:
@@ -167,11 +169,14 @@ class Space:
                 values[name] = axis[position]
             if all(constraint.holds(values) for constraint in self._constraints):
                 misses = 0
-                drawn.add(config := Config(values))
+                config = Config(values)
+                drawn.add(config)
                 yield config
-            elif (misses := misses + 1) >= MAX_MISSES:
+                continue
+            misses += 1
+            if misses >= MAX_MISSES:
                 return
-            elif misses > _SPARSE_MISSES and len(walked) < _MAX_WALKED:
+            if misses > _SPARSE_MISSES and len(walked) < _MAX_WALKED:
                 steps = list(islice(walk, _STEPS_PER_MISS))
                 walked += (config for config in steps if config is not None)
                 if not steps:

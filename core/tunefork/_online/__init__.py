@@ -1,0 +1,15 @@
+"""Functions that tune themselves as they are called: `autotune`, `choose` and `install`.
+
+Words: a *key* is the values of a call that decide its config, with sizes rounded to *buckets*. A *tuner* makes one
+*choice* for each key. The *mode* says how: by a search, or with a *guess*, which is a config chosen without timing. An
+*attempt* is one way to search. A *takeover* puts tunefork in place of another library's autotuner.
+
+    decorators    hand a function to its adapter, which makes a tuner for it
+    tuner         `pick` decides a new key, and `_by_mode` is what each mode does. Read it first.
+    call          `Call`, `Attempt` and `Choice`, which an adapter and its tuner exchange
+    policy        the settings, and how they make a key and a plan of a call
+    guesses, record, buckets, met_keys
+    takeover      `install`, with `run_session`, which carries settings and the summary between processes
+
+A new mode gets its name in `_run/environment.py`, and its behaviour in `Tuner._by_mode`.
+"""

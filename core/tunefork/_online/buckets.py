@@ -20,12 +20,16 @@ _SMALLEST_BASE = Fraction(11, 10)
 
 @attrs.frozen
 class _Exact:
+    """The rule that leaves every size as it is."""
+
     def __call__(self, size: int) -> int:
         return size
 
 
 @attrs.frozen
 class _Pow2:
+    """The rule that rounds up to a power of two."""
+
     def __call__(self, size: int) -> int:
         return size if size < 1 else 1 << (size - 1).bit_length()
 
@@ -56,6 +60,8 @@ _RULES: Mapping[str, type[Any]] = {"none": _Exact, "pow2": _Pow2, "anchor": _Anc
 
 @attrs.frozen
 class Buckets:
+    """The rules of one `bucket=` setting: one for each named argument, and one for all the others."""
+
     by_name: Mapping[str, Rule]
     otherwise: Rule
 

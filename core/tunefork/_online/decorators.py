@@ -1,4 +1,4 @@
-"""`tunefork.autotune` and `tunefork.install`, which hand over to adapters."""
+"""`tunefork.autotune` and `tunefork.choose`, which hand over to adapters."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from .._errors import UsageError, warn_once
+from .._model.adapter_jobs import AutotuneOptions
 from .._model.space import Space
 from .._plugins.selection import pick_adapter
 from .policy import Policy
@@ -44,7 +45,7 @@ def autotune(
         raise UsageError('prune_configs_by takes a dict: write prune_configs_by={"early_config_prune": function}')
     for name in (prune_configs_by or {}).keys() - {"early_config_prune", "perf_model", "top_k"}:
         warn_once(f"prune_configs_by ignores {name!r}: it takes early_config_prune, perf_model and top_k")
-    options = {
+    options: AutotuneOptions = {
         "key": [key] if isinstance(key, str) else key,
         "prune_configs_by": prune_configs_by,
         "reset_to_zero": reset_to_zero,
@@ -63,7 +64,7 @@ def autotune(
         adapter = pick_adapter(fn)
         if isinstance(bucket := settings.get("bucket"), Mapping):
             names = options["key"] or inspect.signature(adapter.unwrap(fn)).parameters
-            if unknown := [name for name in bucket if name not in names]:  # type: ignore[operator]
+            if unknown := [name for name in bucket if name not in names]:
                 raise UsageError(f"bucket names {unknown[0]!r}, which is not part of the key")
         return adapter.autotune(fn, given, options, settings)
 

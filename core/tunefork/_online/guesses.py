@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import chain, islice
-from typing import Literal
 
 from .._model.config import Config
-from .._model.result import FAULTY, Result
+from .._model.result import FAULTY, Result, Trial
 from .._model.search import Search
 from .._run.history.seeds import find_seeds
 from .._run.history.stored_search import StoredSearch
 from .._run.plan import Plan
 from .._store.folders import KeyFolder
-
-Origin = Literal["tuned", "stored", "nearest", "heuristic"]
+from .call import Origin
 
 _STRICTNESS = {None: 0, "vote": 1, "reference": 2}
 _NEIGHBOURS = 8
@@ -22,40 +20,59 @@ _SUGGESTIONS = 32
 _SCANNED = 2_000
 
 
-def guesses(plan: Plan) -> Iterator[tuple[Config, Origin, Result | None]]:
-    """Best first, and perhaps with repeats: stored winners, the nearest shapes' winners, then unmeasured configs."""
-    advice, problem = plan.advice, plan.advice.problem
+Guess = tuple[Config, Origin, Result | None]
+"""A config, where it came from, and the stored search that it was ranked in, if any."""
+
+
+def guesses(plan: Plan) -> Iterator[Guess]:
+    """Configs for the call, best first and perhaps with repeats: stored ones, the nearest shapes', unmeasured ones."""
     failed: set[Config | None] = set()
-    if (memory := plan.memory) is not None:
-        results = _results(memory, memory.key_folder)
-        for result in sorted(results, key=lambda each: each.checked is None):
-            # What a stricter check has caught does not win by a laxer one.
-            stricter = (each for each in results if _STRICTNESS[each.checked] > _STRICTNESS[result.checked])
-            caught = {trial.config for each in stricter for trial in each.trials if trial.status in FAULTY}
-            for trial in result.ranked:
-                config = memory.codec.decode(trial.config)
-                if config is not None and trial.config not in caught and not advice.reject(config):
-                    yield config, "stored", result
-        failed |= {memory.codec.decode(t.config) for each in results for t in each.trials if t.time_us is None}
-        plan.explain()
-        tuned = filter(None, (_results(memory, key_folder) for key_folder in memory.key_folder.neighbours()))
-        for results in islice(tuned, _NEIGHBOURS):
-            failed |= {memory.codec.decode(t.config) for each in results for t in each.trials if t.status in FAULTY}
-            for config in (memory.codec.decode(each.best.config) for each in results):
-                if config is not None and config not in failed and not advice.reject(config):
-                    yield config, "nearest", None
+    for config, origin, result in chain(_measured(plan, failed), _unmeasured(plan)):
+        if (origin == "stored" or config not in failed) and not plan.advice.reject(config):
+            yield config, origin, result
+
+
+def _measured(plan: Plan, failed: set[Config | None]) -> Iterator[Guess]:
+    """The ranked configs of this key, then the winners of the nearest. It adds what failed there to `failed`."""
+    if (stored_search := plan.stored_search) is None:
+        return
+    decode = stored_search.codec.decode
+    results = _results(stored_search, stored_search.key_folder)
+    for result in sorted(results, key=lambda each: each.checked is None):
+        # What a stricter check has caught does not win by a laxer one.
+        stricter = [each for each in results if _STRICTNESS[each.checked] > _STRICTNESS[result.checked]]
+        caught = {trial.config for trial in _trials(stricter) if trial.status in FAULTY}
+        for trial in result.ranked:
+            if trial.config not in caught and (config := decode(trial.config)) is not None:
+                yield config, "stored", result
+    failed.update(decode(trial.config) for trial in _trials(results) if trial.time_us is None)
+    plan.explain()
+    nearby = (_results(stored_search, key_folder) for key_folder in stored_search.key_folder.neighbours())
+    for results in islice(filter(None, nearby), _NEIGHBOURS):
+        failed.update(decode(trial.config) for trial in _trials(results) if trial.status in FAULTY)
+        for result in results:
+            if (config := decode(result.best.config)) is not None:
+                yield config, "nearest", None
+
+
+def _unmeasured(plan: Plan) -> Iterator[Guess]:
+    """The default, imported configs, the heuristics' suggestions, and then the rest of the space."""
+    advice, problem = plan.advice, plan.problem
     search = Search(space=problem.space, deferred=advice.defer)
     listed = iter(problem.space) if problem.space.size <= _SCANNED else problem.space.sample(search.rng)
     rest = search.deferred_last(islice(listed, _SCANNED))
-    first = [] if problem.default is None else [problem.default]
-    imported = [] if memory is None else find_seeds(memory.key_folder, advice, certain=True)
-    for config in chain(first, imported, islice(advice.suggestions(), _SUGGESTIONS), rest):
-        if config not in failed and not advice.reject(config):
-            yield config, "heuristic", None
+    default = [] if problem.default is None else [problem.default]
+    imported = find_seeds(plan.stored_search.key_folder, advice, certain=True) if plan.stored_search else []
+    for config in chain(default, imported, islice(advice.suggestions(), _SUGGESTIONS), rest):
+        yield config, "heuristic", None
 
 
-def _results(memory: StoredSearch, key_folder: KeyFolder) -> list[Result]:
-    """That of this very search first, as `tune` mode would use it, and then the newest."""
+def _results(stored_search: StoredSearch, key_folder: KeyFolder) -> list[Result]:
+    """The stored results of a key: the one made with the same settings first, then the newest first."""
     records = key_folder.records()
-    names = sorted(records, key=lambda name: name == f"{memory.name}.json")
+    names = sorted(records, key=lambda name: name == f"{stored_search.name}.json")
     return [records[name].result for name in reversed(names)]
+
+
+def _trials(results: list[Result]) -> Iterator[Trial]:
+    return (trial for result in results for trial in result.trials)

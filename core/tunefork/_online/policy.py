@@ -1,26 +1,36 @@
-"""The settings of a function that tunes itself as it is called."""
+"""The policy of a self-tuning function: its settings, and how they turn a call into a key and a plan."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
 
 from .._errors import UsageError
+from .._model.kernel import Kernel
 from .._plugins import defaults
+from .._run.describe import describe_call
 from .._run.environment import Mode, preference, read_mode, session
+from .._run.plan import Plan
 from .._run.settings import Settings, read_check
+from .._store.digest import Unidentifiable, digest
+from .._store.keys import call_key
 from .buckets import Buckets
+from .call import Call
 
+# The settings that describe the function, those of the policy itself, and those of a search.
 _OF_KERNEL = ("reference", "default", "check", "outputs", "op")
 _OWN = ("mode", "bucket", "widen")
+_OF_SEARCH = tuple(field.name for field in attrs.fields(Settings))
 # A long silence looks like a hang.
 _HANDLERS = (f"{defaults.PROGRESS}:after_s=10",)
 
 
 @attrs.frozen(kw_only=True, eq=False)
 class Policy:
+    """All settings of a self-tuning function, as they are at one moment. A tuner reads them anew for each new key."""
+
     mode: Mode
     buckets: Buckets
     widen: bool
@@ -29,17 +39,16 @@ class Policy:
     settings: Settings
 
     @classmethod
-    def read(cls, given: Mapping[str, Any], caller: str = "autotune") -> Policy:
-        """What is not given comes from `tunefork run`, the environment or pyproject.toml, as they are now."""
-        searching = [field.name for field in attrs.fields(Settings)]
-        valid = [*_OF_KERNEL, *searching, *_OWN]
+    def read(cls, given: Mapping[str, Any], caller: str = "autotune", *, timer: str | None = None) -> Policy:
+        """What is not given comes from `tunefork run`, the environment or pyproject.toml. `timer` is a default."""
+        valid = [*_OF_KERNEL, *_OF_SEARCH, *_OWN]
         if unknown := [name for name in given if name not in valid]:
             raise UsageError(f"{caller} has no setting {unknown[0]!r}: its settings are {', '.join(valid)}")
         given = {name: value for name, value in given.items() if value is not None}
-        values = {"handlers": _HANDLERS, **session().get("settings", {}), **given}
+        values = {"handlers": _HANDLERS, "timer": timer, **session().get("settings", {}), **given}
         if "check" in values:
             values["check"] = read_check(values["check"])
-        if not callable(values.get("reference", print)):
+        if "reference" in values and not callable(values["reference"]):
             raise UsageError(f"reference must be a function of the arguments, not {values['reference']!r}")
         mode = read_mode(values.get("mode"))
         if mode == "off":
@@ -49,5 +58,26 @@ class Policy:
             buckets=Buckets.read(*preference("bucket", values.get("bucket"))),
             widen=bool(values.get("widen")),
             kernel={name: values[name] for name in _OF_KERNEL if name in values},
-            settings=Settings(**{name: values[name] for name in searching if name in values}),
+            settings=Settings(**{name: values[name] for name in _OF_SEARCH if name in values}),
         )
+
+    def key_of(self, call: Call) -> dict[str, Any] | None:
+        """The call's key as the store has it, with sizes rounded to their buckets. None if it cannot be stored."""
+        try:
+            key = self.buckets.apply(call_key(call.key))
+        except Unidentifiable:
+            return None
+        # Other tools' keys have no names, only an order: the dtypes of keyword arguments come last, as passed.
+        for name in call.kwargs:
+            if f"{name}.dtype" in key and f"{name}.shape" not in key:
+                key[f"{name}.dtype"] = key.pop(f"{name}.dtype")
+        return key
+
+    def plan(self, call: Call, digest_of: Callable[[object], str] = digest) -> Plan:
+        key = self.key_of(call)
+        settings = attrs.evolve(self.settings, store=False) if key is None else self.settings
+        kernel = Kernel(fn=call.fn, space=call.space, grid=call.grid, **{**self.kernel, "default": call.default})
+        problem = describe_call(kernel, call.args, call.kwargs, settings)
+        if call.whole_storages:
+            problem = attrs.evolve(problem, whole_storages=True)
+        return Plan(kernel, problem, settings, key=key, named=call.named, adjustable=False, digest_of=digest_of)

@@ -1,4 +1,4 @@
-"""Mode `record`: writes down a real call, and makes it again later."""
+"""Mode `record`: writes down a real call, so that `tunefork prepare` can make it again."""
 
 from __future__ import annotations
 
@@ -16,26 +16,26 @@ from .._store.folders import CALL
 from .._text import short_hash
 
 
-def record_call(plan: Plan, note_grid: Callable[[], Any]) -> None:
-    """Keep the first call of each key. One that cannot be noted costs a warning."""
-    problem = plan.advice.problem
+def record_call(plan: Plan, grid_data: Callable[[], Any]) -> None:
+    """Keep the first call of each key. One that cannot be recorded costs a warning."""
+    problem = plan.problem
     try:
-        if plan.memory is None:
+        if plan.stored_search is None:
             raise TuneforkError("no store is in use")
-        if RecordedCall.of(plan.memory.key_folder) is None:
+        if RecordedCall.of(plan.stored_search.key_folder) is None:
             if plan.capturing:
                 raise TuneforkError("reading its tensors would break the graph capture")
             data = {
                 "module": getattr(problem.adapter.unwrap(problem.fn), "__module__", ""),
-                "arguments": _note(problem, plan.legible, plan.memory.key_folder.key.call),
-                "grid": note_grid(),
+                "arguments": _arguments_data(problem, plan.legible, plan.stored_search.key_folder.key.call),
+                "grid": grid_data(),
             }
-            plan.memory.key_folder.write(CALL, data, RecordedCall.from_json)
+            plan.stored_search.key_folder.write(CALL, data, RecordedCall.from_json)
     except Exception as error:
         warn_once(f"a call of {problem.name} was not recorded: {describe(error)}")
 
 
-def _note(problem: Problem, legible: Collection[str], key: Collection[str]) -> Any:
+def _arguments_data(problem: Problem, legible: Collection[str], key: Collection[str]) -> Any:
     """The pair of args and kwargs as JSON data. Only the `legible` arguments keep their text."""
     adapters = installed(Adapter)
     seen: dict[int, tuple[int, object]] = {}
@@ -68,9 +68,9 @@ def _note(problem: Problem, legible: Collection[str], key: Collection[str]) -> A
                 return {"kind": "object", "adapter": name, "id": len(seen) - 1, "value": data}
         raise TuneforkError(f"an argument of type {kind.__name__} cannot be described in a file")
 
-    def noted(name: str, value: Any) -> Any:
+    def argument_data(name: str, value: Any) -> Any:
         return data_of(value, 2, None if name in legible else name)
 
-    args = [noted(name, value) for name, value in zip(problem.arguments, problem.args, strict=False)]
-    kwargs = {name: noted(name, value) for name, value in problem.kwargs.items()}
+    args = [argument_data(name, value) for name, value in zip(problem.arguments, problem.args, strict=False)]
+    kwargs = {name: argument_data(name, value) for name, value in problem.kwargs.items()}
     return {"kind": "tuple", "value": [{"kind": "tuple", "value": args}, {"kind": "dict", "value": kwargs}]}

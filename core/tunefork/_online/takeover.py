@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import atexit
-import functools
+import contextlib
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._boot._tunefork_imports import after_import
@@ -30,17 +30,36 @@ def install(*, summary: bool = True, **settings: Any) -> None:
     """
     if begin_takeover(settings):
         owner, path = os.getpid(), session()["choices"]
-        finish = functools.partial(run_session.end, path, summary)
-        atexit.register(lambda: os.getpid() == owner and finish())
+
+        @atexit.register
+        def finish() -> None:
+            if os.getpid() == owner:  # A forked child inherits this function.
+                run_session.end(path, summary)
+
     take_over_on_import()
 
 
+@contextlib.contextmanager
+def taken_over(settings: Mapping[str, Any]) -> Iterator[None]:
+    """A takeover with no summary, for a command that imports the user's modules from the working folder."""
+    is_first = begin_takeover(settings)
+    try:
+        take_over_on_import()
+        sys.path.insert(0, os.getcwd())
+        yield
+    finally:
+        if is_first:
+            run_session.end(session()["choices"], summary=False)
+
+
 def take_over_on_import() -> None:
+    """Have each library's autotuner taken over as soon as the library is imported."""
     for host in session()["hosts"]:
         after_import(host, take_over)
 
 
 def begin_takeover(settings: Mapping[str, Any]) -> bool:
+    """Validate the settings, and pass them on to child processes. Returns whether no takeover had begun before."""
     if specific := [name for name in settings if name in _ONE_KERNELS]:
         raise UsageError(f"{specific[0]}= is about one kernel: give it to @tunefork.autotune")
     Policy.read(settings, "install")
@@ -53,6 +72,7 @@ def begin_takeover(settings: Mapping[str, Any]) -> bool:
 
 
 def take_over() -> None:
+    """Take over the autotuners of the libraries that have been imported."""
     for name, adapter in installed(Adapter).items():
         if adapter.host in sys.modules:
             try:

@@ -67,6 +67,8 @@ class Offer:
 
 @attrs.frozen
 class Plugin:
+    """One entry point as it was loaded: what it offers, or the error that kept it from loading."""
+
     name: str
     origin: str
     offers: tuple[Offer, ...] = ()
@@ -87,7 +89,11 @@ class Registry:
         """The offers of one kind, under their shortest names: `plugin/name` only where another has taken `name`."""
         found = [offer for plugin in self.plugins for offer in plugin.offers if offer.kind == kind]
         claims = Counter(offer.name for offer in found)
-        return {(o.name if o.built_in or claims[o.name] == 1 else o.full_name): o for o in found}
+
+        def shortest(offer: Offer) -> str:
+            return offer.name if offer.built_in or claims[offer.name] == 1 else offer.full_name
+
+        return {shortest(offer): offer for offer in found}
 
     def refuse_shared(self, kind: str, name: str) -> None:
         """Raise `UsageError` if several plugins claim `name`."""
@@ -112,6 +118,7 @@ class Registry:
 
 @functools.cache
 def registry() -> Registry:
+    """The plugins that are installed. They are loaded once, when they are first needed."""
     return load(metadata.entry_points(group=GROUP))
 
 
@@ -179,7 +186,8 @@ def lookup(base: type[T], choice: str | T) -> T:
     if not isinstance(choice, str):
         raise UsageError(f"a {kind} is given by name or as an instance of tunefork.{base.__name__}, not {choice!r}")
     name, options = split_spelling(choice)
-    if not issubclass(found := registry().find(kind, name).value, base):
+    found = registry().find(kind, name).value
+    if not issubclass(found, base):
         raise UsageError(f"{kind} {name} cannot be used here: it is no {base.__name__}")
     return cast(T, instantiate(found, f"{kind} {name}", options))
 

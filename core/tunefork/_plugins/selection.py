@@ -1,4 +1,4 @@
-"""Picks the device, the provider and the adapter, by priority."""
+"""Asks all plugins of a kind at once: to pick the device, the provider and the adapter by priority."""
 
 from __future__ import annotations
 

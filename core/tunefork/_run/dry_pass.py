@@ -1,4 +1,4 @@
-"""`tunefork.compile_ahead`: a pass on throwaway data that learns which kernels are to come."""
+"""`tunefork.compile_ahead`: a dry pass, which launches nothing and learns which kernels are to come."""
 
 from __future__ import annotations
 
@@ -12,11 +12,14 @@ from .._plugins.registry import installed
 
 
 class _Passes:
-    """They hold for all threads, as PyTorch runs a backward pass on its own, and last until the last has ended."""
+    """The dry passes that are open in this process. Launches are intercepted until the last of them has ended.
+
+    They hold for all threads, as PyTorch runs a backward pass on a thread of its own.
+    """
 
     def __init__(self) -> None:
         self.open: set[object] = set()
-        self._lock, self._withheld = threading.Lock(), contextlib.ExitStack()
+        self._lock, self._intercepting = threading.Lock(), contextlib.ExitStack()
 
     def begin(self, token: object) -> None:
         with self._lock:
@@ -24,19 +27,19 @@ class _Passes:
                 with contextlib.ExitStack() as stack:
                     for adapter in installed(Adapter).values():
                         stack.enter_context(adapter.withhold_launches())
-                    self._withheld = stack.pop_all()
+                    self._intercepting = stack.pop_all()
             self.open.add(token)
 
     def end(self, token: object) -> None:
         with self._lock:
             self.open.discard(token)
             if not self.open:
-                self._withheld.close()
+                self._intercepting.close()
 
     def forget(self) -> None:
         """A forked child, such as a data loader's worker, would never come to the end of the block."""
         self.open, self._lock = set(), threading.Lock()
-        self._withheld.close()
+        self._intercepting.close()
 
 
 _PASSES = _Passes()
@@ -54,7 +57,8 @@ def compile_ahead() -> Iterator[None]:
     Run one step in it, on data that you throw away: whatever a kernel should have written is left as it was. Nothing
     is tuned or stored. The compiles go on in the background after the block, on all cores and across kernels.
     """
-    _PASSES.begin(token := object())
+    token = object()
+    _PASSES.begin(token)
     try:
         yield
     finally:

@@ -19,12 +19,16 @@ from .rematch import Rematch
 
 # The search ends after this many proposals in a row that are repeats or rejected.
 _MAX_USELESS = 100_000
+# It also ends once so many usable trials lack the objective, and none has it.
 _MAX_LACKING = 3
 _A_MOMENT_S = 1e-3
 
 
-class Proposals(Feed):
-    """The feed of a run, which also keeps the record that the strategy reads."""
+class RunFeed(Feed):
+    """The feed of one run. It draws configs from the strategy, and keeps the `Search` that the strategy reads current.
+
+    It skips repeats, asks the heuristics whether to reject each config, and ends when a budget is spent.
+    """
 
     def __init__(
         self,
@@ -87,8 +91,9 @@ class Proposals(Feed):
             self._derived[config] = {}
             search.pending.add(config)
             inside = config == problem.default or config in problem.space
-            if reason := (self._advice.reject(config) if inside else "the strategy left the space"):
-                self.record(Trial(config, "rejected", error=reason))
+            reason = self._advice.reject(config) if inside else "the strategy left the space"
+            if reason:
+                self.report(Trial(config, "rejected", error=reason))
                 continue
             self._derived[config] = self._advice.derive(config)
             return config
@@ -124,24 +129,28 @@ class Proposals(Feed):
             self.fault.__cause__ = error
         self._exhausted = True
 
-    def record(self, trial: Trial) -> None:
+    def report(self, trial: Trial) -> None:
+        """Take in a finished trial, or a revision of one, and pass it on to the heuristics and the handlers."""
         search, config = self._search, trial.config
         if config not in self._derived:
             raise TuneforkError(f"it reported a config that it was not given: {config}")
         earlier = search.trials.get(config)
         finished_s = earlier.finished_s if earlier else round(self._spent_s + time.monotonic() - self._started, 3)
         trial = attrs.evolve(trial, derived=trial.derived or self._derived[config], finished_s=finished_s)
-        self._counted += (trial.status != "rejected") - (earlier is None or earlier.status != "rejected")
+        # A config counts towards `max_trials` from when it is taken, and for as long as it is not rejected.
+        was_counted = earlier is None or earlier.status != "rejected"
+        self._counted += int(trial.status != "rejected") - int(was_counted)
         search.trials[config] = trial
         search.pending.discard(config)
         search.history.append(trial)
-        self._rematch.record(trial)
+        self._rematch.report(trial)
         self._advice.observe(trial)
         self._publish(trial)
         if trial.status == "ok" and trial.cost(search.objective) is None:
             self._lacking.add(config)
 
     def outcome(self) -> Result:
+        """The result so far, with the trials in the order in which their configs were taken."""
         finished = self._search.trials
         cut = bool(self._search.pending) and self.time_left_s == 0
         return attrs.evolve(

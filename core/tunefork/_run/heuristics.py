@@ -25,6 +25,7 @@ _MAX_KNOWN_CALLS = 4096
 
 
 def named_heuristics(choices: Sequence[str | Heuristic] | None) -> dict[str, Heuristic] | None:
+    """The heuristics that the user named, by the names that results give them. None stands for all that apply."""
     if choices is None:
         return None
     named: dict[str, Heuristic] = {}
@@ -35,7 +36,10 @@ def named_heuristics(choices: Sequence[str | Heuristic] | None) -> dict[str, Heu
 
 
 class Advice:
-    """The heuristics for one problem, most specific first. One that raises is dropped with a warning."""
+    """The heuristics that apply to one problem, asked as one. A plan makes it, and it lasts as long as the plan.
+
+    They are asked in order, the most specific first. One that raises is dropped with a warning.
+    """
 
     def __init__(self, problem: Problem, named: Mapping[str, Heuristic] | None, adjustable: bool = True) -> None:
         self.problem = problem
@@ -44,8 +48,8 @@ class Advice:
         ranks = {name: self._ask(name, lambda h: _rank(h, problem, named is not None)) for name in list(self._active)}
         if named is not None:
             self.notes += [f"heuristic {name} does not apply here" for name in self._active if ranks[name] is None]
-        order = sorted((rank, position, name) for position, (name, rank) in enumerate(ranks.items()) if rank)
-        self._active = {name: self._active[name] for *_, name in order}
+        applying = {name: rank for name, rank in ranks.items() if rank}
+        self._active = {name: self._active[name] for name in sorted(applying, key=applying.__getitem__)}
         self.names = tuple(self._active)
         for name, (args, kwargs) in self._answers(lambda h: _adjusted(h, problem) if adjustable else None):
             self.problem = attrs.evolve(problem, args=args, kwargs=kwargs)
@@ -53,7 +57,7 @@ class Advice:
             break
 
     def suggestions(self) -> Iterator[Config]:
-        """One from each heuristic in turn, inside the space and without repeats."""
+        """The configs to try first: one from each heuristic in turn, inside the space and without repeats."""
         seen: set[Config] = set()
 
         def useful(heuristic: Heuristic) -> Iterator[Config]:
@@ -63,8 +67,10 @@ class Advice:
                     useless = 0
                     seen.add(config)
                     yield config
-                elif (useless := useless + 1) >= _MAX_USELESS:
-                    return
+                else:
+                    useless += 1
+                    if useless >= _MAX_USELESS:
+                        return
 
         turns = deque((name, useful(heuristic)) for name, heuristic in self._active.items())
         while turns:
@@ -81,7 +87,7 @@ class Advice:
         return any(self._answers(lambda h: h.defer(self.problem, config)))
 
     def estimate(self, config: Config, problem: Problem | None = None) -> float | None:
-        """The most specific heuristic's."""
+        """A guess at the config's time, from the most specific heuristic that has one."""
         guesses = self._answers(lambda h: float(h.estimate(problem or self.problem, config) or 0))
         return next((guess for _, guess in guesses if 0 < guess < math.inf), None)
 
@@ -144,7 +150,10 @@ def _traits(value: Any) -> Any:
 
 
 def _rank(heuristic: Heuristic, problem: Problem, named: bool) -> tuple[bool, bool, bool, int] | None:
-    """Lower is more specific. As in Inductor, the kernel counts most, then the op, then the device."""
+    """A sort key that puts specific heuristics first, or None for one that does not apply.
+
+    As in Inductor, the kernel counts most, then the op, then the device.
+    """
     device = problem.device
     priority = heuristic.priority(device)
     matches = (

@@ -11,15 +11,18 @@ from .._model.contracts import Handler, Provider, Strategy
 from .._model.problem import Problem
 from .._model.result import Findings, Interrupted, Result, Trial, TuningError
 from .._model.search import Related
-from .feed import Proposals
+from .feed import RunFeed
 from .heuristics import Advice
 from .history.stored_search import StoredSearch
 
+NamedHandlers = Sequence[tuple[str, Handler]]
+"""Each handler of a run, after the name that warnings call it by."""
 
-class _Audience:
-    """The handlers. One that raises gets a warning, and still receives the result."""
 
-    def __init__(self, handlers: Sequence[tuple[str, Handler]], run: Result) -> None:
+class _Handlers:
+    """The handlers of one run, which are told of each event in turn. One that raises costs a warning, and no more."""
+
+    def __init__(self, handlers: NamedHandlers, run: Result) -> None:
         self._handlers, self._run = handlers, run
         self._warned: set[int] = set()
         self.started = False
@@ -43,12 +46,12 @@ class _Audience:
                     log.warning("handler %s failed: %s", name, describe(error))
 
 
-def replay_result(result: Result, handlers: Sequence[tuple[str, Handler]]) -> Result:
+def replay_result(result: Result, handlers: NamedHandlers) -> Result:
     """Give the handlers a stored result as they would get a new one."""
-    audience = _Audience(handlers, attrs.evolve(result, trials=()))
+    listeners = _Handlers(handlers, attrs.evolve(result, trials=()))
     for trial in result.trials:
-        audience.trial(trial)
-    audience.tell(lambda handler: handler.finish(result))
+        listeners.trial(trial)
+    listeners.tell(lambda handler: handler.finish(result))
     return result
 
 
@@ -57,41 +60,44 @@ def run_loop(
     advice: Advice,
     strategy: Strategy,
     provider: Provider,
-    handlers: Sequence[tuple[str, Handler]],
-    memory: StoredSearch | None = None,
+    handlers: NamedHandlers,
+    stored_search: StoredSearch | None = None,
     earlier: Sequence[Trial] = (),
     related: Callable[[], Sequence[Related]] = tuple,
 ) -> Result:
     """Carry out the run that `run`, a result without trials, describes. It goes on from the `earlier` trials."""
     problem = advice.problem
-    audience = _Audience(handlers, run)
+    listeners = _Handlers(handlers, run)
 
     def publish(trial: Trial) -> None:
-        if memory is not None:
-            memory.note(trial)
-        audience.trial(trial)
+        if stored_search is not None:
+            stored_search.log(trial)
+        listeners.trial(trial)
 
-    feed = Proposals(run, advice, strategy, publish, earlier, memory.spent_s if memory else 0.0, related)
-    findings, interrupted, fault = Findings(), False, None
+    feed = RunFeed(run, advice, strategy, publish, earlier, stored_search.spent_s if stored_search else 0.0, related)
+    findings = Findings()
+    interrupted = False
+    fault: Exception | None = None
     try:
         stream = iter(provider.run(problem, feed))
         try:
-            audience.start()
+            listeners.start()
             for trial in earlier:
-                audience.trial(trial)
+                listeners.trial(trial)
             for item in stream:
                 if isinstance(item, Findings):
                     findings = item
                 elif isinstance(item, Trial):
-                    feed.record(item)
+                    feed.report(item)
                 else:
                     raise TypeError(f"run() must yield trials, not {item!r}")
         finally:
-            getattr(stream, "close", lambda: None)()
+            if hasattr(stream, "close"):
+                stream.close()
     except KeyboardInterrupt:
         interrupted = True
     except TuneforkError as error:
-        if not audience.started:  # The provider refused the problem, so there was no run.
+        if not listeners.started:  # The provider refused the problem, so there was no run.
             raise
         fault = error
     except (Exception, SystemExit) as error:
@@ -106,9 +112,9 @@ def run_loop(
         result = attrs.evolve(result, stopped="error", notes=(*result.notes, describe(failure)))
         if result.ranked:
             log.warning("the run ended early: %s", describe(failure))
-    if memory is not None:
-        memory.keep(result)
-    audience.tell(lambda handler: handler.finish(result))
+    if stored_search is not None:
+        stored_search.keep(result)
+    listeners.tell(lambda handler: handler.finish(result))
     if interrupted:
         raise Interrupted(result)
     if not result.ranked:
@@ -117,6 +123,7 @@ def run_loop(
 
 
 def _complete(result: Result, problem: Problem, findings: Findings, advice_notes: Sequence[str]) -> Result:
+    """The result with the provider's findings, all notes, and the winner as source code."""
     notes = [*result.notes, *advice_notes, *findings.notes]
     default = next((trial for trial in result.trials if trial.config == problem.default), None)
     if result.ranked and default is not None and default.status != "ok":

@@ -12,8 +12,9 @@ _LEADERS = 3
 
 
 class Rematch:
-    """The baseline and the fastest few meet the new configs in the final, and vote with them.
+    """The queue of stored configs that a resumed search measures again. Its feed makes it.
 
+    The baseline and the fastest few meet the new configs in the final, and vote with them.
     If one of them now fails, the stored verdicts are in doubt, and all are made again.
     """
 
@@ -39,7 +40,7 @@ class Rematch:
         self._running.add(self._queue[0])
         return self._queue.popleft()
 
-    def record(self, trial: Trial) -> None:
+    def report(self, trial: Trial) -> None:
         self._running.discard(trial.config)
         self._untouched.pop(trial.config, None)
         if trial.config in self._witnesses and trial.time_us is None:

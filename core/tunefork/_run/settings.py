@@ -1,4 +1,4 @@
-"""Reads and checks the plain settings of a run."""
+"""The settings of a run, and the functions that read and validate them."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def read_check(check: Check | str) -> Check:
 
 
 def as_list(value: Any) -> list[Any]:
-    """Several choices, or one on its own."""
+    """A list of the choices in a setting that takes several, or one on its own."""
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
@@ -95,7 +95,7 @@ def _seed(value: int) -> int:
 
 @attrs.frozen(kw_only=True, eq=False)
 class Settings:
-    """How to search, as `tune` documents it. Making one checks it. Times are in seconds."""
+    """How to search, as `tune` documents it. Making one validates it, and looks up the store. Times are in seconds."""
 
     heuristics: list[Any] | None = attrs.field(default=None, converter=_optional_list)
     strategy: str | Strategy = defaults.STRATEGY
@@ -121,3 +121,7 @@ class Settings:
         for base, choices in named.items():
             for choice in choices:
                 lookup(base, choice)
+
+    def named_provider(self) -> Provider | None:
+        """The provider that the user named, if any."""
+        return None if self.provider is None else lookup(Provider, self.provider)

@@ -14,9 +14,9 @@ from .._model.device import Device
 from .._model.kernel import Check, Kernel
 from .._model.result import Result
 from .._plugins import defaults
-from .._plugins.registry import lookup
 from .._plugins.selection import why_untunable
-from .plan import Plan, Request
+from .describe import describe_call
+from .plan import Plan
 from .settings import Settings, read_check, read_shape
 from .targets import build_kernel, make_call
 
@@ -76,7 +76,7 @@ def tune(
         TuningError: No config was usable.
         Interrupted: Ctrl-C. It is a `KeyboardInterrupt` that carries the result so far.
     """
-    # All that is cheap to check comes before any import of torch.
+    # Settings are validated first, as that is cheap, and comes before any import of torch.
     settings = Settings(
         heuristics=heuristics,
         strategy=strategy,
@@ -107,31 +107,35 @@ def tune(
         raise UsageError(f"args must be a tuple of arguments, such as (x,), not a {type(args).__name__}")
     if reason := why_untunable(args, kwargs or {}):
         raise UsageError(f"this call cannot be tuned, as {reason}: tune on real tensors, outside of any tracer")
+    kwargs = kwargs or {}
     if not isinstance(fn, str | Kernel | KernelSource):
         kernel = Kernel(**{"fn": fn, "space": None, **given})
-        request = Request(kernel=kernel, args=tuple(args), kwargs=kwargs or {}, shape=sizes, dtype=dtype)
-        return Plan(request, settings).carry_out()
+        problem = describe_call(kernel, args, kwargs, settings, shape=sizes, dtype=dtype)
+        return Plan(kernel, problem, settings).carry_out()
 
     if args:
         raise UsageError("a Kernel makes its own arguments: give shape= and dtype=, not args=")
     kernel, device = build_kernel(fn, provider)
     kernel = attrs.evolve(kernel, **{"peer": kernel.peer or kernel.reference, **given})
-    return Plan(request_for(kernel, device, provider, sizes, dtype, kwargs or {}), settings).carry_out()
+    return plan_at_shape(kernel, device, settings, sizes, dtype, kwargs).carry_out()
 
 
-def request_for(
+def plan_at_shape(
     kernel: Kernel,
     device: Device,
-    provider: str | Provider | None,
+    settings: Settings,
     shape: Mapping[str, int] | None,
-    dtype: Any,
+    dtype: object,
     kwargs: Mapping[str, Any],
-) -> Request:
-    """A call of a kernel that makes its own arguments."""
-    target = kernel.device or device
-    place = target.place if provider is None else lookup(Provider, provider).place_for(target)
+) -> Plan:
+    """The plan for a kernel that makes its own arguments. The store knows the call by its sizes."""
+    target, provider = kernel.device or device, settings.named_provider()
+    place = target.place if provider is None else provider.place_for(target)
     sizes, dtype, args = make_call(kernel, shape, dtype, place)
     if callable(kernel.default):
         kernel = attrs.evolve(kernel, default=kernel.default(sizes))
-    key = {**sizes, **kwargs, **({"dtype": dtype} if dtype else {})}
-    return Request(kernel=kernel, args=args, kwargs=kwargs, shape=sizes, dtype=dtype, device=device, key=key)
+    key = {**sizes, **kwargs}
+    if dtype:
+        key["dtype"] = dtype
+    problem = describe_call(kernel, args, kwargs, settings, shape=sizes, dtype=dtype, device=device)
+    return Plan(kernel, problem, settings, key=key, code=[kernel.fn, kernel.make_args])

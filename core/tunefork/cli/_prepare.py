@@ -1,10 +1,8 @@
-"""`tunefork prepare`."""
+"""`tunefork prepare`: tunes recorded calls, away from the program that made them."""
 
 from __future__ import annotations
 
 import contextlib
-import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,10 +10,11 @@ from typing import Any
 import click
 
 from .._errors import TuneforkError, UsageError, describe, log
-from .._online import run_session
-from .._online.takeover import begin_takeover, take_over_on_import
-from .._online.tuner import Call, Tuner
-from .._run.environment import read_store, session
+from .._online.call import Call
+from .._online.policy import Policy
+from .._online.takeover import taken_over
+from .._online.tuner import Tuner
+from .._run.environment import read_store
 from .._run.targets import run_file
 from .._store.calls import RecordedCall
 from .._store.folders import KeyFolder, key_folders
@@ -32,7 +31,7 @@ from ._options import bucket_flag, given_settings, search_flags, widen_flag
 @widen_flag
 @search_flags
 def prepare(scripts: tuple[Path, ...], **flags: Any) -> None:
-    """Tune the calls that `record` mode noted, on arguments made to match.
+    """Tune the calls that `record` mode wrote down, on arguments made to match.
 
     It imports each kernel's module by name. Give as SCRIPTS the files that cannot be imported so, such as the program
     itself, and those that wrap another module's kernel. They are loaded, not run as __main__.
@@ -44,36 +43,32 @@ def prepare(scripts: tuple[Path, ...], **flags: Any) -> None:
         raise UsageError(
             f"{root} is a pin file, which holds no calls: give --store the folder that they were recorded in"
         )
-    calls = [(key_folder, noted) for key_folder in key_folders(root) if (noted := RecordedCall.of(key_folder))]
+    calls = [(key_folder, recorded) for key_folder in key_folders(root) if (recorded := RecordedCall.of(key_folder))]
     if not calls:
         raise TuneforkError(f"{root} has no recorded calls: first use tunefork run --mode record -- python ...")
-    refuse_programs(scripts, [key_folder.key.kernel for key_folder, noted in calls if noted.module == "__main__"])
+    refuse_programs(scripts, [key_folder.key.kernel for key_folder, recorded in calls if recorded.module == "__main__"])
     # Whatever the imports themselves launch is not tuned.
-    first = begin_takeover({**settings, "mode": "frozen"})
-    try:
-        take_over_on_import()
-        sys.path.insert(0, os.getcwd())
+    with taken_over({**settings, "mode": "frozen"}):
         loaded = [run_file(script) for script in scripts]
-        for key_folder, noted in calls:
+        for key_folder, recorded in calls:
             with contextlib.suppress(Exception, SystemExit):  # Its tuning meets the same error, and reports it.
-                _compile_ahead(key_folder, noted, loaded)
-        done = sum(_tune(key_folder, noted, loaded) for key_folder, noted in calls)
-    finally:
-        if first:
-            run_session.end(session()["choices"], False)
+                _compile_ahead(key_folder, recorded, loaded)
+        done = sum(_tune(key_folder, recorded, loaded) for key_folder, recorded in calls)
     if done < len(calls):
         raise TuneforkError(f"{len(calls) - done} of {len(calls)} recorded calls were not tuned")
 
 
-def _rebuilt(key_folder: KeyFolder, noted: RecordedCall, loaded: list[dict[str, Any]]) -> Iterator[tuple[Tuner, Call]]:
+def _rebuilt(
+    key_folder: KeyFolder, recorded: RecordedCall, loaded: list[dict[str, Any]]
+) -> Iterator[tuple[Tuner, Call]]:
     """The call, for each tuner of its kernel that gives it the recorded key. Raises if none does."""
-    tuners = find_tuners(key_folder.key.kernel, noted.module, loaded)
-    args, kwargs = noted.rebuild(loaded)
+    tuners = find_tuners(key_folder.key.kernel, recorded.module, loaded)
+    args, kwargs = recorded.rebuild(loaded)
     errors = []
     for tuner in tuners:
         try:
-            call = tuner.describe(args, kwargs, tuner.rebuild_grid(noted.grid))
-            if changes := differences(tuner._plan(call, {})[1], key_folder.key.call):
+            call = tuner.describe(args, kwargs, tuner.rebuild_grid(recorded.grid))
+            if changes := differences(Policy.read(tuner.settings).key_of(call) or {}, key_folder.key.call):
                 fix = "give the --bucket that it was recorded with"
                 raise TuneforkError(f"its key is now another ({changes[0]}): {fix}")
         except Exception as error:
@@ -84,16 +79,16 @@ def _rebuilt(key_folder: KeyFolder, noted: RecordedCall, loaded: list[dict[str, 
         raise errors[0]
 
 
-def _compile_ahead(key_folder: KeyFolder, noted: RecordedCall, loaded: list[dict[str, Any]]) -> None:
+def _compile_ahead(key_folder: KeyFolder, recorded: RecordedCall, loaded: list[dict[str, Any]]) -> None:
     """The arguments are made twice, so that only one call's are in memory at a time."""
-    for tuner, call in _rebuilt(key_folder, noted, loaded):
+    for tuner, call in _rebuilt(key_folder, recorded, loaded):
         tuner.compile_ahead(call, mode="tune")
 
 
-def _tune(key_folder: KeyFolder, noted: RecordedCall, loaded: list[dict[str, Any]]) -> bool:
+def _tune(key_folder: KeyFolder, recorded: RecordedCall, loaded: list[dict[str, Any]]) -> bool:
     what = f"{key_folder.key.kernel} ({spell(key_folder.key.call)})"
     try:
-        choices = [tuner.rehearse(call) for tuner, call in _rebuilt(key_folder, noted, loaded)]
+        choices = [tuner.rehearse(call) for tuner, call in _rebuilt(key_folder, recorded, loaded)]
     except (Exception, SystemExit) as error:
         log.warning("%s", printable(f"{what}: {describe(error)}"))
         return False

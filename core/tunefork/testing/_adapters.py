@@ -14,7 +14,7 @@ from .._model.problem import Adapter
 from .._model.program import Runtime
 from .._model.space import space_at
 from .._plugins.selection import pick_device
-from .._run.plan import Plan, Request
+from .._run.describe import describe_call
 from .._run.settings import Settings
 from .._run.targets import make_call
 from .._store.digest import digest
@@ -51,8 +51,8 @@ class AdapterContract(Contract):
         self, make: Any, kernel: Kernel, device: Device
     ) -> None:
         shape, dtype, args = make_call(kernel, None, None, "cpu")
-        request = Request(kernel=attrs.evolve(kernel, device=device), args=args, kwargs={}, shape=shape, dtype=dtype)
-        problem = attrs.evolve(Plan(request, Settings(store=False)).advice.problem, adapter=make())
+        bound, settings = attrs.evolve(kernel, device=device), Settings(store=False)
+        problem = attrs.evolve(describe_call(bound, args, {}, settings, shape=shape, dtype=dtype), adapter=make())
         program, config = problem.adapter.program(problem), next(iter(problem.space))
         assert issubclass(resolve(program.runtime), Runtime)
         assert config.items() <= program.launch(config).kwargs.items()

@@ -14,7 +14,8 @@ from .._model.device import Device
 from .._model.kernel import Kernel
 from .._model.problem import Problem
 from .._model.result import Trial
-from .._run.plan import Plan, Request
+from .._run.describe import describe_call
+from .._run.plan import Plan
 from .._run.settings import Settings
 from ._common import Contract, tune_strictly
 from ._scripted import MATMUL, ODD_SPACES, SCRIPTED_DEVICE, ScriptedProvider, anything, steady_cost
@@ -46,8 +47,8 @@ class HeuristicContract(Contract):
         dtype = next(iter(kernel.dtypes), "float32")
         args = tuple(kernel.make_args(kernel.shape, dtype, "cpu"))
         bound = attrs.evolve(kernel, device=device)
-        request = Request(kernel=bound, args=args, kwargs={}, shape=kernel.shape, dtype=dtype)
-        advice = Plan(request, Settings(heuristics=[make()], store=False)).advice
+        settings = Settings(heuristics=[make()], store=False)
+        advice = Plan(bound, describe_call(bound, args, {}, settings, shape=kernel.shape, dtype=dtype), settings).advice
         assert advice.names, "it does not apply to the fixtures kernel and device, so override them"
         return advice.problem
 

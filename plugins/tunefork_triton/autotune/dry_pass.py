@@ -11,17 +11,19 @@ from triton.runtime.autotuner import Autotuner
 
 from ..internals import autotuner, intercept, jit
 from . import dropin
+from .driver import driver_of
 from .tuner import KernelTuner
 
 
-def withhold_launches() -> contextlib.AbstractContextManager[object]:
+def compiling_ahead() -> contextlib.AbstractContextManager[object]:
+    """While it is entered, a launch starts the compiles that its real call will need, and runs nothing."""
     # A model launches each kernel many times, and only the first is worth a look.
     seen: set[tuple[Any, Any]] = set()
 
     def report(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any], grid: Any) -> None:
         try:
             if isinstance(fn, Autotuner):
-                tuner = dropin.driver_of(fn).tuner
+                tuner = driver_of(fn).tuner
                 key: Any = autotuner.key_of(fn, tuner.named(args, kwargs))
                 fn.best_config = fn.cache.get(key, fn.configs[0])  # The code around a launch may read it.
             else:
@@ -34,7 +36,7 @@ def withhold_launches() -> contextlib.AbstractContextManager[object]:
         except Exception as error:  # The real call meets the same error, and reports it.
             logging.getLogger("tunefork").debug("%s is not compiled ahead: %r", fn, error)
 
-    return intercept.withheld(report)
+    return intercept.intercepted(report)
 
 
 def _as_given(kernel: Any) -> KernelTuner:

@@ -21,7 +21,8 @@ from triton.runtime.autotuner import Autotuner
 from tunefork.kit import Call, after_import, warn_once
 
 from ..internals import autotuner, graph_cache
-from .dropin import Driver, Tuned, driver_of
+from .driver import Driver, driver_of
+from .dropin import Tuned
 
 _TRACER = "torch._higher_order_ops.triton_kernel_wrap"
 # With no winner in `tune` mode, Inductor times this many guesses.
@@ -97,11 +98,11 @@ def _spell(kernel: Any) -> str:
 def _configs(driver: Driver, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
     tuner, owner = driver.tuner, driver.owner
     # The pruner sees symbolic sizes, so that the graph is guarded on what it decides.
-    call = tuner.untimed(tuner.describe(args, kwargs, lambda meta: (1,)))
+    call = tuner.widest(tuner.describe(args, kwargs, lambda meta: (1,)))
     call = attrs.evolve(call, args=tuple(map(_example, args)), kwargs={k: _example(v) for k, v in kwargs.items()})
     key = autotuner.key_of(owner, tuner.named(call.args, call.kwargs))
     call = attrs.evolve(call, key=tuner.key(call.args, call.kwargs))
-    with tuner.lock:
+    with tuner.deciding():
         known = driver.choices[key][1] if key in driver.choices else None
         if known is not None and (known.config in call.space or known.config == call.default):
             choices = [known]

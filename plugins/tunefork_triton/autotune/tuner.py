@@ -1,4 +1,4 @@
-"""Decides the config of an autotuned kernel's new key, and falls back on Triton's own procedure where it must."""
+"""Describes the calls of an autotuned kernel, and lists the ways to search for each."""
 
 from __future__ import annotations
 
@@ -9,18 +9,18 @@ from typing import Any
 import attrs
 
 from tunefork import Config, Space, TuneforkError, TuningError
-from tunefork.kit import Call, Choice, Tuner, Unrepeatable, find_addresses, tensors_in, warn_once
+from tunefork.kit import Attempt, Call, Choice, Tuner, find_addresses, tensors_in
 
 from .. import configs, record, sources
 from ..internals import autotuner, jit
 from .unseen import unseen
 
 _IN_PLACE = {"timer": "user:copies=false"}
-# The store keeps this apart, so that a restart need not see every config fail again. Other causes are quick to test.
-_AFTER_FAILURES: dict[str, Any] = {**_IN_PLACE, "check": False}
 
 
 class KernelTuner(Tuner):
+    """The tuner of one autotuned kernel. Its `owner` is Triton's autotuner, whose key, pruners and hooks it follows."""
+
     def __init__(self, owner: Any, space: Space | None, settings: Mapping[str, Any]) -> None:
         super().__init__(settings)
         self.owner, self.space = owner, space
@@ -72,56 +72,59 @@ class KernelTuner(Tuner):
         derived = choice.derive(call.args, call.kwargs) if choice.derive else {}
         return autotuner.load_error(self.owner, call.args, {**call.kwargs, **config.all_kwargs(), **derived}) is None
 
+    def attempts(self, call: Call) -> list[Attempt]:
+        """On copies. Then, by why that failed: on copies of whole storages, on copies with no check, or in place."""
+        name = self._kernel.fn.__name__
+        in_place = f"{name} is tuned in place as Triton does it, and is unchecked"
+        return [
+            Attempt(call),
+            Attempt(
+                attrs.evolve(call, whole_storages=True),
+                {"retune": True},
+                suits=lambda errors: strays(errors[0]) and _may_reach_further(call),
+            ),
+            Attempt(call, {"check": False}, suits=_ran_unreliably, warning=f"{name} is unchecked", sticks=True),
+            # The store keeps this one apart, so that a restart need not see every config fail again.
+            Attempt(call, {**_IN_PLACE, "check": False}, suits=_failed_within_bounds, warning=in_place, sticks=True),
+            Attempt(call, _IN_PLACE, suits=_never_ran, warning=in_place),
+        ]
+
+    def refinement(self, call: Call, choice: Choice) -> Attempt | None:
+        """With `widen`, a search of the wider space.
+
+        The given configs' winner is its reference, as new configs that are wrong alike could outvote the given ones.
+        """
+        result = choice.result
+        if result is None or not result.checked or (wider := self._wider(call)) is None:
+            return None
+        settings: dict[str, Any] = {}
+        if self.settings.get("reference") is None:
+            settings["reference"] = Winner(self.owner, self.to_triton(call, choice.config), call.grid, choice)
+            named = self.named(call.args, call.kwargs)
+            if result.left_out and self.settings.get("outputs") is None:
+                tensors = (name for name, value in named.items() if hasattr(value, "data_ptr") and value.numel())
+                settings["outputs"] = [name for name in tensors if name not in result.left_out]
+        return Attempt(attrs.evolve(call, space=wider, default=choice.config), settings)
+
+    def widest(self, call: Call) -> Call:
+        if (wider := self._wider(call)) is None:
+            return call
+        return attrs.evolve(call, space=wider, default=call.default or next(iter(call.space)))
+
+    def own_timer(self) -> str | None:
+        if autotuner.overrides(self.owner, "do_bench"):
+            return "user"
+        if jit.is_interpreted(self._kernel):
+            return "user" if autotuner.has_own_timer(self.owner) else None
+        return "graph" if self.owner.use_cuda_graph else None
+
     def search(self, call: Call) -> Choice:
-        choice = self.stored(call)
-        return self._search_wider(call, choice or self._search_given(call))
+        self.reset_to_zero(call)
+        return super().search(call)
 
     def rehearse(self, call: Call) -> Choice:
         self.reset_to_zero(call)
-        return self._search_wider(call, self.search_with(call, **self._timing()))
-
-    def _search_given(self, call: Call) -> Choice:
-        self.reset_to_zero(call)
-        cause, fallback = "no config ran on copies of its arguments", _AFTER_FAILURES
-        if self.stored(call, **fallback) is None:
-            try:
-                return self._search_on_copies(call)
-            except TuneforkError as error:
-                if self.must_raise(error) or isinstance(error, Unrepeatable):
-                    raise
-                if not isinstance(error, TuningError):
-                    cause, fallback = str(error), dict(_IN_PLACE)
-                elif _strays(error):
-                    raise Unrepeatable(f"it reaches memory that is not in its arguments: {error}") from None
-        choice = self.search_with(call, **fallback)
-        warn_once(f"{self._kernel.fn.__name__} is tuned in place as Triton does it, and is unchecked: {cause}")
-        return choice
-
-    def _search_on_copies(self, call: Call) -> Choice:
-        try:
-            return self.search_with(call, **self._timing())
-        except TuningError as error:
-            if not (_strays(error) and _may_reach_further(call)):
-                raise
-        try:
-            return self.search_with(attrs.evolve(call, whole_storages=True), retune=True, **self._timing())
-        except TuningError:
-            raise
-        except TuneforkError as error:
-            raise Unrepeatable(f"it reaches past a view, into a storage that cannot be copied: {error}") from None
-
-    def stored(self, call: Call, **settings: Any) -> Choice | None:
-        return super().stored(call, **{**self._timing(), **settings})
-
-    def compile_ahead(self, call: Call, **settings: Any) -> None:
-        super().compile_ahead(call, **{**self._timing(), **settings})
-
-    def untimed(self, call: Call) -> Call:
-        """The call as modes that never search see it: a winner from a widened space holds if that is asked for."""
-        wider = self._wider(call)
-        return (
-            call if wider is None else attrs.evolve(call, space=wider, default=call.default or next(iter(call.space)))
-        )
+        return super().rehearse(call)
 
     def reset_to_zero(self, call: Call) -> None:
         """Triton leaves these zeroed after tuning, so candidates may as well start from that."""
@@ -139,16 +142,6 @@ class KernelTuner(Tuner):
     def rebuild_grid(self, data: Any) -> Any:
         return record.rebuild_grid(data)
 
-    def _timing(self) -> dict[str, str]:
-        """The timer that Triton's own arguments ask for."""
-        if self.timer is not None:
-            return {}
-        if autotuner.overrides(self.owner, "do_bench"):
-            return {"timer": "user"}
-        if jit.is_interpreted(self._kernel):
-            return {"timer": "user"} if autotuner.has_own_timer(self.owner) else {}
-        return {"timer": "graph"} if self.owner.use_cuda_graph else {}
-
     def _default(self, space: Space) -> Any:
         if (default := self.settings.get("default")) is None:
             return None
@@ -161,29 +154,27 @@ class KernelTuner(Tuner):
             return None
         return self.allowed(space, call.args, call.kwargs, call.grid)
 
-    def _search_wider(self, call: Call, choice: Choice) -> Choice:
-        """The given configs' winner is the reference, as new configs that are wrong alike could outvote the given."""
-        result = choice.result
-        if result is None or not result.checked or (wider := self._wider(call)) is None:
-            return choice
-        settings: dict[str, Any] = self._timing()
-        if self.settings.get("reference") is None:
-            settings["reference"] = Winner(self.owner, self.to_triton(call, choice.config), call.grid, choice)
-            named = self.named(call.args, call.kwargs)
-            if result.left_out and self.settings.get("outputs") is None:
-                tensors = (name for name, value in named.items() if hasattr(value, "data_ptr") and value.numel())
-                settings["outputs"] = [name for name in tensors if name not in result.left_out]
-        self.reset_to_zero(call)
-        try:
-            return self.search_with(attrs.evolve(call, space=wider, default=choice.config), **settings)
-        except TuneforkError as error:
-            warn_once(f"{self._kernel.fn.__name__} keeps the best of its given configs: {error}")
-            return choice
 
-
-def _strays(error: TuningError) -> bool:
+def strays(error: TuneforkError) -> bool:
     """Whether some config touched, or waited for, memory beyond its copies. In place, that memory is the caller's."""
-    return any(each.status in ("crash", "timeout") or "out of bounds" in (each.error or "") for each in error.trials)
+    trials = error.trials if isinstance(error, TuningError) else ()
+    return any(each.status in ("crash", "timeout") or "out of bounds" in (each.error or "") for each in trials)
+
+
+def _failed_within_bounds(errors: Sequence[TuneforkError]) -> bool:
+    return isinstance(errors[0], TuningError) and not any(map(strays, errors))
+
+
+def _ran_unreliably(errors: Sequence[TuneforkError]) -> bool:
+    """Whether configs ran on the copies, and only their answers were at fault, as when they vary from run to run."""
+    first = errors[0]
+    ran = isinstance(first, TuningError) and any(each.status in ("wrong", "unstable") for each in first.trials)
+    return ran and _failed_within_bounds(errors)
+
+
+def _never_ran(errors: Sequence[TuneforkError]) -> bool:
+    """Whether no config is to blame, as when there is no room for copies."""
+    return not isinstance(errors[0], TuningError)
 
 
 def _may_reach_further(call: Call) -> bool:

@@ -44,11 +44,12 @@ def while_choosing(tuner: Any, guard: contextlib.AbstractContextManager[object])
     Triton sets `best_config` between the two.
     """
     kind, thread = type(tuner), threading.get_ident()
+    set_as_usual: Callable[..., None] = kind.__setattr__
 
     def set_attribute(self: Any, name: str, value: Any) -> None:
         if name == "best_config" and threading.get_ident() == thread:
             stack.close()
-        kind.__setattr__(self, name, value)
+        set_as_usual(self, name, value)
 
     with contextlib.ExitStack() as stack:
         tuner.__class__ = type(kind.__name__, (kind,), {"__setattr__": set_attribute, "__module__": kind.__module__})

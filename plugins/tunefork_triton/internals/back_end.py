@@ -69,7 +69,8 @@ def build_launcher(unit: Unit, target: Any) -> None:
     if not hasattr(sys.modules[launcher.__module__], "make_launcher"):
         return
     # The module depends only on whether descriptors stay whole, as they do from Hopper on.
-    descriptors = repr(unit.signature).count("tensordesc") * (target.backend == "cuda" and target.arch >= 90)
+    keeps_descriptors = target.backend == "cuda" and target.arch >= 90
+    descriptors = repr(unit.signature).count("tensordesc") if keeps_descriptors else 0
     metadata = types.SimpleNamespace(warp_size=target.warp_size, tensordesc_meta=[{}] * descriptors)
     with contextlib.suppress(Exception):  # Once the module is built, it asks for what only a real launch has.
         launcher(_Source(unit, None), metadata)

@@ -132,7 +132,7 @@ class FrontEnd:
 
     def _make_stand_in(self) -> Any:
         """A copy of the kernel that holds no binaries, and stops where it would compile one."""
-        _ = self._kernel.cache_key  # The kernel notes its globals now, as in a first launch, and the copy shares them.
+        _ = self._kernel.cache_key  # The kernel reads its globals now, as in a first launch, and the copy shares them.
         stand_in = copy.copy(self._kernel)
         vars(stand_in).pop("run", None)  # It would be bound to the kernel itself.
         *caches, binder = stand_in.create_binder()
@@ -182,7 +182,7 @@ def _is_plain(value: Any) -> bool:
 
 
 class _Watched:
-    """Launch options that note which of them are read."""
+    """Launch options that keep track of which of them are read."""
 
     def __init__(self, options: Any, read: dict[str, Any]) -> None:
         self._options, self._read = options, read

@@ -19,34 +19,34 @@ _REPORTS: list[Report] = []
 
 
 def reporter() -> Report | None:
-    """None unless launches are withheld."""
+    """None unless launches are intercepted."""
     return _REPORTS[-1] if _REPORTS else None
 
 
 @contextlib.contextmanager
-def withheld(report: Report) -> Iterator[None]:
+def intercepted(report: Report) -> Iterator[None]:
     """No autotuner's own `run` gets to run: it would time launches that do nothing, and keep a winner."""
 
-    def withhold(kind: Any) -> None:
+    def intercept(kind: Any) -> None:
         if "run" in vars(kind):
-            stack.enter_context(replaced(kind, "run", _withholding(vars(kind)["run"])))
+            stack.enter_context(replaced(kind, "run", _intercepting(vars(kind)["run"])))
         for subclass in kind.__subclasses__() if issubclass(kind, Autotuner) else ():
-            withhold(subclass)
+            intercept(subclass)
 
     with contextlib.ExitStack() as stack:
         _REPORTS.append(report)
         stack.callback(_REPORTS.remove, report)
-        withhold(triton.JITFunction)
-        withhold(Autotuner)
+        intercept(triton.JITFunction)
+        intercept(Autotuner)
         # A library may be imported in the meantime.
-        stack.enter_context(replaced(Autotuner, "__init_subclass__", classmethod(withhold)))
+        stack.enter_context(replaced(Autotuner, "__init_subclass__", classmethod(intercept)))
         if (interpreter := sys.modules.get("triton.runtime.interpreter")) is not None:
             stack.enter_context(replaced(interpreter.GridExecutor, "__call__", lambda *args, **kwargs: None))
         yield
 
 
-def _withholding(own: Callable[..., Any]) -> Callable[..., Any]:
-    """Someone may keep or wrap the result, so it is `own` again once nothing is withheld."""
+def _intercepting(own: Callable[..., Any]) -> Callable[..., Any]:
+    """Someone may keep or wrap the result, so it is `own` again once nothing is intercepted."""
 
     def run(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if (report := reporter()) is None or (kwargs.get("warmup") and not isinstance(self, Autotuner)):

@@ -1,7 +1,7 @@
 """Launches a kernel that has been launched alike before, with one lookup in place of Triton's three layers.
 
 Triton's own binder says how the arguments specialise, so a change of dtype or alignment never meets a wrong binary.
-The commonest calls take a lane, which is quicker still.
+The commonest calls take a generated launch, which is quicker still.
 """
 
 from __future__ import annotations
@@ -25,8 +25,8 @@ Extra = Callable[[Sequence[Any], Mapping[str, Any]], Mapping[str, Any]]
 _JIT = triton.JITFunction
 _JIT_RUN = _JIT.run
 _RUNTIME = knobs.runtime
-# A call passes through all the lanes that are not its own.
-_MAX_LANES = 2
+# A call passes through all the generated launches that are not its own.
+_MAX_GENERATED = 2
 # Triton 3.4 tells the constants 1, 1.0 and True apart, and later ones do not.
 _BY_TEXT = triton.__version__.startswith("3.4.")
 # Triton reads these at each launch, and compiles anew when one changes.
@@ -80,6 +80,11 @@ class _Route:
 
 
 class LaunchCache:
+    """The launches that one autotuner has made, kept so that the next like them skips Triton's Python.
+
+    `long_way` makes any other launch.
+    """
+
     def __init__(self, tuner: Any, long_way: Callable[[tuple[Any, ...], dict[str, Any], dict[str, Any]], Any]) -> None:
         self._tuner, self._kernel, self._long_way = tuner, layers(tuner)[-1], long_way
         self._routes: dict[tuple[Any, ...], _Route] = {}
@@ -89,9 +94,9 @@ class LaunchCache:
         self._positional = 0
         """How many arguments come before the first of those."""
         self._key_values: Callable[[Any], Any] = type
-        self._lanes: dict[Pattern, GeneratedLaunch] = {}
+        self._generated: dict[Pattern, GeneratedLaunch] = {}
         self.launch: Callable[..., Any] = self._launch_by_binder
-        """`kernel[grid](...)`, with the grid first. It tries the lanes, then the binder, then the long way."""
+        """`kernel[grid](...)`, with the grid first. It tries generated launches, the binder, then the long way."""
 
     def _launch_by_binder(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
         route = None
@@ -130,7 +135,7 @@ class LaunchCache:
         extra: Extra | None,
         binary: Any,
     ) -> None:
-        """Note a launch that went the long way. `extra` gives the arguments that are worked out for each call."""
+        """Keep a launch that went the long way. `extra` gives the arguments that are worked out for each call."""
         tuner, kernel = self._tuner, self._kernel
         if (
             config.pre_hook is not None  # It may change how the arguments specialise.
@@ -178,17 +183,23 @@ class LaunchCache:
             fresh.binaries.update(route.binaries)
         fresh.binaries[_typed(added)] = (binary, *_launcher(binary))
         self._routes[place] = fresh
-        if extra is None and binary.metadata.target.backend == "cuda" and (lane := self._lane(args, kwargs)):
-            lane.add(device, args, kwargs, (fresh, *fresh.binaries[()]))
+        if (
+            extra is None
+            and binary.metadata.target.backend == "cuda"
+            and (generated := self._generated_for(args, kwargs))
+        ):
+            generated.add(device, args, kwargs, (fresh, *fresh.binaries[()]))
 
-    def _lane(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> GeneratedLaunch | None:
+    def _generated_for(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> GeneratedLaunch | None:
         if (pattern := pattern_of(self._kernel, self._tuner.keys, args, kwargs)) is None:
             return None
-        if pattern not in self._lanes and len(self._lanes) < _MAX_LANES:
+        if pattern not in self._generated and len(self._generated) < _MAX_GENERATED:
             scope = {"driver": driver, "knobs": knobs, "switches": _switches, "tuner": self._tuner}
-            self._lanes[pattern] = GeneratedLaunch(pattern, self._kernel.arg_names, {**scope, "otherwise": self.launch})
-            self.launch = self._lanes[pattern].launch
-        return self._lanes.get(pattern)
+            self._generated[pattern] = GeneratedLaunch(
+                pattern, self._kernel.arg_names, {**scope, "otherwise": self.launch}
+            )
+            self.launch = self._generated[pattern].launch
+        return self._generated.get(pattern)
 
     def _leave_out(self, names: Iterable[str], backend: Any) -> None:
         """Have Triton make a binder for the other parameters alone."""

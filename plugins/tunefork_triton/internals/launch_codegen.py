@@ -1,6 +1,6 @@
 """Launch functions that are written out for one pattern of call, so that no loop or binder runs for its arguments.
 
-A lane tells calls apart at least as finely as Triton's NVIDIA backend does: a tensor by its dtype and whether it is
+Each tells calls apart at least as finely as Triton's NVIDIA backend does: a tensor by its dtype and whether it is
 aligned to 16 bytes, an integer by whether it is 1, a multiple of 16 or beyond 31 bits, and all else by type and value.
 """
 
@@ -66,7 +66,10 @@ def pattern_of(kernel: Any, keys: Sequence[str], args: Sequence[Any], kwargs: Ma
 
 
 class GeneratedLaunch:
-    """`scope` has `driver`, `knobs`, `switches`, `tuner`, and `otherwise`, which takes all other calls."""
+    """The launch function of one pattern of call. A `LaunchCache` makes it, and adds an entry for each binary.
+
+    `scope` has `driver`, `knobs`, `switches`, `tuner`, and `otherwise`, which takes all other calls.
+    """
 
     def __init__(self, pattern: Pattern, parameters: Sequence[str], scope: Mapping[str, Any]) -> None:
         positional, kinds = pattern

@@ -16,7 +16,7 @@ import torch
 
 import tunefork
 from tunefork import Space, UsageError
-from tunefork._run.feed import Proposals
+from tunefork._run.feed import RunFeed
 
 ONE = Space(x=[1])
 
@@ -162,7 +162,7 @@ def test_a_budget_that_ends_while_a_worker_restarts_still_has_its_final(tmp_path
 
     crashed, restarting = tmp_path / "crashed", tmp_path / "restarting"
     # The budget ends once the second worker has begun to unpack its arguments.
-    monkeypatch.setattr(Proposals, "time_left_s", property(lambda feed: 0 if restarting.exists() else 9))
+    monkeypatch.setattr(RunFeed, "time_left_s", property(lambda feed: 0 if restarting.exists() else 9))
     result = tunefork.tune(fn, (SlowToArrive(),), space=Space(x=[0, 1, 2]))
     assert ([trial.status for trial in result.trials], result.best.final_rank) == (["ok", "crash"], 1)
 

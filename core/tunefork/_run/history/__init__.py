@@ -1,0 +1,7 @@
+"""What a search takes from the store, and what it leaves there.
+
+stored_search   this very search: its finished record, its log, and resuming it. Read it first.
+related         searches of other shapes and devices, which a strategy can learn from
+seeds           configs that were imported from other tools
+misses          why the store has no answer, in words
+"""

@@ -9,14 +9,14 @@ from .stored_search import StoredSearch
 _MAX_DIFFERENCES = 8
 
 
-def explain_miss(memory: StoredSearch) -> str:
-    key_folder, key = memory.key_folder, memory.key_folder.key
+def explain_miss(stored_search: StoredSearch) -> str:
+    key_folder, key = stored_search.key_folder, stored_search.key_folder.key
     records = key_folder.records()
-    if any(name.startswith(memory.name) for name in key_folder.names(LOG)):
+    if any(name.startswith(stored_search.name) for name in key_folder.names(LOG)):
         return "its search was interrupted"
-    if f"{memory.name}.json" in records:
+    if f"{stored_search.name}.json" in records:
         return "the stored search had a smaller budget or timeout, or its winner no longer works"
-    if any(name.startswith(memory.method) for name in records):
+    if any(name.startswith(stored_search.method) for name in records):
         return "the configs have changed"
     if records:
         return "it was tuned with another reference, check, timer, objective, default, plugin, seed or widen"
@@ -33,5 +33,5 @@ def explain_miss(memory: StoredSearch) -> str:
 
 def _differences(key: Key, other: Key) -> list[str]:
     setting = [{"the device": each.device, "the toolchain": each.toolchain} for each in (key, other)]
-    source = ["the source has changed"] * (key.source != other.source)
+    source = ["the source has changed"] if key.source != other.source else []
     return [*source, *differences(*setting), *differences(key.call, other.call)]

@@ -20,16 +20,16 @@ MAX_SCANNED = 2000
 _OTHER_VALUE, _OTHER_DEVICE, _OTHER_VERSION = 2.0, 2.0, 0.5
 
 
-def find_related(memory: StoredSearch, advice: Advice, objective: str | None) -> list[Related]:
+def find_related(stored_search: StoredSearch, advice: Advice, objective: str | None) -> list[Related]:
     """Other shapes, dtypes, devices and versions of the kernel, nearest first."""
-    own, problem = memory.key_folder, advice.problem
+    own, problem = stored_search.key_folder, advice.problem
     scanned = islice(chain(own.siblings(), key_folders(own.root, own.key.kernel, but=own.key.edition)), MAX_SCANNED)
     related: list[Related] = []
     for gap, _, key_folder in sorted((_gap(own.key, each.key), each.key.id, each) for each in scanned)[
         : 4 * MAX_RELATED
     ]:
         results = [record.result for record in key_folder.records().values()]
-        trials = ((memory.codec.decode(trial.config), trial) for result in results for trial in result.trials)
+        trials = ((stored_search.codec.decode(trial.config), trial) for result in results for trial in result.trials)
         costs = {config: trial.cost(objective) for config, trial in trials if config is not None}
         if any(cost is not None for cost in costs.values()):
             there = attrs.evolve(problem, shape=results[-1].shape, dtype=results[-1].dtype, device=results[-1].device)

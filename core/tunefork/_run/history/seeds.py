@@ -23,10 +23,14 @@ _OTHER_VALUE, _OTHER_DEVICE, _NO_KERNEL, _RUNNER_UP = 2.0, 2.0, 0.5, 1.0
 
 
 def find_seeds(key_folder: KeyFolder, advice: Advice, *, certain: bool = False) -> list[Config]:
-    """Most promising first. `certain` takes only files that name this kernel, and no other device."""
+    """The imported configs to try first, the most promising in front.
+
+    `certain` takes only those from files that name this kernel, and no other device.
+    """
     problem = advice.problem
     names = dict.fromkeys([problem.name, getattr(problem.adapter.unwrap(problem.fn), "__name__", problem.name)])
-    files = [each for name in [*names, *([] if certain else [None])] for each in imports_of(key_folder.root, name)]
+    kernels: list[str | None] = [*names] if certain else [*names, None]
+    files = [each for name in kernels for each in imports_of(key_folder.root, name)]
     files.sort(key=lambda each: (each.added, each.id), reverse=True)
     offers = [offer for each in files for offer in _offers(each, key_folder.key.call, problem, certain)]
     if not offers:
@@ -43,6 +47,7 @@ def find_seeds(key_folder: KeyFolder, advice: Advice, *, certain: bool = False) 
 
 
 def _offers(file: Import, call: Mapping[str, Any], problem: Problem, certain: bool) -> Iterator[tuple[float, Config]]:
+    """The configs of one imported file, each after its distance from this call."""
     elsewhere = file.device is not None and not _same_model(file.device, problem.device.name)
     if certain and elsewhere:
         return

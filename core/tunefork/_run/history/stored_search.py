@@ -1,4 +1,4 @@
-"""One search's dealings with the store: what is known already, and keeping what is new."""
+"""What the store knows of a search already, and how it keeps what is new."""
 
 from __future__ import annotations
 
@@ -22,11 +22,16 @@ from ..heuristics import Advice
 
 
 def read_log_line(data: Any) -> tuple[float, Trial]:
+    """One line of a search's log: the seconds spent so far, and a trial."""
     return float(data["spent_s"]), trial_from_json(data["trial"])
 
 
 class StoredSearch:
-    """`method` is a digest of how trials are chosen, checked and timed. Only those of one method are ever mixed."""
+    """One search's place in the store. A plan makes it, and it lasts as long as the plan.
+
+    It finds the finished result, resumes from logs and from searches of other spaces, and keeps what is new. `method`
+    is a digest of how trials are chosen, checked and timed. Only trials of one method are ever mixed.
+    """
 
     def __init__(self, key_folder: KeyFolder, advice: Advice, run: Result, method: str, space: str) -> None:
         self.key_folder, self._advice, self._run = key_folder, advice, run
@@ -84,7 +89,8 @@ class StoredSearch:
         orphans = usable < sum(trial.status == "ok" for trial in known.values())
         return [trial for trial in trials if not (orphans and trial.status == "duplicate")]
 
-    def note(self, trial: Trial) -> None:
+    def log(self, trial: Trial) -> None:
+        """Append a trial to the search's log, from which an interrupted search resumes."""
         if self._logging is None:
             self._logging = self.key_folder.open()
         if self._logging and trial.status != "rejected":
@@ -120,6 +126,7 @@ class StoredSearch:
         return self.key_folder.path / self._log
 
     def _suffices(self, record: Record) -> bool:
+        """Whether a stored search went at least as far as this one's budgets and timeout would take it."""
         run, stored = self._run, record.result
         if isinstance(self.key_folder, PinnedKeyFolder):
             return True

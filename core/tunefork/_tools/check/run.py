@@ -7,7 +7,6 @@ import copy
 import functools
 import os
 import random
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -24,14 +23,15 @@ from ..._model.kernel import Kernel
 from ..._model.problem import Problem
 from ..._model.result import FAULTY, Result, TuningError
 from ..._model.space import Space
-from ..._online import run_session
-from ..._online.takeover import begin_takeover, take_over_on_import
+from ..._online.policy import Policy
+from ..._online.takeover import taken_over
 from ..._plugins.registry import lookup
 from ..._plugins.selection import pick_device
-from ..._run.environment import SESSION, session
+from ..._run.describe import describe_call
+from ..._run.environment import SESSION
 from ..._run.plan import Plan
 from ..._run.settings import Settings
-from ..._run.tune import request_for
+from ..._run.tune import plan_at_shape
 from ..._store.keys import Opaque
 from ..._store.records import ConfigCodec
 from ..._store.texts import UnknownText
@@ -45,7 +45,7 @@ _VOTERS = 4
 
 @attrs.frozen
 class _Rebuilt:
-    """A record's call, ready to run."""
+    """A record's call, made again from today's code. It lasts while the records of that call are rechecked."""
 
     plan: Plan
     """It is never carried out. It has today's problem and key."""
@@ -54,6 +54,8 @@ class _Rebuilt:
 
 @attrs.frozen
 class Checker:
+    """One run of `tunefork check` over a store. It finds the code of each record, and runs the winner again."""
+
     root: Path
     sources: Sources
     tolerance: float | None
@@ -70,21 +72,21 @@ class Checker:
         with _frozen():
             # Targets come first: one that calls a stock autotuner must find it as it was when it was tuned.
             for group in groups:
-                if not _was_noted(group):
-                    yield from self._check(group, self._from_target)
-            if noted := list(filter(_was_noted, groups)):
-                with _taken_over(self.root):
-                    for group in noted:
-                        yield from self._check(group, self._from_call)
+                if not _has_recorded_call(group):
+                    yield from self._recheck(group, self._from_target)
+            if recorded := list(filter(_has_recorded_call, groups)):
+                with taken_over({"store": self.root, "mode": "frozen"}):
+                    for group in recorded:
+                        yield from self._recheck(group, self._from_call)
 
-    def _check(self, group: list[Entry], rebuild: Callable[[Entry, Device], _Rebuilt]) -> Iterator[Outcome]:
+    def _recheck(self, group: list[Entry], rebuild: Callable[[Entry, Device], _Rebuilt]) -> Iterator[Outcome]:
         try:
             latest = next((entry for entry in reversed(group) if entry.noted), group[-1])
             call = rebuild(latest, self._device(latest))
         except (Exception, SystemExit) as error:
             yield from (_not_run(entry, error) for entry in current(group, None))
             return
-        key = call.plan.memory.key_folder.key if call.plan.memory else None
+        key = call.plan.stored_search.key_folder.key if call.plan.stored_search else None
         for entry in current(group, key):
             try:
                 outcome = confirmed(functools.partial(self._measure, entry, call), self.tolerance, sleep)
@@ -110,13 +112,17 @@ class Checker:
         if gone := result.shape.keys() - kernel.shape.keys():
             raise Unavailable(f"it no longer has the size {min(gone)}: tune it again")
         dtype = result.dtype if "dtype" in entry.key else None
-        request = request_for(kernel, device, self.settings.get("provider"), result.shape, dtype, kwargs)
+        plan = plan_at_shape(kernel, device, Settings(**self.settings, store=self.root), result.shape, dtype, kwargs)
 
-        def run(space: Space, settings: Mapping[str, Any]) -> Result:
-            narrowed = attrs.evolve(request.kernel, space=space, default=next(iter(space)))
-            return Plan(attrs.evolve(request, kernel=narrowed), Settings(**settings)).carry_out()
+        def run(space: Space, given: Mapping[str, Any]) -> Result:
+            narrowed, settings = attrs.evolve(plan.kernel, space=space, default=next(iter(space))), Settings(**given)
+            made = plan.as_given
+            problem = describe_call(
+                narrowed, made.args, kwargs, settings, shape=made.shape, dtype=made.dtype, device=device
+            )
+            return Plan(narrowed, problem, settings).carry_out()
 
-        return _Rebuilt(Plan(request, Settings(**self.settings, store=self.root)), run)
+        return _Rebuilt(plan, run)
 
     def _from_call(self, entry: Entry, device: Device) -> _Rebuilt:
         assert entry.noted is not None
@@ -129,9 +135,9 @@ class Checker:
             raise Unavailable(f"there is no module {error.name}: install it, or name its file") from None
         own = {**tuner.settings, **self.judging, **self.settings, "mode": "frozen"}
         call = tuner.describe(*entry.noted.rebuild(loaded), tuner.rebuild_grid(entry.noted.grid))
-        if entry.result.space_size > call.space.size and hasattr(tuner, "untimed"):  # It may have been widened.
+        if entry.result.space_size > call.space.size:  # It may have been widened.
             tuner.settings = {**own, "widen": True}
-            call = tuner.untimed(call)
+            call = tuner.widest(call)
         tuner.settings = own
 
         def run(space: Space, settings: Mapping[str, Any]) -> Result:
@@ -140,11 +146,11 @@ class Checker:
             assert result is not None
             return result
 
-        return _Rebuilt(tuner._plan(call, {"store": self.root})[0], run)
+        return _Rebuilt(Policy.read({**own, "store": self.root}).plan(call), run)
 
     def _measure(self, entry: Entry, call: _Rebuilt) -> Outcome:
         """The verdict on its answer, and its time for `confirmed` to judge."""
-        was, problem = entry.result, call.plan.advice.problem
+        was, problem = entry.result, call.plan.problem
         space = _entrants(was, problem)
         settings = {**self.settings, "strategy": "exhaustive", "timer": was.best.timer, "store": False, "handlers": ()}
         try:
@@ -165,7 +171,7 @@ class Checker:
         if disputed and was.checked == "vote" and problem.reference is None and len(result.ranked) > 1:
             return Outcome(entry, "wrong", f"configs that agreed on {', '.join(disputed)} no longer do")
         if result.shape != was.shape:
-            cause = "its answer passed, but the noted call has other sizes than the tuned one: prepare --retune"
+            cause = "its answer passed, but the recorded call has other sizes than the tuned one: prepare --retune"
             return Outcome(entry, "skipped", cause, checked=result.checked)
         limit = limit_us(entry, now, self.tolerance)
         outcome = Outcome(entry, "ok", None, (now.time_us,), limit, result.checked)
@@ -196,7 +202,7 @@ def _entrants(stored: Result, problem: Problem) -> Space:
     return Space.of(originals.get(config, config) for config in (winner, *voters))
 
 
-def _was_noted(group: Sequence[Entry]) -> bool:
+def _has_recorded_call(group: Sequence[Entry]) -> bool:
     return any(entry.noted and entry.result.target is None for entry in group)
 
 
@@ -215,15 +221,3 @@ def _frozen() -> Iterator[None]:
         for name, value in saved.items():
             os.environ.pop(name, None)
             os.environ.update({} if value is None else {name: value})
-
-
-@contextlib.contextmanager
-def _taken_over(root: Path) -> Iterator[None]:
-    first = begin_takeover({"store": root, "mode": "frozen"})
-    try:
-        take_over_on_import()
-        sys.path.insert(0, os.getcwd())
-        yield
-    finally:
-        if first:
-            run_session.end(session()["choices"], False)

@@ -158,7 +158,7 @@ def _tuners(namespaces: Iterable[Namespace], kernel: str, module: str | None) ->
             for adapter in adapters:
                 with contextlib.suppress(Exception):
                     tuner = adapter.tuner(value)
-                    if tuner is None or tuner in found:
+                    if not isinstance(tuner, Tuner) or tuner in found:
                         continue
                     function: Any = adapter.unwrap(value)
                     if function.__name__ == kernel and module in (None, function.__module__):

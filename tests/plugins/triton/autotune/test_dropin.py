@@ -292,7 +292,7 @@ def test_a_winner_found_in_place_for_want_of_memory_is_checked_when_there_is_roo
     configs = [triton.Config({"BLOCK": 256, "BUG": 1}), *blocks(16, 32)]
     full, roomy = (tunefork.autotune(configs, ["n"])(adder()) for _ in range(2))
     with monkeypatch.context() as patch:
-        for hardware in ("cpu_hardware.CpuHardware", "cuda_hardware.CudaHardware"):
+        for hardware in ("cpu.hardware.CpuHardware", "cuda.hardware.CudaHardware"):
             patch.setattr(f"tunefork_providers.{hardware}.allocate", Mock(side_effect=MemoryError))
         x, y = tensors(device)
         full[grid](x, y, N)

@@ -156,3 +156,15 @@ def test_a_table_that_is_filled_again_or_sliced_gives_its_target_one_launch(devi
     kernel = tunefork.autotune(blocks(32, 64, pre_hook=fill if filler == "hook" else None), [])(count)
     kernel[fill if filler == "grid" else (1,)](table[:1] if filler == "nobody" else table)
     assert (old.item(), target.item()) == (0, 1)
+
+
+def test_a_kernel_whose_answers_vary_is_timed_on_copies_and_not_in_place(device, caplog):
+    def disturb(named):
+        named["X"].fill_(len(seen))
+        seen.append(named["Y"].data_ptr())
+
+    seen, (x, y) = [], tensors(device)
+    kernel = tunefork.autotune(blocks(64, 128, pre_hook=disturb), ["n"])(adder())
+    kernel[grid](x, y, N)
+    assert (seen.count(y.data_ptr()), statuses(kernel)) == (1, ["ok", "ok"])
+    assert "add is unchecked" in caplog.text

@@ -1,0 +1,114 @@
+"""The four optional jobs of an `Adapter`, a base class for each. Every method has a default that does nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, ClassVar, Protocol, TypedDict
+
+from .._errors import UsageError
+from .diagnosis import Diagnosis
+
+
+class Describing(Protocol):
+    """What this room knows of a `kit.Tuner`, which lives in a room above it."""
+
+    def describe(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], grid: Any = None) -> Any: ...
+
+
+class AutotuneOptions(TypedDict):
+    """The arguments that `tunefork.autotune` has in common with `triton.autotune`."""
+
+    key: Sequence[str] | None
+    prune_configs_by: Mapping[str, Any] | None
+    reset_to_zero: Sequence[str] | None
+    restore_value: Sequence[str] | None
+    pre_hook: Callable[..., object] | None
+    post_hook: Callable[..., object] | None
+    warmup: float | None
+    rep: float | None
+    use_cuda_graph: bool
+    do_bench: Callable[..., object] | None
+    cache_results: bool
+
+
+class Identifying:
+    """Tells the store what makes two functions the same, so that a result is reused only where it holds."""
+
+    def identify(self, value: object) -> object | None:
+        """What decides how an object of its kind behaves, as data for the store to digest. None for any other."""
+        return None
+
+    def toolchain(self, fn: Any) -> str:
+        """The versions of the tools that make and run the code. Stored results hold only for the same."""
+        return ""
+
+    def constants(self, fn: Any) -> Collection[str]:
+        """The parameters whose values are compiled into `fn`. The store keeps their text, and a digest of any other."""
+        return ()
+
+
+class Serialising:
+    """Gets objects of its kind out of this process: to workers, to other hosts, and into files."""
+
+    def reduce(self, value: object) -> tuple[Any, ...] | None:
+        """Pickle an object of its kind that cannot pickle itself, as `__reduce__` would. None for any other."""
+        return None
+
+    def environment_for_copies(self) -> Mapping[str, str]:
+        """Environment variables for a process that runs a copy of the user's code, such as a Python function's worker.
+
+        A copy may compile to other code than the original, so such a process gets caches of its own here.
+        """
+        return {}
+
+    def adopt(self, package: bytes) -> None:
+        """Keep a binary from `Runtime.export` where `Runtime.compile` will find it on this host."""
+
+    def note(self, value: object, inner: Callable[[Any], Any]) -> Any:
+        """An argument of its kind as JSON data, for `record` mode, with `inner` for its parts. None for any other."""
+        return None
+
+    def rebuild(self, data: Any, inner: Callable[[Any], Any]) -> Any:
+        """An argument like the one whose data `note` gave. The data comes from a file, so trust none of it."""
+        raise NotImplementedError
+
+
+class TakingOver:
+    """Makes functions tune themselves as they are called, and stands in for its language's own autotuner."""
+
+    host: ClassVar[str | None] = None
+    """The module that has an autotuner of its own, for `install`."""
+
+    def autotune(self, fn: Any, configs: Any, options: AutotuneOptions, settings: Mapping[str, Any]) -> Any:
+        """Carry out `tunefork.autotune`. `options` has Triton's arguments, and `settings` is for a `kit.Tuner`."""
+        raise UsageError(f"autotune cannot decorate a {type(fn).__name__}: use tunefork.tune")
+
+    def choose(
+        self, implementations: Mapping[str, Any], key: Any, groups: Sequence[Any], settings: Mapping[str, Any]
+    ) -> Any:
+        """Carry out `tunefork.choose` for functions of its kind."""
+        raise UsageError("choose takes Python functions: wrap each kernel's launch in one")
+
+    def install(self) -> None:
+        """Take over the autotuner of the module `host`, which has been imported. It may be called twice."""
+
+    def tuner(self, value: object) -> Describing | None:
+        """The tuner behind an autotuned function of its kind. None for any other value."""
+        return None
+
+    def withhold_launches(self) -> AbstractContextManager[object]:
+        """Carry out `tunefork.compile_ahead`: until this ends, its kernels go to their tuner and do not run."""
+        return nullcontext()
+
+    def why_untunable(self, values: Sequence[Any]) -> str | None:
+        """Why no function of any kind can be tuned on these arguments in this thread now, as under a tracer."""
+        return None
+
+
+class Diagnosing:
+    """Finds what is wrong with its toolchain on this machine."""
+
+    def diagnose(self) -> Iterable[Diagnosis]:
+        """Its findings on the toolchain, for `tunefork doctor`."""
+        return ()

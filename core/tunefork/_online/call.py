@@ -1,0 +1,68 @@
+"""The records that an adapter and its `Tuner` exchange: a call, the attempts at it, and the choice that results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+import attrs
+
+from .._errors import TuneforkError
+from .._model.config import Config
+from .._model.result import Result
+from .._model.space import Space
+
+Origin = Literal["tuned", "stored", "nearest", "heuristic"]
+"""How a config was chosen: by a search now, by one in the store, by the nearest shape's, or with no measurement."""
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Call:
+    """One call of a self-tuning function, as `Tuner.describe` gives it. It lasts until its config is chosen."""
+
+    fn: Any
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+    key: Mapping[str, Any]
+    """Named values, before bucketing. A tensor stands for its shape, strides and dtype."""
+    space: Space
+    """The configs that are allowed for this call."""
+    default: Any = None
+    grid: Any = None
+    whole_storages: bool = False
+    """See `Problem`."""
+    named: Sequence[str] = ()
+    """The arguments that the user named in `key=`. The store keeps their text, and a digest of any other."""
+    nested: bool = False
+    """Whether another search is waiting for this call, which therefore must not wait for a lock of the store."""
+
+
+@attrs.frozen(eq=False)
+class Attempt:
+    """One way to search for a call's config, such as on copies or in place. `Tuner.attempts` lists them in order."""
+
+    call: Call
+    settings: Mapping[str, Any] = attrs.Factory(dict)
+    """The settings in which it differs from its tuner."""
+    suits: Callable[[Sequence[TuneforkError]], bool] = attrs.field(default=lambda errors: True, kw_only=True)
+    """Whether to make it, given the errors of the attempts that were made before it."""
+    warning: str | None = attrs.field(default=None, kw_only=True)
+    """What the user loses if this attempt decides. It is logged once, with the cause."""
+    sticks: bool = attrs.field(default=False, kw_only=True)
+    """Whether its stored winner spares a later run the attempts before it, which would be slow to fail again."""
+
+
+@attrs.frozen(eq=False)
+class Choice:
+    """The config that a tuner has chosen for a call, and how it came by it. An adapter keeps one for each key."""
+
+    config: Config
+    origin: Origin
+    result: Result | None = attrs.field(default=None, kw_only=True)
+    """The search that it won. A guess has none."""
+    derive: Callable[[Sequence[Any], Mapping[str, Any]], Mapping[str, Any]] | None = attrs.field(
+        default=None, kw_only=True
+    )
+    """If heuristics add arguments to the config: gives them for (args, kwargs). Use it for every call."""
+    provisional: bool = attrs.field(default=False, kw_only=True)
+    """Whether it is for this one call: one in a dry pass, under a tracer, or inside a search. Do not keep it."""

@@ -1,0 +1,86 @@
+"""Describes a call as a `Problem`: its device, its adapter, its space and its shape."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from .._errors import UsageError
+from .._model.arrays import dtype_name, find_arrays, place_of
+from .._model.config import as_config
+from .._model.device import Device
+from .._model.kernel import Kernel
+from .._model.problem import Problem, integers
+from .._model.space import space_at
+from .._plugins.selection import pick_adapter, pick_device
+from .settings import Settings, as_list, read_check
+
+
+def describe_call(
+    kernel: Kernel,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    settings: Settings,
+    *,
+    shape: Mapping[str, int] | None = None,
+    dtype: object = None,
+    device: Device | None = None,
+) -> Problem:
+    """The problem of tuning `kernel` for one call. What is left as None is worked out from the arguments."""
+    arrays = list(find_arrays([*args, *kwargs.values()]))
+    provider = settings.named_provider()
+    # A named provider may serve a device that holds no tensors, such as another host's.
+    if device is None or (place_of(arrays) != device.place and (arrays or provider is None)):
+        device = pick_device(place_of(arrays), provider)
+    if dtype is None:
+        dtype = next((array.dtype for array in arrays if "float" in str(array.dtype)), None)
+    adapter = pick_adapter(kernel.fn)
+    function = adapter.unwrap(kernel.fn)
+    space = adapter.configs(kernel.fn, args, kwargs) if kernel.space is None else kernel.space
+    if space is None:
+        raise UsageError("give the configs to choose from, as in space=Space(BLOCK=pow2(64, 1024))")
+    if kernel.reference is not None and not callable(kernel.reference):
+        raise UsageError(f"reference must be a function of the arguments, not a {type(kernel.reference).__name__}")
+    problem = Problem(
+        name=kernel.name or getattr(function, "__name__", None) or type(function).__name__,
+        fn=kernel.fn,
+        adapter=adapter,
+        space=space_at(space, shape or {}),
+        device=kernel.device or device,
+        args=tuple(args),
+        kwargs=dict(kwargs),
+        parameters=_parameter_names(function),
+        grid=kernel.grid,
+        reference=kernel.reference,
+        peer=kernel.peer,
+        default=None if kernel.default is None else as_config(kernel.default),
+        check=read_check(kernel.check),
+        outputs=None if kernel.outputs is None else tuple(as_list(kernel.outputs)),
+        op=kernel.op,
+        dtype=None if dtype is None else dtype_name(dtype),
+        timer=settings.timer,
+        objective=settings.objective,
+        timeout_s=settings.timeout,
+        seed=settings.seed,
+    )
+    arguments = problem.arguments
+    if twice := [name for name in problem.space.tunables if name in arguments]:
+        raise UsageError(f"{', '.join(twice)} is both a tunable and an argument of the call: remove it from one")
+    return attrs.evolve(problem, shape=integers(arguments) if shape is None else shape)
+
+
+def _parameter_names(function: Any) -> tuple[str, ...]:
+    """The names of a function's parameters, up to its `*args` or `**kwargs`."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # Many built-in functions have no signature.
+        return ()
+    names = []
+    for parameter in parameters:
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            break
+        names.append(parameter.name)
+    return tuple(names)

@@ -1,0 +1,255 @@
+"""What one autotuner does for a launch: find the key's config, choose one if there is none, and launch it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tunefork import Space, TuneforkError, TuningError, UsageError
+from tunefork.kit import Call, Choice, Unrepeatable, boundary, warn_once, why_untunable
+
+from .. import configs
+from ..internals import autotuner, intercept
+from ..internals.launch_cache import Extra, LaunchCache
+from .timings import timings_for_subclass, timings_of
+from .tuner import KernelTuner, strays
+from .unseen import is_capturing, unseen
+
+Key = tuple[Any, ...]
+"""A key of the autotuner's own `cache`."""
+
+
+class _Decision(NamedTuple):
+    """What to do for a new key."""
+
+    config: Any
+    """The `triton.Config` to launch, or None to leave the key to Triton's own procedure."""
+    if_it_launches: bool = False
+    """Whether the config is to be kept for the key only once its launch has worked."""
+
+
+_LEFT_TO_TRITON = _Decision(None)
+
+
+class Driver:
+    """tunefork's side of one autotuner. It is made at the first launch, and is kept on the autotuner.
+
+    The configs that were chosen stay in the autotuner's own `cache`.
+    """
+
+    def __init__(self, owner: Any, space: Space | None = None, settings: Mapping[str, Any] | None = None) -> None:
+        self.owner, self.tuner = owner, KernelTuner(owner, space, settings or {})
+        self.launch_cache = LaunchCache(owner, self.launch)
+        self.plain = autotuner.is_plain(owner)
+        """Whether tunefork can tune it at all."""
+        self.off = False
+        vars(owner).setdefault("nargs", None)  # As Triton leaves it after each call.
+        self.choices: dict[tuple[Any, ...] | None, tuple[Any, Choice]] = {}
+        """By key: the `triton.Config`, and how it was chosen."""
+        self._timings: dict[tuple[Any, ...], dict[Any, list[float]]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It travels to a worker inside a function that is being tuned. Its state is made again there."""
+        return _Travelling, (
+            self.tuner.space,
+            {k: v for k, v in self.tuner.settings.items() if k != "handlers"},
+            self.tuner.keyed,
+        )
+
+    def launch(self, args: tuple[Any, ...], kwargs: dict[str, Any], how: dict[str, Any]) -> Any:
+        """A launch that the launch cache does not know. `how` has the grid and `warmup`, if they were given."""
+        owner = self.owner
+        named = self.tuner.named(args, kwargs)
+        key, config, if_it_launches = None, owner.configs[0], False
+        if report := intercept.reporter():  # Through a `kernel[grid]` that was made before.
+            return report(owner, args, kwargs, how.get("grid"))
+        if self.has_choice and not self.off:
+            key = autotuner.key_of(owner, named)
+            if (config := owner.cache.get(key)) is None:
+                config, if_it_launches = self._decide(key, args, kwargs, how)
+        if self.off:
+            return autotuner.STOCK_RUN(owner, *args, **kwargs, **how)
+        if config is None:
+            # Triton's procedure calls a subclass's `_bench`, and that one gets its times from tunefork.
+            timed_here = self.plain and autotuner.has_own_procedure(owner)
+            with self.tuner.lock, autotuner.as_stock(not timed_here), autotuner.while_choosing(owner, unseen()):
+                return autotuner.STOCK_RUN(owner, *args, **kwargs, **how)
+        owner.best_config = config
+        if config.pre_hook is not None:
+            with autotuner.called_with(owner, args):
+                config.pre_hook({**named, **how, **config.all_kwargs()})
+        values = config.all_kwargs()  # The hook may have changed them.
+        derive = self._deriver(key, config, args, kwargs)
+        compiled = owner.fn.run(*args, **kwargs, **how, **values, **(derive(args, kwargs) if derive else {}))
+        if if_it_launches:
+            owner.cache.setdefault(key, config)
+        if self.plain and not how.get("warmup"):
+            self.launch_cache.remember((args, kwargs), key, config, self._extra(values, derive), compiled)
+        return compiled
+
+    @property
+    def has_choice(self) -> bool:
+        return self._searches_one or len(self.owner.configs) > 1
+
+    @property
+    def _searches_one(self) -> bool:
+        """Whether even a lone config goes through a search, for its check."""
+        return self.tuner.space is not None or self.tuner.settings.get("reference") is not None
+
+    def timing(self, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """For a subclass that compares configs itself: times by which it picks tunefork's winner, or None."""
+        tuner, how = self.tuner, {name: kwargs.pop(name) for name in ("grid", "warmup") if name in kwargs}
+        key = autotuner.key_of(self.owner, tuner.named(args, kwargs))
+        with tuner.deciding(), boundary():
+            if key not in self._timings:
+                is_ours = self.plain and tuner.mode != "off" and not self._launches_its_own_way
+                self._timings[key] = self._rank(tuner.describe(args, kwargs, how.get("grid"))) if is_ours else {}
+        timings = self._timings[key]
+        # A config that the subclass has made up is not among them, and is timed as Triton times it.
+        return next((timings[each] for each in timings if each is config or vars(each) == vars(config)), None)
+
+    def _rank(self, call: Call) -> dict[Any, list[float]]:
+        """Times for all of a call's configs, or none if it is left to Triton."""
+        tuner = self.tuner
+        try:
+            choice = tuner.pick(call)
+        except Unrepeatable as error:
+            warn_once(f"{self.owner.base_fn.__name__} is launched with its first config: {error}")
+            choice = tuner.guess(call)
+        except TuneforkError:
+            return {}
+        return timings_for_subclass(tuner, call, choice)
+
+    @property
+    def _launches_its_own_way(self) -> bool:
+        """Whether a launch has steps that a worker would leave out, and nothing asks for more than Triton does."""
+        return autotuner.has_own_launch(self.owner) and not self._searches_one
+
+    def _decide(self, key: Key, args: tuple[Any, ...], kwargs: dict[str, Any], how: dict[str, Any]) -> _Decision:
+        """The config of a key that is not in the autotuner's cache."""
+        owner, tuner = self.owner, self.tuner
+        with tuner.deciding():
+            if key in owner.cache:  # Another thread has just decided it.
+                return _Decision(owner.cache[key])
+            if tuner.mode == "off" and tuner.space is None:
+                self.off = True
+                return _LEFT_TO_TRITON
+            if why_untunable(args, kwargs):  # Triton's own procedure would settle the key too.
+                call = tuner.widest(tuner.describe(args, kwargs, how.get("grid")))
+                guess = tuner.guess(call).config if self.plain else configs.first_of(call.space)
+                return _Decision(tuner.to_triton(call, guess))
+            if autotuner.has_own_procedure(owner) and self.plain and tuner.space is None:
+                return _LEFT_TO_TRITON
+            if (not self.plain or self._launches_its_own_way) and self._triton_can_tune:
+                return _LEFT_TO_TRITON
+            with boundary():
+                return self._decide_for(key, tuner.describe(args, kwargs, how.get("grid")), how)
+
+    def _decide_for(self, key: Key, call: Call, how: dict[str, Any]) -> _Decision:
+        """The config of a call on real tensors that is not left to Triton."""
+        owner, tuner, started = self.owner, self.tuner, time.monotonic()
+        if clash := sorted(call.kwargs.keys() & call.space.tunables.keys() - {*configs.OPTIONS}):
+            raise UsageError(f"Conflicting meta-parameters: {', '.join(clash)} is also set by a config")
+        first = tuner.to_triton(call, call.default or configs.first_of(call.space))
+        if not self.plain:
+            warn_once(f"{self._name} is launched with its first config: tunefork does not know its inner decorators")
+            return _Decision(first, if_it_launches=True)
+        if how.get("warmup"):  # Nothing is launched, so nothing can be learned.
+            return _Decision(tuner.to_triton(call, tuner.guess(call).config))
+        if call.space.size == 1 and not (self._searches_one or tuner.widen):
+            if autotuner.TIMES_A_LONE_CONFIG:
+                self._reset(call, first, how)
+            return _Decision(owner.cache.setdefault(key, first))
+        try:
+            choice = tuner.pick(call if tuner.mode == "tune" else tuner.widest(call))
+        except TuneforkError as error:
+            if tuner.must_raise(error):
+                raise
+            return self._after_failure(call, first, error, how)
+        config = tuner.to_triton(call, choice.config)
+        if not choice.provisional:
+            self._reset(call, config, how)
+            owner.configs_timings, owner.bench_time = timings_of(tuner, call, choice), time.monotonic() - started
+            self.choices[key], owner.cache[key] = (config, choice), config
+            autotuner.announce(owner, key, choice.origin == "tuned")
+        return _Decision(config)
+
+    def _after_failure(self, call: Call, first: Any, error: TuneforkError, how: dict[str, Any]) -> _Decision:
+        """What to launch when every attempt at a search has failed."""
+        if self._triton_can_tune and not isinstance(error, TuningError | Unrepeatable):
+            warn_once(f"{self._name} is left to Triton's own autotuner: {error}")
+            return _LEFT_TO_TRITON
+        cause = f"it reaches memory that is not in its arguments: {error}" if strays(error) else error
+        warn_once(f"{self._name} is launched with its first config: {cause}")
+        if isinstance(error, Unrepeatable) or strays(error):
+            # The first that compiles and fits, as Triton would skip the others.
+            first = self.tuner.to_triton(call, self.tuner.guess(call).config)
+            self._reset(call, first, how)
+        return _Decision(first, if_it_launches=True)
+
+    @property
+    def _triton_can_tune(self) -> bool:
+        """Whether Triton's own procedure may run: it needs a list of configs, and it times them at once."""
+        return self.tuner.mode == "tune" and self.tuner.space is None and not is_capturing()
+
+    @property
+    def _name(self) -> str:
+        return str(self.owner.base_fn.__name__)
+
+    def _deriver(self, key: Any, config: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Extra | None:
+        """What derives arguments for the config that is really launched, which the user may have put in the cache."""
+        chosen, choice = self.choices.get(key, (None, None))
+        if choice is None or chosen is not config:
+            values = config.all_kwargs()
+            if not self.plain or not autotuner.missing(self.owner, {*self.tuner.named(args, kwargs), *values}):
+                return None
+            call = Call(fn=self.owner, args=args, kwargs=kwargs, key={}, space=Space.of([config]))
+            choice = self.tuner.fixed(call, values)
+            self.choices[key] = (config, choice)
+        return choice.derive
+
+    def _reset(self, call: Call, config: Any, how: Mapping[str, Any]) -> None:
+        """Reset arguments as Triton does after tuning, so that a first call is the same with or without a store."""
+        if is_capturing():  # It would be repeated with every replay.
+            return
+        self.tuner.reset_to_zero(call)
+        if autotuner.is_users(self.owner.pre_hook):
+            named = self.tuner.named(call.args, call.kwargs)
+            with unseen():
+                self.owner.pre_hook({**named, **how, **config.all_kwargs()}, reset_only=True)
+
+    def _extra(self, values: Mapping[str, Any], derive: Extra | None) -> Extra | None:
+        """What heuristics, tunefork's and the kernel's own, add to a config for a call."""
+        names = self.owner.arg_names
+        rules = autotuner.rules(self.owner)
+
+        def extra(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
+            added = dict(derive(args, kwargs)) if derive else {}
+            named = {**dict(zip(names, args, strict=False)), **kwargs, **values, **added}
+            for name, rule in rules:
+                named[name] = added[name] = rule(named)
+            return added
+
+        return extra if rules else derive
+
+
+class _Travelling:
+    """What a `Driver` is pickled as. `driver_of` makes a new one from its parts."""
+
+    owner = None
+
+    def __init__(self, *parts: Any) -> None:
+        self.parts = parts
+
+
+def driver_of(owner: Any) -> Driver:
+    """The driver of an autotuner, which is made if it has none of its own yet."""
+    found = vars(owner).get("_tunefork")
+    if found is None:
+        found = vars(owner).setdefault("_tunefork", Driver(owner))
+    elif found.owner is not owner:  # The autotuner is a copy.
+        space, settings, keyed = found.parts if isinstance(found, _Travelling) else found.__reduce__()[1]
+        found = owner._tunefork = Driver(owner, space, settings)
+        found.tuner.keyed = keyed
+    return found  # type: ignore[no-any-return]
