@@ -39,7 +39,7 @@ def plug_in():
     """Makes tensors on the CPU count as being on the card, and picks its provider."""
     use_scripted_driver()
     tunefork.Device.place = "cpu"
-    tunefork._run.plan.pick_device = lambda place, named: CARD
+    tunefork._run.describe.pick_device = lambda place, named: CARD
     tunefork._run.plan.pick_provider = lambda device: ("scripted", ScriptedCard())
 
 
