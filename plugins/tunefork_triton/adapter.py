@@ -49,6 +49,15 @@ class TritonAdapter(Adapter):
         parameters = inspect.signature(self.unwrap(fn)).parameters
         return {name for name, each in parameters.items() if "constexpr" in str(each.annotation)}
 
+    def place(self, fn: Any) -> str:
+        """A kernel that is given only addresses runs on the current card, as Triton would launch it."""
+        from .internals import autotuner, jit
+
+        torch = sys.modules.get("torch")
+        if torch is None or not torch.cuda.is_initialized() or jit.is_interpreted(autotuner.layers(fn)[-1]):
+            return "cpu"
+        return f"cuda:{torch.cuda.current_device()}"
+
     def toolchain(self, fn: Any) -> str:
         from .internals import autotuner, jit
 

@@ -10,7 +10,7 @@ import sys
 
 def _take_over() -> None:
     try:
-        from .._online.takeover import take_over
+        from tunefork._online.takeover import take_over
 
         take_over()
     except Exception as error:  # This Python may be another than the one that has tunefork.

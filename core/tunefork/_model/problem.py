@@ -89,6 +89,10 @@ class Adapter(Identifying, Serialising, TakingOver, Diagnosing, ABC):
         """The space or the configs that `fn` carries for a call, used when no space is given."""
         return None
 
+    def place(self, fn: Any) -> str:
+        """Where `fn` runs when none of its arguments is an array, spelled as PyTorch spells a device."""
+        return "cpu"
+
     def supplied(self, fn: Any) -> Collection[str]:
         """The parameters that `fn`'s own decorators fill in, which heuristics must leave alone."""
         return ()

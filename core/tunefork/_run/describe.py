@@ -31,13 +31,13 @@ def describe_call(
 ) -> Problem:
     """The problem of tuning `kernel` for one call. What is left as None is worked out from the arguments."""
     arrays = list(find_arrays([*args, *kwargs.values()]))
-    provider = settings.named_provider()
+    provider, adapter = settings.named_provider(), pick_adapter(kernel.fn)
+    place = place_of(arrays) if arrays else adapter.place(kernel.fn)
     # A named provider may serve a device that holds no tensors, such as another host's.
-    if device is None or (place_of(arrays) != device.place and (arrays or provider is None)):
-        device = pick_device(place_of(arrays), provider)
+    if device is None or (place != device.place and (arrays or provider is None)):
+        device = pick_device(place, provider)
     if dtype is None:
         dtype = next((array.dtype for array in arrays if "float" in str(array.dtype)), None)
-    adapter = pick_adapter(kernel.fn)
     function = adapter.unwrap(kernel.fn)
     space = adapter.configs(kernel.fn, args, kwargs) if kernel.space is None else kernel.space
     if space is None:

@@ -6,7 +6,7 @@ from support.command import tunefork, write_plugin
 from support.scripted import Meter, tune
 from tunefork import stored, write_pins
 from tunefork.cli import _doctor
-from tunefork_triton.doctor import check_toolchain
+from tunefork_triton.doctor import diagnose_toolchain
 
 NOISY = """
 import attrs, tunefork
@@ -69,4 +69,4 @@ def test_a_numpy_that_breaks_tritons_interpreter_is_named(numpy, warns, monkeypa
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     monkeypatch.setattr("triton.__version__", "3.6.0")
     monkeypatch.setattr("importlib.metadata.version", lambda name: numpy)
-    assert any("numpy<2.4" in (each.fix or "") for each in check_toolchain()) == warns
+    assert any("numpy<2.4" in (each.fix or "") for each in diagnose_toolchain()) == warns

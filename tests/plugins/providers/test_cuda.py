@@ -51,7 +51,7 @@ def test_configs_with_one_binary_are_timed_once_by_a_worker_without_torch():
 
         def trial(self, trial):
             workers = [child for server in psutil.Process().children() for child in server.children()]
-            workers = [each for each in workers if "tunefork.kit" in " ".join(each.cmdline())]
+            workers = [each for each in workers if "tunefork_kit" in " ".join(each.cmdline())]
             self.libraries = self.libraries or " ".join(area.path for each in workers for area in each.memory_maps())
 
     look = Look()

@@ -124,7 +124,8 @@ def test_a_table_that_mixes_addresses_and_sizes_is_followed_however_the_pointer_
     x, y = torch.zeros(2, device=device), torch.zeros(2, device=device)
     plain = torch.tensor([y.data_ptr()], device=device) if beside == "another table" else None
     count[(1,)](torch.tensor([x.data_ptr(), 4], device=device), plain, torch.zeros(1, device=device))
-    assert (x.tolist(), statuses(count)) == ([4, 0], ["ok", "ok"])
+    # No code depends on BLOCK, so the two configs compile to one binary.
+    assert (x.tolist(), statuses(count)) == ([4, 0], ["ok", "ok" if device == "cpu" else "duplicate"])
 
 
 @pytest.mark.parametrize("decorate", [tunefork.autotune, triton.autotune], ids=["decorator", "installed"])

@@ -229,6 +229,11 @@ def test_a_cached_graph_of_an_operator_gives_way_to_the_winner_and_is_then_cache
     from torch._dynamo.utils import counters
     from torch._inductor.utils import run_and_get_code
 
+    @triton.jit
+    def double(X, n, BLOCK: tl.constexpr):  # wrap_triton of PyTorch 2.11 does not fill in a parameter's default.
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(X + at, 2 * tl.load(X + at, at < n), at < n)
+
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     space, x = Space(BLOCK=[1, 1024]), torch.randn(1 << 22, device="cuda")
     operator = operators("cached", tunefork.autotune(space, ["n"], mode="frozen")(double))
