@@ -7,15 +7,17 @@ from tunefork_kit.bench import Bench
 from tunefork_kit.checks.vote import Vote
 from tunefork_kit.failure import Abandoned, Failure
 from tunefork_kit.host_bench import HostBench
+from tunefork_kit.measure.timers import UserTimer
 from tunefork_kit.output import csv_text, write_file
 from tunefork_kit.pickling.packer import Packer, pack_reply
 from tunefork_kit.pickling.stand_ins import Unpacker, forbid_users_modules
 from tunefork_kit.processes.cores import usable_cores
 from tunefork_kit.processes.pool import CompilePool
 from tunefork_kit.processes.worker import Worker, WorkerUnavailable
-from tunefork_kit.providers import BenchProvider, HardwareProvider, WrappedBench
+from tunefork_kit.providers import BenchProvider, HardwareProvider
 from tunefork_kit.resolve import resolve
 from tunefork_kit.tiles import tile_names
+from tunefork_kit.wrapped import WrappedBench, WrappedProvider
 
 from ._boot._tunefork_imports import after_import
 from ._errors import Unrepeatable, warn_once
@@ -46,10 +48,12 @@ __all__ = [
     "Tuner",
     "Unpacker",
     "Unrepeatable",
+    "UserTimer",
     "Vote",
     "Worker",
     "WorkerUnavailable",
     "WrappedBench",
+    "WrappedProvider",
     "after_import",
     "boundary",
     "columns",

@@ -12,6 +12,15 @@ from tunefork._model.config import Config
 from tunefork._model.program import Binary
 from tunefork._model.result import Findings
 
+Build = Future[tuple[Binary | None, float | None]]
+"""A compile, under way or done. It gives the binary and the seconds that it took. Either may be None."""
+
+
+def finished_build(binary: Binary | None = None, seconds: float | None = None) -> Build:
+    build: Build = Future()
+    build.set_result((binary, seconds))
+    return build
+
 
 class Bench(ABC):
     """One problem on one device. Only `sample` is required. A method blames its config by raising `Failure`."""
@@ -19,13 +28,11 @@ class Bench(ABC):
     width: int = 1
     """How many configs it can compile at once. At 1, a config is finished before the next is taken."""
     timer: str | None = None
-    """The name that trials record."""
+    """The timer's spelling, which each trial carries."""
 
-    def build(self, config: Config, derived: Mapping[str, Any]) -> Future[tuple[Binary | None, float | None]]:
+    def build(self, config: Config, derived: Mapping[str, Any]) -> Build:
         """Start to compile. The future gives the binary and the seconds it took, or None for both."""
-        future: Future[tuple[Binary | None, float | None]] = Future()
-        future.set_result((None, None))
-        return future
+        return finished_build()
 
     def effort(self, config: Config) -> float:
         """A guess at a config's compile time, in any unit. Of the configs at hand, the longest is built first."""

@@ -6,24 +6,23 @@ import copy
 import functools
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from tunefork._errors import Unrepeatable
 from tunefork._model.config import Config
 from tunefork._model.problem import Problem
-from tunefork._model.program import Binary
 from tunefork._model.result import Findings
 
-from .bench import Bench
-from .checks.values import mismatch
-from .checks.vote import Vote
+from .bench import Bench, Build, finished_build
 from .failure import Failure
 from .pickling.packer import Packer
 from .pickling.stand_ins import Unpacker
 
-_RETURN = "return"
+if TYPE_CHECKING:
+    from .checks.judge import Judge
+    from .checks.observer import Candidate
+    from .checks.on_host import HostObserver
 
 
 class HostBench(Bench):
@@ -37,7 +36,6 @@ class HostBench(Bench):
         self._copier = _Copier(problem)
         self.programs: dict[Config, Any] = {}
         """What `compile` gave for each config."""
-        self._vote: Vote[Config] = Vote(lambda a, b: not self._mismatch(a, b), copy.copy, problem.arguments.get)
 
     def compile(self, config: Config) -> Any:
         """What `run` needs for a config, which has its derived arguments too. An exception is a `compile_error`."""
@@ -47,88 +45,53 @@ class HostBench(Bench):
     def run(self, program: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, float]:
         """Run once on fresh copies. Gives the return value and the microseconds. An exception is a `launch_error`."""
 
-    def build(self, config: Config, derived: Mapping[str, Any]) -> Future[tuple[Binary | None, float | None]]:
+    def build(self, config: Config, derived: Mapping[str, Any]) -> Build:
         started = time.monotonic()
         try:
             self.programs[config] = self.compile(Config(config, **derived))
         except Exception as error:
             raise Failure.of("compile_error", error) from None
-        future: Future[tuple[Binary | None, float | None]] = Future()
-        future.set_result((None, time.monotonic() - started))
-        return future
+        return finished_build(seconds=time.monotonic() - started)
 
     def sample(self, config: Config, count: int) -> Sequence[float]:
-        return [self._run(config, *self._fresh())[1] for _ in range(count)]
+        return [self._run(config, *self._copier.fresh())[1] for _ in range(count)]
 
     def check(self, config: Config) -> None:
-        if self.problem.check is False:
-            return
-        outputs = self._outputs(lambda args, kwargs: self._run(config, args, kwargs)[0])
-        if self._expected is None:
-            self._vote.cast(config, outputs)
-        elif problem := self._difference(outputs, self._expected):
-            raise Failure("wrong", problem)
+        if self._judge is not None:
+            self._judge.inspect(self._candidate(config))
 
     def confirm(self, config: Config, runs: int) -> None:
-        vote = self._vote
-        expected = self._expected or {name: vote.truth(name) for name in vote.outputs if vote.majority(name)}
-        for _ in range(runs * (self.problem.check is not False)):
-            outputs = self._outputs(lambda args, kwargs: self._run(config, args, kwargs)[0])
-            if problem := self._difference(outputs, expected := expected or outputs):
-                raise Failure("unstable", f"it varies from run to run, and once {problem}")
+        if self._judge is not None:
+            self._judge.confirm(self._candidate(config), runs, tolerate_errors=False)
 
     def dissenters(self) -> Mapping[Config, str]:
-        reason = "{} differs from what most configs give"
-        return {config: reason.format(name) for name in self._vote.outputs for config in self._vote.dissenters(name)}
+        return self._judge.dissenters() if self._judge else {}
 
     def trusted(self, config: Config) -> bool:
-        return all(config in self._vote.majority(name) for name in self._vote.outputs)
+        return self._judge is None or self._judge.trusted(config)
 
     def findings(self) -> Findings:
-        undecided = tuple(name for name in self._vote.outputs if not self._vote.majority(name))
-        if self._expected:
-            return Findings(checked="reference")
-        return Findings(checked="vote" if len(undecided) < len(self._vote.outputs) else None, left_out=undecided)
+        return self._judge.findings() if self._judge else Findings()
 
     @functools.cached_property
-    def _expected(self) -> dict[str, Any] | None:
-        if (reference := self.problem.reference) is None or self.problem.check is False:
-            return None
-        return self._outputs(lambda args, kwargs: reference(*args, **kwargs))
+    def _observer(self) -> HostObserver:
+        # Every worker imports this module, and none of them judges.
+        from .checks.on_host import HostObserver
 
-    def _fresh(self) -> tuple[Sequence[Any], Mapping[str, Any]]:
-        return self._copier.fresh()
+        return HostObserver(self.problem, self._copier.fresh)
+
+    @functools.cached_property
+    def _judge(self) -> Judge | None:
+        return None if self.problem.check is False else self._observer.make_judge()
+
+    def _candidate(self, config: Config) -> Candidate:
+        return self._observer.candidate(config, lambda args, kwargs: self._run(config, args, kwargs)[0])
 
     def _run(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, float]:
         try:
             return self.run(self.programs[config], args, kwargs)
         except Exception as error:
             raise Failure.of("launch_error", error) from None
-
-    def _outputs(self, call: Callable[[Sequence[Any], Mapping[str, Any]], Any]) -> dict[str, Any]:
-        """The return value, and the arrays and containers that the call changed."""
-        args, kwargs = self._fresh()
-        returned, before = call(args, kwargs), self.problem.arguments
-        found = {
-            name: value
-            for name, value in zip(before, [*args, *kwargs.values()], strict=True)
-            if (hasattr(value, "tolist") or isinstance(value, list | tuple | dict))
-            and mismatch(value, before[name], {"rtol": 0}, None)
-        }
-        found = found if returned is None else {**found, _RETURN: returned}
-        return {name: value for name, value in found.items() if name in (_RETURN, *(self.problem.outputs or found))}
-
-    def _difference(self, outputs: Mapping[str, Any], expected: Mapping[str, Any]) -> str | None:
-        for name, wanted in expected.items():
-            if name == _RETURN and name not in outputs:  # The answer must be in an argument, then.
-                if all(self._mismatch(value, wanted) for value in outputs.values()):
-                    return "the reference's return value was neither returned nor written"
-            elif problem := self._mismatch(outputs.get(name, self.problem.arguments.get(name)), wanted):
-                return f"{'the return value' if name == _RETURN else name} {problem}"
-        return None
-
-    def _mismatch(self, actual: Any, expected: Any) -> str | None:
-        return mismatch(actual, expected, self.problem.check, self.problem.dtype)
 
 
 class _Copier:
@@ -151,4 +114,7 @@ class _Copier:
 
     def _reference(self, value: object) -> int | None:
         """What knows how to copy itself, as an array does, is left to do so."""
-        return id(self._copyable.setdefault(id(value), value)) if hasattr(type(value), "__deepcopy__") else None
+        if not hasattr(type(value), "__deepcopy__"):
+            return None
+        self._copyable[id(value)] = value
+        return id(value)

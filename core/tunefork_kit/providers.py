@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -12,9 +11,9 @@ import attrs
 from tunefork._errors import UsageError
 from tunefork._model.config import Config
 from tunefork._model.contracts import Feed, Provider
+from tunefork._model.device import Device
 from tunefork._model.hardware import Hardware
 from tunefork._model.problem import Problem
-from tunefork._model.program import Binary
 from tunefork._model.result import Findings, Trial
 
 from .bench import Bench
@@ -35,14 +34,18 @@ class BenchProvider(Provider):
 
     def run(self, problem: Problem, feed: Feed) -> Iterator[Trial | Findings]:
         bench, device = self.open(problem, feed), problem.device
-        # Otherwise its results would be stored as those of whatever device stood in.
-        knows_devices = type(self).find_device is not Provider.find_device
-        if knows_devices and self.priority(device) is None and self.find_device(device.place) != device:
+        # Its results would be stored as those of whatever device stood in.
+        if self._is_foreign(device):
             bench.close()
             raise UsageError(
                 f"provider {type(self).__name__} finds no device of its own for arguments on {device.place}"
             )
         return measure(bench, problem, feed)
+
+    def _is_foreign(self, device: Device) -> bool:
+        """Whether it has devices of its own, and this is none of them."""
+        knows_devices = type(self).find_device is not Provider.find_device
+        return knows_devices and self.priority(device) is None and self.find_device(device.place) != device
 
 
 @attrs.frozen(kw_only=True)
@@ -64,7 +67,7 @@ class HardwareProvider(BenchProvider):
     isolate: bool = attrs.field(default=True, metadata={"help": "false runs candidates in the caller's process"})
 
     def open(self, problem: Problem, feed: Feed) -> Bench:
-        from .isolated.user_timed import open_bench
+        from .isolated.opening import open_bench
 
         hardware = self._hardware()
         return open_bench(
@@ -99,52 +102,3 @@ class HardwareProvider(BenchProvider):
 
     def _compilers(self) -> int:
         return self.workers or min(usable_cores(), _MAX_WORKERS)
-
-
-class WrappedBench(Bench):
-    """Passes everything on to another bench. Override what is to differ."""
-
-    def __init__(self, inner: Bench) -> None:
-        self.inner, self.width, self.timer = inner, inner.width, inner.timer
-
-    def build(self, config: Config, derived: Mapping[str, Any]) -> Future[tuple[Binary | None, float | None]]:
-        return self.inner.build(config, derived)
-
-    def effort(self, config: Config) -> float:
-        return self.inner.effort(config)
-
-    def start(self) -> None:
-        self.inner.start()
-
-    def check(self, config: Config) -> None:
-        self.inner.check(config)
-
-    def sample(self, config: Config, count: int) -> Sequence[float]:
-        return self.inner.sample(config, count)
-
-    def sustain(self, config: Config, seconds: float) -> int:
-        return self.inner.sustain(config, seconds)
-
-    def confirm(self, config: Config, runs: int) -> None:
-        self.inner.confirm(config, runs)
-
-    def dissenters(self) -> Mapping[Config, str]:
-        return self.inner.dissenters()
-
-    def trusted(self, config: Config) -> bool:
-        return self.inner.trusted(config)
-
-    def metrics(self, config: Config) -> Mapping[str, float]:
-        return self.inner.metrics(config)
-
-    def end_search(self) -> None:
-        self.inner.end_search()
-
-    def findings(self) -> Findings:
-        return self.inner.findings()
-
-    def time_peer(self) -> float | None:
-        return self.inner.time_peer()
-
-    def close(self) -> None:
-        self.inner.close()

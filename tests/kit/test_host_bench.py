@@ -2,10 +2,10 @@ import itertools
 
 import numpy as np
 import pytest
+from tunefork_kit.checks.values import mismatch
 
 import tunefork
 from tunefork import kit
-from tunefork_kit.checks.values import mismatch
 
 CALLS = itertools.count()
 

@@ -56,7 +56,7 @@ class CProvider(kit.BenchProvider):
     linger_s: float = 0.0
 
     def open(self, problem, feed):
-        from tunefork_kit.isolated.user_timed import open_bench
+        from tunefork_kit.isolated.opening import open_bench
         from tunefork_providers.cpu.hardware import CpuHardware
 
         problem = attrs.evolve(problem, adapter=CAdapter(), fn=problem.fn.keywords["folder"])

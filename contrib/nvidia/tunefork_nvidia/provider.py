@@ -1,17 +1,18 @@
+"""The provider `nvidia`, which wraps another and puts a `Watched` bench around its bench."""
+
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 import attrs
 
-from tunefork import Device, Diagnosis, Feed, Problem, UsageError, kit, lookup
+from tunefork import Device, Diagnosis, Feed, Problem, UsageError, kit
 
 _ENERGY = ("energy", "energy_uj", "power_w")
 
 
 @attrs.frozen
-class Nvidia(kit.BenchProvider):
+class Nvidia(kit.WrappedProvider):
     """As cuda, and watches the card through NVML: clocks, heat, throttling, other users and energy."""
 
     inner: str | kit.BenchProvider = attrs.field(
@@ -27,27 +28,8 @@ class Nvidia(kit.BenchProvider):
         metadata={"help": "the most seconds of a run to wait for a throttled card"},
     )
 
-    @property
-    def _inner(self) -> kit.BenchProvider:
-        return lookup(kit.BenchProvider, self.inner)
-
     def priority(self, device: Device) -> int | None:
         return 100 if (device.kind, device.vendor) == ("cuda", "nvidia") else None
-
-    def find_device(self, place: str | None) -> Device | None:
-        return self._inner.find_device(place)
-
-    def place_for(self, device: Device) -> str:
-        return self._inner.place_for(device)
-
-    def capturing(self, device: Device) -> bool:
-        return self._inner.capturing(device)
-
-    def synchronize(self, device: Device) -> None:
-        self._inner.synchronize(device)
-
-    def precompiler(self, problem: Problem) -> Callable[[Mapping[str, Any]], Callable[[], bytes | None]] | None:
-        return self._inner.precompiler(problem)
 
     def open(self, problem: Problem, feed: Feed) -> kit.Bench:
         from .card import Card, NoCard
@@ -64,11 +46,11 @@ class Nvidia(kit.BenchProvider):
             if wants_energy:
                 raise UsageError(f"energy cannot be measured: {error}") from None
             kit.warn_once(f"the card is not watched: {error}")
-            return self._inner.open(problem, feed)
+            return super().open(problem, feed)
         if wants_energy and card.energy_mj() is None:
             raise UsageError(f"{problem.device.name} has no energy counter that NVML can read")
         window_s = self.window_s if wants_energy else None
-        return Watched(self._inner.open(problem, feed), card, self.wait_s, window_s, problem.objective)
+        return Watched(super().open(problem, feed), card, self.wait_s, window_s, problem.objective)
 
     def diagnose(self) -> Iterator[Diagnosis]:
         from .card import Card, NoCard

@@ -1,4 +1,4 @@
-"""The few operations in which one kind of device differs from another. StoredSearch is handled as plain addresses."""
+"""The few operations in which one kind of device differs from another. Memory is handled as plain addresses."""
 
 from __future__ import annotations
 
@@ -19,11 +19,14 @@ class Hardware(ABC):
     """A device, as one process sees it. The provider `isolated` makes one in the caller and one in its worker.
 
     The worker imports the class's module, so that must not import torch at the top. `with_torch` is False in the
-    worker of a compiled kernel, which has none.
+    worker of a program that is `torch_free`.
     """
 
     timers: ClassVar[tuple[str, ...]] = ("clock", "inductor", "user")
-    """Those that it supports, the default first. "events" needs `spans_us`, and "graph" needs `capture` too."""
+    """The shipped timers that it supports, the default first. "events" needs `spans_us`, and "graph" `capture` too.
+
+    Another plugin's timer need not be listed, unless it is to be the default.
+    """
     cold_by_default: ClassVar[bool] = False
     """Whether the cache is flushed before each sample."""
 
@@ -57,7 +60,7 @@ class Hardware(ABC):
 
     @abstractmethod
     def allocate(self, size: int) -> int:
-        """StoredSearch that `handle` can share. Raises MemoryError if there is not enough."""
+        """Memory that `handle` can share. Raises MemoryError if there is not enough."""
 
     @abstractmethod
     def free(self, address: int) -> None: ...
@@ -90,7 +93,7 @@ class Hardware(ABC):
 
     @abstractmethod
     def tensor(self, address: int, size: int) -> Any:
-        """StoredSearch as a torch tensor of bytes, which does not own it."""
+        """Memory as a torch tensor of bytes, which does not own it."""
 
     def spans_us(self, prepare: Prepare, count: int) -> list[float]:
         """Time so many calls by the device's own clock. Each `prepare()` lies outside the span, and gives the call."""

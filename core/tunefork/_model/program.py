@@ -40,6 +40,10 @@ class Binary:
     """Whether it came from the compiler's cache, so that its time says nothing of other compiles."""
 
 
+# The default of a field of `Program` that follows `compiled`.
+_AS_COMPILED = attrs.Factory(lambda program: program.compiled, takes_self=True)
+
+
 @attrs.frozen(kw_only=True)
 class Program:
     """A function, made ready for a provider's worker processes."""
@@ -54,7 +58,22 @@ class Program:
     self_contained: bool = False
     """Whether every launch has its `call`, so that the problem's own arguments need not reach a worker."""
     compiled: bool = False
-    """Whether it has a compile step. Its workers then have no torch, and see a tensor as `dtype` and `data_ptr()`."""
+    """Whether it has a compile step, which a pool of workers then runs. It is the default of the next three."""
+    torch_free: bool = _AS_COMPILED
+    """Whether its workers do without torch, and see a tensor as `dtype` and `data_ptr()`.
+
+    With torch, a compile worker sees tensors on the meta device.
+    """
+    writes_only_arguments: bool = _AS_COMPILED
+    """Whether a launch does nothing but write to its arguments' memory: it returns nothing, and changes no object.
+
+    A checksum of that memory then stands in for most comparisons, and the worker can serve the next run too.
+    """
+    takes_turns: bool = _AS_COMPILED
+    """Whether its launches wait while another tuner on the host uses the device.
+
+    Code that may tune another function as it runs must not, as it would wait for the turn that its caller holds.
+    """
     by_address: bool = False
     """Whether a tensor is only memory to it, so that a subclass of tensor can be copied as a plain one."""
     makes_pointers: bool = False

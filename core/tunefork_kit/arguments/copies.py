@@ -56,6 +56,11 @@ class Copies:
         self._intact = torch.frombuffer(marks, dtype=torch.uint8).view(-1, GUARD_BYTES).to(arena.device)
         self._mend_guards()
 
+    @classmethod
+    def of_nothing(cls) -> Copies:
+        """The copies of a call that has no array in an arena."""
+        return cls(Layout("cpu", (), False), {}, [], None, {})
+
     def private(self) -> Copies:
         """Another set, in memory of its own. If there is no room for one, this set, restored."""
         copies = self

@@ -79,6 +79,15 @@ class Slot:
             return as_result(tensor)
         return tensor.requires_grad_(self.requires_grad)
 
+    def outline(self, block: Block) -> Any:
+        """The array's shape, strides and type without its elements: a tensor on the meta device, for a compiler."""
+        import torch
+
+        if self.kind == "numpy":  # NumPy has no such device. Memory that is never touched costs as little.
+            return self.view(torch.empty(block.size, dtype=torch.uint8, device="cpu"))
+        aligned = attrs.evolve(self, offset=self.offset - self.offset % self.itemsize)
+        return aligned.view(torch.empty(block.size, dtype=torch.uint8, device="meta"))
+
     def bytes_in(self, block: torch.Tensor) -> torch.Tensor:
         """Each of its bytes once, whatever its dtype."""
         shape = [size if stride else 1 for size, stride in zip(self.shape, self.strides, strict=True)]
@@ -121,12 +130,13 @@ class Empty:
             return None
         return cls(tuple(value.shape), str(value.dtype), str(value.device))
 
-    def make(self, with_torch: bool) -> Any:
+    def make(self, with_torch: bool, on_meta: bool = False) -> Any:
         if not with_torch:
             return Pointer(0, self.dtype, self.shape)
         import torch
 
-        return torch.empty(self.shape, dtype=getattr(torch, self.dtype.removeprefix("torch.")), device=self.place)
+        dtype = getattr(torch, self.dtype.removeprefix("torch."))
+        return torch.empty(self.shape, dtype=dtype, device="meta" if on_meta else self.place)
 
 
 def describe_array(value: object, place: str, subclasses: bool) -> Slot | None:
@@ -191,9 +201,12 @@ class Layout:
 
     def locate(self, value: object) -> Slot | None:
         """The slot of an array, or of an `Address`, that lies within one of the blocks."""
-        is_address = type(value) is Address
-        found = Slot(0, int(value), (), (), "", 0, "address") if is_address else None  # type: ignore[call-overload]
-        if (found := found or describe_array(value, self.place, self.subclasses)) is not None:
+        found: Slot | None
+        if type(value) is Address:
+            found = Slot(0, int(value), (), (), "", 0, "address")
+        else:
+            found = describe_array(value, self.place, self.subclasses)
+        if found is not None:
             start, end = found.extent()
             index = bisect.bisect_right(self.blocks, start, key=lambda block: block.source) - 1
             if index >= 0 and end <= (block := self.blocks[index]).source + block.size:

@@ -22,6 +22,8 @@ from ..pickling.stand_ins import Unpacker
 from .layout import Empty, Layout, Slot, describe_array
 
 Table = MutableMapping[int, Any]
+Arguments = tuple[Sequence[Any], Mapping[str, Any]]
+"""A call's args and kwargs."""
 
 
 class PackedCall:
@@ -45,8 +47,10 @@ class PackedCall:
             found: dict[int, Any] = {}
 
             def collect(item: object, found: dict[int, Any] = found) -> object:
-                key = describe_array(item, place, subclasses) and id(found.setdefault(id(item), item))
-                return self._with_extras(item, key)
+                if describe_array(item, place, subclasses) is None:
+                    return None
+                found[id(item)] = item
+                return self._with_extras(item, id(item))
 
             packer.survey(f"the argument {name}", value, collect)
             labels = {id(item): f"{name}.{key}" for key, item in extras_of(value).items()} | {id(value): name}
@@ -128,16 +132,25 @@ def extras_of(value: Any) -> dict[str, Any]:
     return {"grad": value.grad, **vars(value)} if has_grad else dict(vars(value))
 
 
-def unpack(data: bytes, view: Callable[[Slot], Any], kept: Table, with_torch: bool = True) -> Any:
-    """In a worker, `kept` starts empty, and is the same for all the pickles of one packed_call."""
-    return (Unpacker if with_torch else _TorchlessUnpacker)(data, kept, _resolver(view, with_torch)).unpack()
+def unpack(
+    data: bytes, view: Callable[[Slot], Any], kept: Table, with_torch: bool = True, on_meta: bool = False
+) -> Any:
+    """Open a pickle of a `PackedCall`, with `view` to make each array. `on_meta` keeps empty tensors off the device.
+
+    In a worker, `kept` starts empty, and is the same for all the pickles of one packed call.
+    """
+    unpacker = Unpacker if with_torch else _TorchlessUnpacker
+    return unpacker(data, kept, _resolver(view, with_torch, on_meta)).unpack()
 
 
-def _resolver(view: Callable[[Slot], Any], with_torch: bool) -> Callable[[Slot | Empty | Extended], Any]:
+def _resolver(
+    view: Callable[[Slot], Any], with_torch: bool, on_meta: bool = False
+) -> Callable[[Slot | Empty | Extended], Any]:
+    """A function from an array's key to the array. It makes the view of each slot only once."""
     views: dict[Slot, Any] = {}
 
     def make(key: Slot | Empty) -> Any:
-        return key.make(with_torch) if isinstance(key, Empty) else view(key)
+        return key.make(with_torch, on_meta) if isinstance(key, Empty) else view(key)
 
     def resolve(key: Slot | Empty | Extended) -> Any:
         if isinstance(key, Extended):

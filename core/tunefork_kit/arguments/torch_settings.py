@@ -34,6 +34,7 @@ def torch_switches(device: Device) -> dict[str, Any]:
 
 
 def apply_switches(switches: Mapping[str, Any], device: Device) -> None:
+    """Give this process the caller's settings. A worker may serve several runs, so those of the last are undone."""
     import torch
 
     torch.set_num_threads(switches["threads"])
@@ -41,11 +42,15 @@ def apply_switches(switches: Mapping[str, Any], device: Device) -> None:
     torch.set_default_dtype(getattr(torch, switches["dtype"]))
     if switches["device"] != "cpu":
         torch.set_default_device(switches["device"])
-    if switches["deterministic"]:
-        torch.use_deterministic_algorithms(True, warn_only=switches["warn_only"])
+    elif torch.get_default_device().type != "cpu":
+        torch.set_default_device(None)
+    if switches["deterministic"] or torch.are_deterministic_algorithms_enabled():  # The call is slow the first time.
+        torch.use_deterministic_algorithms(switches["deterministic"], warn_only=switches["warn_only"])
     if switches["autocast"]:
         torch.set_autocast_enabled(device.kind, True)
         torch.set_autocast_dtype(device.kind, getattr(torch, switches["autocast"]))
+    elif torch.is_autocast_enabled(device.kind):
+        torch.set_autocast_enabled(device.kind, False)
     torch.backends.cudnn.benchmark = switches["cudnn_benchmark"]
     if "matmul_precision" in switches:
         torch.set_float32_matmul_precision(switches["matmul_precision"])

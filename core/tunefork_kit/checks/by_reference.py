@@ -11,7 +11,7 @@ from tunefork._model.result import Findings
 
 from ..arguments.copies import is_beyond
 from ..failure import Failure
-from .compare import Expected, is_array
+from .compare import Expected, is_numeric_array
 from .observer import Candidate, Observer, keep, spoken
 from .outputs import RETURN
 from .tolerance import Tolerance
@@ -25,7 +25,9 @@ class ByReference:
         self._returned = None if returned is None else Expected(returned)
         # The returned values one by one, to look for among a candidate's written arguments.
         self._values = [] if self._returned is None else [self._returned]
-        if isinstance(returned, tuple) or (isinstance(returned, list) and returned and all(map(is_array, returned))):
+        if isinstance(returned, tuple) or (
+            isinstance(returned, list) and returned and all(map(is_numeric_array, returned))
+        ):
             self._values = [Expected(value) for value in returned if value is not None]
         self._holders = None if observer.wanted is None else [name for name in observer.wanted if name != RETURN]
         self._covered: set[str] = set()
@@ -162,6 +164,6 @@ class ByReference:
 def _mismatch(expected: Expected, actual: Any, tolerance: Tolerance) -> str | None:
     """A buffer need only have as many elements as the value that it holds."""
     wanted = expected.value
-    if is_array(actual) and is_array(wanted) and math.prod(actual.shape) == math.prod(wanted.shape):
+    if is_numeric_array(actual) and is_numeric_array(wanted) and math.prod(actual.shape) == math.prod(wanted.shape):
         actual = actual.reshape(wanted.shape)
     return expected.mismatch(actual, tolerance)

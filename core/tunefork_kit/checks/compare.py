@@ -15,9 +15,12 @@ from ..arguments.copies import spare_copy
 from .tolerance import Tolerance, rtol_of
 
 _MAX_DEPTH = 32
+# A long list is made of these, so each step looks for them first.
+_NUMBERS = (bool, int, float, complex)
 
 
-def is_array(value: object) -> bool:
+def is_numeric_array(value: object) -> bool:
+    """Whether `as_tensor` takes it. The core's `is_array` is wider: anything with a dtype and a shape."""
     torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
     if torch is not None and isinstance(value, torch.Tensor):
         return True
@@ -69,8 +72,10 @@ class Expected:
         return None
 
     def _compare(self, path: str, actual: Any, expected: Any, tolerance: Tolerance) -> str | None:
+        if type(actual) in _NUMBERS and type(expected) in _NUMBERS and actual == expected:
+            return None
         pair = (actual, expected)
-        numbers = [isinstance(value, int | float | complex) and not is_array(value) for value in pair]
+        numbers = [isinstance(value, int | float | complex) and not is_numeric_array(value) for value in pair]
         if all(numbers):
             if actual == expected or (actual != actual and expected != expected):
                 return None
@@ -79,7 +84,7 @@ class Expected:
             limit = rtol * max(size, self._scale) if tolerance.atol is None else rtol * size + tolerance.atol
             if abs(actual - expected) <= limit:
                 return None
-        elif all(number or is_array(value) for number, value in zip(numbers, pair, strict=True)):
+        elif all(number or is_numeric_array(value) for number, value in zip(numbers, pair, strict=True)):
             from .tensors import ExpectedTensor
 
             if path not in self._tensors:
@@ -89,7 +94,7 @@ class Expected:
                 actual = actual.reshape(kept.tensor.shape)
             problem: str | None = kept.mismatch(actual, tolerance)
             return problem
-        elif not any(map(is_array, pair)) and _equal(actual, expected):
+        elif not any(map(is_numeric_array, pair)) and _equal(actual, expected):
             return None
         return f"is {_brief(actual)}, not {_brief(expected)}"
 
@@ -97,7 +102,7 @@ class Expected:
 def _ask(check: Any, actual: Any, expected: Any) -> str | None:
     try:
         verdict = check(actual, expected)
-        passed = verdict is None or bool(verdict.all() if is_array(verdict) else verdict)
+        passed = verdict is None or bool(verdict.all() if is_numeric_array(verdict) else verdict)
     except Exception as error:
         return f"fails the check: {type(error).__name__}: {error}"
     return None if passed else "fails the check"
@@ -111,15 +116,17 @@ def _equal(actual: Any, expected: Any) -> bool:
 
 
 def _brief(value: Any) -> str:
-    if is_array(value):
+    if is_numeric_array(value):
         return f"an array of shape {tuple(value.shape)}"
     text = repr(value)
     return text if len(text) <= 60 else text[:57] + "..."
 
 
 def _copied(value: Any, depth: int = 0) -> Any:
-    """Arrays may lie in memory that is about to be reused."""
-    if is_array(value):
+    """The value with its arrays copied, as they may lie in memory that is about to be reused."""
+    if type(value) in _NUMBERS:
+        return value
+    if is_numeric_array(value):
         return spare_copy(value.detach()) if hasattr(value, "detach") else value.copy()
     if depth < _MAX_DEPTH and type(value) in (tuple, list):
         return type(value)(_copied(item, depth + 1) for item in value)
@@ -134,7 +141,7 @@ def _has_no_equality(kind: type) -> bool:
 
 def _leaves(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
     parts: dict[str, Any] | None = None
-    if depth >= _MAX_DEPTH or is_array(value) or isinstance(value, type) or callable(value):
+    if type(value) in _NUMBERS or depth >= _MAX_DEPTH or is_numeric_array(value) or callable(value):
         pass
     elif isinstance(value, Mapping):
         parts = {f"[{key!r}]": item for key, item in value.items()}

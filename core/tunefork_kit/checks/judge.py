@@ -41,7 +41,7 @@ class Truth(Protocol):
 
 class Judge:
     def __init__(self, observer: Observer, truth: Truth) -> None:
-        self._observer, self._truth, self._stale = observer, truth, PrefilledOutputs(observer)
+        self._observer, self._truth, self._prefilled = observer, truth, PrefilledOutputs(observer)
         self._admitted: list[Candidate] = []
         self._disproved: dict[Config, str] = {}
         # Most configs give the very same bits as another, and then share its verdict unseen.
@@ -58,8 +58,8 @@ class Judge:
                 self._traces[candidate.config] = run.trace
                 return
         outputs, start_changed = observer.outputs_of(run), False
-        if suspects := self._stale.suspects(outputs, observer.wanted or self._truth.awaited(outputs)):
-            start_changed = self._stale.poison(candidate, outputs, suspects)
+        if suspects := self._prefilled.suspects(outputs, observer.wanted or self._truth.awaited(outputs)):
+            start_changed = self._prefilled.poison(candidate, outputs, suspects)
             outputs = observer.observe(candidate)
         try:
             start_changed |= self._truth.admit(candidate, outputs)
@@ -76,18 +76,22 @@ class Judge:
         if run.trace is not None and not suspects:
             self._twins[run.trace], self._traces[candidate.config] = candidate, run.trace
 
-    def confirm(self, candidate: Candidate, runs: int) -> None:
-        """Hold further runs to the truth, or where none is known, to each other."""
+    def confirm(self, candidate: Candidate, runs: int, tolerate_errors: bool = True) -> None:
+        """Hold further runs to the truth, or where none is known, to each other.
+
+        With `tolerate_errors`, a run that raises is like a sample that failed: sampling decides if too many do.
+        """
         first: dict[str, Expected] | None = None
         checked = self._truth.findings().checked
         known = {self._traces[candidate.config]: None} if checked and candidate.config in self._traces else {}
         for _ in range(runs):
             try:
-                if (run := self._observer.run(candidate, known)).trace in known:
+                run = self._observer.run(candidate, known)
+                if run.trace in known:
                     continue
                 outputs = self._observer.outputs_of(run)
             except Failure as failure:
-                if failure.status == "launch_error":  # Like a sample that failed. Sampling decides if too many do.
+                if tolerate_errors and failure.status == "launch_error":
                     continue
                 raise
             if problem := self._truth.deviation(candidate, outputs):

@@ -19,7 +19,6 @@ from tunefork._model.problem import Problem
 from tunefork._model.program import Binary, Launch, Program
 
 from ..arguments.packed_call import PackedCall
-from ..measure.timers import Clock
 from ..processes.pool import CompilePool
 from ..processes.worker import Worker
 from .in_worker import Compiler, Job, launch_on, obstacle_of
@@ -74,11 +73,12 @@ class Backlog:
         cut: bool,
     ) -> None:
         program = problem.adapter.program(problem)
-        if not program.compiled or obstacle_of(
-            program, packed_call := PackedCall(problem, program.fn, program.by_address)
-        ):
+        if not program.compiled:
             return
-        job = Job.of(program, packed_call, Clock())
+        packed_call = PackedCall(problem, program.fn, program.by_address)
+        if obstacle_of(program, packed_call):
+            return
+        job = Job.to_compile(program, packed_call, problem.device)
         preload = job.preload(hardware)
         with self._lock:
             if preload not in self._pools:
@@ -92,7 +92,9 @@ class Backlog:
             for rank, (config, launch) in enumerate(launches):
                 for key in (config, None) if rank == 0 else (config,):
                     future = self._pools[preload].submit(
-                        *(problem.device, job, launch),
+                        problem.device,
+                        job,
+                        launch,
                         urgency=math.inf if rank == 0 else -next(self._turn),
                         patient=rank == 0 or problem.space.explicit or not cut,
                         method="anticipate" if key is None else "compile",

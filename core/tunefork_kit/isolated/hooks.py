@@ -6,14 +6,13 @@ import contextlib
 import functools
 import statistics
 from collections.abc import Iterator
-from typing import Any
 
 from tunefork._errors import TuneforkError
 from tunefork._model.config import Config
 from tunefork._model.program import Program
 
 from ..arguments.arena import Arena
-from ..arguments.packed_call import PackedCall, unpack
+from ..arguments.packed_call import Arguments, PackedCall, unpack
 from ..failure import Abandoned, Failure
 
 _SAMPLES = 5
@@ -24,7 +23,7 @@ class Hooks:
         self._program, self._packed_call, self._arena = program, packed_call, arena
         self._costs_us: dict[Config, float] = {}
 
-    def call(self) -> tuple[Any, Any]:
+    def call(self) -> Arguments:
         """The arguments afresh, as a hook may change the objects that hold the tensors."""
         args, kwargs = unpack(self._packed_call.call, self._arena.copies.view, self._packed_call.kept)
         return args, kwargs
@@ -55,7 +54,12 @@ class Hooks:
         if config not in self._costs_us:
             step = functools.partial(self._program.set_up, config, *self.call())
             with self._arena.current() as hardware:
-                busy, idle = (statistics.median(hardware.spans_us(lambda: each, _SAMPLES)) for each in (step, int))  # noqa: B023
+                busy = statistics.median(hardware.spans_us(lambda: step, _SAMPLES))
+                idle = statistics.median(hardware.spans_us(lambda: _do_nothing, _SAMPLES))
             # Less than a launch costs is noise, and must not tip the choice.
             self._costs_us[config] = busy - idle if busy - idle > 1 else 0.0
         return self._costs_us[config]
+
+
+def _do_nothing() -> None:
+    pass

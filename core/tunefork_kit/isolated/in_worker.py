@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import sys
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -16,9 +17,9 @@ from tunefork._model.hardware import Hardware, Prepare, Sampler, Timer
 from tunefork._model.program import Binary, Launch, Program, Runtime
 
 from ..arguments.layout import Layout, Pointer, Slot
-from ..arguments.packed_call import PackedCall, pack_outputs, unpack
+from ..arguments.packed_call import Arguments, PackedCall, pack_outputs, unpack
 from ..arguments.randomness import seed_all
-from ..arguments.torch_settings import apply_switches
+from ..arguments.torch_settings import apply_switches, torch_switches
 from ..checks.outputs import Trace, call_and_watch
 from ..resolve import resolve
 
@@ -27,18 +28,25 @@ _MAX_SAMPLERS = 16
 # Loaded binaries are never unloaded, so a worker that has loaded this many is not kept for another run.
 _MAX_LOADED = 2000
 
+COMPILER = f"{__name__}:Compiler"
+"""The service of a compile worker, as `Worker` takes it."""
+
 
 @attrs.frozen(kw_only=True)
 class Job:
     """One run, as workers get it."""
 
     runtime: str
-    compiled: bool
+    torch_free: bool
+    with_torch: bool
+    """Whether its workers import torch. A plain Python function needs none, though it is not `torch_free`."""
+    writes_only_arguments: bool
     fn: bytes
     call: bytes
     names: tuple[str, ...]
     layout: Layout
-    timer: Timer
+    timer: Timer | None
+    """None for a worker that only compiles."""
     seed: int
     switches: Mapping[str, Any]
 
@@ -47,13 +55,15 @@ class Job:
         cls,
         program: Program,
         packed_call: PackedCall,
-        timer: Timer,
+        timer: Timer | None,
         seed: int = 0,
         switches: Mapping[str, Any] | None = None,
     ) -> Job:
         return cls(
             runtime=program.runtime,
-            compiled=program.compiled,
+            torch_free=program.torch_free,
+            with_torch=not program.torch_free and (bool(packed_call.slots) or "torch" in sys.modules),
+            writes_only_arguments=program.writes_only_arguments,
             fn=packed_call.fn,
             call=packed_call.pack(((), {})) if program.self_contained else packed_call.call,
             names=packed_call.names,
@@ -63,17 +73,23 @@ class Job:
             switches=switches or {},
         )
 
+    @classmethod
+    def to_compile(cls, program: Program, packed_call: PackedCall, device: Device) -> Job:
+        """The job of compiles that are part of no run."""
+        return cls.of(program, packed_call, None, switches=None if program.torch_free else torch_switches(device))
+
     def preload(self, hardware: type[Hardware] = Hardware) -> tuple[str, ...]:
         """What its workers need. Those that ask for the same share a fork server."""
-        return __name__, hardware.__module__, f"{self.runtime}.preload"
+        modules = (__name__, hardware.__module__, f"{self.runtime}.preload")
+        return ("torch", *modules) if self.with_torch else modules
 
 
 def obstacle_of(program: Program, packed_call: PackedCall) -> str | None:
-    """Why a program cannot go to workers. Launches that carry their own arguments need nothing of the packed_call's."""
+    """Why a program cannot go to workers. Launches that carry their own arguments do not need the problem's."""
     return None if program.self_contained else packed_call.obstacle
 
 
-def launch_on(program: Program, config: Mapping[str, Any], call: tuple[Any, Any]) -> Launch:
+def launch_on(program: Program, config: Mapping[str, Any], call: Arguments) -> Launch:
     """The launch for copies of the arguments, as `Program.set_up` has left them."""
     if program.launch_on is not None:
         return program.launch_on(config, *call)
@@ -81,26 +97,36 @@ def launch_on(program: Program, config: Mapping[str, Any], call: tuple[Any, Any]
 
 
 def _pointer(layout: Layout, base: int, slot: Slot) -> Pointer | int:
+    """What stands for an array, or for an address, in a worker with no torch whose arena lies at `base`."""
     address = base + layout.blocks[slot.block].offset + slot.offset
     if slot.kind == "address":
         return address
     return Pointer(address, f"torch.{slot.dtype}", slot.shape, slot.storage_bytes)
 
 
-def _opened(launch: Launch, call: Any) -> tuple[Any, Any, Launch]:
+def _compilers_view(job: Job, slot: Slot) -> Any:
+    """What a compile worker gets for an array. Only alignment matters in an address, and the arena's base is aligned."""
+    if job.with_torch and slot.kind != "address":
+        return slot.outline(job.layout.blocks[slot.block])
+    return _pointer(job.layout, 0, slot)
+
+
+def _opened(launch: Launch, call: Arguments) -> tuple[Sequence[Any], Mapping[str, Any], Launch]:
+    """What a `Runtime`'s methods take: the launch's own arguments if it has any, or else those of `call`."""
     args, kwargs = launch.call or call
     return args, kwargs, launch
 
 
 class Compiler:
-    """The service of a compile worker. It has no device, and gets pointers in place of tensors."""
+    """The service of a compile worker. It has no device, so it gets pointers or meta tensors in place of tensors."""
 
     def __init__(self, device: Device, job: Job) -> None:
-        # Only alignment matters to a compiler, and the arena's base is aligned.
-        view = functools.partial(_pointer, job.layout, 0)
-        self._unpack = functools.partial(unpack, view=view, kept={}, with_torch=False)
+        if job.with_torch and job.switches:
+            apply_switches({**job.switches, "device": "cpu"}, device)
+        view = functools.partial(_compilers_view, job)
+        self._unpack = functools.partial(unpack, view=view, kept={}, with_torch=not job.torch_free, on_meta=True)
         self._runtime: Runtime = resolve(job.runtime)(self._unpack(job.fn), device)
-        self._call: tuple[Any, Any] = self._unpack(job.call)
+        self._call: Arguments = self._unpack(job.call)
 
     def compile(self, launch: bytes) -> Binary:
         return self._runtime.compile(*_opened(self._unpack(launch), self._call))
@@ -188,7 +214,7 @@ class Runner:
     def launch(self, launch: bytes) -> tuple[bytes, Trace | None]:
         """Run once, on memory that the caller has restored. Returns the outputs that are not in the arena."""
         with self._device():
-            if self._job.compiled:
+            if self._job.writes_only_arguments:
                 return pack_outputs({}), self._traced(launch, self._checksum())
             args, kwargs, settings = self._open(launch, self._unpack(self._job.call))
             call = self._runtime.bind(args, kwargs, settings)
@@ -214,7 +240,8 @@ class Runner:
     def repeat(self, launch: bytes, start: int) -> Trace | None:
         """Reset the memory as for a sample, and run once if its checksum is then `start`."""
         with self._device():
-            return self._traced(launch, start) if (self._rewound or self._rewind()) == start else None
+            checksum = self._rewound or self._rewind()
+            return self._traced(launch, start) if checksum == start else None
 
     def sample(
         self, launch: bytes, count: int, written: Sequence[int], restored: bool
@@ -223,7 +250,8 @@ class Runner:
 
         Also tells whether the runs wrote nothing beyond the `written` blocks, or None if there is no telling.
         """
-        hardware, blocks = self._hardware, self._job.layout.blocks
+        hardware, blocks, timer = self._hardware, self._job.layout.blocks, self._job.timer
+        assert timer is not None
         with self._device():
             if restored:
                 if self._saved.keys() != set(written):
@@ -231,13 +259,16 @@ class Runner:
                 self._saved = {index: hardware.scratch(f"block {index}", blocks[index].size) for index in written}
                 for index, saved in self._saved.items():
                     hardware.copy(saved, self._base + blocks[index].offset, blocks[index].size)
-                self._start = self._checksum() if self._job.compiled else None
+                self._start = self._checksum() if self._job.writes_only_arguments else None
             self._rewound = None
-            sampler = self._samplers.pop(launch, None) or self._job.timer.sampler(hardware, self._preparer(launch))
+            sampler = self._samplers.pop(launch, None) or timer.sampler(hardware, self._preparer(launch))
             self._samplers[launch] = sampler
             if len(self._samplers) > _MAX_SAMPLERS:
                 del self._samplers[next(iter(self._samplers))]
-            return sampler(count), None if self._start is None else self._rewind() == self._start
+            samples = sampler(count)
+            if self._start is None:
+                return samples, None
+            return samples, self._rewind() == self._start
 
     def sustain(self, launch: bytes, seconds: float) -> int:
         """Run back to back, with the resets of the last `sample` and nothing else in between."""
@@ -278,17 +309,21 @@ class Runner:
         self._rewound = None
         self._call(launch)()
         self._hardware.synchronize()
-        return None if before is None or (after := self._checksum()) is None else (before, after)
+        if before is None:
+            return None
+        after = self._checksum()
+        return None if after is None else (before, after)
 
     def _checksum(self) -> int | None:
-        return self._hardware.checksum(self._base, size) if (size := self._job.layout.size) else None
+        size = self._job.layout.size
+        return self._hardware.checksum(self._base, size) if size else None
 
     def _call(self, launch: bytes) -> Callable[[], Any]:
         if launch not in self._calls:
             self._calls[launch] = self._runtime.bind(*self._open(launch, self._arguments))
         return self._calls[launch]
 
-    def _open(self, launch: bytes, call: Any) -> tuple[Any, Any, Launch]:
+    def _open(self, launch: bytes, call: Any) -> tuple[Sequence[Any], Mapping[str, Any], Launch]:
         return _opened(self._unpack(launch), call)
 
     def _unpack(self, data: bytes) -> Any:
@@ -302,7 +337,7 @@ class Runner:
             block = layout.blocks[slot.block]
             return slot.view(hardware.tensor(self._base + block.offset, block.size))
 
-        return unpack(data, view, self._kept, with_torch=not self._job.compiled or hardware.with_torch)
+        return unpack(data, view, self._kept, with_torch=not self._job.torch_free or hardware.with_torch)
 
     @contextlib.contextmanager
     def _device(self) -> Iterator[None]:

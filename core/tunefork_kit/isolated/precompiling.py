@@ -14,9 +14,8 @@ from tunefork._model.problem import Problem
 
 from ..arguments.packed_call import PackedCall
 from ..failure import Failure
-from ..measure.timers import Clock
 from ..processes.worker import Worker
-from .in_worker import Compiler, Job, obstacle_of
+from .in_worker import COMPILER, Job, obstacle_of
 
 
 def precompiler(problem: Problem) -> Callable[[Mapping[str, Any]], Callable[[], bytes | None]] | None:
@@ -25,11 +24,12 @@ def precompiler(problem: Problem) -> Callable[[Mapping[str, Any]], Callable[[], 
         return None
     # The arguments may wait on the CPU of a host that has no such device.
     for device in (problem.device, Device("cpu")):
-        if (packed_call := PackedCall(attrs.evolve(problem, device=device), program.fn, program.by_address)).slots:
+        packed_call = PackedCall(attrs.evolve(problem, device=device), program.fn, program.by_address)
+        if packed_call.slots:
             break
     if obstacle_of(program, packed_call):
         return None
-    job = Job.of(program, packed_call, Clock())
+    job = Job.to_compile(program, packed_call, problem.device)
 
     def task_for(kwargs: Mapping[str, Any]) -> Callable[[], bytes | None]:
         try:
@@ -47,6 +47,6 @@ def _fail(failure: Failure) -> None:
 
 
 def _compile(device: Device, job: Job, launch: bytes, timeout_s: float) -> bytes | None:
-    with contextlib.closing(Worker(f"{Compiler.__module__}:Compiler", device, job, preload=job.preload())) as worker:
+    with contextlib.closing(Worker(COMPILER, device, job, preload=job.preload())) as worker:
         package: bytes | None = worker.call("export", launch, timeout_s=timeout_s)
     return package

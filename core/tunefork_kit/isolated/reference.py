@@ -85,7 +85,7 @@ def _copy_call(fn: Any, packed_call: PackedCall, copies: Copies) -> tuple[Callab
     return call, [*args, *kwargs.values()]
 
 
-def time_peer(peer: Callable[..., Any], problem: Problem, packed_call: PackedCall, arena: Arena, timer: Timer) -> float:
+def time_peer(peer: Callable[..., Any], packed_call: PackedCall, arena: Arena, timer: Timer) -> float:
     """As candidates are timed: on the same memory, with the same resets."""
     return contextvars.copy_context().run(_time_here, peer, packed_call, arena, timer)
 

@@ -46,15 +46,17 @@ class TimingWorker:
         device: Device,
         job: Job,
         packed_call: PackedCall,
-        preload: tuple[str, ...],
+        *,
         eager: bool,
         confined: bool,
     ) -> None:
         self.confined = confined
-        self._eager = eager and job.compiled
-        self._hardware, self._device, self._job, self._preload = hardware, device, job, preload
-        self._with_torch = "torch" in preload
-        self._key = (hardware, device, preload, os.getcwd(), tuple(sys.path))
+        # Spinning would take a core from torch's threads.
+        self._eager = eager and job.torch_free
+        # Any other program runs the user's code, which may leave something in its process.
+        self._reusable = job.writes_only_arguments
+        self._hardware, self._device, self._job, self._preload = hardware, device, job, job.preload(hardware)
+        self._key = (hardware, device, self._preload, os.getcwd(), tuple(sys.path))
         self._worker: Worker | None = None
         self._local: Runner | None = None
         self._randomness = Randomness()
@@ -69,18 +71,24 @@ class TimingWorker:
         self.generation = 0
         """Goes up with each new runner, which has nothing loaded."""
 
+    @property
+    def is_isolated(self) -> bool:
+        """Whether candidates run in a worker, and not in this process."""
+        return self.obstacle is None
+
     def begin(self) -> None:
         """Start the worker, without waiting for it."""
-        self._worker = Worker.parked(self._key) if self._job.compiled else None
+        self._worker = Worker.parked(self._key) if self._reusable else None
         self._reused = self._worker is not None
-        if self._worker is None:
-            service, args = f"{Runner.__module__}:Runner", (self._hardware, self._device, self._with_torch)
-            more = () if self._job.compiled else (self._packed_call.trusted, _environment_for_copies())
-            service = service if self._job.compiled else f"{__name__}:CopyRunner"
-            cards = self._hardware.start_environment()
-            self._worker = Worker(
-                service, *args, *more, preload=self._preload, eager=self._eager, start_environment=cards
-            )
+        if self._reused:
+            return
+        service = f"{Runner.__module__}:Runner"
+        args: list[object] = [self._hardware, self._device, self._job.with_torch]
+        if not self._job.writes_only_arguments:
+            service = f"{__name__}:CopyRunner"
+            args += [self._packed_call.trusted, _environment_for_copies()]
+        cards = self._hardware.start_environment()
+        self._worker = Worker(service, *args, preload=self._preload, eager=self._eager, start_environment=cards)
 
     def acquainted(self) -> bool:
         """Whether the worker has run this function before, and so may hold its binaries."""
@@ -126,7 +134,8 @@ class TimingWorker:
             try:
                 return self._worker.call(method, *args, timeout_s=timeout_s or _SET_UP_TIMEOUT_S, watch=watch)
             except Failure as fault:
-                if self.confined and self._is_workers_fault(cause := fault.message.partition("\n")[0]):
+                cause = fault.message.partition("\n")[0]
+                if self.confined and self._is_workers_fault(cause):
                     raise self._refusal(f"a worker lacks something that this process has ({cause})") from None
                 raise
         try:
@@ -139,7 +148,7 @@ class TimingWorker:
 
     def close(self, linger_s: float) -> None:
         worker, self._worker = self._worker, None
-        if worker is not None and (self._attached or self._reused) and self._job.compiled:
+        if worker is not None and (self._attached or self._reused) and self._reusable:
             worker.park(self._key, "detach", linger_s)
         elif worker is not None:
             worker.close()
@@ -152,17 +161,19 @@ class TimingWorker:
         return Unrepeatable(f"{cause}. If trials can do no harm in your own process, pass {way_out}")
 
     def _is_workers_fault(self, cause: str) -> bool:
-        if (operator := _NO_OPERATOR.search(cause)) and (torch := sys.modules.get("torch")):
+        """Whether an error comes from something that the worker lacks and this process has."""
+        operator, torch = _NO_OPERATOR.search(cause), sys.modules.get("torch")
+        if operator and torch:
             return hasattr(getattr(torch.ops, operator[1]), operator[2])
         if _NO_NAME.match(cause):
             return self._packed_call.refusal_here is not None
         return bool(_NOT_SENT.match(cause)) or _NO_PROCESS_GROUP in cause
 
     def _attach_here(self) -> None:
-        if self._packed_call.refusal_here and not self._job.compiled:
+        if self._packed_call.refusal_here and not self._job.writes_only_arguments:
             raise Unrepeatable(self._packed_call.refusal_here)
         table = self._packed_call.for_trials_here(self._arena.copies.view)
-        self._local = Runner(self._hardware, self._device, self._with_torch or bool(self._job.layout.blocks))
+        self._local = Runner(self._hardware, self._device, self._job.with_torch or bool(self._job.layout.blocks))
         self._local.attach(self._job, self._arena.address, table, self._arena.copies.view)
         self.generation += 1
 

@@ -3,101 +3,141 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tunefork._errors import Unrepeatable, UsageError
 from tunefork._model.config import Config
-from tunefork._model.contracts import Feed
-from tunefork._model.hardware import Hardware
-from tunefork._model.problem import Problem
 from tunefork._model.result import Findings
 
 from ..arguments.backup import Backup
+from ..arguments.packed_call import Arguments
+from ..bench import Bench, Build
 from ..failure import Failure
-from ..measure.timers import User, pick_timer
 from .bench import WorkerBench
+from .compiles import Compiles
+from .workspace import Workspace
 
 _SMALLEST_US = 1e-9
+_NO_METER = "the timer user cannot keep a device busy for a meter: choose another"
+_UNCHECKED = "the winner is unchecked: configs were timed on the caller's own arguments, as triton.autotune does it"
 
 
-def open_bench(problem: Problem, feed: Feed, hardware: type[Hardware], **options: Any) -> WorkerBench:
-    timer = pick_timer(problem.timer, hardware)[1]
-    if not isinstance(timer, User):
-        bench = WorkerBench(problem, feed, hardware, **options)
-    elif timer.copies:
-        bench = UserTimedBench(problem, feed, hardware, **options)
-    else:
-        bench = InPlaceBench(problem, feed, hardware, **{**options, "isolate": False})
-    bench.begin()
-    return bench
+class UserTimes:
+    """Each config's time by `Program.user_timer`, taken once on what `fresh_call` gives. A bench has one for its run."""
 
-
-class UserTimedBench(WorkerBench):
-    """A config is checked in the worker first, so one that crashes never runs in the caller's process."""
-
-    def __init__(self, problem: Problem, feed: Feed, hardware: type[Hardware], **options: Any) -> None:
-        super().__init__(problem, feed, hardware, **options)
-        if self._program.user_timer is None:
-            raise UsageError(f"the timer user is for Triton kernels, and {problem.name} is not one")
+    def __init__(self, workspace: Workspace, fresh_call: Callable[[], Arguments]) -> None:
+        if workspace.program.user_timer is None:
+            raise UsageError(f"the timer user is for Triton kernels, and {workspace.problem.name} is not one")
+        self._workspace, self._fresh_call, self._timer = workspace, fresh_call, workspace.program.user_timer
         self._times_us: dict[Config, float] = {}
 
     def sample(self, config: Config, count: int) -> Sequence[float]:
-        assert self._program.user_timer is not None
         if config not in self._times_us:
-            call = self._fresh_call()
-            try:
-                with self._turns.take(), self._randomness.apart():
-                    time_us = self._program.user_timer(self._completed(config), *call)
-            except Exception as error:
-                raise Failure.of("launch_error", error) from None
-            if not math.isfinite(time_us):
-                raise Failure("launch_error", f"the timer gave {time_us}")
-            self._times_us[config] = max(time_us, _SMALLEST_US)
+            self._times_us[config] = self._time_us(config)
         return [self._times_us[config]] * count
 
+    def _time_us(self, config: Config) -> float:
+        workspace = self._workspace
+        args, kwargs = self._fresh_call()
+        try:
+            with workspace.turns.take(), workspace.randomness.apart():
+                time_us = self._timer(workspace.completed(config), args, kwargs)
+        except Exception as error:
+            raise Failure.of("launch_error", error) from None
+        if not math.isfinite(time_us):
+            raise Failure("launch_error", f"the timer gave {time_us}")
+        return max(time_us, _SMALLEST_US)
+
+
+class UserTimedBench(WorkerBench):
+    """A `WorkerBench` whose times are the adapter's own. `open_bench` makes it for the timer `user`.
+
+    A config is checked in the worker first, so one that crashes never runs in the caller's process.
+    """
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self._times = UserTimes(workspace, self._launcher.fresh_call)
+
+    def sample(self, config: Config, count: int) -> Sequence[float]:
+        return self._times.sample(config, count)
+
     def sustain(self, config: Config, seconds: float) -> int:
-        raise UsageError("the timer user cannot keep a device busy for a meter: choose another")
+        raise UsageError(_NO_METER)
 
     def time_peer(self) -> float | None:
         return None
 
 
-class InPlaceBench(UserTimedBench):
-    """For arguments that cannot be copied on the device. Only the compiles are isolated, and nothing is checked."""
+class InPlaceBench(Bench):
+    """Times configs on the caller's own arguments, and puts those back as it closes. `user:copies=false` selects it.
 
-    def __init__(self, problem: Problem, feed: Feed, hardware: type[Hardware], **options: Any) -> None:
-        super().__init__(problem, feed, hardware, **options)
+    It is for arguments that cannot be copied on the device. It has compile workers, but no arena, timing worker or
+    judge, so nothing is checked.
+    """
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        problem = workspace.problem
+
+        def own_call() -> Arguments:
+            return problem.args, problem.kwargs
+
+        self._compiles = Compiles(workspace, own_call, launcher=None)
+        self.width = self._compiles.width
+        self._times = UserTimes(workspace, own_call)
         self._backup = Backup()
-        self._cleanup.callback(self._backup.restore)
+        workspace.cleanup.callback(self._backup.restore)
         try:
-            self._protect(None)
-            self._all_protected = True
+            self._back_up(None)
+            self._all_backed_up = True
         except Unrepeatable:
-            if self._hooked:  # A hook may write anything.
+            if workspace.hooked:  # A hook may write anything.
                 raise
-            self._all_protected = False
+            self._all_backed_up = False
 
-    def start(self) -> None:
-        pass
+    def begin(self) -> None:
+        self._compiles.begin()
+
+    def effort(self, config: Config) -> float:
+        return self._compiles.effort(config)
+
+    def build(self, config: Config, derived: Mapping[str, Any]) -> Build:
+        return self._compiles.build(config, derived)
 
     def check(self, config: Config) -> None:
-        if not self._all_protected:
-            self._protect(self._program.writes(self._completed(config)) if self._program.writes else None)
+        """Judges nothing. It is the step before a config first runs, so it backs up what that may write."""
+        if not self._all_backed_up:
+            writes = self._workspace.program.writes
+            self._back_up(writes(self._workspace.completed(config)) if writes else None)
 
-    def _protect(self, written: Sequence[Any] | None) -> None:
-        hardware = self._hardware(self._problem.device, True)
-        with hardware.current():
-            hardware.synchronize()
-        self._backup.cover([*self._problem.arguments.values()] if written is None else written)
-        self._backup.cover(self._reach.tensors.values())
+    def sample(self, config: Config, count: int) -> Sequence[float]:
+        return self._times.sample(config, count)
 
-    def _show_failed_builds(self) -> None:
-        pass
+    def sustain(self, config: Config, seconds: float) -> int:
+        raise UsageError(_NO_METER)
 
     def findings(self) -> Findings:
-        note = "the winner is unchecked: configs were timed on the caller's own arguments, as triton.autotune does it"
-        return Findings(hooked=self._program.set_up is not None, notes=(*filter(None, [self._program.note]), note))
+        program = self._workspace.program
+        notes = (program.note, _UNCHECKED) if program.note else (_UNCHECKED,)
+        return Findings(hooked=program.set_up is not None, notes=notes)
 
-    def _fresh_call(self) -> tuple[Any, Any]:
-        return self._problem.args, self._problem.kwargs
+    def end_search(self) -> None:
+        self._compiles.stop()
+
+    def confirm(self, config: Config, runs: int) -> None:
+        """There are no outputs to hold a further run to."""
+
+    def close(self) -> None:
+        with self._workspace.cleanup:
+            self._compiles.close()
+
+    def _back_up(self, written: Sequence[Any] | None) -> None:
+        """Keep the `written` arguments, or with None all of them, and whatever their addresses lead to."""
+        workspace, problem = self._workspace, self._workspace.problem
+        hardware = workspace.hardware(problem.device, True)
+        with hardware.current():
+            hardware.synchronize()
+        self._backup.cover(problem.arguments.values() if written is None else written)
+        self._backup.cover(workspace.reach.tensors.values())

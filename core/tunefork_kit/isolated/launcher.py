@@ -1,0 +1,189 @@
+"""Runs configs in the timing worker, each from the memory that the caller's arguments had."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from tunefork._model.config import Config
+from tunefork._model.program import Binary
+
+from ..arguments.packed_call import Arguments, unpack_outputs
+from ..checks.observer import Run
+from ..checks.outputs import Trace
+from ..failure import Abandoned, Failure
+from .timing_worker import TimingWorker
+from .worker_state import WorkerState
+from .workspace import Workspace
+
+# With this many cores, the caller and the timing worker can each spare one to wait for the other without sleeping.
+_SPARE_CORES = 4
+# Once the budget is spent, a running candidate gets this long to finish.
+_GRACE_S = 2.0
+
+
+class Launcher:
+    """Loads, launches and times configs. A `WorkerBench` makes one, and keeps it for the run.
+
+    It alone keeps track of whether memory is clean, so whatever else writes to the arena must get its arguments
+    from `fresh_call`, or go on to `launch`.
+    """
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, options = workspace, workspace.options
+        worker = self.worker = TimingWorker(
+            workspace.hardware,
+            workspace.problem.device,
+            workspace.job,
+            workspace.packed_call,
+            eager=options.compilers >= _SPARE_CORES,
+            confined=workspace.confined,
+        )
+        if workspace.obstacle or not options.isolate:
+            worker.go_local(workspace.obstacle or "isolate=false", warn=options.isolate)
+        elif workspace.reach.words:
+            worker.go_local("a table of addresses is right in only one process", warn=False)
+        self._state = WorkerState(lambda: worker.generation)
+        self._timeout_s = workspace.problem.timeout_s
+        self._launch_s: dict[Config, float] = {}
+        self._metrics: dict[Config, Mapping[str, float]] = {}
+        self._failed_samples: Counter[Config] = Counter()
+        self._searching = True
+        self._timed_any = False
+
+    def ready(self) -> None:
+        """Wait for a worker that has the run's function and memory."""
+        self.worker.ready(self._watch)
+
+    def warm_up(self) -> None:
+        """Have the worker do its own slow first steps now, while the compiles run."""
+        self.ready()
+        with contextlib.suppress(Failure):
+            self.worker.call("warm_up", timeout_s=None, watch=self._watch)
+
+    def recall(self, config: Config) -> Binary | None:
+        """The config's binary, if the worker can get it without compiling. The worker then loads it too."""
+        found: tuple[Binary, Mapping[str, float] | None] | None = self._call("recall", config, timeout_s=None)
+        if found is None:
+            return None
+        binary, metrics = found
+        if metrics is not None:
+            self._metrics[config] = metrics
+            self._state.mark_loaded(config)
+        return binary
+
+    def load(self, config: Config) -> None:
+        self.ready()
+        if not self._state.is_loaded(config):
+            self._metrics[config] = self._call("load", config, timeout_s=None)
+            self._state.mark_loaded(config)
+
+    def launch(self, config: Config) -> Run:
+        """Run once, on memory that the caller has just restored."""
+        workspace = self._workspace
+        self._state.mark_dirty()
+        with workspace.around(config):
+            self.load(config)
+            workspace.arena.synchronize()
+            started = time.monotonic()
+            outputs, trace = self._call("launch", config, timeout_s=self._timeout_s)
+        self._has_run(config, started)
+        try:
+            return Run(unpack_outputs(outputs, workspace.packed_call.kept), trace)
+        except Exception as error:
+            raise Failure("launch_error", f"its outputs could not be read: {error}") from None
+
+    def repeat(self, config: Config, known: Mapping[Trace, object]) -> Run | None:
+        """Run once from where the last `known` run started. None if the worker cannot restore that by itself."""
+        self.load(config)
+        if self._workspace.hooked or not self._state.is_clean():
+            return None
+        self._state.mark_dirty()
+        started = time.monotonic()
+        start_checksum, _ = list(known)[-1]
+        trace = self._call("repeat", config, start_checksum, timeout_s=self._timeout_s)
+        if trace is None:
+            return None
+        self._has_run(config, started)
+        if trace in known:  # A known run wrote nothing that the worker does not reset.
+            self._state.mark_clean()
+        return Run({}, trace)
+
+    def sample(self, config: Config, count: int, written_blocks: Collection[int]) -> Sequence[float]:
+        """Time a loaded config, with the cost of its hooks. The worker resets `written_blocks` before each run."""
+        workspace = self._workspace
+        if not workspace.hooked:
+            return self._sample(config, count, written_blocks)
+        with workspace.randomness.apart(timed=True):
+            cost_us = workspace.hooks.cost_us(workspace.completed(config))
+        self._state.mark_dirty()  # Each config's hooks may leave memory in another state.
+        return [sample + cost_us for sample in self._sample(config, count, written_blocks)]
+
+    def sustain(self, config: Config, seconds: float, written_blocks: Collection[int]) -> int:
+        """Run a loaded config back to back for so long. Returns the runs made."""
+        if self._workspace.hooked or not self._state.is_clean():
+            self._state.mark_dirty()
+            self._sample(config, 1, written_blocks)  # It sets up the resets.
+        runs: int = self._call("sustain", config, seconds, timeout_s=self._timeout_s + 2 * seconds)
+        return runs
+
+    def fresh_call(self) -> Arguments:
+        """The restored copies of the arguments, for code that runs in this process."""
+        self._state.mark_dirty()
+        self._workspace.arena.copies.restore()
+        return self._workspace.hooks.call()
+
+    def metrics(self, config: Config) -> Mapping[str, float]:
+        metrics = dict(self._metrics.get(config, {}))
+        if self._failed_samples[config]:
+            metrics["failed_samples"] = self._failed_samples[config]
+        return metrics
+
+    def end_search(self) -> None:
+        """From now on, a spent budget abandons no run."""
+        self._searching = False
+
+    def _sample(self, config: Config, count: int, written_blocks: Collection[int]) -> Sequence[float]:
+        workspace, copies = self._workspace, self._workspace.arena.copies
+        if not self._state.is_warm(config):
+            # A new worker has not run it yet, and a first run may be slow: it may tune a function that it calls.
+            copies.restore()
+            self.launch(config)
+        restored = not self._state.is_clean()
+        if restored:
+            copies.restore()
+            with workspace.around(config):
+                pass
+            workspace.arena.synchronize()
+        self._state.mark_dirty()
+        # A timer may make a hundred calls for one sample, but only of a fast kernel.
+        timeout_s = self._timeout_s + 10 * count * self._launch_s[config]
+        taken: tuple[list[float], bool | None] = self._call(
+            "sample", config, count, sorted(written_blocks), restored, timeout_s=timeout_s
+        )
+        samples, contained = taken
+        if not contained:  # A stray write may come in only some runs, and must not be blamed on the next config.
+            overrun = copies.overrun()
+            if overrun and workspace.problem.check is not False:
+                raise Failure("wrong", f"it writes out of bounds, {overrun}")
+        if contained is not False:
+            self._state.mark_clean()
+        self._timed_any = True
+        self._failed_samples[config] += count - len(samples)
+        return samples
+
+    def _has_run(self, config: Config, started: float) -> None:
+        self._launch_s[config] = time.monotonic() - started
+        self._state.mark_warm(config)
+
+    def _call(self, method: str, config: Config, *args: object, timeout_s: float | None) -> Any:
+        launch = self._workspace.launches[config]
+        return self.worker.call(method, launch, *args, timeout_s=timeout_s, watch=self._watch)
+
+    def _watch(self, waited_s: float) -> None:
+        """Give up on a slow call to the worker if the budget is spent and some config already has a time."""
+        if self._searching and self._timed_any and waited_s > _GRACE_S and self._workspace.feed.time_left_s == 0:
+            raise Abandoned
