@@ -1,4 +1,7 @@
-"""Parts for providers, adapters and handlers, free of torch: workers, sampling rules, the vote, the final, modes."""
+"""The public parts for writing providers, adapters and handlers. Importing them loads neither torch nor numpy.
+
+Most come from `tunefork_kit`, whose `__init__` is the map. docs/stability.md says what each name is for.
+"""
 
 from tunefork_kit.arguments.addresses import find_addresses
 from tunefork_kit.arguments.backup import Backup, tensors_in
@@ -21,6 +24,7 @@ from tunefork_kit.wrapped import WrappedBench, WrappedProvider
 
 from ._boot._tunefork_imports import after_import
 from ._errors import Unrepeatable, warn_once
+from ._model.arrays import is_array
 from ._model.hardware import Hardware
 from ._online.call import Attempt, Call, Choice
 from ._online.tuner import Tuner
@@ -64,6 +68,7 @@ __all__ = [
     "editing",
     "find_addresses",
     "forbid_users_modules",
+    "is_array",
     "locked",
     "pack_reply",
     "printable",

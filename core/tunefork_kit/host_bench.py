@@ -26,9 +26,9 @@ if TYPE_CHECKING:
 
 
 class HostBench(Bench):
-    """Give it `run`, and perhaps `compile`. It copies the arguments, and checks by reference or by vote.
+    """A bench that needs only `run`, and perhaps `compile`.
 
-    It works in the caller's process, one config at a time.
+    It copies the arguments, and checks by reference or by vote. It works in the caller's process, one config at a time.
     """
 
     def __init__(self, problem: Problem) -> None:

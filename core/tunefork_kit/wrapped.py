@@ -21,10 +21,11 @@ from .providers import BenchProvider
 
 @attrs.frozen
 class WrappedProvider(BenchProvider):
-    """Passes everything on to another provider. Override what is to differ, and give `inner` a default.
+    """A provider that passes everything on to another. Override what is to differ, and give `inner` a default.
 
     `run` is its own, and measures the bench that `open` gives. So to add to a run, override `open`, and put a
-    `WrappedBench` around `super().open(problem, feed)`.
+    `WrappedBench` around `super().open(problem, feed)`. An installed one overrides `priority` too, or it would tie with
+    the provider that it wraps.
     """
 
     inner: str | BenchProvider = attrs.field(metadata={"help": "the provider that measures"})
@@ -68,7 +69,7 @@ class WrappedProvider(BenchProvider):
 
 
 class WrappedBench(Bench):
-    """Passes everything on to another bench. Override what is to differ."""
+    """A bench that passes everything on to another. Override what is to differ."""
 
     def __init__(self, inner: Bench) -> None:
         self.inner, self.width, self.timer = inner, inner.width, inner.timer

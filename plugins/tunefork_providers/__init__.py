@@ -1,4 +1,9 @@
-"""Benchmark providers: real measurements on an NVIDIA GPU or the CPU, and replays of recorded ones."""
+"""The providers that ship with tunefork: real measurements on an NVIDIA GPU or the CPU, and replays of recorded ones.
+
+Copies, checks and isolation are the kit's, so `cpu` and `cuda` only describe a device. Each has a *provider*, which
+finds the device, and a *hardware*, which handles its memory and clock. Read `cpu` first, which is the smaller.
+`isolated` takes any vendor's hardware by name, and `replay` answers from a recording.
+"""
 
 from typing import Any
 

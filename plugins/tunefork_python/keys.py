@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from tunefork import UsageError
+from tunefork.kit import is_array
 
 KeySpelling = Sequence[str] | Callable[..., Hashable] | None
 
@@ -45,7 +46,7 @@ class Keys:
             return _traits(args), _traits(kwargs)
         values = {**self._defaults, **self.arguments(args, kwargs)}
         named = (_exact(values[name]) for name in self._names)
-        return (*named, *((v.dtype, getattr(v, "device", None)) for v in values.values() if _is_array(v)))
+        return (*named, *((v.dtype, getattr(v, "device", None)) for v in values.values() if is_array(v)))
 
     def named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         if self._function is not None:
@@ -53,24 +54,20 @@ class Keys:
         values = {**self._defaults, **self.arguments(args, kwargs)}
         if self._names is None:
             return {name: v if _holds_arrays(v) else _traits(v) for name, v in values.items() if type(v) is not float}
-        dtypes = {f"{name}.dtype": str(v.dtype).removeprefix("torch.") for name, v in values.items() if _is_array(v)}
+        dtypes = {f"{name}.dtype": str(v.dtype).removeprefix("torch.") for name, v in values.items() if is_array(v)}
         return {
             **{name: values[name] if _holds_arrays(values[name]) else _exact(values[name]) for name in self._names},
             **dtypes,
         }
 
 
-def _is_array(value: Any) -> bool:
-    return hasattr(value, "dtype") and getattr(value, "shape", None) is not None and not isinstance(value, type)
-
-
 def _holds_arrays(value: Any) -> bool:
-    return _is_array(value) or (type(value) in (tuple, list) and bool(value) and all(map(_is_array, value)))
+    return is_array(value) or (type(value) in (tuple, list) and bool(value) and all(map(is_array, value)))
 
 
 def _exact(value: Any) -> Any:
     """An argument that the key names counts by its value, where it has one that can be kept."""
-    if _is_array(value):
+    if is_array(value):
         return value.item() if type(value).__module__ == "numpy" and value.shape == () else _traits(value)
     if isinstance(value, tuple | list):
         return tuple(map(_exact, value))
@@ -79,7 +76,7 @@ def _exact(value: Any) -> Any:
 
 def _traits(value: Any) -> Any:
     """What of a value can decide which config is fastest."""
-    if _is_array(value):
+    if is_array(value):
         dense = str(getattr(value, "layout", "")) == "torch.strided"
         strides = value.stride() if dense else getattr(value, "strides", None)
         return tuple(value.shape), strides, value.dtype, getattr(value, "device", None)

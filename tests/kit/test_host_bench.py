@@ -2,9 +2,9 @@ import itertools
 
 import numpy as np
 import pytest
-from tunefork_kit.checks.values import mismatch
 
 import tunefork
+from support.problems import make_problem
 from tunefork import kit
 
 CALLS = itertools.count()
@@ -47,19 +47,44 @@ def test_a_function_with_no_output_is_unchecked():
     assert result.checked is None
 
 
+def checked(actual, expected, check=True):
+    """What a board's check says of a config that returns `actual`, or None if it passes."""
+    problem = make_problem(fn=lambda how: actual, reference=lambda: expected, check=check)
+    board, config = Board(problem), tunefork.Config(how="plain")
+    board.build(config, {})
+    try:
+        board.check(config)
+    except kit.Failure as failure:
+        return failure.message.removeprefix("the return value ")
+    return None
+
+
 @pytest.mark.parametrize(
     ("actual", "expected", "check", "problem"),
     [
         ([1.0, float("nan")], np.array([1.00001, np.nan]), True, None),
-        ({"a": [100_000]}, {"a": [100_001]}, True, "is 100000 at ['a'][0], not 100001"),
-        ([1.0], [1.0, 2.0], True, "has another shape"),
+        ([1.0], np.array([1.001]), True, "[0] is 1.0, not 1.001"),
+        ({"a": [100_000]}, {"a": [100_001]}, True, "['a'][0] is 100000, not 100001"),
+        ([1.0], [1.0, 2.0], True, "has another structure: [1.0], not [1.0, 2.0]"),
         (float("inf"), 1e300, True, "is inf, not 1e+300"),
         (1.0, 1.4, {"atol": 0.5}, None),
         (np.ones(2), np.arange(2), lambda a, b: a == b, "fails the check"),
+        ([1, 1], [1, 2], lambda a, b: [x == y for x, y in zip(a, b, strict=True)], "fails the check"),
+        ([1, 2], [1, 2], lambda a, b: [x == y for x, y in zip(a, b, strict=True)], None),
     ],
 )
 def test_values_are_compared_element_by_element(actual, expected, check, problem):
-    assert mismatch(actual, expected, check, "float32") == problem
+    assert checked(actual, expected, check) == problem
+
+
+@pytest.mark.parametrize("buffer", [[0], bytearray(1)])
+def test_a_changed_container_is_an_output(buffer):
+    def fill(out, how):
+        out[0] = 2 if how == "short" else 1
+
+    space = {"how": ["plain", "rounds", "short"]}
+    result = tunefork.tune(fill, (buffer,), space=space, provider=Boards(), store=False)
+    assert ([trial.status for trial in result.trials], buffer[0]) == (["ok", "ok", "wrong"], 0)
 
 
 @pytest.mark.parametrize(("fault", "cause"), [(None, "finds no device"), (OSError("no SDK"), "OSError: no SDK")])

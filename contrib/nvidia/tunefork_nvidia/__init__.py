@@ -1,4 +1,8 @@
-"""NVIDIA's architectures, and a provider that watches the card as it measures."""
+"""NVIDIA's architectures, and a provider that watches the card as it measures.
+
+Read `provider` first. It wraps `cuda`, and puts the bench of `watched` around that one's. `card` takes a *reading* of
+clocks, heat and throttling from NVML, and `energy` measures by its counter. `heuristic` applies the table in `limits`.
+"""
 
 from tunefork import Heuristic, Provider, hookimpl
 

@@ -20,12 +20,12 @@ _THROTTLES = {0x04: POWER_CAP, 0x08: "a hardware slowdown", 0x60: "heat", 0x80: 
 
 
 class NoCard(TuneforkError):
-    pass
+    """NVML is missing, or cannot see the device."""
 
 
 @attrs.frozen
 class Reading:
-    """What the card does not report is None, or empty."""
+    """The card's state at one moment. What it does not report is None, or empty."""
 
     clock_mhz: int | None
     memory_clock_mhz: int | None
@@ -40,6 +40,8 @@ def _start() -> None:
 
 
 class Card:
+    """NVML's handle of one device. The provider makes one for each run."""
+
     def __init__(self, device: Device) -> None:
         try:
             _start()

@@ -1,3 +1,5 @@
+"""Rejects the configs that an NVIDIA architecture cannot run, and puts first those that suit it."""
+
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping

@@ -15,6 +15,8 @@ TENSOR_COLUMNS = 512
 
 @attrs.frozen
 class Limits:
+    """What one architecture offers a block of threads."""
+
     name: str
     shared_bytes: int
     matrix: Literal["mma", "wgmma", "tcgen05"]

@@ -24,6 +24,8 @@ _ENERGY_FINALISTS, _LONGER = 3, 3
 
 
 class Watched(kit.WrappedBench):
+    """Adds the card's readings and energy to another bench's metrics, and samples again after throttling."""
+
     def __init__(
         self, inner: kit.Bench, card: Card, wait_s: float, window_s: float | None, objective: str | None
     ) -> None:

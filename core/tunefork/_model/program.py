@@ -1,4 +1,4 @@
-"""How a kind of function is identified, compiled and launched."""
+"""Describes how a function is compiled and launched: a `Program` in the caller, and a `Runtime` in each worker."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Launch:
 
 @attrs.frozen(kw_only=True)
 class Binary:
-    """A compiled config."""
+    """What is known of a compiled config. `Runtime.compile` makes it, and the code itself stays with the runtime."""
 
     digest: str
     """Equal for launches that do exactly the same: same code, grid, launch options and run-time arguments."""
@@ -46,7 +46,7 @@ _AS_COMPILED = attrs.Factory(lambda program: program.compiled, takes_self=True)
 
 @attrs.frozen(kw_only=True)
 class Program:
-    """A function, made ready for a provider's worker processes."""
+    """A function, made ready for a provider's worker processes. `Adapter.program` makes one for each run."""
 
     fn: Any
     runtime: str

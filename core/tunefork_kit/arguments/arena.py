@@ -23,10 +23,12 @@ _PAGE_BYTES = 2 << 20
 
 
 class NoMemory(TuneforkError):
-    """No config is to blame."""
+    """There is no room for copies of the arguments. No config is to blame."""
 
 
 class Arena:
+    """One shared allocation that holds the `copies` of a call's arrays. A bench makes it for one run."""
+
     def __init__(
         self, hardware: type[Hardware], device: Device, packed_call: PackedCall, words: Mapping[int, int]
     ) -> None:

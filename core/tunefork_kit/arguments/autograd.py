@@ -1,4 +1,4 @@
-"""A copy of a tensor that autograd computed may be changed in place, which a leaf may not."""
+"""Gives a copy a history in autograd, as a computed tensor may be changed in place and a leaf may not."""
 
 from typing import Any
 
@@ -6,6 +6,8 @@ import torch
 
 
 class _Adopt(torch.autograd.Function):
+    """An operation that changes no element, but makes autograd take its input for a result."""
+
     @staticmethod
     def forward(ctx: Any, tensor: torch.Tensor, leaf: torch.Tensor) -> torch.Tensor:
         ctx.mark_dirty(tensor)

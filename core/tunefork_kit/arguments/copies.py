@@ -26,6 +26,8 @@ def is_beyond(output: str) -> bool:
 
 
 class Copies:
+    """The arena's contents, as tensors. It restores them from the caller's arrays, and says what a run has written."""
+
     def __init__(
         self,
         layout: Layout,

@@ -25,6 +25,8 @@ _WHOLE_STORAGE_BYTES = 64 << 20
 
 @attrs.frozen
 class Block:
+    """One stretch of the caller's memory, and where in the arena its copy lies. Arrays that overlap share a block."""
+
     source: int
     """Its address in the caller's memory."""
     offset: int
@@ -169,6 +171,8 @@ def _is_pinned(array: Any) -> bool:
 
 @attrs.frozen
 class Layout:
+    """All the blocks of one call, in the order of their addresses. `plan` makes it, and workers get it too."""
+
     place: str
     blocks: tuple[Block, ...]
     subclasses: bool

@@ -44,7 +44,7 @@ def seed_all(seed: int, device: Device) -> None:
 
 
 class Randomness:
-    """For the user's code that one run calls in the caller's process."""
+    """Gives the user's code random generators of its own while one run calls it in the caller's process."""
 
     def __init__(self) -> None:
         self._uses_torchs: bool | None = None

@@ -1,4 +1,4 @@
-"""Judging against the user's reference: what it wrote, and what it returned."""
+"""Judges configs against the user's reference: what it wrote, and what it returned."""
 
 from __future__ import annotations
 
@@ -18,6 +18,11 @@ from .tolerance import Tolerance
 
 
 class ByReference:
+    """The `Truth` of a run that has a reference, made from the reference's `outputs`.
+
+    A kernel may write to an argument what the reference returns, so this also learns which arguments hold the answer.
+    """
+
     def __init__(self, observer: Observer, outputs: Mapping[str, Any]) -> None:
         self._observer = observer
         self._writes = keep({name: v for name, v in outputs.items() if name != RETURN and observer.is_wanted(name)})
@@ -25,9 +30,8 @@ class ByReference:
         self._returned = None if returned is None else Expected(returned)
         # The returned values one by one, to look for among a candidate's written arguments.
         self._values = [] if self._returned is None else [self._returned]
-        if isinstance(returned, tuple) or (
-            isinstance(returned, list) and returned and all(map(is_numeric_array, returned))
-        ):
+        lists_arrays = isinstance(returned, list) and bool(returned) and all(map(is_numeric_array, returned))
+        if returned is not None and (isinstance(returned, tuple) or lists_arrays):
             self._values = [Expected(value) for value in returned if value is not None]
         self._holders = None if observer.wanted is None else [name for name in observer.wanted if name != RETURN]
         self._covered: set[str] = set()
@@ -109,7 +113,8 @@ class ByReference:
         for name, writers in self._extras.items():
             if name in self._is_input or name not in self._observer.copies.slots:
                 continue
-            if reader := next((each for config, each in self._admitted.items() if config not in writers), None):
+            reader = next((each for config, each in self._admitted.items() if config not in writers), None)
+            if reader is not None:
                 try:
                     outputs = self._observer.observe(reader, (name,))
                     self._verify(reader, {other: value for other, value in outputs.items() if other != name})

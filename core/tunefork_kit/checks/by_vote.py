@@ -1,4 +1,4 @@
-"""Judging with no reference."""
+"""Judges configs against each other, where there is no reference."""
 
 from __future__ import annotations
 
@@ -19,8 +19,10 @@ from .vote import Vote
 
 
 class ByVote:
+    """The `Truth` of a run that has no reference: each output is what most configs give. It lasts for the run."""
+
     def __init__(self, observer: Observer, tolerance: Tolerance, clobbered: Collection[str]) -> None:
-        # For each of those, whether each voter wrote it.
+        # For each argument that may be clobbered, whether each voter wrote it.
         self._wrote: dict[str, dict[Config, bool]] = {name: {} for name in clobbered if observer.wanted is None}
         self._observer = observer
         self._loosest = attrs.evolve(tolerance, same_dtype=True)

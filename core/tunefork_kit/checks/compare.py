@@ -11,6 +11,8 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tunefork._model.arrays import is_array
+
 from ..arguments.copies import spare_copy
 from .tolerance import Tolerance, rtol_of
 
@@ -20,12 +22,11 @@ _NUMBERS = (bool, int, float, complex)
 
 
 def is_numeric_array(value: object) -> bool:
-    """Whether `as_tensor` takes it. The core's `is_array` is wider: anything with a dtype and a shape."""
+    """Whether it is one of the arrays that `as_tensor` takes: a tensor, or NumPy's numbers."""
     torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
     if torch is not None and isinstance(value, torch.Tensor):
         return True
-    numeric = numpy is not None and isinstance(value, numpy.ndarray | numpy.generic)
-    return numeric and value.dtype.kind in "biufc"  # type: ignore[attr-defined]
+    return numpy is not None and isinstance(value, numpy.ndarray | numpy.generic) and value.dtype.kind in "biufc"
 
 
 def as_tensor(value: Any) -> Any:
@@ -102,10 +103,17 @@ class Expected:
 def _ask(check: Any, actual: Any, expected: Any) -> str | None:
     try:
         verdict = check(actual, expected)
-        passed = verdict is None or bool(verdict.all() if is_numeric_array(verdict) else verdict)
+        passed = verdict is None or _is_all_true(verdict)
     except Exception as error:
         return f"fails the check: {type(error).__name__}: {error}"
     return None if passed else "fails the check"
+
+
+def _is_all_true(verdict: Any) -> bool:
+    """A check may answer for each element, in an array or a list. A list is true even if all that it holds is not."""
+    if isinstance(verdict, list | tuple):
+        return bool(verdict) and all(item is None or _is_all_true(item) for item in verdict)
+    return bool(verdict.all() if is_array(verdict) and hasattr(verdict, "all") else verdict)
 
 
 def _equal(actual: Any, expected: Any) -> bool:

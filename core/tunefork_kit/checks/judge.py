@@ -18,6 +18,8 @@ from .prefilled import PrefilledOutputs
 
 
 class Truth(Protocol):
+    """What a judge holds outputs to. `ByReference` and `ByVote` are the two kinds."""
+
     def awaited(self, outputs: Mapping[str, Any]) -> Collection[str]:
         """The arrays that a run with these outputs may have written without changing them."""
 
@@ -40,6 +42,8 @@ class Truth(Protocol):
 
 
 class Judge:
+    """Checks each candidate of one run, and remembers the verdicts. A bench makes it from an observer and a truth."""
+
     def __init__(self, observer: Observer, truth: Truth) -> None:
         self._observer, self._truth, self._prefilled = observer, truth, PrefilledOutputs(observer)
         self._admitted: list[Candidate] = []
@@ -49,6 +53,7 @@ class Judge:
         self._traces: dict[Config, Trace] = {}
 
     def inspect(self, candidate: Candidate) -> None:
+        """Check a config for the first time. Raises `Failure` if it is known to be wrong already."""
         observer = self._observer
         run = observer.run(candidate, self._twins)
         if run.trace in self._twins:
@@ -58,7 +63,8 @@ class Judge:
                 self._traces[candidate.config] = run.trace
                 return
         outputs, start_changed = observer.outputs_of(run), False
-        if suspects := self._prefilled.suspects(outputs, observer.wanted or self._truth.awaited(outputs)):
+        suspects = self._prefilled.suspects(outputs, observer.wanted or self._truth.awaited(outputs))
+        if suspects:
             start_changed = self._prefilled.poison(candidate, outputs, suspects)
             outputs = observer.observe(candidate)
         try:

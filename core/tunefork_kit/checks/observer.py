@@ -20,6 +20,8 @@ from .tolerance import Tolerance
 
 @attrs.frozen
 class Run:
+    """What one launch gave, apart from what it left in the arena."""
+
     values: Mapping[str, Any]
     """The outputs that are not in the copies."""
     trace: Trace | None
@@ -28,6 +30,8 @@ class Run:
 
 @attrs.frozen
 class Candidate:
+    """A config as the judge sees it: the ways to run it, and its tolerance. A bench makes one for each check."""
+
     config: Config
     launch: Callable[[], Run]
     repeat: Callable[[Mapping[Trace, object]], Run | None]
@@ -36,6 +40,8 @@ class Candidate:
 
 
 class Observer:
+    """Runs candidates from restored copies, and collects the `wanted` outputs, or for None all. A run has one."""
+
     def __init__(self, problem: Problem, copies: Copies, wanted: list[str] | None) -> None:
         self._problem, self.copies, self.wanted = problem, copies, wanted
         self.written_blocks: set[int] = set()
@@ -56,7 +62,8 @@ class Observer:
             raise
 
     def outputs_of(self, run: Run, poisoned: bool = False) -> dict[str, Any]:
-        if (overrun := self.copies.overrun()) and self._problem.check is not False:
+        overrun = self.copies.overrun()
+        if overrun and self._problem.check is not False:
             raise Failure("wrong", f"it writes out of bounds, {overrun}")
         arrays, blocks = self.copies.written()
         if not poisoned:
@@ -95,7 +102,8 @@ def wanted_outputs(problem: Problem, arrays: Iterable[str]) -> list[str] | None:
     known = list(dict.fromkeys([*arrays, *values, RETURN]))
     wanted = []
     for output in problem.outputs:
-        if not (found := [name for name in known if f"{name}.".startswith((f"{output}.", f"{output}["))]):
+        found = [name for name in known if f"{name}.".startswith((f"{output}.", f"{output}["))]
+        if not found:
             raise UsageError(f"outputs names {output!r}, which is not an output: choose from {', '.join(known)}")
         wanted += found
     return wanted

@@ -15,7 +15,7 @@ from .by_vote import ByVote
 from .compare import Expected
 from .judge import Judge
 from .observer import Candidate, Observer, Run, wanted_outputs
-from .outputs import RETURN
+from .outputs import COMPARABLE, RETURN
 from .tolerance import Tolerance, rtol_of
 
 Call = Callable[[Sequence[Any], Mapping[str, Any]], Any]
@@ -36,7 +36,7 @@ class HostObserver(Observer):
         self._originals = {
             name: Expected(_as_lists(value))
             for name, value in problem.arguments.items()
-            if hasattr(value, "tolist") or isinstance(value, list | tuple | dict)
+            if hasattr(value, "tolist") or isinstance(value, (tuple, *COMPARABLE))
         }
         wanted = wanted_outputs(problem, self._originals)
         super().__init__(problem, Copies.of_nothing(), [*wanted, RETURN] if wanted else None)

@@ -16,6 +16,8 @@ _TESTS = 8
 
 
 class PrefilledOutputs:
+    """Tests which outputs held the answer from the start, and has those poisoned. Each judge has one."""
+
     def __init__(self, observer: Observer) -> None:
         self._observer, self._copies = observer, observer.copies
         self._tests: Counter[str] = Counter()

@@ -14,6 +14,8 @@ _PLAIN_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
 class ExpectedTensor:
+    """One tensor that others are held to. It keeps its scales and the last tensor that passed, to spare work."""
+
     def __init__(self, tensor: torch.Tensor) -> None:
         self.tensor = tensor
         self._scales: torch.Tensor | None = None

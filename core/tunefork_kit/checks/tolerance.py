@@ -1,4 +1,4 @@
-"""How far two right answers may lie apart."""
+"""Says how far two right answers may lie apart. Every bench takes its limits from the one table here."""
 
 from __future__ import annotations
 

@@ -15,6 +15,8 @@ _MAX_COPIES = 8
 
 @attrs.define(eq=False)
 class _Group(Generic[K]):
+    """The voters who agree on one output, and the copy that stands for their answer."""
+
     kept: Any
     members: dict[K, None]
 
@@ -47,10 +49,12 @@ class Vote(Generic[K]):
         for name, groups in self._groups.items():
             value = outputs[name] if name in outputs else self._untouched(name)
             by_size = sorted(groups, key=lambda group: -len(group.members))
-            if (home := next((group for group in by_size if self._agree(value, group.kept)), None)) is not None:
+            home = next((group for group in by_size if self._agree(value, group.kept)), None)
+            if home is not None:
                 home.members[voter] = None
                 continue
-            if len(groups) >= _MAX_COPIES and (oldest := next((g for g in groups if len(g.members) == 1), None)):
+            oldest = next((group for group in groups if len(group.members) == 1), None)
+            if len(groups) >= _MAX_COPIES and oldest is not None:
                 groups.remove(oldest)
                 self._loners[name].update(oldest.members)
             if len(groups) < _MAX_COPIES:

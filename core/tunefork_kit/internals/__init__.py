@@ -1,0 +1,4 @@
+"""Holds the kit's uses of PyTorch's private names, so that a new release of it has one folder to break.
+
+`draws` gives a thread random generators of its own. `torch_operators` carries custom operators to a worker.
+"""

@@ -45,7 +45,10 @@ class Compilers:
 
 
 class Backlog:
-    """Kernels are served in the order in which they came. The workers end once nothing is left."""
+    """This process's queue of compiles for later runs, served in the order in which kernels came.
+
+    Its workers end once nothing is left.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.RLock()

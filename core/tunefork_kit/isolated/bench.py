@@ -115,8 +115,7 @@ class WorkerBench(Bench):
         workspace = self._workspace
         if workspace.problem.peer is None:
             return None
-        with contextlib.suppress(Failure):
-            self._launcher.worker.call("flush", timeout_s=None, watch=None)
+        self._launcher.hand_over()
         try:
             return time_peer(workspace.problem.peer, workspace.packed_call, workspace.arena, workspace.timer)
         except Exception as error:
@@ -133,7 +132,8 @@ class WorkerBench(Bench):
         workspace, observer = self._workspace, self._observer
         if workspace.problem.reference is None:
             return Judge(observer, ByVote(observer, self._tolerance, workspace.program.clobbered))
-        expected = run_reference(workspace.problem, workspace.packed_call, workspace.arena, self._launcher.worker)
+        worker = self._launcher.worker if workspace.reference_in_worker else None
+        expected = run_reference(workspace.problem, workspace.packed_call, workspace.arena, worker)
         return Judge(observer, ByReference(observer, expected))
 
     def _candidate(self, config: Config) -> Candidate:

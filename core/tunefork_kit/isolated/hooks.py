@@ -19,6 +19,8 @@ _SAMPLES = 5
 
 
 class Hooks:
+    """Runs and times one program's `set_up` and `around` steps. The workspace makes it once there is an arena."""
+
     def __init__(self, program: Program, packed_call: PackedCall, arena: Arena) -> None:
         self._program, self._packed_call, self._arena = program, packed_call, arena
         self._costs_us: dict[Config, float] = {}

@@ -105,7 +105,7 @@ def _pointer(layout: Layout, base: int, slot: Slot) -> Pointer | int:
 
 
 def _compilers_view(job: Job, slot: Slot) -> Any:
-    """What a compile worker gets for an array. Only alignment matters in an address, and the arena's base is aligned."""
+    """What a compile worker gets for an array. In an address only alignment matters, so the base is 0."""
     if job.with_torch and slot.kind != "address":
         return slot.outline(job.layout.blocks[slot.block])
     return _pointer(job.layout, 0, slot)
@@ -139,7 +139,7 @@ class Compiler:
 
 
 class Runner:
-    """Holds the device between runs. `attach` and `detach` bracket a run."""
+    """The service of the timing worker. It holds the device between runs, and `attach` and `detach` bracket a run."""
 
     def __init__(self, hardware: type[Hardware], device: Device, with_torch: bool) -> None:
         self._hardware = hardware(device, with_torch)

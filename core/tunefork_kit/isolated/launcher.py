@@ -29,7 +29,7 @@ class Launcher:
     """Loads, launches and times configs. A `WorkerBench` makes one, and keeps it for the run.
 
     It alone keeps track of whether memory is clean, so whatever else writes to the arena must get its arguments
-    from `fresh_call`, or go on to `launch`.
+    from `fresh_call`, come after `hand_over`, or go on to `launch`.
     """
 
     def __init__(self, workspace: Workspace) -> None:
@@ -66,6 +66,8 @@ class Launcher:
 
     def recall(self, config: Config) -> Binary | None:
         """The config's binary, if the worker can get it without compiling. The worker then loads it too."""
+        if not self.worker.has_runner:  # The reference's worker has been closed, and the next one holds nothing.
+            return None
         found: tuple[Binary, Mapping[str, float] | None] | None = self._call("recall", config, timeout_s=None)
         if found is None:
             return None
@@ -117,9 +119,9 @@ class Launcher:
         workspace = self._workspace
         if not workspace.hooked:
             return self._sample(config, count, written_blocks)
+        self._state.mark_dirty()  # Each config's hooks may leave memory in another state.
         with workspace.randomness.apart(timed=True):
             cost_us = workspace.hooks.cost_us(workspace.completed(config))
-        self._state.mark_dirty()  # Each config's hooks may leave memory in another state.
         return [sample + cost_us for sample in self._sample(config, count, written_blocks)]
 
     def sustain(self, config: Config, seconds: float, written_blocks: Collection[int]) -> int:
@@ -135,6 +137,12 @@ class Launcher:
         self._state.mark_dirty()
         self._workspace.arena.copies.restore()
         return self._workspace.hooks.call()
+
+    def hand_over(self) -> None:
+        """Let this process time something on the arena. The worker first leaves nothing of its own in the cache."""
+        self._state.mark_dirty()
+        with contextlib.suppress(Failure):
+            self.worker.call("flush", timeout_s=None, watch=None)
 
     def metrics(self, config: Config) -> Mapping[str, float]:
         metrics = dict(self._metrics.get(config, {}))

@@ -31,11 +31,11 @@ _REFERENCE_S = 24 * 3600.0
 
 
 def run_reference(
-    problem: Problem, packed_call: PackedCall, arena: Arena, timing_worker: TimingWorker
+    problem: Problem, packed_call: PackedCall, arena: Arena, timing_worker: TimingWorker | None
 ) -> dict[str, Any]:
-    """What it wrote and returned, by name."""
+    """What the reference wrote and returned, by name. With no `timing_worker` it runs in this process."""
     try:
-        if timing_worker.confined:
+        if timing_worker is not None:
             return _refer_in_worker(problem, packed_call, arena, timing_worker)
         return contextvars.copy_context().run(_refer_here, problem, packed_call, arena)
     except Unrepeatable:

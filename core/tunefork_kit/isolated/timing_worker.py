@@ -50,7 +50,7 @@ class TimingWorker:
         eager: bool,
         confined: bool,
     ) -> None:
-        self.confined = confined
+        self._confined = confined
         # Spinning would take a core from torch's threads.
         self._eager = eager and job.torch_free
         # Any other program runs the user's code, which may leave something in its process.
@@ -76,6 +76,11 @@ class TimingWorker:
         """Whether candidates run in a worker, and not in this process."""
         return self.obstacle is None
 
+    @property
+    def has_runner(self) -> bool:
+        """Whether there is something to `call`. A worker that has died counts, as the call then says so."""
+        return self._worker is not None or self._local is not None
+
     def begin(self) -> None:
         """Start the worker, without waiting for it."""
         self._worker = Worker.parked(self._key) if self._reusable else None
@@ -100,14 +105,14 @@ class TimingWorker:
         self._arena = arena
 
     def go_local(self, obstacle: str, warn: bool = True) -> None:
-        if self.confined:
+        if self._confined:
             raise self._refusal(obstacle)
         self.obstacle = f"candidates ran in the caller's process, unprotected from crashes and hangs: {obstacle}"
         if warn:
             logging.getLogger("tunefork").warning("%s", self.obstacle)
 
     def ready(self, watch: Callable[[float], None] | None = None) -> None:
-        """Have an attached runner."""
+        """Make sure of a runner that is attached to the run, and start a worker if the last one has died."""
         if self.obstacle is None and not (self._attached and self._worker and self._worker.alive):
             self._drop_dead_worker()
             try:
@@ -135,7 +140,7 @@ class TimingWorker:
                 return self._worker.call(method, *args, timeout_s=timeout_s or _SET_UP_TIMEOUT_S, watch=watch)
             except Failure as fault:
                 cause = fault.message.partition("\n")[0]
-                if self.confined and self._is_workers_fault(cause):
+                if self._confined and self._is_workers_fault(cause):
                     raise self._refusal(f"a worker lacks something that this process has ({cause})") from None
                 raise
         try:

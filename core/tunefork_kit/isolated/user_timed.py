@@ -24,7 +24,7 @@ _UNCHECKED = "the winner is unchecked: configs were timed on the caller's own ar
 
 
 class UserTimes:
-    """Each config's time by `Program.user_timer`, taken once on what `fresh_call` gives. A bench has one for its run."""
+    """Takes each config's time by `Program.user_timer`, once, on what `fresh_call` gives. A bench has one."""
 
     def __init__(self, workspace: Workspace, fresh_call: Callable[[], Arguments]) -> None:
         if workspace.program.user_timer is None:

@@ -57,6 +57,8 @@ class Workspace:
         # A kernel reaches only the memory that it is given. A Python function could change anything in this process.
         self.confined = options.isolate and not (program.writes_only_arguments or program.by_address)
         """Whether candidates must never run in the caller's process."""
+        self.reference_in_worker = self.confined and not program.torch_free
+        """Whether the reference is confined too. It takes tensors, so it cannot run in a worker that has no torch."""
         self.packed_call = self._pack()
         self.obstacle = obstacle_of(program, self.packed_call)
         """Why no worker can unpack the call, or None."""
@@ -101,7 +103,7 @@ class Workspace:
             args, kwargs = marked((problem.args, dict(problem.kwargs)), self.reach.numbers)
             problem = attrs.evolve(problem, args=args, kwargs=kwargs)
         packed_call = PackedCall(
-            problem, program.fn, program.by_address, self.reach.tensors, with_reference=self.confined
+            problem, program.fn, program.by_address, self.reach.tensors, with_reference=self.reference_in_worker
         )
         if packed_call.refusal and not program.self_contained:
             raise Unrepeatable(packed_call.refusal)

@@ -1,4 +1,4 @@
-"""Follows the device's speed through a run by measuring one config, the yardstick, again and again."""
+"""Follows the device's speed through a run by measuring one config, the baseline, again and again."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def correctable(factor: float) -> bool:
 
 
 class Drift:
-    """The yardstick's times. Stretch `n` is the part of the run after `n` of them."""
+    """The baseline's times. Stretch `n` is the part of the run after `n` of them."""
 
     def __init__(self) -> None:
         self.marks_us: list[float] = []
@@ -26,15 +26,15 @@ class Drift:
         return len(self.marks_us)
 
     def continue_with(self, first_us: float) -> None:
-        """Change to another yardstick, measured just after the last mark, by scaling the marks to it."""
+        """Change to another baseline, measured just after the last mark, by scaling the marks to it."""
         self.marks_us = [mark * first_us / self.marks_us[-1] for mark in self.marks_us] or [first_us]
 
     def swing(self) -> float:
-        """The yardstick's longest time over its shortest."""
+        """The baseline's longest time over its shortest."""
         return max(self.marks_us, default=1) / min(self.marks_us, default=1)
 
     def level_us(self) -> float:
-        """The yardstick's usual time."""
+        """The baseline's usual time."""
         return statistics.median(self.marks_us)
 
     def factor(self, stretch: int, level_us: float) -> float:

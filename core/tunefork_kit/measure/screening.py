@@ -24,12 +24,12 @@ MAX_FINALISTS = 12
 _FINALIST_MARGIN = 0.06
 # In each round a finalist runs for about this long, and at most 9 times.
 _TURN_US = 400.0
-# The yardstick is measured after this long, or after 20 times what that takes, if that is longer.
+# The baseline is measured after this long, or after 20 times what that takes, if that is longer.
 _MARK_EVERY_S = 0.1
 
 
 class Contest:
-    """Measures entries on a bench. Those it changes collect in `changed`."""
+    """Measures the entries of one run on its bench. Those that it changes collect in `changed`, to become trials."""
 
     def __init__(self, bench: Bench, clock: Callable[[], float] = time.monotonic) -> None:
         self.bench, self._clock = bench, clock
@@ -37,7 +37,7 @@ class Contest:
         self.changed: dict[Entry, None] = {}
         self.drift = Drift()
         self.baseline_us: list[float] = []
-        self._yardstick: Entry | None = None
+        self._baseline: Entry | None = None
         self._next_mark = 0.0
         self._dissenters: set[Config] = set()
         self._leader: Entry | None = None
@@ -65,16 +65,16 @@ class Contest:
         self._follow_baseline(entry)
 
     def _follow_baseline(self, newcomer: Entry | None = None) -> None:
-        """The yardstick is the baseline: the first usable config in the order tried, which may compile late."""
-        old = self._yardstick
+        """The baseline is the first usable config in the order tried, which may compile late."""
+        old = self._baseline
         entries = [old, newcomer] if old is not None and old.usable else self.usable()
         new = min((each for each in entries if each and each.usable), key=lambda each: each.position, default=None)
         if new is None or new is old:
             return
         self._mark()
-        self._yardstick, self.baseline_us = new, []
+        self._baseline, self.baseline_us = new, []
         with self._blame(new):
-            self.baseline_us.append(self._measure_yardstick(new))
+            self.baseline_us.append(self._measure_baseline(new))
             self.drift.continue_with(self.baseline_us[0])
         self._next_mark = self._clock() + _MARK_EVERY_S
         self._follow_baseline()
@@ -111,17 +111,18 @@ class Contest:
         entry.samples_us, entry.time_us, entry.stretch = samples, statistics.median(samples), self.drift.stretch
 
     def _mark(self) -> None:
-        if (yardstick := self._yardstick) is None or yardstick.failure is not None:
+        baseline = self._baseline
+        if baseline is None or baseline.failure is not None:
             return
         started = self._clock()
-        with self._blame(yardstick):
-            self.baseline_us.append(self._measure_yardstick(yardstick))
+        with self._blame(baseline):
+            self.baseline_us.append(self._measure_baseline(baseline))
             self.drift.marks_us.append(self.baseline_us[-1])
         self._next_mark = self._clock() + max(_MARK_EVERY_S, 20 * (self._clock() - started))
 
-    def _measure_yardstick(self, yardstick: Entry) -> float:
-        count = max(FIRST_SAMPLES, _turn(yardstick)) if yardstick.time_us < 1e5 else 1
-        return steady_mean(self.bench.sample(yardstick.config, count))
+    def _measure_baseline(self, baseline: Entry) -> float:
+        count = max(FIRST_SAMPLES, _turn(baseline)) if baseline.time_us < 1e5 else 1
+        return steady_mean(self.bench.sample(baseline.config, count))
 
     def _correct_drift(self) -> None:
         """Scale each time to the device's usual speed. Measure again the contenders whose stretch saw a change."""
@@ -131,7 +132,8 @@ class Contest:
         level_us = drift.level_us()
 
         def correct(entry: Entry) -> None:
-            if correctable(factor := drift.factor(entry.stretch, level_us)):
+            factor = drift.factor(entry.stretch, level_us)
+            if correctable(factor):
                 entry.time_us /= factor
                 self.changed[entry] = None
 

@@ -1,6 +1,6 @@
-"""Notes what a program has set in installed packages, and sets the same in a process that has imported them afresh.
+"""Reads what a program has set in installed packages, and sets the same in a process that has imported them afresh.
 
-Nobody knows what a module held when it was imported. So all that looks like a setting is noted, and the other process
+Nobody knows what a module held when it was imported. So all that looks like a setting is read, and the other process
 sets what differs from its own.
 """
 
@@ -34,8 +34,8 @@ _BAGS = ("SimpleNamespace", "Namespace", "_local")
 _ABSENT = object()
 
 
-class _Note(NamedTuple):
-    """A value other than a scalar."""
+class _Snapshot(NamedTuple):
+    """Describes a value other than a scalar, so that another process can set or build the same."""
 
     how: str
     """One of "as is", "named", "items", "dict", "object", "class", "variable" and "opaque"."""
@@ -43,10 +43,10 @@ class _Note(NamedTuple):
     """The value, its import path, or its type's."""
     parts: Any = None
     whole: bool = True
-    """Whether the value can be built from this note."""
+    """Whether the value can be built from this snapshot."""
 
 
-_OPAQUE = _Note("opaque", None, None, False)
+_OPAQUE = _Snapshot("opaque", None, None, False)
 
 
 def read(
@@ -87,11 +87,11 @@ def read(
 
 
 class _Reader:
-    """Notes the state of modules. `is_users` says whether a module's globals are the user's."""
+    """Takes snapshots of the state of modules. `is_users` says whether a module's globals are the user's."""
 
     def __init__(self, is_users: Callable[[Mapping[str, Any]], bool]) -> None:
         self._is_users = is_users
-        self._notes: dict[int, _Note] = {}
+        self._snapshots: dict[int, _Snapshot] = {}
         self._verdicts: dict[int, bool] = {}
         self.packages: set[str] = set()
         """The packages that the modules read so far refer to."""
@@ -103,7 +103,11 @@ class _Reader:
     def named(self, module: types.ModuleType, names: Collection[str]) -> dict[str, Any]:
         """Only the given attributes, and of those only what can be built whole."""
         found = self._members({name: value for name, value in vars(module).copy().items() if name in names}, "", 0)
-        return {name: note for name, note in found.items() if _is_whole(note) and getattr(note, "how", "") != "object"}
+        return {
+            name: snapshot
+            for name, snapshot in found.items()
+            if _is_whole(snapshot) and getattr(snapshot, "how", "") != "object"
+        }
 
     def patches(self, module: types.ModuleType) -> dict[str, Any]:
         """Only the user's functions, in a module and in its classes."""
@@ -111,7 +115,7 @@ class _Reader:
         for name, value in vars(module).copy().items():
             at_home = issubclass(type(value), type) and vars(value).get("__module__") == module.__name__
             if at_home and (methods := self._users_functions(vars(value))):
-                found[name] = _Note("class", None, methods, False)
+                found[name] = _Snapshot("class", None, methods, False)
         return found
 
     def entries(self, module: types.ModuleType) -> dict[str, Any]:
@@ -123,7 +127,7 @@ class _Reader:
 
     def _users_functions(self, members: Mapping[str, Any]) -> dict[str, Any]:
         functions = [item for item in list(members.items()) if type(item[1]) is types.FunctionType]
-        return {name: _Note("as is", value) for name, value in functions if self._is_users_code(value)}
+        return {name: _Snapshot("as is", value) for name, value in functions if self._is_users_code(value)}
 
     def _is_users_code(self, value: Any) -> bool:
         if type(value) is types.FunctionType:
@@ -143,63 +147,63 @@ class _Reader:
             kind = type(value)
             if not isinstance(name, str) or name.startswith("__"):
                 if kind is types.FunctionType and self._is_users_code(value):
-                    found[name] = _Note("as is", value)
+                    found[name] = _Snapshot("as is", value)
             elif issubclass(kind, types.ModuleType):
                 self.packages.add(package_of(globals_of(value).get("__name__", "")))
             elif _is_definition(value) and value.__name__ == name and not self._is_users_code(value):
                 self.packages.add(package_of(str(value.__module__)))
                 if issubclass(kind, type) and value.__module__ == home and not issubclass(value, enum.Enum):
-                    found[name] = _Note("class", None, self._members(vars(value), "", depth + 1), False)
+                    found[name] = _Snapshot("class", None, self._members(vars(value), "", depth + 1), False)
             elif not hasattr(kind, "__get__") or kind is types.FunctionType:
-                found[name] = self._note(value, depth)
+                found[name] = self._snapshot(value, depth)
         return found
 
-    def _note(self, value: Any, depth: int) -> Any:
+    def _snapshot(self, value: Any, depth: int) -> Any:
         kind = type(value)
         if kind in SCALARS and (kind not in (str, bytes) or len(value) <= _MAX_TEXT):
             return value
-        if id(value) not in self._notes and depth < _MAX_DEPTH:
-            self._notes[id(value)] = _OPAQUE
+        if id(value) not in self._snapshots and depth < _MAX_DEPTH:
+            self._snapshots[id(value)] = _OPAQUE
             with contextlib.suppress(Exception):
-                self._notes[id(value)] = self._describe(value, depth + 1) or _OPAQUE
-        return self._notes.get(id(value), _OPAQUE)
+                self._snapshots[id(value)] = self._describe(value, depth + 1) or _OPAQUE
+        return self._snapshots.get(id(value), _OPAQUE)
 
-    def _describe(self, value: Any, depth: int) -> _Note | None:
+    def _describe(self, value: Any, depth: int) -> _Snapshot | None:
         kind: Any = type(value)
         if self._is_users_code(value):
-            return _Note("as is", value)
+            return _Snapshot("as is", value)
         if _is_definition(value):
-            return _Note("named", path) if (path := path_of(value)) else None
+            return _Snapshot("named", path) if (path := path_of(value)) else None
         if issubclass(kind, enum.Enum):
-            return _Note("named", f"{path}.{value.name}") if (path := path_of(kind)) else None
+            return _Snapshot("named", f"{path}.{value.name}") if (path := path_of(kind)) else None
         if kind is functools.partial:
-            given = [self._note(item, depth) for item in (*value.args, *value.keywords.values())]
-            return _Note("as is", value) if _is_definition(value.func) and all(map(_is_whole, given)) else None
+            given = [self._snapshot(item, depth) for item in (*value.args, *value.keywords.values())]
+            return _Snapshot("as is", value) if _is_definition(value.func) and all(map(_is_whole, given)) else None
         if kind is contextvars.ContextVar:
-            return _Note("variable", None, self._note(value.get(), depth), False)
+            return _Snapshot("variable", None, self._snapshot(value.get(), depth), False)
         if kind.__name__ in ("Tensor", "ndarray"):
             is_small = str(getattr(value, "device", "cpu")) == "cpu" and value.nbytes <= _MAX_TEXT
-            return _Note("as is", value) if is_small and pickle.dumps(value) else None
+            return _Snapshot("as is", value) if is_small and pickle.dumps(value) else None
         if kind in _SEQUENCES and len(value) <= _MAX_ITEMS:
-            parts = [self._note(item, depth) for item in value]
-            return _Note("items", kind, parts) if all(map(_is_whole, parts)) else None
+            parts = [self._snapshot(item, depth) for item in value]
+            return _Snapshot("items", kind, parts) if all(map(_is_whole, parts)) else None
         if issubclass(kind, dict) and len(value) <= _MAX_ITEMS:
-            entries = {key: self._note(item, depth) for key, item in dict.items(value) if type(key) in SCALARS}
+            entries = {key: self._snapshot(item, depth) for key, item in dict.items(value) if type(key) in SCALARS}
             whole = kind is dict and len(entries) == len(value) and all(map(_is_whole, entries.values()))
-            return _Note("dict", None, entries, whole)
+            return _Snapshot("dict", None, entries, whole)
         if issubclass(kind, (*_SEQUENCES, dict, str, bytes, types.ModuleType)) or kind.__module__ == "typing":
             return None
         slots = [name for name, each in vars(kind).items() if type(each) is types.MemberDescriptorType]
         if not hasattr(value, "__dict__") and "__slots__" not in vars(kind):  # A dtype or a device, say.
             by_value = kind.__hash__ not in (None, object.__hash__) or isinstance(value.__reduce__(), str)
-            return _Note("as is", value) if by_value and len(pickle.dumps(value)) <= _MAX_ITEMS else None
+            return _Snapshot("as is", value) if by_value and len(pickle.dumps(value)) <= _MAX_ITEMS else None
         if package_of(kind.__module__) in sys.stdlib_module_names and kind.__name__ not in _BAGS:
-            return _Note("as is", value) if kind.__module__.startswith("pathlib") else None
+            return _Snapshot("as is", value) if kind.__module__.startswith("pathlib") else None
         state = {**getattr(value, "__dict__", {}), **{name: getattr(value, name, None) for name in slots}}
-        attributes = {name: self._note(item, depth) for name, item in state.items() if name != "__weakref__"}
+        attributes = {name: self._snapshot(item, depth) for name, item in state.items() if name != "__weakref__"}
         plain = kind.__new__ is object.__new__ or kind.__name__ in _BAGS
         whole = plain and not hasattr(kind, "__del__") and all(map(_is_whole, attributes.values()))
-        return _Note("object", path_of(kind), attributes, whole and path_of(kind) is not None)
+        return _Snapshot("object", path_of(kind), attributes, whole and path_of(kind) is not None)
 
 
 def _overrides(module: object) -> Collection[str]:
@@ -210,8 +214,8 @@ def _is_definition(value: object) -> bool:
     return issubclass(type(value), type | types.FunctionType | types.BuiltinFunctionType)
 
 
-def _is_whole(note: object) -> bool:
-    return not isinstance(note, _Note) or note.whole
+def _is_whole(snapshot: object) -> bool:
+    return not isinstance(snapshot, _Snapshot) or snapshot.whole
 
 
 def load(modules: Collection[str]) -> None:
@@ -227,63 +231,64 @@ def apply(name: str, state: Mapping[str, Any], strict: bool) -> None:
         after_import(name, lambda: apply(name, state, False))
         return
     module = sys.modules[name]
-    for key, note in state.items():
+    for key, snapshot in state.items():
         present = vars(module).get(key, _ABSENT)
         if present is _ABSENT and type(module) is not types.ModuleType:
             present = getattr(module, key, _ABSENT)
-        lacking = present is None and not _is_whole(note)
-        flipped = key.startswith("_") and not isinstance(note, _Note) and not _same(present, note)
+        lacking = present is None and not _is_whole(snapshot)
+        flipped = key.startswith("_") and not isinstance(snapshot, _Snapshot) and not _same(present, snapshot)
         # A handle, or a flag that says that one was made, holds only in the process that made it.
         if (lacking or flipped) and is_made_on_first_use(key, _codes(vars(module)), lacking):
             continue
         if lacking and strict:
             raise NotSent(f"{name}.{key} was set to something that cannot travel to the worker")
-        _update(present, note, functools.partial(setattr, module, key))
+        _update(present, snapshot, functools.partial(setattr, module, key))
 
 
-def _update(present: Any, note: Any, replace: Callable[[Any], object]) -> None:
+def _update(present: Any, snapshot: Any, replace: Callable[[Any], object]) -> None:
     """Change a container or an object in place, as other modules may have imported it."""
-    how = note.how if isinstance(note, _Note) else "scalar"
+    how = snapshot.how if isinstance(snapshot, _Snapshot) else "scalar"
     with contextlib.suppress(Exception):  # It is read-only, and so the program has not set it either.
         if how == "dict" and isinstance(present, dict):
-            for key, part in note.parts.items():
+            for key, part in snapshot.parts.items():
                 _update(dict.get(present, key, _ABSENT), part, functools.partial(present.__setitem__, key))
-            for key in present.keys() - note.parts.keys() if note.whole else ():
+            for key in present.keys() - snapshot.parts.keys() if snapshot.whole else ():
                 del present[key]
         elif (how == "class" and isinstance(present, type)) or (
-            how == "object" and path_of(type(present)) == note.what
+            how == "object" and path_of(type(present)) == snapshot.what
         ):
             assign = setattr if how == "class" else _set_directly
-            for key, part in note.parts.items():
+            for key, part in snapshot.parts.items():
                 own = getattr(present, "__dict__", {})
                 earlier = own[key] if key in own else _ABSENT if how == "class" else getattr(present, key, _ABSENT)
                 _update(earlier, part, functools.partial(assign, present, key))
         elif how == "variable":
-            _update(present.get(_ABSENT), note.parts, present.set)
-        elif _is_whole(note) and not _same(present, value := _build(note)):
+            _update(present.get(_ABSENT), snapshot.parts, present.set)
+        elif _is_whole(snapshot) and not _same(present, value := _build(snapshot)):
             if type(present) is type(value) and isinstance(present, list | set):
                 present.clear()
-                present.extend(value) if isinstance(present, list) else present.update(value)
+                refill = present.extend if isinstance(present, list) else present.update
+                refill(value)
             else:
                 replace(value)
 
 
-def _build(note: Any) -> Any:
-    if not isinstance(note, _Note):
-        return note
-    if note.how == "named":
-        return resolve(note.what)
-    if note.how == "items":
-        return note.what(map(_build, note.parts))
-    if note.how == "dict":
-        return {key: _build(part) for key, part in note.parts.items()}
-    if note.how == "object":
-        kind = resolve(note.what)
+def _build(snapshot: Any) -> Any:
+    if not isinstance(snapshot, _Snapshot):
+        return snapshot
+    if snapshot.how == "named":
+        return resolve(snapshot.what)
+    if snapshot.how == "items":
+        return snapshot.what(map(_build, snapshot.parts))
+    if snapshot.how == "dict":
+        return {key: _build(part) for key, part in snapshot.parts.items()}
+    if snapshot.how == "object":
+        kind = resolve(snapshot.what)
         made = kind.__new__(kind)
-        for key, part in note.parts.items():
+        for key, part in snapshot.parts.items():
             _set_directly(made, key, _build(part))
         return made
-    return note.what
+    return snapshot.what
 
 
 def _set_directly(owner: object, name: str, value: object) -> None:

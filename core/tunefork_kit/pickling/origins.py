@@ -59,6 +59,11 @@ def is_extension(scope: Mapping[str, Any]) -> bool:
     return str(scope.get("__file__")).endswith(_EXTENSIONS)
 
 
+def is_registered(names: Mapping[str, Any]) -> bool:
+    """Whether they are the globals of the module that `sys.modules` has under their name."""
+    return getattr(sys.modules.get(str(names.get("__name__"))), "__dict__", None) is names
+
+
 def module_of(value: object) -> types.ModuleType | None:
     """The loaded module that a function or a class says it is from."""
     name = getattr(value, "__module__", None)

@@ -11,10 +11,13 @@ from typing import Any
 from tunefork._model.problem import Adapter
 from tunefork._plugins.registry import installed
 
+from .code_pickler import CodePickler
+from .ledger import Ledger
 from .origins import own_packages, package_of
-from .picklers import CodePickler, Ledger, Reference, ReplyPickler, ValuePickler
+from .pickler import Reference
 from .sharing import is_changed_by_use
 from .stand_ins import Table, Unpacker
+from .value_picklers import ReplyPickler, ValuePickler
 
 _MAX_KEPT = 200
 
@@ -68,7 +71,7 @@ class Packer:
             return _join(None, ValuePickler(self._ledger, reference).run(value))
         wanted = [*self._surveyed, value]
         definitions = self._leniently(what, wanted, lambda: CodePickler(self._ledger, reference))
-        self._ledger.settle(definitions)
+        self._ledger.settle(definitions.defined, definitions.assigned, definitions.described)
         if (hazard := definitions.hazard) is not None:
             self.refusal_here = _refusal(what, hazard)
         return _join(definitions, ValuePickler(self._ledger, reference).run(value))

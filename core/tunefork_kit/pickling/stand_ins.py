@@ -107,6 +107,8 @@ def forbid_users_modules(trusted: Collection[str] = ()) -> None:
 
 
 class _Guard(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """An import hook that lets the user's modules be found, and raises `NotSent` when one is to be run."""
+
     def __init__(self, trusted: Collection[str]) -> None:
         self._trusted = trusted
 

@@ -12,7 +12,7 @@ from tunefork._system.locks import locked
 
 
 class DeviceLock:
-    """`device` names the device alike for all processes. With None there is no waiting."""
+    """A lock on one device among a host's processes, which all call it `device`. With None there is no waiting."""
 
     def __init__(self, device: str | None, patience_s: float) -> None:
         self._path = Path(tempfile.gettempdir(), f"tunefork-{os.getuid()}-{device}.lock") if device else None

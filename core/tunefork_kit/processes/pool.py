@@ -36,6 +36,8 @@ def compile_deadline_s(sorted_seconds: list[float], cached: int = 0, straggling:
 
 @attrs.frozen
 class _Job:
+    """One queued call of a worker's method, and the future that gets its result."""
+
     method: str
     args: tuple[Any, ...]
     patient: bool
@@ -95,13 +97,14 @@ class CompilePool:
                         if worker is not None:
                             worker.close()
                         worker = self._start_worker()
-                        worker.wait_ready(lambda _: self._check_open())
+                        worker.wait_ready(lambda _: self._abandon_if_closed())
                     if (job := self._next_job()) is not None:
                         job.future.set_result(self._compile(worker, job))
                 except Abandoned:
                     return
                 except Exception as error:
-                    if (job := job or self._next_job()) is not None:
+                    job = job or self._next_job()
+                    if job is not None:
                         no_worker = isinstance(error, WorkerUnavailable)
                         job.future.set_exception(Failure("crash", str(error)) if no_worker else error)
         finally:
@@ -119,13 +122,13 @@ class CompilePool:
         with self._changed:
             return heapq.heappop(self._queue)[2] if self._queue else None
 
-    def _check_open(self) -> None:
+    def _abandon_if_closed(self) -> None:
         if self._closed:
             raise Abandoned
 
     def _compile(self, worker: Worker, job: _Job) -> tuple[Any, float]:
         def watch(waited_s: float) -> None:
-            self._check_open()
+            self._abandon_if_closed()
             straggling = 4 * (len(self._threads) - self._idle) <= self._size
             deadline_s = None if job.patient else compile_deadline_s(self._seconds, self.cached, straggling)
             if deadline_s is not None and waited_s > deadline_s:

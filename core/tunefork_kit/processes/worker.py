@@ -217,6 +217,8 @@ def _import_time_environment() -> Hashable:
 
 
 class _Server:
+    """A fork server, as its owner sees it. The depot starts one for each set of preloaded modules."""
+
     def __init__(self, preload: tuple[str, ...]) -> None:
         self.requests, theirs = socket_pair(socket.SOCK_SEQPACKET)
         self._output = os.fdopen(os.memfd_create("tunefork-output"), "ab", buffering=0)

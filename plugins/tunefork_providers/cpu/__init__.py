@@ -1,0 +1,1 @@
+"""The provider `cpu`. Read `provider`, and then `hardware`, which is the simplest `kit.Hardware` to copy from."""

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class CpuHardware(Hardware):
+    """The host's memory and clock. The caller and its worker each have one, and map the same anonymous files."""
+
     def __init__(self, device: Device, with_torch: bool) -> None:
         super().__init__(device, with_torch)
         self._maps: dict[int, tuple[mmap.mmap, int]] = {}

@@ -1,3 +1,5 @@
+"""Describes this host's CPU, and opens the kit's isolated bench on it."""
+
 import platform
 import re
 from pathlib import Path

@@ -34,14 +34,16 @@ def why_no_card() -> Diagnosis:
     return Diagnosis("error", "GPU", "PyTorch finds no card behind the NVIDIA driver", fix)
 
 
-def check_card(device: Device) -> Iterator[Diagnosis]:
-    with (hardware := CudaHardware(device, True)).current(), contextlib.ExitStack() as stack:
+def diagnose_card(device: Device) -> Iterator[Diagnosis]:
+    hardware = CudaHardware(device, True)
+    with hardware.current(), contextlib.ExitStack() as stack:
         free_bytes = hardware.free_bytes()
         yield Diagnosis("ok", "GPU", f"{device.name} ({device.arch}), {free_bytes / 2**30:.1f} GiB free")
         if free_bytes < _NEEDED_BYTES:
             yield Diagnosis("warning", "GPU", "there is little room for a worker", "end other programs on the card")
         try:
-            stack.callback(hardware.free, address := hardware.allocate(1 << 20))
+            address = hardware.allocate(1 << 20)
+            stack.callback(hardware.free, address)
             worker = kit.Worker(f"{__name__}:Guest", device, start_environment=hardware.start_environment())
             stack.callback(worker.close)
             has_kernels = worker.call("visit", hardware.handle(address), timeout_s=60)
@@ -56,6 +58,8 @@ def check_card(device: Device) -> Iterator[Diagnosis]:
 
 
 class Guest:
+    """The service of a trial worker, which shows whether another process can open the card's memory."""
+
     def __init__(self, device: Device) -> None:
         self._hardware = CudaHardware(device, False)
 

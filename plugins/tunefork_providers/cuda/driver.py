@@ -10,10 +10,14 @@ OUT_OF_MEMORY = 2
 
 
 class IpcHandle(ctypes.Structure):
+    """The driver's `CUipcMemHandle`, by which another process opens an allocation."""
+
     _fields_ = (("reserved", ctypes.c_ubyte * 64),)
 
 
 class _Uuid(ctypes.Structure):
+    """The driver's `CUuuid`, which names a card."""
+
     _fields_ = (("octets", ctypes.c_ubyte * 16),)
 
 
@@ -59,6 +63,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 
 
 class CudaError(RuntimeError):
+    """A call of the driver failed, and `code` is its `CUresult`."""
+
     def __init__(self, code: int, message: str) -> None:
         super().__init__(message)
         self.code = code
@@ -76,7 +82,7 @@ class Driver:
             raise AttributeError(name)
         function = self._library[name]
         function.argtypes = _SIGNATURES[name]
-        function.errcheck = self._check
+        function.errcheck = self._raise_on_error
         setattr(self, name, function)
         return function
 
@@ -97,7 +103,7 @@ class Driver:
             spellings.append(f"{prefix}-{uuid.UUID(bytes=bytes(self.make('cuDeviceGetUuid_v2', device)))}")
         return spellings
 
-    def _check(self, code: Any, *_: Any) -> Any:
+    def _raise_on_error(self, code: Any, *_: Any) -> Any:
         if code:
             name, text = c_char_p(), c_char_p()
             self._library.cuGetErrorName(code, ctypes.byref(name))

@@ -31,6 +31,8 @@ _MAX_FLUSH_TIMES_L2 = 1.5
 
 
 class CudaHardware(Hardware):
+    """One card's memory, stream, events and graphs, in its primary context. The caller and its worker each have one."""
+
     timers = ("events", "graph", "clock", "inductor", "user")
     cold_by_default = True
 

@@ -1,3 +1,5 @@
+"""Finds NVIDIA GPUs through PyTorch, and names the hardware that the kit's isolated bench runs on."""
+
 import ctypes
 from collections.abc import Iterable
 from typing import Any
@@ -57,9 +59,10 @@ class Cuda(Isolated):
             torch.cuda.synchronize(device.index)
 
     def diagnose(self) -> Iterable[Diagnosis]:
-        from .doctor import check_card, why_no_card
+        from .doctor import diagnose_card, why_no_card
 
-        return [why_no_card()] if (device := self.find_device(None)) is None else check_card(device)
+        device = self.find_device(None)
+        return [why_no_card()] if device is None else diagnose_card(device)
 
     def open(self, problem: Problem, feed: Feed) -> kit.Bench:
         if self.priority(problem.device) is None:

@@ -128,7 +128,10 @@ def ptx_for(arch: str) -> bytes:
 
 
 class Kernels:
-    """They last as long as their context. Loading them raises `CudaError` where the driver cannot assemble PTX."""
+    """The small kernels, loaded into a context, as long as which they last.
+
+    Loading them raises `CudaError` where the driver cannot assemble PTX.
+    """
 
     def __init__(self, cuda: Driver, device: Device) -> None:
         self._cuda, self._blocks = cuda, _BLOCKS_EACH * (device.processors or 1)

@@ -1,6 +1,8 @@
 """The timers' rules, on a scripted device: its clock is a list of numbers, and it logs what it is asked to do."""
 
 import itertools
+import subprocess
+import sys
 import weakref
 
 import pytest
@@ -11,6 +13,21 @@ from tunefork_providers.cpu.hardware import CpuHardware
 from tunefork_providers.cuda.hardware import CudaHardware
 
 PREFIX = "TORCHINDUCTOR_EXPERIMENTAL_BENCHMARKER_"
+SUNDIAL = """
+import attrs
+import tunefork
+
+@attrs.frozen
+class Sundial(tunefork.Timer):
+    us: float = 1.0
+
+    def sampler(self, hardware, prepare):
+        return lambda count: [self.us] * count
+
+@tunefork.hookimpl
+def tunefork_timers():
+    return {"sundial": Sundial}
+"""
 
 
 class Scripted(CpuHardware):
@@ -96,3 +113,17 @@ def test_the_clock_stops_before_an_output_is_freed(monkeypatch):
     monkeypatch.setattr("time.perf_counter_ns", lambda: log.append("clock") or len(log))
     pick_timer("clock", CpuHardware)[1].sampler(Scripted([]), lambda: call)(1)
     assert log == ["clock", "clock", "freed"]
+
+
+def test_another_plugins_timer_runs_in_the_worker_and_is_named_in_the_trial(tmp_path):
+    (tmp_path / "sundial.py").write_text(SUNDIAL)
+    (info := tmp_path / "sundial-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: sundial\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[tunefork.v1]\nsundial = sundial\n")
+    script = (
+        "import tunefork\n"
+        "best = tunefork.tune(lambda x: 1, space={'x': [1]}, provider='cpu', timer='sundial:us=7', store=False).best\n"
+        "print(best.time_us, best.timer)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.split() == ["7.0", "sundial:us=7.0"], done.stderr
