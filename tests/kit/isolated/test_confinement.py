@@ -86,16 +86,18 @@ def test_a_foreign_function_keeps_its_signature():
     assert statuses(lambda c: c * split(6, ctypes.c_int()), reference=lambda: 0.75) == ["ok", "wrong"]
 
 
-@torch.library.custom_op("confinement::counted", mutates_args=())
-def counted(x: torch.Tensor) -> torch.Tensor:
+@torch.library.custom_op("confinement::doubled_op", mutates_args=())
+def doubled_op(x: torch.Tensor) -> torch.Tensor:
     SEEN.append(1)
     return 2 * x
 
 
-counted.register_autograd(lambda context, gradient: 2 * gradient)
+doubled_op.register_autograd(lambda context, gradient: 2 * gradient)
 
 
-@pytest.mark.parametrize("operator", [counted, torch.ops.confinement.counted.default], ids=["definition", "overload"])
+@pytest.mark.parametrize(
+    "operator", [doubled_op, torch.ops.confinement.doubled_op.default], ids=["definition", "overload"]
+)
 def test_a_custom_operator_runs_on_a_copy_of_its_state(operator):
     def fn(x, c=1):
         return c * torch.autograd.grad(operator(x).sum(), x)[0]
