@@ -1,4 +1,7 @@
-"""Parts for providers, adapters and handlers, free of torch: workers, sampling rules, the vote, the final, modes."""
+"""The public parts for writing providers, adapters and handlers. Importing them loads neither torch nor numpy.
+
+Most come from `tunefork_kit`, whose `__init__` is the map. docs/stability.md says what each name is for.
+"""
 
 from tunefork_kit.arguments.addresses import find_addresses
 from tunefork_kit.arguments.backup import Backup, tensors_in
@@ -7,18 +10,21 @@ from tunefork_kit.bench import Bench
 from tunefork_kit.checks.vote import Vote
 from tunefork_kit.failure import Abandoned, Failure
 from tunefork_kit.host_bench import HostBench
+from tunefork_kit.measure.timers import UserTimer
 from tunefork_kit.output import csv_text, write_file
 from tunefork_kit.pickling.packer import Packer, pack_reply
 from tunefork_kit.pickling.stand_ins import Unpacker, forbid_users_modules
 from tunefork_kit.processes.cores import usable_cores
 from tunefork_kit.processes.pool import CompilePool
 from tunefork_kit.processes.worker import Worker, WorkerUnavailable
-from tunefork_kit.providers import BenchProvider, HardwareProvider, WrappedBench
+from tunefork_kit.providers import BenchProvider, HardwareProvider
 from tunefork_kit.resolve import resolve
 from tunefork_kit.tiles import tile_names
+from tunefork_kit.wrapped import WrappedBench, WrappedProvider
 
 from ._boot._tunefork_imports import after_import
 from ._errors import Unrepeatable, warn_once
+from ._model.arrays import is_array
 from ._model.hardware import Hardware
 from ._online.call import Attempt, Call, Choice
 from ._online.tuner import Tuner
@@ -48,10 +54,12 @@ __all__ = [
     "Tuner",
     "Unpacker",
     "Unrepeatable",
+    "UserTimer",
     "Vote",
     "Worker",
     "WorkerUnavailable",
     "WrappedBench",
+    "WrappedProvider",
     "after_import",
     "boundary",
     "columns",
@@ -60,6 +68,7 @@ __all__ = [
     "editing",
     "find_addresses",
     "forbid_users_modules",
+    "is_array",
     "locked",
     "pack_reply",
     "printable",

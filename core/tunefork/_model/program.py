@@ -1,4 +1,4 @@
-"""How a kind of function is identified, compiled and launched."""
+"""Describes how a function is compiled and launched: a `Program` in the caller, and a `Runtime` in each worker."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Launch:
 
 @attrs.frozen(kw_only=True)
 class Binary:
-    """A compiled config."""
+    """What is known of a compiled config. `Runtime.compile` makes it, and the code itself stays with the runtime."""
 
     digest: str
     """Equal for launches that do exactly the same: same code, grid, launch options and run-time arguments."""
@@ -40,9 +40,13 @@ class Binary:
     """Whether it came from the compiler's cache, so that its time says nothing of other compiles."""
 
 
+# The default of a field of `Program` that follows `compiled`.
+_AS_COMPILED = attrs.Factory(lambda program: program.compiled, takes_self=True)
+
+
 @attrs.frozen(kw_only=True)
 class Program:
-    """A function, made ready for a provider's worker processes."""
+    """A function, made ready for a provider's worker processes. `Adapter.program` makes one for each run."""
 
     fn: Any
     runtime: str
@@ -54,7 +58,22 @@ class Program:
     self_contained: bool = False
     """Whether every launch has its `call`, so that the problem's own arguments need not reach a worker."""
     compiled: bool = False
-    """Whether it has a compile step. Its workers then have no torch, and see a tensor as `dtype` and `data_ptr()`."""
+    """Whether it has a compile step, which a pool of workers then runs. It is the default of the next three."""
+    torch_free: bool = _AS_COMPILED
+    """Whether its workers do without torch, and see a tensor as `dtype` and `data_ptr()`.
+
+    With torch, a compile worker sees tensors on the meta device.
+    """
+    writes_only_arguments: bool = _AS_COMPILED
+    """Whether a launch does nothing but write to its arguments' memory: it returns nothing, and changes no object.
+
+    A checksum of that memory then stands in for most comparisons, and the worker can serve the next run too.
+    """
+    takes_turns: bool = _AS_COMPILED
+    """Whether its launches wait while another tuner on the host uses the device.
+
+    Code that may tune another function as it runs must not, as it would wait for the turn that its caller holds.
+    """
     by_address: bool = False
     """Whether a tensor is only memory to it, so that a subclass of tensor can be copied as a plain one."""
     makes_pointers: bool = False

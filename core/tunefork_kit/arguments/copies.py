@@ -26,6 +26,8 @@ def is_beyond(output: str) -> bool:
 
 
 class Copies:
+    """The arena's contents, as tensors. It restores them from the caller's arrays, and says what a run has written."""
+
     def __init__(
         self,
         layout: Layout,
@@ -55,6 +57,11 @@ class Copies:
         marks = bytearray().join(bytes([0x11 + index % 0x23]) * GUARD_BYTES for index in range(len(self._guards)))
         self._intact = torch.frombuffer(marks, dtype=torch.uint8).view(-1, GUARD_BYTES).to(arena.device)
         self._mend_guards()
+
+    @classmethod
+    def of_nothing(cls) -> Copies:
+        """The copies of a call that has no array in an arena."""
+        return cls(Layout("cpu", (), False), {}, [], None, {})
 
     def private(self) -> Copies:
         """Another set, in memory of its own. If there is no room for one, this set, restored."""

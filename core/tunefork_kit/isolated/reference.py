@@ -31,11 +31,11 @@ _REFERENCE_S = 24 * 3600.0
 
 
 def run_reference(
-    problem: Problem, packed_call: PackedCall, arena: Arena, timing_worker: TimingWorker
+    problem: Problem, packed_call: PackedCall, arena: Arena, timing_worker: TimingWorker | None
 ) -> dict[str, Any]:
-    """What it wrote and returned, by name."""
+    """What the reference wrote and returned, by name. With no `timing_worker` it runs in this process."""
     try:
-        if timing_worker.confined:
+        if timing_worker is not None:
             return _refer_in_worker(problem, packed_call, arena, timing_worker)
         return contextvars.copy_context().run(_refer_here, problem, packed_call, arena)
     except Unrepeatable:
@@ -85,7 +85,7 @@ def _copy_call(fn: Any, packed_call: PackedCall, copies: Copies) -> tuple[Callab
     return call, [*args, *kwargs.values()]
 
 
-def time_peer(peer: Callable[..., Any], problem: Problem, packed_call: PackedCall, arena: Arena, timer: Timer) -> float:
+def time_peer(peer: Callable[..., Any], packed_call: PackedCall, arena: Arena, timer: Timer) -> float:
     """As candidates are timed: on the same memory, with the same resets."""
     return contextvars.copy_context().run(_time_here, peer, packed_call, arena, timer)
 
