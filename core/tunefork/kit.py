@@ -14,6 +14,7 @@ from tunefork_kit.processes.cores import usable_cores
 from tunefork_kit.processes.pool import CompilePool
 from tunefork_kit.processes.worker import Worker, WorkerUnavailable
 from tunefork_kit.providers import BenchProvider, HardwareProvider, WrappedBench
+from tunefork_kit.recordings import Recording, RecordingProvider, RecordingSource, read_recording, recorded_kernel
 from tunefork_kit.resolve import resolve
 from tunefork_kit.tiles import tile_names
 
@@ -25,9 +26,10 @@ from ._plugins.selection import why_untunable
 from ._run.inputs import refuse_overwriting
 from ._spelling import read_value, select
 from ._system.boundary import boundary
+from ._system.decoding import decode_text, read_text
 from ._system.files import editing
 from ._system.locks import locked
-from ._text import columns, duration, printable
+from ._text import columns, duration, printable, render_lines, table_lines
 
 __all__ = [
     "Abandoned",
@@ -43,6 +45,9 @@ __all__ = [
     "HostBench",
     "Packer",
     "Randomness",
+    "Recording",
+    "RecordingProvider",
+    "RecordingSource",
     "Tuner",
     "Unpacker",
     "Unrepeatable",
@@ -54,6 +59,7 @@ __all__ = [
     "boundary",
     "columns",
     "csv_text",
+    "decode_text",
     "duration",
     "editing",
     "find_addresses",
@@ -61,10 +67,15 @@ __all__ = [
     "locked",
     "pack_reply",
     "printable",
+    "read_recording",
+    "read_text",
     "read_value",
+    "recorded_kernel",
     "refuse_overwriting",
+    "render_lines",
     "resolve",
     "select",
+    "table_lines",
     "tensors_in",
     "tile_names",
     "usable_cores",

@@ -2,11 +2,21 @@
 
 from typing import Any
 
-from tunefork import Handler, KernelSource, hookimpl
+from tunefork import Exporter, Handler, KernelSource, hookimpl
 
+from .own.csv import Csv
+from .own.pin import Pin
+from .own.python import Python
 from .recorded import RecordedJson
 from .servers.sglang import Sglang
 from .servers.vllm import Vllm
+from .tuners.fla import Fla
+from .tuners.t4 import T4
+
+
+@hookimpl
+def tunefork_exporters() -> dict[str, type[Exporter]]:
+    return {"csv": Csv, "fla": Fla, "pin": Pin, "python": Python, "sglang": Sglang, "t4": T4, "vllm": Vllm}
 
 
 @hookimpl

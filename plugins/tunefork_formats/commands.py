@@ -4,34 +4,17 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any
 
 import click
 
 import tunefork
-from tunefork import UsageError
-from tunefork.kit import printable, select
+from tunefork import Exporter, UsageError
+from tunefork.kit import printable
 
 from .detection import FORMATS, UnknownFormat, files_in, is_store, read_file
 from .found import Found
-from .pin import Pin
-from .python import Python
-from .servers.sglang import Sglang
-from .servers.vllm import Vllm
-from .table import Csv
-from .tuners.fla import Fla
-from .tuners.t4 import T4
 from .writing import warn
 
-_EXPORTS: dict[str, Any] = {
-    "pin": Pin,
-    "python": Python,
-    "vllm": Vllm,
-    "sglang": Sglang,
-    "fla": Fla,
-    "t4": T4,
-    "csv": Csv,
-}
 _store_flag = click.option("--store", metavar="DIR", help="The store.  [default: ~/.cache/tunefork]")
 
 
@@ -56,8 +39,10 @@ def export(
       fla     config files for flash-linear-attention
       t4      all the trials, in T4
       csv     all the trials, as recorded spaces
+
+    Plugins may add others, which `tunefork plugins` lists.
     """
-    exporter = select(spelling, _EXPORTS, "format")
+    exporter = tunefork.lookup(Exporter, spelling)
     if not (records := tunefork.stored(*names, store=store)):
         raise UsageError("the store has no results: tune something first")
     chosen = [record for record in records if (device or "").lower() in record.device.lower()]
@@ -99,7 +84,7 @@ def import_(paths: tuple[Path, ...], forced: str | None, kernel: str | None, sto
                 found.configs, origin=f"{path.name} ({kind})", kernel=name, device=found.device, store=store
             )
             target = name or "any kernel with such sizes and tunables (--kernel names one)"
-            outcome = f"{count} config{'s' * (count != 1)} for {target}"
+            outcome = f"1 config for {target}" if count == 1 else f"{count} configs for {target}"
         click.echo(printable(f"{path} ({kind}): {outcome}"))
 
 

@@ -5,19 +5,31 @@ from __future__ import annotations
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from tunefork import UsageError
 from tunefork.kit import printable
 
-from . import pin, reading, table
+from . import reading
 from .found import Found
+from .own import csv, pin
 from .servers import moe
 from .tuners import fla, helion, kernel_tuner, t4, triton_cache
 from .writing import warn
 
+
+class _JsonFormat(Protocol):
+    """What the module of a JSON format defines so that `tunefork import` can read it."""
+
+    def claims(self, path: Path, data: Any) -> bool:
+        """Whether the parsed file bears this format's marks."""
+
+    def read(self, path: Path, data: Any) -> Found:
+        """The file's configs. Raises `ValueError` for what is wrong with it."""
+
+
 # The most telling marks first. vLLM's files and SGLang's read alike.
-_JSON: dict[str, Any] = {
+_JSON: dict[str, _JsonFormat] = {
     "kernel-tuner": kernel_tuner,
     "triton": triton_cache,
     "t4": t4,
@@ -41,17 +53,18 @@ def read_file(path: Path, forced: str | None = None) -> tuple[str, Found | None]
         return forced, None
     name = path.name.lower().removesuffix(".gz")
     if forced == "csv" or (forced is None and name.endswith((".csv", ".tsv"))):
-        return "csv", table.read(path)
+        return "csv", csv.read(path)
     if forced is None and name.endswith(".py"):
         raise UnknownFormat(printable(f"{path} is code, which is never imported: to move winners, export a pin file"))
     text = reading.read_text(path)
     if forced is None and not name.endswith(".json") and not text.lstrip().startswith(("{", "[")):
-        return "csv", table.read(path)
+        return "csv", csv.read(path)
     with reading.blaming(path):
         try:
             data = reading.parse_json(text)
         except json.JSONDecodeError:
-            if not kernel_tuner.claims(path, data := kernel_tuner.mended(text)):
+            data = kernel_tuner.mended(text)
+            if not kernel_tuner.claims(path, data):
                 raise
             warn(f"{path} is from a run that was interrupted, and is read up to its last whole entry")
         if forced is None and pin.claims(path, data):
@@ -74,6 +87,7 @@ def files_in(folder: Path) -> list[Path]:
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
         found += [Path(parent, name) for name in names if name.lower().removesuffix(".gz").endswith(_ENDINGS)]
-        if (walked := walked + len(names) + len(folders)) > _MAX_WALKED:
+        walked += len(names) + len(folders)
+        if walked > _MAX_WALKED:
             raise UsageError(printable(f"{folder} has more than the limit of {_MAX_WALKED:,} files"))
     return sorted([path for path in found if path.name.endswith((triton_cache.SUFFIX, helion.SUFFIX))] or found)

@@ -48,6 +48,7 @@ class Recording:
     tunables: tuple[str, ...]
     shapes: list[dict[str, int]]
     _trials: dict[Config, Trial]
+    _labels: Mapping[str, str | None]
     _digest: str
 
     @classmethod
@@ -57,10 +58,14 @@ class Recording:
             trials.setdefault(trial.config, trial)
         tunables = tuple(dict.fromkeys(name for config in trials for name in config))
         digest = hashlib.sha256(ascii([found.shape, *trials.values()]).encode()).hexdigest()
-        return cls(path, tunables, [dict(found.shape)], trials, digest)
+        labels = {"kernel": found.kernel, "device": found.device}
+        return cls(path, tunables, [dict(found.shape)], trials, labels, digest)
 
     def __tunefork_identity__(self) -> str:
         return self._digest
+
+    def label(self, name: str) -> str | None:
+        return self._labels.get(name)
 
     def trials(self, shape: Mapping[str, int]) -> dict[Config, Trial]:
         if any(shape.get(name, size) != size for name, size in self.shapes[0].items()):

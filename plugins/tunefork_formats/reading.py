@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import gzip
 import json
 import math
 import re
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tunefork import Config, UsageError
+from tunefork import Config, UsageError, kit
 from tunefork.kit import printable
 
 MAX_BYTES = 256 << 20
@@ -24,25 +22,17 @@ _WHOLE = re.compile(r"\s*(0|-?[1-9][0-9]{0,17})\s*")
 _DECIMAL = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?([eE][-+]?[0-9]{1,3})?")
 
 
-def read_text(path: Path, most: int = -1) -> str:
-    """A file's text, or its first `most` bytes, in whatever way it was packed and encoded."""
+def read_text(path: Path) -> str:
+    """The text of a plain file, which may be gzipped. Any fault is a `UsageError` that names the file."""
     with blaming(path):
         try:
             if path.exists() and not path.is_file():
-                raise ValueError("it is not a plain file")
-            with path.open("rb") as file:
-                packed = file.peek(2)[:2] == b"\x1f\x8b"
-                large = not packed and path.stat().st_size > MAX_BYTES
-                stream = gzip.GzipFile(fileobj=file) if packed else file
-                data = b"" if large else stream.read(MAX_BYTES + 1 if most < 0 else most)
-        except (OSError, EOFError, zlib.error) as error:
-            raise ValueError(f"it cannot be read: {getattr(error, 'strerror', None) or error}") from None
-        if large or len(data) > MAX_BYTES:
-            raise ValueError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB of text")
-    try:
-        return data.decode(json.detect_encoding(data), errors="strict" if most < 0 else "replace")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+                raise ValueError("not a plain file")
+            return kit.read_text(path, MAX_BYTES)
+        except OSError as error:
+            raise ValueError(f"it cannot be read: {error.strerror or error}") from None
+        except ValueError as error:
+            raise ValueError(f"it is {error}") from None
 
 
 def parse_json(text: str) -> Any:

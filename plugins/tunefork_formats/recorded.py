@@ -7,25 +7,20 @@ from typing import ClassVar
 
 import attrs
 
-from tunefork import Device, Kernel, KernelSource, UsageError
-from tunefork.kit import printable
+from tunefork import UsageError
+from tunefork.kit import RecordingSource, printable
 
 from .detection import read_file
 from .found import Recording
-from .table import recorded
 
 
 @attrs.frozen
-class RecordedJson(KernelSource):
+class RecordedJson(RecordingSource):
     """A recorded space: T4, or a cache of Kernel Tuner's or of Triton's. Give the file itself as the target."""
 
     suffixes: ClassVar[tuple[str, ...]] = (".json", ".json.gz")
 
     path: Path = attrs.field(converter=Path, metadata={"help": "the JSON file, which may be gzipped"})
-
-    def build(self, device: Device) -> Kernel:
-        kernel: Kernel = recorded(self.path).play(self.read())
-        return kernel
 
     def read(self) -> Recording:
         kind, found = read_file(self.path)

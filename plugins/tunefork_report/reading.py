@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from tunefork import BaselineRun, Config, Cover, Device, Result, Status, Sweep, Trial, UsageError
-from tunefork.kit import printable
+from tunefork.kit import decode_text, printable
 
 from . import wording
 
@@ -28,14 +28,12 @@ def read_results(path: Path) -> list[Sweep]:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
-        if not (sweeps := list(map(_sweep, _objects(content.decode(json.detect_encoding(content)))))):
+        if not (sweeps := list(map(_sweep, _objects(decode_text(content))))):
             raise ValueError("it is empty")
     except OSError as error:
         problem = error.strerror
     except RecursionError:
         problem = _TOO_DEEP
-    except UnicodeDecodeError:
-        problem = "it is not text in UTF-8 or UTF-16"
     except json.JSONDecodeError as error:
         problem = f"it is not JSON: {error}"
     except ValueError as error:

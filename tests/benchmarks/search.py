@@ -21,8 +21,7 @@ from pathlib import Path
 
 import tunefork
 import tunefork.kit
-from tunefork_providers.replay.provider import kernel_of
-from tunefork_providers.replay.table import read_recording
+from tunefork.kit import read_recording, recorded_kernel
 
 OURS = {
     "tunefork": {},
@@ -35,7 +34,7 @@ OURS = {
 @functools.cache
 def load(path):
     recording = read_recording(path)
-    return recording, kernel_of(recording)
+    return recording, recorded_kernel(recording)
 
 
 def times_of(path, shape):

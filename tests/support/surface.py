@@ -27,7 +27,6 @@ from tunefork._run.settings import Settings
 from tunefork._spelling import option_fields
 from tunefork.cli import _doctor
 from tunefork.cli._main import _group
-from tunefork_formats.commands import _EXPORTS
 from tunefork_kit.measure.timers import _TIMERS
 
 MODULES = (tunefork, kit, testing)
@@ -41,7 +40,7 @@ _RECORDING = "shape,x,status,time_us\nM=1,1,ok,2\nM=1,2,ok,1\nM=2,1,ok,3\n"
 
 
 def listing():
-    lines = {*_python(), *_settings(), *_plugins(), *_commands(), *_json()}
+    lines = {*_python(), *_settings(), *_plugins(), *_export_formats(), *_commands(), *_json()}
     provisional = re.compile("|".join(map(_pattern_of, _provisional_names())))
     return sorted(line for line in lines if not provisional.match(line))
 
@@ -168,9 +167,15 @@ def _settings():
     yield from (f"setting mode {mode}" for mode in environment.MODES)
     for name in (*policy._OF_KERNEL, *policy._OWN, *attrs.fields_dict(Settings)):
         yield f"setting of autotune {name}"
-    for kind, table in {"bucket": buckets._RULES, "timer": _TIMERS, "export format": _EXPORTS}.items():
+    for kind, table in {"bucket": buckets._RULES, "timer": _TIMERS}.items():
         for name, cls in table.items():
             yield from _options(f"setting {kind} {name}", cls)
+
+
+def _export_formats():
+    for offer in _shipped():
+        if offer.kind == "format":
+            yield from _options(f"setting export format {offer.name}", offer.value)
 
 
 def _shipped():

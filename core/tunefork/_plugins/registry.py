@@ -33,7 +33,7 @@ HOOKS = {
     "adapter": "tunefork_adapters",
     "kernel": "tunefork_kernels",
     "timer": "tunefork_timers",
-    "exporter": "tunefork_exporters",
+    "format": "tunefork_exporters",
     "command": "tunefork_commands",
 }
 _KINDS: Mapping[type, str] = {
@@ -44,7 +44,7 @@ _KINDS: Mapping[type, str] = {
     Adapter: "adapter",
     KernelSource: "kernel",
     Timer: "timer",
-    Exporter: "exporter",
+    Exporter: "format",
 }
 _NAME = re.compile(r"\w[\w.-]*")
 

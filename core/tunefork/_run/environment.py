@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, cast, get_args
 
+from .._system.decoding import decode_text
 from .._errors import UsageError, warn_once
 from .._store.location import close_to_others, default_store
 
@@ -102,8 +103,10 @@ def _project(folder: str) -> tuple[Path, Mapping[str, Any]]:
                 content = file.read(_MAX_PROJECT_BYTES + 1)
         except OSError:
             continue
-        text = content.decode(json.detect_encoding(content), errors="replace")
-        if "tunefork" in text and (table := _table(path, text)) is not None:
+        # Most projects do not name tunefork, and are spared the decoder's import. UTF-16 and UTF-32 pad with zeros.
+        if b"tunefork" not in content.replace(b"\0", b""):
+            continue
+        if (table := _table(path, decode_text(content))) is not None:
             for name in table.keys() - set(NAMES):
                 warn_once(f"[tool.tunefork] in {path} has no setting {name!r}: its settings are {', '.join(NAMES)}")
             return path, table

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from .._errors import describe, warn_once
+from .._system.decoding import decode_text
 from .._system.files import replace_file
 from .location import make_store
 
@@ -148,8 +149,7 @@ def _text(path: Path) -> str:
         raise OSError(0, "it is not a plain file")
     if status.st_size > MAX_BYTES:
         raise OSError(0, f"it is larger than {MAX_BYTES >> 20} MiB")
-    content = path.read_bytes()
-    return content.decode(json.detect_encoding(content))
+    return decode_text(path.read_bytes())
 
 
 def _parse(text: str, parse: Callable[[Any], T]) -> T:

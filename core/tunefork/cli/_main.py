@@ -13,7 +13,6 @@ from .._errors import TuneforkError, UsageError, describe, log
 from .._plugins.registry import registry
 from ._check import check
 from ._doctor import doctor
-from ._new_plugin import new_plugin
 from ._plugins import plugins
 from ._prepare import prepare
 from ._run import run
@@ -42,7 +41,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[tune, run, prepare, check, show, plugins, doctor, new_plugin],
+    commands=[tune, run, prepare, check, show, plugins, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="tunefork", prog_name="tunefork")

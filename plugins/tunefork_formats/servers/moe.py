@@ -5,14 +5,14 @@ from __future__ import annotations
 import json
 import os
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import attrs
 
-from tunefork import Config, Handler, Result, Stored, UsageError
+from tunefork import Config, Exporter, Handler, Result, Stored, UsageError
 
 from .. import reading
 from ..found import Found, Key
@@ -83,7 +83,7 @@ def _word(_: object, field: attrs.Attribute[Any], value: str | None) -> None:
 
 
 @attrs.frozen(kw_only=True)
-class MoeFiles(Handler, ABC):
+class MoeFiles(Handler, Exporter):
     """Each result sets the config of one token count. What else the file holds stays."""
 
     folder: Path = attrs.field(

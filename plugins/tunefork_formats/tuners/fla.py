@@ -12,7 +12,7 @@ from typing import Any
 
 import attrs
 
-from tunefork import Stored, UsageError
+from tunefork import Exporter, Stored, UsageError
 from tunefork.kit import printable
 
 from .. import reading
@@ -41,7 +41,7 @@ def read(path: Path, data: Any) -> Found:
 
 
 @attrs.frozen
-class Fla:
+class Fla(Exporter):
     """A file for each kernel that was tuned under `autotune` or `tunefork run`."""
 
     def export(self, records: Sequence[Stored], out: Path | None, replace: bool) -> list[Path]:

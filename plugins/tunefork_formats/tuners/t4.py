@@ -10,7 +10,7 @@ from typing import Any
 
 import attrs
 
-from tunefork import Status, Stored, Trial
+from tunefork import Exporter, Status, Stored, Trial
 
 from .. import reading
 from ..found import Found, measured
@@ -101,7 +101,7 @@ def _trial(entry: dict[str, Any], unit_us: float) -> Trial:
 
 
 @attrs.frozen
-class T4:
+class T4(Exporter):
     """A file of all the trials for each record."""
 
     def export(self, records: Sequence[Stored], out: Path | None, replace: bool) -> list[Path]:

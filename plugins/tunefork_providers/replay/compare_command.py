@@ -6,6 +6,7 @@ import itertools
 import json
 import math
 import statistics
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -14,8 +15,7 @@ import click
 import tunefork
 from tunefork import Strategy, TuningError, UsageError, kit
 
-from .provider import Replay, kernel_of
-from .table import read_recording
+from .provider import Replay
 
 _MARKS = (5, 10, 25, 50, 100, 200, 500, 1000)
 
@@ -56,24 +56,29 @@ def compare(
         raise UsageError(f"--plot takes a .png, .svg or .pdf file in a folder that exists, not {plot}")
     chosen = [name for name in heuristics if name != "none"] if heuristics else None
     settings = {"heuristics": chosen, "max_trials": max_trials, "provider": Replay(width=width), "store": False}
-    runs = {str(path): {name: list(_runs(path, name, seeds, settings)) for name in names} for path in files}
+    runs = {}
+    for path in files:
+        runs[str(path)] = {name: list(_runs(path, name, seeds, settings)) for name in names}
     if len(runs) > 1:
         runs["all"] = {name: [run for each in runs.values() for run in each[name]] for name in names}
-    curves = {title: {name: _mean(each[name], max_trials) for name in names} for title, each in runs.items()}
+    curves = {}
+    for title, by_strategy in runs.items():
+        curves[title] = {name: _mean(by_strategy[name], max_trials) for name in names}
     if as_json:
         click.echo(json.dumps({"version": 1, "seeds": seeds, "scores": curves}, allow_nan=False))
     else:
-        click.echo("\n".join(map(kit.printable, _table(curves, max_trials))))
+        click.echo(kit.render_lines(_table(curves, max_trials), sys.stdout))
     if plot is not None:
         _draw(curves, plot)
 
 
 def _runs(path: Path, strategy: str, seeds: int, settings: Mapping[str, object]) -> Iterator[list[float]]:
     click.echo(kit.printable(f"replaying {strategy} on {path}"), err=True)
-    recording = read_recording(path)
-    kernel = kernel_of(recording)
+    recording = kit.read_recording(path)
+    kernel = kit.recorded_kernel(recording)
     for shape, seed in itertools.product(recording.shapes, range(seeds)):
-        if (best_us := min(trial.time_us or math.inf for trial in recording.trials(shape).values())) == math.inf:
+        best_us = min(trial.time_us or math.inf for trial in recording.trials(shape).values())
+        if best_us == math.inf:
             raise UsageError(f"{path} has no config that works at {shape}")
         try:
             trials = tunefork.tune(kernel, shape=shape, strategy=strategy, seed=seed, **settings).trials  # type: ignore[arg-type]
@@ -93,7 +98,7 @@ def _table(curves: Mapping[str, Curves], length: int) -> list[str]:
     rows = [["space", "strategy", *(f"at {mark}" for mark in marks)]]
     for title, by_strategy in curves.items():
         rows += [[title, name, *(f"{curve[mark - 1]:.3f}" for mark in marks)] for name, curve in by_strategy.items()]
-    return kit.columns(rows, left=2)
+    return kit.table_lines(rows, left=2)
 
 
 def _draw(curves: Mapping[str, Curves], path: Path) -> None:

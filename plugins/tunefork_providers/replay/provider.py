@@ -9,27 +9,16 @@ from typing import Any, ClassVar
 
 import attrs
 
-from tunefork import (
-    Config,
-    Device,
-    Feed,
-    Findings,
-    Kernel,
-    KernelSource,
-    Problem,
-    Provider,
-    Space,
-    Trial,
-    UsageError,
-)
+from tunefork import Config, Device, Feed, Findings, Kernel, Problem, Space, Trial, UsageError
+from tunefork.kit import Recording, RecordingProvider, RecordingSource, read_recording
 
-from .table import Recording, Table, read_recording, read_table
+from .table import Table, read_table
 
 _KIND = "recorded"
 
 
 @attrs.frozen
-class Replay(Provider):
+class Replay(RecordingProvider):
     """Looks each config up in a recorded space. One with no row is rejected."""
 
     path: Path | None = attrs.field(
@@ -47,6 +36,17 @@ class Replay(Provider):
 
     def priority(self, device: Device) -> int | None:
         return 0 if device.kind == _KIND else None
+
+    def kernel_of(self, recording: Recording) -> Kernel:
+        spaces = functools.cache(lambda shape: Space.of(recording.trials(dict(shape))))
+        return Kernel(
+            name=recording.path.name.partition(".")[0],
+            fn=_Played(recording),
+            space=lambda shape: spaces(tuple(shape.items())),
+            shape=recording.shapes[0],
+            device=Device(_KIND, recording.path.name),
+            files=(recording.path,),
+        )
 
     def run(self, problem: Problem, feed: Feed) -> Iterator[Trial | Findings]:
         if self.path is not None:
@@ -90,31 +90,12 @@ class _Played:
 
 
 @attrs.frozen
-class Recorded(KernelSource):
+class Recorded(RecordingSource):
     """A recorded space: a CSV file with a row for each config. Give the file itself as the target."""
 
     suffixes: ClassVar[tuple[str, ...]] = (".csv", ".csv.gz", ".tsv")
 
     path: Path = attrs.field(converter=Path, metadata={"help": "the CSV file, which may be gzipped"})
 
-    def build(self, device: Device) -> Kernel:
-        return self.play(self.read())
-
     def read(self) -> Table:
         return read_table(self.path)
-
-    def play(self, recording: Recording) -> Kernel:
-        """Also for other plugins' recordings."""
-        return kernel_of(recording)
-
-
-def kernel_of(recording: Recording) -> Kernel:
-    spaces = functools.cache(lambda shape: Space.of(recording.trials(dict(shape))))
-    return Kernel(
-        name=recording.path.name.partition(".")[0],
-        fn=_Played(recording),
-        space=lambda shape: spaces(tuple(shape.items())),
-        shape=recording.shapes[0],
-        device=Device(_KIND, recording.path.name),
-        files=(recording.path,),
-    )

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
-import gzip
 import hashlib
 import io
+import itertools
 import math
 import re
 import typing
-import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import attrs
 
-from tunefork import Config, KernelSource, Status, Trial, UsageError, lookup
-from tunefork.kit import read_value
+from tunefork import Config, Status, Trial, UsageError
+from tunefork.kit import read_text, read_value
 
 MAX_BYTES = 256 << 20
 _MAX_TITLE_LINES = 20
@@ -29,21 +27,6 @@ _DECIMAL_COMMA = re.compile(r"-?\d+,\d+(?:[eE][-+]?\d+)?")
 
 _Shape = tuple[tuple[str, int], ...]
 _Row = tuple[int, list[str]]
-
-
-class Recording(Protocol):
-    """What can be replayed. Other plugins read theirs from other formats. `__tunefork_identity__` must digest it."""
-
-    @property
-    def path(self) -> Path: ...
-
-    @property
-    def tunables(self) -> tuple[str, ...]: ...
-
-    @property
-    def shapes(self) -> list[dict[str, int]]: ...
-
-    def trials(self, shape: Mapping[str, int]) -> dict[Config, Trial]: ...
 
 
 @attrs.frozen(eq=False)
@@ -64,16 +47,15 @@ class Table:
     def shapes(self) -> list[dict[str, int]]:
         return [dict(shape) for shape in self._rows]
 
-    def label(self, column: str) -> str | None:
+    def label(self, name: str) -> str | None:
         """What a column after `status`, such as `kernel`, says of all the rows."""
-        places = (at for at, name in enumerate(self._header) if name.lower() == column and name not in self.tunables)
+        places = (at for at, title in enumerate(self._header) if title.lower() == name and title not in self.tunables)
         if (at := next(places, None)) is None:
             return None
-        texts = sorted(
-            {cell for rows in self._rows.values() for _, cells in rows for cell in cells[at : at + 1]} - {""}
-        )
+        rows = itertools.chain.from_iterable(self._rows.values())
+        texts = sorted({cells[at] for _, cells in rows if at < len(cells) and cells[at]})
         if len(texts) > 1:
-            raise UsageError(f"{self.path} has more than one {column}, {texts[0]!r} and {texts[1]!r}: split the file")
+            raise UsageError(f"{self.path} has more than one {name}, {texts[0]!r} and {texts[1]!r}: split the file")
         return _unguarded(texts[0]) if texts else None
 
     def trials(self, shape: Mapping[str, int]) -> dict[Config, Trial]:
@@ -107,8 +89,7 @@ class Table:
             raise ValueError(
                 f"the status {word!r} counts as a failure, but the row has a time: write ok, or drop the time"
             )
-        # A duplicate has a time like any other row, and replay never merges rows.
-        status: Any = "ok" if word == "duplicate" else word if word in _STATUSES else "launch_error"
+        status = _status(word)
         compile_s = self._number("compile_s", row["compile_s"]) if row.get("compile_s") else None
         others = {name: self._value(text) for name, text in row.items() if name not in (*_OWN_COLUMNS, *self.tunables)}
         metrics = {name: value for name, value in others.items() if type(value) in (int, float) and name != "binary"}
@@ -124,23 +105,14 @@ class Table:
     def _value(self, text: str) -> Any:
         if self._decimal_comma and _DECIMAL_COMMA.fullmatch(text):
             text = text.replace(",", ".")
-        return bare if (bare := _unguarded(text)) != text else read_value(text)
+        bare = _unguarded(text)
+        return read_value(text) if bare == text else bare
 
     def _number(self, column: str, text: str) -> float:
         value = self._value(text)
         if type(value) not in (int, float) or not 0 <= value < math.inf:
             raise ValueError(f"{column} must be a plain number such as 1234.5, not {text!r}")
         return float(value)
-
-
-def read_recording(path: Path) -> Recording:
-    """JSON is left to the plugin that knows other tools' formats."""
-    if not path.name.lower().endswith((".json", ".json.gz")):
-        return read_table(path)
-    # Not every path can be spelt as an option.
-    source: Any = lookup(KernelSource, "recorded_json:path=.")
-    recording: Recording = attrs.evolve(source, path=path).read()
-    return recording
 
 
 def read_table(path: Path) -> Table:
@@ -173,20 +145,20 @@ def read_table(path: Path) -> Table:
     return Table(path, hashlib.sha256(text.encode()).hexdigest(), tunables, tuple(header), by_shape, delimiter != ",")
 
 
+def _status(word: str) -> Status:
+    """The status that a row counts as. Any word that tunefork does not know is a failure."""
+    if word == "duplicate":  # It has a time like any other row, and replay never merges rows.
+        return "ok"
+    return typing.cast(Status, word) if word in _STATUSES else "launch_error"
+
+
 def _read_text(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            data = (gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file).read(MAX_BYTES + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
-    if len(data) > MAX_BYTES:
-        raise UsageError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB of text")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+        return read_text(path, MAX_BYTES)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror or error}") from None
+    except ValueError as error:
+        raise UsageError(f"{path} is {error}") from None
 
 
 def _find_header(path: Path, text: str) -> tuple[str, Iterator[_Row], list[str]]:
@@ -203,8 +175,9 @@ def _find_header(path: Path, text: str) -> tuple[str, Iterator[_Row], list[str]]
 def _rows(text: str, delimiter: str) -> Iterator[_Row]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     for cells in reader:
-        if any(cells := [cell.strip() for cell in cells]):
-            yield reader.line_num, cells
+        stripped = [cell.strip() for cell in cells]
+        if any(stripped):
+            yield reader.line_num, stripped
 
 
 def _read_shape(path: Path, line: int, text: str) -> _Shape:

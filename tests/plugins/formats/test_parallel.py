@@ -11,7 +11,7 @@ import attrs
 import pytest
 
 import tunefork
-from tunefork_formats.commands import _EXPORTS
+from tunefork import Exporter, lookup
 
 TOKENS = [1, 2, 4, 8]
 
@@ -42,7 +42,7 @@ def test_threads_that_export_to_one_file_take_turns(records, slow_writes, kind):
     Path("link").symlink_to("out")
     with ThreadPoolExecutor(len(TOKENS)) as pool:
         folders = [Path("out"), Path("link")] * 2
-        list(pool.map(lambda each, folder: _EXPORTS[kind]().export([each], folder, False), records, folders))
+        list(pool.map(lambda each, folder: lookup(Exporter, kind).export([each], folder, False), records, folders))
     assert winners_in(Path("out")) == len(TOKENS)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 import itertools
-import json
 import math
 import os
 import re
@@ -14,6 +13,7 @@ from pathlib import Path
 from ..._errors import UsageError
 from ..._run.settings import read_shape, whole_number
 from ..._spelling import read_value
+from ..._system.decoding import decode_text
 
 MAX_SHAPES = 4096
 _MAX_FILE_BYTES = 1 << 20
@@ -87,7 +87,7 @@ def _in_file(name: str) -> Iterable[dict[str, int]]:
     if len(content) > _MAX_FILE_BYTES:
         raise UsageError(f"{path} is larger than the limit of 1 MiB")
     names: list[str] = []
-    for number, line in enumerate(content.decode(json.detect_encoding(content), "replace").splitlines(), 1):
+    for number, line in enumerate(decode_text(content).splitlines(), 1):
         line = _COMMENT.split(line)[0].strip()
         cells = _cells(line.rstrip(",;\t "))
         try:

@@ -8,13 +8,13 @@ from typing import Any
 
 import attrs
 
-from tunefork import Config, Stored
+from tunefork import Config, Exporter, Stored
 
-from . import reading
-from .found import sizes_of
-from .tuners.triton_configs import split
-from .winners import winners
-from .writing import is_plain, placed, save_own, warn
+from .. import reading
+from ..found import sizes_of
+from ..tuners.triton_configs import split
+from ..winners import winners
+from ..writing import is_plain, placed, save_own, warn
 
 _MARK = '"""Tuned configs, written by `tunefork export python`.'
 _HEAD = f'''{_MARK} An export replaces this file."""
@@ -85,7 +85,7 @@ def _spellings(text):
 
 
 @attrs.frozen
-class Python:
+class Python(Exporter):
     """One module for all the kernels."""
 
     def export(self, records: Sequence[Stored], out: Path | None, replace: bool) -> list[Path]:
@@ -103,7 +103,7 @@ class Python:
 
 
 def _is_ours(path: Path) -> bool:
-    return reading.read_text(path, 1000).startswith(_MARK)
+    return reading.read_text(path).startswith(_MARK)
 
 
 def _spell(table: dict[str, dict[str, list[Stored]]]) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from tunefork import Stored, write_pins
+from tunefork import Exporter, Stored, write_pins
 
 
 def claims(path: Path, data: Any) -> bool:
@@ -16,7 +16,7 @@ def claims(path: Path, data: Any) -> bool:
 
 
 @attrs.frozen
-class Pin:
+class Pin(Exporter):
     """The winners in one small file, which serves as a store."""
 
     def export(self, records: Sequence[Stored], out: Path | None, replace: bool) -> list[Path]:

@@ -10,27 +10,22 @@ from typing import Any
 
 import attrs
 
-from tunefork import KernelSource, Stored, lookup
-from tunefork.kit import csv_text
+from tunefork import Exporter, Stored
+from tunefork.kit import csv_text, read_recording
 
-from . import reading
-from .found import Found, fastest_first
-from .winners import winners
-from .writing import file_stem, placed, save_own, warn
+from .. import reading
+from ..found import Found, fastest_first
+from ..winners import winners
+from ..writing import file_stem, placed, save_own, warn
 
 _MEASURED = ("status", "time_us", "compile_s")
 _LAST = ("samples", "timer", "error", "kernel", "device", "dtype")
 _ELEMENT = re.compile(r"(.+)\[[0-9]+\]")
 
 
-def recorded(path: Path) -> Any:
-    """The kernel source that reads CSV and replays. Not every path can be spelt as an option."""
-    source: Any = lookup(KernelSource, "recorded:path=.")
-    return attrs.evolve(source, path=path)
-
-
 def read(path: Path) -> Found:
-    table = recorded(path).read()
+    """The file is read as CSV whatever its suffix, by the kernel source that reads it for replay."""
+    table = read_recording(path, "recorded")
     dtype = {"dtype": name} if (name := table.label("dtype")) else {}
     configs = [
         pair for shape in table.shapes for pair in fastest_first(table.trials(shape).values(), _key(shape) | dtype)
@@ -49,7 +44,7 @@ def _key(shape: Mapping[str, int]) -> dict[str, Any]:
 
 
 @attrs.frozen
-class Csv:
+class Csv(Exporter):
     """A file of all the trials for each kernel and device, and for each part of the key that is no size."""
 
     def export(self, records: Sequence[Stored], out: Path | None, replace: bool) -> list[Path]:
@@ -81,7 +76,7 @@ def _is_size(name: str, value: Any) -> bool:
 
 
 def _is_ours(path: Path) -> bool:
-    header = reading.read_text(path, 1 << 16).partition("\n")[0].rstrip()
+    header = reading.read_text(path).partition("\n")[0].rstrip()
     return header.startswith("shape,") and header.endswith(",".join(_LAST))
 
 
