@@ -58,6 +58,8 @@ def test_it_installs_and_tunes_outside_the_checkout(source, tmp_path, route):
         "python", "-c", "import tunefork as a, tunefork_kernels as b; print(a.__file__, b.__file__)"
     )
     assert all(origin.startswith(str(tmp_path)) for origin in origins.split())
+    environment.run("tunefork", "new-plugin", "from-templates")
+    assert (tmp_path / "tunefork-from-templates/tunefork_from_templates/__init__.py").exists()
     listing = "import importlib.metadata as m; print(*m.requires('tunefork'), sep='\\n')"
     tritons = [line for line in environment.run("python", "-c", listing).splitlines() if line.startswith("triton")]
     assert sorted(line.rpartition("extra == ")[2] for line in tritons) == ['"test"', '"triton"']

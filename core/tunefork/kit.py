@@ -30,7 +30,7 @@ from ._system.boundary import boundary
 from ._system.decoding import decode_text, read_text
 from ._system.files import editing
 from ._system.locks import locked
-from ._text import columns, duration, printable, render_lines, table_lines
+from ._text import columns, duration, is_terminal, printable, progress_line, render_lines, table_lines
 
 __all__ = [
     "Abandoned",
@@ -66,9 +66,11 @@ __all__ = [
     "editing",
     "find_addresses",
     "forbid_users_modules",
+    "is_terminal",
     "locked",
     "pack_reply",
     "printable",
+    "progress_line",
     "read_recording",
     "read_text",
     "read_value",

@@ -1,6 +1,16 @@
-"""Other tools' file formats. Each has a module, which reads it, writes it, or both."""
+"""Reads and writes files of results: this plugin offers `tunefork import`, `tunefork export` and their formats.
 
-from typing import Any
+Each format has one module, in `own/` (tunefork's), `servers/` (vLLM's and SGLang's) or `tuners/` (other autotuners').
+To be exported, a format defines an `Exporter`, which is listed below. To be imported, it defines `claims` and `read`,
+and is listed in `detection.py`. A reader makes a `Found`: the file's configs, and its trials if it has them.
+
+Read `own/pin.py` first, then `commands.py`. `reading.py` and `writing.py` are what the formats share, `winners.py`
+picks the records to export, and `recorded.py` lets a JSON file of trials be replayed.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from tunefork import Exporter, Handler, KernelSource, hookimpl
 
@@ -12,6 +22,9 @@ from .servers.sglang import Sglang
 from .servers.vllm import Vllm
 from .tuners.fla import Fla
 from .tuners.t4 import T4
+
+if TYPE_CHECKING:
+    import click
 
 
 @hookimpl
@@ -30,7 +43,7 @@ def tunefork_kernels() -> dict[str, type[KernelSource]]:
 
 
 @hookimpl
-def tunefork_commands() -> dict[str, Any]:
+def tunefork_commands() -> dict[str, click.Command]:
     from .commands import export, import_
 
     return {"export": export, "import": import_}

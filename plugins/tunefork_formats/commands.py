@@ -1,4 +1,4 @@
-"""`tunefork export` and `tunefork import`."""
+"""`tunefork export` hands records to an `Exporter`, and `tunefork import` puts files' configs in the store."""
 
 from __future__ import annotations
 

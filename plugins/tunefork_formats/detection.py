@@ -44,7 +44,7 @@ _MAX_WALKED = 1_000_000
 
 
 class UnknownFormat(UsageError):
-    pass
+    """No format claims the file. In a folder, such a file is passed over without a warning."""
 
 
 def read_file(path: Path, forced: str | None = None) -> tuple[str, Found | None]:

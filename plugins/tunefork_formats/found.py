@@ -1,4 +1,4 @@
-"""What a reader makes of a file."""
+"""Holds what a reader makes of a file, whatever its format."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ Key = Mapping[str, Any] | Sequence[Any]
 
 @attrs.frozen(kw_only=True, eq=False)
 class Found:
+    """The configs that a reader found in one file, with what the file says of their kernel and device."""
+
     kernel: str | None = None
     device: str | None = None
     configs: Sequence[tuple[Key, Config]]
@@ -42,7 +44,7 @@ def sizes_of(key: Key) -> dict[str, int]:
 
 @attrs.frozen(eq=False)
 class Recording:
-    """A recorded space of one shape, as the `replay` provider takes it."""
+    """The trials of a `Found`, as a `kit.Recording` of one shape. The store hashes this class's name."""
 
     path: Path
     tunables: tuple[str, ...]

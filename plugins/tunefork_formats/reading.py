@@ -47,7 +47,8 @@ def parse_json(text: str) -> Any:
         raise too_deep from None
     level = [data]
     for _ in range(MAX_DEPTH + 1):
-        if not (level := [each for each in level if type(each) in (dict, list)]):
+        level = [each for each in level if type(each) in (dict, list)]
+        if not level:
             return data
         level = [item for each in level for item in (each.values() if type(each) is dict else each)]
     raise too_deep
@@ -119,7 +120,8 @@ def config(value: Any, what: str) -> Config:
 
 
 def whole(value: Any, what: str) -> int:
-    if type(read := frozen(value, what)) is not int:
+    read = frozen(value, what)
+    if type(read) is not int:
         raise wrong(what, "a whole number", value)
     return read
 

@@ -1,4 +1,4 @@
-"""Other tools' measurements as a target of `tunefork tune`."""
+"""Makes other tools' JSON files of measurements a target of `tunefork tune`."""
 
 from __future__ import annotations
 

@@ -83,7 +83,7 @@ def placed(texts: Mapping[str, str], out: Path | None, suffix: str) -> dict[Path
         return {(out or Path()) / name: text for name, text in texts.items()}
     if len(texts) > 1:
         raise UsageError(printable(f"these records make {len(texts)} files: give a folder for {out}, or select fewer"))
-    return dict.fromkeys([out] * len(texts), "".join(texts.values()))
+    return {out: next(iter(texts.values()))} if texts else {}
 
 
 @contextlib.contextmanager

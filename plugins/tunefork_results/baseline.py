@@ -1,13 +1,13 @@
-"""Judges candidates against the baseline of the device that measured them, by the rules of SHARK's tuner."""
+"""The `baseline` handler, which ranks configs against their own device's baseline by the rules of SHARK's tuner."""
 
 import math
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import attrs
 
 from tunefork import BaselineRun, Handler, Result, Trial
-from tunefork.kit import columns, duration
+from tunefork.kit import duration, table_lines
 
 from .output import show
 
@@ -16,6 +16,8 @@ _DRIFT_RATIO = 1.03
 
 @attrs.frozen
 class Ranked:
+    """One row of the ranking."""
+
     trial: Trial
     speedup: float | None
     """The baseline's time divided by the candidate's. None with no valid baseline."""
@@ -23,6 +25,8 @@ class Ranked:
 
 @attrs.frozen
 class Verdict:
+    """What the handler made of one result. It stays on the handler as `verdict`, for programs to read."""
+
     ranking: tuple[Ranked, ...]
     beat_baseline: bool
     drifted: dict[str, float]
@@ -38,7 +42,7 @@ class Baseline(Handler):
     verdict: Verdict | None = attrs.field(default=None, init=False)
 
     def finish(self, result: Result) -> None:
-        verdict = self.verdict = self._judge(result)
+        verdict = self.verdict = self._rank(result)
         lines = [
             f"warning: the baseline on {device} became {ratio - 1:.1%} slower during the run"
             for device, ratio in verdict.drifted.items()
@@ -48,17 +52,20 @@ class Baseline(Handler):
             speedup = "-" if row.speedup is None else f"{row.speedup:.2f}x"
             trial = row.trial
             rows.append([str(rank), speedup, duration(trial.time_us or 0), trial.device or "-", str(trial.config)])
-        lines += columns(rows) if verdict.ranking else []
+        if verdict.ranking:
+            lines += table_lines(rows)
         if not _valid(_runs(result)):
             lines.append("no valid baseline: ranked by raw time")
         else:
             lines.append("the baseline was beaten" if verdict.beat_baseline else "nothing beat the baseline")
         show(lines)
 
-    def _judge(self, result: Result) -> Verdict:
+    def _rank(self, result: Result) -> Verdict:
         runs = _runs(result)
-        by_device = {device: _valid(r for r in runs if r.device == device) for device in {r.device: 0 for r in runs}}
-        means = {device: statistics.fmean(times) for device, times in by_device.items() if times}
+        by_device: dict[str, list[BaselineRun]] = {}
+        for run in runs:
+            by_device.setdefault(run.device, []).append(run)
+        means = {device: statistics.fmean(_valid(own)) for device, own in by_device.items() if _valid(own)}
         # All samples pooled, not the mean of the devices' means.
         pooled = statistics.fmean(_valid(runs)) if means else None
         ranking = []
@@ -69,15 +76,19 @@ class Baseline(Handler):
                 ranking.append(Ranked(trial, baseline_us and baseline_us / trial.time_us))
         ranking.sort(key=lambda row: -row.speedup if row.speedup else row.trial.time_us or 0)
         beaten = any(row.speedup is not None and row.speedup > 1 for row in ranking)
-        drifted = {}
-        for device in by_device:
-            *before, last = (run for run in runs if run.device == device)
-            if (earlier := _valid(before)) and (after := _valid([last])):
-                mean_us = statistics.fmean(earlier)
-                if after[0] > _DRIFT_RATIO * mean_us:
-                    drifted[device] = after[0] / mean_us
         shown = [] if self.prune and not beaten else ranking[: self.top or None]
-        return Verdict(tuple(shown), beaten, drifted)
+        return Verdict(tuple(shown), beaten, _drifted(by_device))
+
+
+def _drifted(by_device: Mapping[str, list[BaselineRun]]) -> dict[str, float]:
+    drifted = {}
+    for device, runs in by_device.items():
+        earlier, last = _valid(runs[:-1]), _valid(runs[-1:])
+        if earlier and last:
+            mean_us = statistics.fmean(earlier)
+            if last[0] > _DRIFT_RATIO * mean_us:
+                drifted[device] = last[0] / mean_us
+    return drifted
 
 
 def _runs(result: Result) -> tuple[BaselineRun, ...]:

@@ -1,4 +1,4 @@
-"""Handlers that save a result."""
+"""The `json` and `csv` handlers, which save a result to a file or to stdout."""
 
 import json
 import sys
@@ -13,14 +13,18 @@ from tunefork.kit import csv_text, printable, write_file
 
 def _writable(_: object, __: object, path: Path | None) -> None:
     """Checked before tuning, so that a typo costs no run."""
-    if path is not None and (path.is_dir() or not path.parent.is_dir()):
-        raise ValueError(
-            f"cannot write {path}: " + ("it is a folder" if path.is_dir() else "its folder does not exist")
-        )
+    if path is None:
+        return
+    if path.is_dir():
+        raise ValueError(f"cannot write {path}: it is a folder")
+    if not path.parent.is_dir():
+        raise ValueError(f"cannot write {path}: its folder does not exist")
 
 
 @attrs.frozen
 class _Saver(Handler):
+    """A handler that writes to `path`. One instance sees all the results of a sweep."""
+
     path: Path | None = attrs.field(
         default=None,
         converter=attrs.converters.optional(Path),
@@ -33,7 +37,8 @@ class _Saver(Handler):
     def _with_earlier(self, result: Result) -> list[Result]:
         """A file gets all the results of a sweep. A stream has had the earlier ones."""
         self._results.append(result)
-        return self._results if self.path is not None and (self.path.is_file() or not self.path.exists()) else [result]
+        is_file = self.path is not None and (self.path.is_file() or not self.path.exists())
+        return self._results if is_file else [result]
 
     def _save(self, text: str) -> None:
         if self.path is None:

@@ -1,13 +1,14 @@
+"""Prints a handler's lines on stdout."""
+
 import sys
 from collections.abc import Sequence
 
-from tunefork.kit import printable
+from tunefork.kit import render_lines
 
 
 def show(lines: Sequence[str]) -> None:
-    text = "\n".join(map(printable, lines))
     try:
-        print(text, flush=True)
+        print(render_lines(lines, sys.stdout), flush=True)
     except OSError:  # Ctrl-C also ends the reader of a pipe, and the result must not go with it.
-        print(text, file=sys.stderr, flush=True)
+        print(render_lines(lines, sys.stderr), file=sys.stderr, flush=True)
         raise

@@ -1,9 +1,11 @@
+"""The `table` handler, which prints the summary of a search."""
+
 from collections import Counter
 
 import attrs
 
 from tunefork import Config, Handler, Result
-from tunefork.kit import columns, duration
+from tunefork.kit import duration, table_lines
 
 from .output import show
 
@@ -32,10 +34,14 @@ class Table(Handler):
             return
         sections = [_heading(result), self._ranking(result), _failures(result), _winner(result)]
         sections.append([f"note: {note}" for note in result.notes])
-        show([line for section in sections if section for line in (*section, "")][:-1])
+        lines: list[str] = []
+        for section in filter(None, sections):
+            lines += [*section, ""]
+        show(lines[:-1])
 
     def _ranking(self, result: Result) -> list[str]:
-        if not (trials := result.ranked[: self.top or None]):
+        trials = result.ranked[: self.top or None]
+        if not trials:
             return []
         names = list(dict.fromkeys(name for trial in trials for name in trial.config))
         metrics = [result.objective] if result.objective else []
@@ -49,13 +55,14 @@ class Table(Handler):
                     *(str(trial.config.get(name, "")) for name in names),
                 ]
             )
-        return columns(rows)
+        return table_lines(rows)
 
 
 def _heading(result: Result) -> list[str]:
     device = result.device
     where = f"{device.name} ({device.kind})" if device.name else device.kind
-    what = " ".join(filter(None, [result.name, ",".join(f"{k}={v}" for k, v in result.shape.items()), result.dtype]))
+    shape = ",".join(f"{name}={size}" for name, size in result.shape.items())
+    what = " ".join(filter(None, [result.name, shape, result.dtype]))
     counts = ", ".join(f"{count} {status}" for status, count in Counter(t.status for t in result.trials).most_common())
     who = f"provider {result.provider}, strategy {result.strategy}, heuristics {', '.join(result.heuristics) or 'none'}"
     tried = "1 trial" if len(result.trials) == 1 else f"{len(result.trials)} trials"

@@ -1,4 +1,4 @@
-"""`tunefork new-plugin`."""
+"""`tunefork new-plugin` fills in the templates, and writes them as a package."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ _CONTRACTS: tuple[type, ...] = (
     tunefork.Handler,
     tunefork.Adapter,
     tunefork.KernelSource,
+    tunefork.Timer,
+    tunefork.Exporter,
 )
 _NAME = re.compile(r"[a-z][a-z0-9]*(?:[-_][a-z0-9]+)*")
 _MAX_LENGTH = 40
@@ -52,7 +54,7 @@ def new_plugin(name: str, kinds: tuple[str, ...]) -> None:
         for path, text in files.items():
             file = folder / path
             file.parent.mkdir(exist_ok=True)
-            file.write_text(text)
+            file.write_text(text, encoding="utf-8")
     except OSError as error:
         shutil.rmtree(folder, ignore_errors=True)
         raise TuneforkError(f"cannot write {folder}: {error.strerror}") from None

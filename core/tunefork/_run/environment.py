@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, cast, get_args
 
-from .._system.decoding import decode_text
 from .._errors import UsageError, warn_once
 from .._store.location import close_to_others, default_store
+from .._system.decoding import decode_text
 
 Mode = Literal["tune", "record", "frozen", "off"]
 
@@ -103,10 +103,8 @@ def _project(folder: str) -> tuple[Path, Mapping[str, Any]]:
                 content = file.read(_MAX_PROJECT_BYTES + 1)
         except OSError:
             continue
-        # Most projects do not name tunefork, and are spared the decoder's import. UTF-16 and UTF-32 pad with zeros.
-        if b"tunefork" not in content.replace(b"\0", b""):
-            continue
-        if (table := _table(path, decode_text(content))) is not None:
+        text = decode_text(content)
+        if "tunefork" in text and (table := _table(path, text)) is not None:
             for name in table.keys() - set(NAMES):
                 warn_once(f"[tool.tunefork] in {path} has no setting {name!r}: its settings are {', '.join(NAMES)}")
             return path, table

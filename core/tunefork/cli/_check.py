@@ -1,4 +1,4 @@
-"""`tunefork check`."""
+"""`tunefork check` prints the outcome of running the stored winners again. `_tools/check` does the work."""
 
 from __future__ import annotations
 
@@ -95,7 +95,8 @@ def _lines(outcome: Outcome) -> Iterator[str]:
     if (time_us := outcome.time_us) is not None and outcome.limit_us is not None:
         change, limit = time_us / outcome.stored_us - 1, outcome.limit_us / outcome.stored_us - 1
         parts.append(f"{duration(time_us)}, was {duration(outcome.stored_us)} ({change:+.1%}, limit {limit:+.1%})")
-        parts += [f"measured {len(outcome.times_us)} times"] * (len(outcome.times_us) > 1)
+        if len(outcome.times_us) > 1:
+            parts.append(f"measured {len(outcome.times_us)} times")
         parts.append(f"checked by {outcome.checked}" if outcome.checked else "the answer is unchecked")
     yield f"{outcome.status:<7}  {record.id}  {record.kernel} ({spell(record.key)})"
     if outcome.status in ("slower", "wrong", "failed"):

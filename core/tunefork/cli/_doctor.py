@@ -1,8 +1,9 @@
-"""`tunefork doctor`."""
+"""`tunefork doctor` examines the installation, and says how to fix what is wrong."""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import logging
 import os
@@ -46,7 +47,7 @@ def doctor(as_json: bool) -> None:
 
     The exit code is 1 if there is an error.
     """
-    checks: dict[str, Callable[[], Iterable[Diagnosis]]] = {
+    examinations: dict[str, Callable[[], Iterable[Diagnosis]]] = {
         "plugins": _plugins,
         "settings": _settings,
         "store": _store,
@@ -56,22 +57,29 @@ def doctor(as_json: bool) -> None:
         "device": _device,
     }
     found: list[Diagnosis] = []
-    for subject, check in checks.items():
+    for subject, examine in examinations.items():
         with stdout_to_stderr():
-            found += (news := list(_guarded(subject, check)))
-        for each in () if as_json else news:
-            click.echo(printable(f"{each.status:<8} {each.subject:<10} {each.finding}"))
-            if each.fix:
-                click.echo(printable(f"{'':<19} fix: {each.fix}"))
+            diagnoses = list(_guarded(subject, examine))
+        found += diagnoses
+        if not as_json:
+            _print(diagnoses)
     if as_json:
         click.echo(json.dumps({"version": JSON_VERSION, "checks": [attrs.asdict(each) for each in found]}))
     if any(each.status == "error" for each in found):
         raise click.exceptions.Exit(1)
 
 
-def _guarded(subject: str, check: Callable[[], Iterable[Diagnosis]]) -> Iterator[Diagnosis]:
+def _print(diagnoses: Iterable[Diagnosis]) -> None:
+    """The columns have fixed widths, as each examination is printed before the next one starts."""
+    for each in diagnoses:
+        click.echo(printable(f"{each.status:<8} {each.subject:<10} {each.finding}"))
+        if each.fix:
+            click.echo(printable(f"{'':<19} fix: {each.fix}"))
+
+
+def _guarded(subject: str, examine: Callable[[], Iterable[Diagnosis]]) -> Iterator[Diagnosis]:
     try:
-        for each in check():
+        for each in examine():
             yield attrs.evolve(each, finding=textwrap.shorten(each.finding, 500))
     except TuneforkError as error:  # Its message has the next step.
         yield Diagnosis("error", subject, describe(error))
@@ -111,10 +119,9 @@ def _store() -> Iterator[Diagnosis]:
         yield Diagnosis("warning", "store", f"the pin file {root} does not exist", "write it with tunefork export pin")
         return
     with _warnings() as warnings:
-        counts = [
-            len(key_folder.records()) for _, key_folder in zip(range(_MAX_KEYS_READ), key_folders(root), strict=False)
-        ]
-    yield Diagnosis("ok", "store", f"{root} has {'over ' * (len(counts) == _MAX_KEYS_READ)}{sum(counts)} records")
+        counts = [len(key_folder.records()) for key_folder in itertools.islice(key_folders(root), _MAX_KEYS_READ)]
+    total = f"over {sum(counts)}" if len(counts) == _MAX_KEYS_READ else str(sum(counts))
+    yield Diagnosis("ok", "store", f"{root} has {total} records")
     yield from (Diagnosis("warning", "store", each, "upgrade tunefork, or delete the file") for each in warnings[:5])
     if is_pin_file(root):  # It is only ever read.
         return

@@ -1,4 +1,4 @@
-"""The command group, and the one place where errors become a line and an exit code."""
+"""Gathers the commands in one group. It is the one place where errors become a line and an exit code."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ._doctor import doctor
 from ._plugins import plugins
 from ._prepare import prepare
 from ._run import run
-from ._show import show
+from ._show.command import show
 from ._stdout import stdout_to_stderr
 from ._tune import tune
 

@@ -1,4 +1,4 @@
-"""Flags that several commands share."""
+"""Defines the flags that several commands share, and turns them into settings."""
 
 from __future__ import annotations
 

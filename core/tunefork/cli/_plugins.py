@@ -1,9 +1,10 @@
-"""`tunefork plugins`."""
+"""`tunefork plugins` lists what the installed plugins offer."""
 
 from __future__ import annotations
 
 import json
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, TypedDict
 
 import attrs
 import click
@@ -12,6 +13,27 @@ from .._errors import UsageError, first_line
 from .._model.result import JSON_VERSION
 from .._plugins.registry import HOOKS, Offer, registry
 from .._spelling import option_fields
+from .._text import columns
+
+
+class _Option(TypedDict):
+    """One option of something offered, as `--json` prints it."""
+
+    name: str
+    required: bool
+    default: str
+    help: str
+
+
+class _Row(TypedDict):
+    """Something that a plugin offers, as `--json` prints it."""
+
+    kind: str
+    name: str
+    plugin: str
+    origin: str
+    summary: str
+    options: list[_Option]
 
 
 @click.command()
@@ -40,35 +62,37 @@ def plugins(name: str | None, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps({"version": JSON_VERSION, "offers": rows, "broken": broken}))
         return
-    width = max((len(row["name"]) for row in rows), default=0)
-    for row in rows:
-        click.echo(f"{row['kind']:<9}  {row['name']:<{width}}  {row['summary']} [{row['plugin']}, {row['origin']}]")
-        for option in row["options"] if name else ():
-            setting = option["name"] + (" (required)" if option["required"] else f"={option['default']}")
-            click.echo(f"{'':<11}  {setting:<22} {option['help']}".rstrip())
-    for row in broken:
-        click.echo(f"{'broken':<9}  {row['plugin']:<{width}}  {row['error']} [{row['origin']}]")
+    click.echo("\n".join(_lines(rows, broken, with_options=name is not None)))
 
 
-def _row(name: str, offer: Offer, origin: str) -> dict[str, Any]:
-    command = offer.kind == "command"
-    options = [
-        {
-            "name": key,
-            "required": field.default is attrs.NOTHING,
-            "default": "..."
-            if field.default is attrs.NOTHING or hasattr(field.default, "factory")
-            else str(field.default),
-            "help": field.metadata.get("help", ""),
-        }
-        for key, field in ({} if command else option_fields(offer.value)).items()
-    ]
-    summary = first_line((offer.value.help if command else offer.value.__doc__) or "")
-    return {
-        "kind": offer.kind,
-        "name": name,
-        "plugin": offer.plugin,
-        "origin": origin,
-        "summary": summary,
-        "options": options,
-    }
+def _lines(rows: list[_Row], broken: list[dict[str, str]], with_options: bool) -> Iterator[str]:
+    cells = [[row["kind"], row["name"], f"{row['summary']} [{row['plugin']}, {row['origin']}]"] for row in rows]
+    cells += [["broken", each["plugin"], f"{each['error']} [{each['origin']}]"] for each in broken]
+    lines = [line.lstrip() for line in columns(cells, left=3)]
+    for row, line in zip(rows, lines, strict=False):
+        yield line
+        if with_options:
+            yield from columns([[_setting(option), str(option["help"])] for option in row["options"]], left=2)
+    yield from lines[len(rows) :]
+
+
+def _setting(option: _Option) -> str:
+    if option["required"]:
+        return f"{option['name']} (required)"
+    return f"{option['name']}={option['default']}"
+
+
+def _row(name: str, offer: Offer, origin: str) -> _Row:
+    if offer.kind == "command":
+        text, options = offer.value.help, []
+    else:
+        text = offer.value.__doc__
+        options = [_option(key, field) for key, field in option_fields(offer.value).items()]
+    summary = first_line(text or "")
+    return _Row(kind=offer.kind, name=name, plugin=offer.plugin, origin=origin, summary=summary, options=options)
+
+
+def _option(name: str, field: attrs.Attribute[Any]) -> _Option:
+    required = field.default is attrs.NOTHING
+    default = "..." if required or hasattr(field.default, "factory") else str(field.default)
+    return _Option(name=name, required=required, default=default, help=field.metadata.get("help", ""))

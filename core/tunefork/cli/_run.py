@@ -1,4 +1,4 @@
-"""`tunefork run`."""
+"""`tunefork run` sets up the takeover in the environment, and then becomes the user's command."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The process that prints the summary of `tunefork run`, whose own process becomes the command."""
+"""Starts the process that prints the summary of `tunefork run`, whose own process becomes the command."""
 
 from __future__ import annotations
 

@@ -1,9 +1,9 @@
-"""How `tunefork tune` shows a sweep."""
+"""Lays out the results of a sweep for `tunefork tune`."""
 
 from __future__ import annotations
 
 from .._store.keys import spell
-from .._text import columns, duration
+from .._text import columns, counted, duration, table_lines
 from .._tools.sweep.results import Sweep
 
 
@@ -24,18 +24,19 @@ def sweep_lines(sweep: Sweep) -> list[str]:
     spent_s = sum(result.elapsed_s for result in sweep.results if result.reused < len(result.trials))
     heading = f"{first.name} on {first.device.name or first.device.kind}: {len(rows) - 1} shapes in {spent_s:.1f} s"
     notes = dict.fromkeys(f"note: {note}" for result in sweep.results for note in result.notes)
-    return [heading, "", *columns(rows, left=2), *(cover_lines(sweep)), *notes]
+    return [heading, "", *table_lines(rows, left=2), *cover_lines(sweep), *notes]
 
 
 def cover_lines(sweep: Sweep) -> list[str]:
-    if (cover := sweep.cover) is None:
+    cover = sweep.cover
+    if cover is None:
         return []
-    count = f"{len(cover.configs)} config{'s' * (len(cover.configs) > 1)}"
+    count = counted(len(cover.configs), "config")
     loss = f"{cover.mean_loss:.1%} on average, and at most {max(cover.losses):.1%}"
     if None in cover.choices:
         loss = f"{cover.choices.count(None)} shapes altogether, where none of them works"
     rows = [
-        [f"{spell(result.shape)}", str(choice or "none"), f"{lost:+.1%}" if choice else ""]
+        [spell(result.shape), str(choice or "none"), f"{lost:+.1%}" if choice else ""]
         for result, choice, lost in zip(sweep.results, cover.choices, cover.losses, strict=True)
     ]
     return ["", f"a cover of {count} loses {loss}", "", *columns(rows, left=2)]

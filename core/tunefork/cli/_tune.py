@@ -1,9 +1,11 @@
-"""`tunefork tune`."""
+"""`tunefork tune` tunes one target, at one shape or in a sweep."""
 
 from __future__ import annotations
 
 import contextlib
 import json
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -15,7 +17,7 @@ from .._plugins import defaults
 from .._run.inputs import outputs_of, refuse_overwriting, shape_files
 from .._run.tune import tune as tune_once
 from .._spelling import parse_pairs, read_value
-from .._text import printable
+from .._text import render_lines
 from .._tools.sweep.results import Sweep
 from .._tools.sweep.run import sweep
 from .._tools.sweep.shapes import read_shapes
@@ -61,14 +63,14 @@ def tune(
     options take.
     """
     keep, settings = _Keep(), given_settings(flags)
-    wanted: list[Any] = read_shapes(shapes) if shapes else [None]
+    wanted: Sequence[dict[str, int] | None] = read_shapes(shapes) if shapes else [None]
     sweeping, named = len(wanted) > 1 or cover is not None, settings.pop("handlers", ())
     refuse_overwriting(outputs_of(named), shape_files(shapes))
+    handlers = [defaults.PROGRESS, *named]
+    if not (named or as_json or sweeping):
+        handlers.append(defaults.TABLE)
     settings.update(
-        handlers=[
-            keep,
-            *dict.fromkeys([defaults.PROGRESS, *(named or [defaults.TABLE] * (not as_json and not sweeping))]),
-        ],
+        handlers=[keep, *dict.fromkeys(handlers)],
         default=None if default is None else {k: read_value(v) for k, v in parse_pairs(default).items()},
         outputs=None if outputs is None else [name.strip() for name in outputs.split(",")],
     )
@@ -90,7 +92,13 @@ def tune(
             if as_json:
                 click.echo(json.dumps((done if sweeping else done.results[0]).to_dict(), allow_nan=False))
             elif sweeping and (lines := cover_lines(done) if named else sweep_lines(done)):
-                click.echo("\n".join(map(printable, lines)))
-    results = done.results if done else ()
-    if any(each.stopped == "error" or not (each.ranked or each.stopped == "interrupted") for each in results):
+                click.echo(render_lines(lines, sys.stdout))
+    if done and any(map(_failed, done.results)):
         raise click.exceptions.Exit(1)
+
+
+def _failed(result: Result) -> bool:
+    """A shape of a sweep that Ctrl-C cut short has not failed, even with no winner."""
+    if result.stopped == "error":
+        return True
+    return not result.ranked and result.stopped != "interrupted"

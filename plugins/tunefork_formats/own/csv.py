@@ -1,4 +1,4 @@
-"""CSV: a recorded space, with the kernel, device and dtype in further columns."""
+"""Reads and writes CSV recordings, with the kernel, device and dtype in further columns."""
 
 from __future__ import annotations
 
@@ -25,12 +25,15 @@ _ELEMENT = re.compile(r"(.+)\[[0-9]+\]")
 
 def read(path: Path) -> Found:
     """The file is read as CSV whatever its suffix, by the kernel source that reads it for replay."""
-    table = read_recording(path, "recorded")
-    dtype = {"dtype": name} if (name := table.label("dtype")) else {}
-    configs = [
-        pair for shape in table.shapes for pair in fastest_first(table.trials(shape).values(), _key(shape) | dtype)
-    ]
-    return Found(kernel=table.label("kernel"), device=table.label("device"), configs=configs)
+    recording = read_recording(path, "recorded")
+    dtype = recording.label("dtype")
+    configs = []
+    for shape in recording.shapes:
+        key = _key(shape)
+        if dtype:
+            key["dtype"] = dtype
+        configs += fastest_first(recording.trials(shape).values(), key)
+    return Found(kernel=recording.label("kernel"), device=recording.label("device"), configs=configs)
 
 
 def _key(shape: Mapping[str, int]) -> dict[str, Any]:

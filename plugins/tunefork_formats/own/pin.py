@@ -1,4 +1,4 @@
-"""tunefork's own pin file. The core knows its format."""
+"""Exports tunefork's own pin file, whose format the core knows."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ class Pin(Exporter):
     """The winners in one small file, which serves as a store."""
 
     def export(self, records: Sequence[Stored], out: Path | None, replace: bool) -> list[Path]:
-        path = (out or Path()) / "pins.json" if out is None or out.is_dir() else out
+        path = out or Path()
+        if path.is_dir():
+            path /= "pins.json"
         write_pins(path, records, replace=replace)
         return [path]

@@ -1,4 +1,4 @@
-"""A Python module of `triton.Config`s with a lookup by shape. It needs no tunefork."""
+"""Exports a Python module of `triton.Config`s with a lookup by shape, which needs no tunefork."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What vLLM's and SGLang's fused-MoE files share: a config for each token count, and the sizes in the file's name."""
+"""Reads and writes fused-MoE files, which have a config for each token count and the sizes in their names."""
 
 from __future__ import annotations
 
@@ -55,13 +55,14 @@ def read(path: Path, data: Any) -> Found:
     parts = dict(re.findall(r"(\w+)=(\[[^]]*\]|[^,]*)", name.removesuffix("_down")))
     device = parts.pop("device_name", None)
     key = {part: int(text) if re.fullmatch("[0-9]{1,18}", text) else text for part, text in parts.items()}
-    key.update({"down": True} if name.endswith("_down") else {})
+    if name.endswith("_down"):
+        key["down"] = True
     table = sorted(read_table(data).items())
     configs: list[tuple[Key, Config]] = [({**key, "M": tokens}, Config(config)) for tokens, config in table]
     return Found(device=device or None, configs=configs)
 
 
-def _block_shape(value: Any) -> tuple[int, int] | None:
+def _block_shape(value: object) -> tuple[int, int] | None:
     if value is None:
         return None
     text = "x".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
@@ -84,7 +85,10 @@ def _word(_: object, field: attrs.Attribute[Any], value: str | None) -> None:
 
 @attrs.frozen(kw_only=True)
 class MoeFiles(Handler, Exporter):
-    """Each result sets the config of one token count. What else the file holds stays."""
+    """Writes a server's fused-MoE files, as a handler or as an export format.
+
+    Each result sets the config of one token count. What else the file holds stays.
+    """
 
     folder: Path = attrs.field(
         default=Path(), converter=Path, validator=_folder, metadata={"help": "the folder to give to the server"}
@@ -107,7 +111,7 @@ class MoeFiles(Handler, Exporter):
     def start(self, run: Result) -> None:
         # What would keep the result out of the file is said before the search, not after it.
         try:
-            self._check_sizes(run)
+            self._require_sizes(run)
             earlier_table(self.path_for(run, None))
         except Unfit as unfit:
             self._leave_out(run, unfit)
@@ -146,7 +150,7 @@ class MoeFiles(Handler, Exporter):
     ) -> None:
         """Put a result's winner in `tables`. A file that is not among them yet starts as `earlier` gives it."""
         try:
-            self._check_sizes(result)
+            self._require_sizes(result)
             path, tokens = self.path_for(result, triton), result.shape["M"]
             usable = self._usable(result)
             tables.update(self.changed(path, tokens, usable, lambda each: tables.get(each) or earlier(each)))
@@ -168,11 +172,13 @@ class MoeFiles(Handler, Exporter):
         dtype = self.dtype or _DTYPE_PARTS[result.dtype]
         device = re.sub(r"[^!-~]|[/\\]", "_", device)[:100]
         parts = [f"E={result.shape['E']}", f"N={result.shape['N']}", f"device_name={device}"]
-        parts += [f"dtype={dtype}"] if dtype else []
-        parts += [f"block_shape=[{comma.join(map(str, self.block_shape))}]"] if self.block_shape else []
+        if dtype:
+            parts.append(f"dtype={dtype}")
+        if self.block_shape:
+            parts.append(f"block_shape=[{comma.join(map(str, self.block_shape))}]")
         return ",".join(parts)
 
-    def _check_sizes(self, result: Result) -> None:
+    def _require_sizes(self, result: Result) -> None:
         if not set(SIZES) <= result.shape.keys():
             raise Unfit("it needs the sizes M (tokens), E (experts) and N (intermediate size per shard)")
 
@@ -183,8 +189,10 @@ class MoeFiles(Handler, Exporter):
         if not configs:
             raise Unfit(f"it needs the tunables {', '.join(TILES)}")
         # The kernels read one scale for each step along K, so a step must not cross a block.
-        if self.block_shape and not (configs := [c for c in configs if self.block_shape[1] % c["BLOCK_SIZE_K"] == 0]):
-            raise Unfit(f"no config that was tried has a BLOCK_SIZE_K that divides {self.block_shape[1]}")
+        if self.block_shape:
+            configs = [each for each in configs if self.block_shape[1] % each["BLOCK_SIZE_K"] == 0]
+            if not configs:
+                raise Unfit(f"no config that was tried has a BLOCK_SIZE_K that divides {self.block_shape[1]}")
         known = [{name: each[name] for name in TILES + _OPTIONS if type(each.get(name)) is int} for each in configs]
         if dropped := [name for name, value in configs[0].items() if name not in known[0] and value is not None]:
             warn(f"the server's kernel has no {', '.join(dropped)}, so the file for {result.name} leaves that out")

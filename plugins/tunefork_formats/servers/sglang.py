@@ -1,4 +1,4 @@
-"""SGLang's fused-MoE config files."""
+"""Names fused-MoE config files as SGLang does, and keeps each in step with its `_down` partner."""
 
 from __future__ import annotations
 
@@ -35,7 +35,10 @@ class Sglang(MoeFiles):
 
     def path_for(self, result: Result, triton: str | None) -> Path:
         name = self.name_parts(result, self.device or result.device.name or result.device.kind, ", ")
-        name += ",per_channel_quant=True" * self.per_channel_quant + _DOWN * self.down
+        if self.per_channel_quant:
+            name += ",per_channel_quant=True"
+        if self.down:
+            name += _DOWN
         version = (self.triton or triton or _installed_triton()).replace(".", "_")
         return self.folder / "configs" / f"triton_{version}" / f"{name}.json"
 
@@ -51,15 +54,19 @@ class Sglang(MoeFiles):
         """SGLang asserts that a file and its `_down` partner give the same BLOCK_SIZE_M for any token count."""
         if not self.down:
             main, down_path = {**now(path), tokens: ranked[0]}, path.with_stem(path.stem + _DOWN)
-            if not (down := now(down_path)) or (aligned := _aligned(down, main)) == down:
+            down = now(down_path)
+            aligned = _aligned(down, main)
+            if not down or aligned == down:
                 return {path: main}
             warn(f"{down_path.name} is changed too, as it must have its partner's token counts and BLOCK_SIZE_M")
             return {path: main, down_path: aligned}
         main_path = self.leader(path)
-        if tokens not in (main := now(main_path)):
+        main = now(main_path)
+        if tokens not in main:
             raise Unfit(f"{main_path.name} has no config for {tokens} tokens: write that first, without down=true")
         rows = main[tokens]["BLOCK_SIZE_M"]
-        if (best := next((config for config in ranked if config["BLOCK_SIZE_M"] == rows), None)) is None:
+        best = next((config for config in ranked if config["BLOCK_SIZE_M"] == rows), None)
+        if best is None:
             raise Unfit(f"for {tokens} tokens it must have BLOCK_SIZE_M={rows} like its partner, and none was tried")
         return {path: _aligned({**now(path), tokens: best}, main)}
 

@@ -1,4 +1,4 @@
-"""vLLM's fused-MoE config files."""
+"""Names fused-MoE config files as vLLM does."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The config files of flash-linear-attention (fla), which it loads from FLA_CONFIG_DIR."""
+"""Reads and writes the config files of flash-linear-attention (fla), which it loads from FLA_CONFIG_DIR."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Helion's configs: as `Config.save` writes them, in its cache, and in the collections that vLLM ships."""
+"""Reads Helion's configs: as `Config.save` writes them, in its cache, and in the collections that vLLM ships."""
 
 from __future__ import annotations
 
@@ -19,7 +19,9 @@ _SIZE = re.compile(r"([A-Za-z]\w{0,60}?)_(-?[0-9]{1,18})(?:_|$)")
 def claims(path: Path, data: Any) -> bool:
     if isinstance(data, dict) and isinstance(data.get("config"), str):
         return "block_sizes" in data["config"] or path.suffix == SUFFIX
-    members = list(data.values()) if isinstance(data, dict) else data if isinstance(data, list) else []
+    if not isinstance(data, dict | list):
+        return False
+    members = data.values() if isinstance(data, dict) else data
     inner = [each.get("config", each) for each in members if isinstance(each, dict)]
     return any(isinstance(each, dict) and "block_sizes" in each for each in (data, *inner))
 

@@ -1,4 +1,4 @@
-"""Kernel Tuner's cache files. Their times are in milliseconds."""
+"""Reads Kernel Tuner's cache files, whose times are in milliseconds."""
 
 from __future__ import annotations
 

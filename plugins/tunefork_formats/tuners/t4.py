@@ -1,4 +1,4 @@
-"""T4, the results format that Kernel Tuner, KTT and the Benchmark Hub for Auto-Tuning share."""
+"""Reads and writes T4, the results format that Kernel Tuner, KTT and the Benchmark Hub for Auto-Tuning share."""
 
 from __future__ import annotations
 

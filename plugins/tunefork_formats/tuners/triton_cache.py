@@ -1,4 +1,4 @@
-"""The files that `triton.autotune` writes with `cache_results=True`. They name no device and no argument."""
+"""Reads the files that `triton.autotune` writes with `cache_results=True`. They name no device and no argument."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`triton.Config`s and Triton's keys, as JSON has them."""
+"""Converts `triton.Config`s and Triton's keys from and to the form that they have in JSON."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Replays a recorded space: searches run in milliseconds, with no GPU, against real measurements."""
+"""The `replay` provider looks trials up in a recording, and the `recorded` source makes a CSV file a target."""
 
 import functools
 import heapq
@@ -81,7 +81,7 @@ def _replay(path: Path, trials: Mapping[Config, Trial], feed: Feed, width: int) 
 
 @attrs.frozen
 class _Played:
-    """Stands where a function would. Calling it gives the recorded time."""
+    """The function of a recorded kernel, which returns the recorded time. The store hashes its module and name."""
 
     recording: Recording
 

@@ -31,6 +31,11 @@ _Row = tuple[int, list[str]]
 
 @attrs.frozen(eq=False)
 class Table:
+    """A `kit.Recording` that `read_table` makes of a CSV file. A shape's rows are parsed when they are first asked for.
+
+    The store hashes this class's name.
+    """
+
     path: Path
     digest: str
     tunables: tuple[str, ...]
@@ -50,7 +55,8 @@ class Table:
     def label(self, name: str) -> str | None:
         """What a column after `status`, such as `kernel`, says of all the rows."""
         places = (at for at, title in enumerate(self._header) if title.lower() == name and title not in self.tunables)
-        if (at := next(places, None)) is None:
+        at = next(places, None)
+        if at is None:
             return None
         rows = itertools.chain.from_iterable(self._rows.values())
         texts = sorted({cells[at] for _, cells in rows if at < len(cells) and cells[at]})
@@ -96,7 +102,8 @@ class Table:
         if status != "ok":
             error = _unguarded(row.get("error", "")) or f"recorded as {word}"
             return Trial(config, status, error=error, compile_s=compile_s, metrics=metrics)
-        if not (time_us := self._number("time_us", row.get("time_us", ""))):
+        time_us = self._number("time_us", row.get("time_us", ""))
+        if not time_us:
             raise ValueError("time_us must be more than 0")
         samples = [self._number("samples", text) for text in row.get("samples", "").split()]
         timer = row.get("timer") or "replay"
@@ -165,7 +172,7 @@ def _find_header(path: Path, text: str) -> tuple[str, Iterator[_Row], list[str]]
     """The delimiter, the rows after the header, and the header. Titles above it are skipped."""
     for delimiter in ",;\t|":
         rows = _rows(text, delimiter)
-        for _, (_, cells) in zip(range(_MAX_TITLE_LINES), rows, strict=False):
+        for _, cells in itertools.islice(rows, _MAX_TITLE_LINES):
             header = [cell.lower() if cell.lower() in _OWN_COLUMNS else _unguarded(cell) for cell in cells]
             if "status" in header and "time_us" in header:
                 return delimiter, rows, header

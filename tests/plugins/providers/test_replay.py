@@ -100,5 +100,5 @@ def test_a_damaged_file_is_read_or_refused_cleanly(tmp_path_factory, at, cut, ju
     path = tmp_path_factory.getbasetemp() / "damaged.csv"
     path.write_bytes(CLEAN.encode()[:at] + junk + CLEAN.encode()[at + cut :])
     with contextlib.suppress(UsageError):
-        read = table.read_recording(path)
+        read = table.read_table(path)
         assert all(read.trials(shape) for shape in read.shapes)

@@ -1,0 +1,93 @@
+"""Reads the flags of `tunefork show`, selects entries by them, and prints or prunes those."""
+
+from __future__ import annotations
+
+import json
+import sys
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+
+import click
+
+from ..._errors import UsageError
+from ..._run.environment import existing_store
+from ..._run.settings import duration_s
+from ..._store import files
+from ..._store.pins import is_pin_file
+from ..._text import render_lines
+from ..._tools.stored import named
+from .._options import store_flag
+from . import views
+from .entries import ImportEntry, KeyEntry, import_entries, key_entries, only_superseded
+
+# It is over 3,000 years, and keeps a timedelta from overflowing.
+_LONGEST_AGE_S = 1e11
+
+
+@click.command()
+@click.argument("names", nargs=-1, metavar="[KERNEL | ID]...")
+@store_flag
+@click.option("--older-than", metavar="TIME", help="Only what is older than this, such as 30d.")
+@click.option("--superseded", is_flag=True, help="Only what a later source or toolchain has replaced.")
+@click.option("--imported", is_flag=True, help="Only the configs from other tools.")
+@click.option("--all", "everything", is_flag=True, help="Lets --prune take every record.")
+@click.option("--prune", is_flag=True, help="Delete what is selected.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def show(
+    names: tuple[str, ...],
+    store: str | None,
+    older_than: str | None,
+    superseded: bool,
+    imported: bool,
+    everything: bool,
+    prune: bool,
+    as_json: bool,
+) -> None:
+    """List the store's records, or those of some kernels. Given an ID, explain that record."""
+    if prune and not (names or older_than or superseded or imported or everything):
+        raise UsageError("say what to prune: a kernel, an ID, --older-than, --superseded, --imported or --all")
+    age = _read_age(older_than)
+    root = existing_store(store)
+    if prune and is_pin_file(root):
+        raise UsageError(f"{root} is a pin file: delete its lines, or export it again with --replace")
+
+    entries, imports = key_entries(root), import_entries(root)
+    listed: list[KeyEntry | ImportEntry] = [*entries, *imports]
+    now = datetime.now(timezone.utc)
+    ids = {entry.id for entry in named(names, listed) if age is None or now - entry.changed > age}
+    if superseded:
+        entries, imports = only_superseded(entries), []
+    if imported:
+        entries = []
+    entries = [entry for entry in entries if entry.id in ids]
+    imports = [entry for entry in imports if entry.id in ids]
+    if prune:
+        entries, imports = _prune(root, entries, imports)
+
+    if as_json:
+        click.echo(json.dumps(views.json_object(root, entries, imports), allow_nan=False))
+        return
+    if prune:
+        lines = [*views.listing(entries, imports), f"pruned {views.totals(entries, imports)} from {root}"]
+    elif names and not any(entry.kernel in names for entry in listed):
+        lines = views.explanations(entries, imports)
+    else:
+        lines = [*views.listing(entries, imports), f"{views.totals(entries, imports)} in {root}"]
+    click.echo(render_lines(lines, sys.stdout))
+
+
+def _read_age(text: str | None) -> timedelta | None:
+    if text is None:
+        return None
+    if not text.strip()[-1:].isalpha():
+        raise UsageError(f"--older-than needs a unit of time, as in {text}d for days")
+    return timedelta(seconds=min(duration_s("--older-than", text), _LONGEST_AGE_S))
+
+
+def _prune(root: Path, entries: list[KeyEntry], imports: list[ImportEntry]) -> tuple[list[KeyEntry], list[ImportEntry]]:
+    """Delete the files, and return the entries of those that are gone."""
+    for entry in entries:
+        with entry.key_folder.lock():
+            entry.key_folder.remove(entry.name)
+    removed_imports = [entry for entry in imports if files.remove(entry.path, root)]
+    return [entry for entry in entries if not entry.path.exists()], removed_imports

@@ -1,0 +1,144 @@
+"""Makes tables, explanations and JSON of the entries that `tunefork show` has selected."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ..._errors import first_line
+from ..._model.result import JSON_VERSION
+from ..._store.keys import spell, to_json
+from ..._store.records import Record
+from ..._text import columns, counted, duration, table_lines
+from .entries import ImportEntry, KeyEntry
+
+_RANKED = 5
+_MAX_CAUSE_LENGTH = 200
+_KEY_HEADER = ("id", "kernel", "source", "key", "device", "date", "check", "time", "winner")
+_IMPORT_HEADER = ("id", "kernel", "imported from", "device", "date", "keys")
+
+
+def listing(entries: list[KeyEntry], imports: list[ImportEntry]) -> list[str]:
+    """A table with a row for each entry, and another for the imports."""
+    tables = []
+    if entries:
+        tables.append(table_lines([_KEY_HEADER, *map(_key_row, entries)], left=len(_KEY_HEADER)))
+    if imports:
+        tables.append(table_lines([_IMPORT_HEADER, *map(_import_row, imports)], left=len(_IMPORT_HEADER)))
+    return _spaced(tables)
+
+
+def totals(entries: list[KeyEntry], imports: list[ImportEntry]) -> str:
+    records = counted(len(entries), "record")
+    return f"{records} and {counted(len(imports), 'import')}" if imports else records
+
+
+def explanations(entries: list[KeyEntry], imports: list[ImportEntry]) -> list[str]:
+    """All that is known of each entry, as labelled lines."""
+    facts = [*map(_key_facts, entries), *map(_import_facts, imports)]
+    return _spaced(columns(rows, left=2) for rows in facts)
+
+
+def json_object(root: Path, entries: list[KeyEntry], imports: list[ImportEntry]) -> dict[str, object]:
+    return {
+        "version": JSON_VERSION,
+        "store": str(root),
+        "records": list(map(_key_json, entries)),
+        "imports": list(map(_import_json, imports)),
+    }
+
+
+def _spaced(blocks: Iterable[list[str]]) -> list[str]:
+    """The lines of the blocks, with an empty one between each two."""
+    lines: list[str] = []
+    for block in blocks:
+        lines += [*block, ""]
+    return lines[:-1]
+
+
+def _key_row(entry: KeyEntry) -> list[str]:
+    key = entry.key_folder.key
+    device = f"{key.device}, interpreter" if "interpreter" in key.toolchain else key.device
+    time = winner = ""
+    if entry.record is not None:
+        best = entry.record.result.best
+        time, winner = duration(best.time_us or 0), str(best.config)
+    date = f"{entry.changed:%Y-%m-%d}"
+    return [entry.id, key.kernel, key.source[:6], spell(key.call), device, date, entry.state, time, winner]
+
+
+def _import_row(entry: ImportEntry) -> list[str]:
+    content, date = entry.content, f"{entry.changed:%Y-%m-%d}"
+    return [entry.id, entry.kernel, content.origin, content.device or "unknown", date, str(len(content.entries))]
+
+
+def _key_facts(entry: KeyEntry) -> list[tuple[str, str]]:
+    key = entry.key_folder.key
+    rows = [
+        ("kernel", f"{key.kernel}, source {key.source}"),
+        ("key", ", ".join(f"{name}={value}" for name, value in key.call.items()) or "any call"),
+        ("device", key.device),
+        ("toolchain", key.toolchain),
+        ("file", str(entry.path)),
+        ("date", f"{entry.changed:%Y-%m-%d %H:%M:%S %Z}"),
+    ]
+    if entry.record is None:
+        return [*rows, ("state", entry.state)]
+    return [*rows, ("check", entry.state), *_search_facts(entry.record)]
+
+
+def _search_facts(record: Record) -> Iterator[tuple[str, str]]:
+    result = record.result
+    statuses = Counter(trial.status for trial in result.trials)
+    counts = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
+    yield "search", f"provider {result.provider}, strategy {result.strategy}, timer {result.best.timer}"
+    yield "trials", f"{counts}, of {result.space_size:,} configs, in {record.spent_s:.1f} s; stopped: {result.stopped}"
+    yield "speed-up", f"{result.speedup:.2f}x over {result.baseline.config}"
+    for rank, trial in enumerate(result.ranked[:_RANKED], 1):
+        yield f"#{rank}", f"{duration(trial.time_us or 0)}  {trial.config}"
+    first_failures = {trial.status: trial for trial in reversed(result.trials) if trial.time_us is None}
+    for status, trial in first_failures.items():
+        yield status, f"such as {trial.config}: {first_line(trial.error or '')[:_MAX_CAUSE_LENGTH]}"
+    for note in result.notes:
+        yield "note", note
+
+
+def _import_facts(entry: ImportEntry) -> list[tuple[str, str]]:
+    rows = [
+        ("kernel", entry.kernel),
+        ("device", entry.content.device or "unknown"),
+        ("imported from", entry.content.origin),
+        ("file", str(entry.path)),
+        ("date", f"{entry.changed:%Y-%m-%d %H:%M:%S %Z}"),
+    ]
+    for key, configs in entry.content.entries:
+        label = ",".join(map(str, key)) if isinstance(key, tuple) else spell(key)
+        rows += [("" if rank else label, str(config)) for rank, config in enumerate(configs)]
+    return rows
+
+
+def _key_json(entry: KeyEntry) -> dict[str, object]:
+    key = entry.key_folder.key
+    return {
+        "id": entry.id,
+        "kernel": key.kernel,
+        "source": key.source,
+        "device": key.device,
+        "toolchain": key.toolchain,
+        "key": to_json(key.call),
+        "state": entry.state,
+        "date": entry.changed.isoformat(timespec="seconds"),
+        "file": str(entry.path),
+        "best": entry.record.result.best.to_dict() if entry.record else None,
+    }
+
+
+def _import_json(entry: ImportEntry) -> dict[str, object]:
+    content = entry.content.to_json()
+    return {
+        "id": entry.id,
+        **{name: content[name] for name in ("kernel", "device", "origin", "entries")},
+        "date": entry.changed.isoformat(timespec="seconds"),
+        "file": str(entry.path),
+    }
