@@ -18,6 +18,7 @@ from tunefork_kit.processes.cores import usable_cores
 from tunefork_kit.processes.pool import CompilePool
 from tunefork_kit.processes.worker import Worker, WorkerUnavailable
 from tunefork_kit.providers import BenchProvider, HardwareProvider
+from tunefork_kit.recordings import Recording, RecordingProvider, RecordingSource, read_recording, recorded_kernel
 from tunefork_kit.resolve import resolve
 from tunefork_kit.tiles import tile_names
 from tunefork_kit.wrapped import WrappedBench, WrappedProvider
@@ -32,9 +33,10 @@ from ._plugins.selection import why_untunable
 from ._run.inputs import refuse_overwriting
 from ._spelling import read_value, select
 from ._system.boundary import boundary
+from ._system.decoding import decode_text, read_text
 from ._system.files import editing
 from ._system.locks import locked
-from ._text import columns, duration, printable
+from ._text import columns, duration, is_terminal, printable, progress_line, render_lines, table_lines
 
 __all__ = [
     "Abandoned",
@@ -51,6 +53,9 @@ __all__ = [
     "HostBench",
     "Packer",
     "Randomness",
+    "Recording",
+    "RecordingProvider",
+    "RecordingSource",
     "Tuner",
     "Unpacker",
     "Unrepeatable",
@@ -64,18 +69,26 @@ __all__ = [
     "boundary",
     "columns",
     "csv_text",
+    "decode_text",
     "duration",
     "editing",
     "find_addresses",
     "forbid_users_modules",
     "is_array",
+    "is_terminal",
     "locked",
     "pack_reply",
     "printable",
+    "progress_line",
+    "read_recording",
+    "read_text",
     "read_value",
+    "recorded_kernel",
     "refuse_overwriting",
+    "render_lines",
     "resolve",
     "select",
+    "table_lines",
     "tensors_in",
     "tile_names",
     "usable_cores",

@@ -1,4 +1,4 @@
-"""What a reader makes of a file."""
+"""Holds what a reader makes of a file, whatever its format."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ Key = Mapping[str, Any] | Sequence[Any]
 
 @attrs.frozen(kw_only=True, eq=False)
 class Found:
+    """The configs that a reader found in one file, with what the file says of their kernel and device."""
+
     kernel: str | None = None
     device: str | None = None
     configs: Sequence[tuple[Key, Config]]
@@ -42,12 +44,13 @@ def sizes_of(key: Key) -> dict[str, int]:
 
 @attrs.frozen(eq=False)
 class Recording:
-    """A recorded space of one shape, as the `replay` provider takes it."""
+    """The trials of a `Found`, as a `kit.Recording` of one shape. The store hashes this class's name."""
 
     path: Path
     tunables: tuple[str, ...]
     shapes: list[dict[str, int]]
     _trials: dict[Config, Trial]
+    _labels: Mapping[str, str | None]
     _digest: str
 
     @classmethod
@@ -57,10 +60,14 @@ class Recording:
             trials.setdefault(trial.config, trial)
         tunables = tuple(dict.fromkeys(name for config in trials for name in config))
         digest = hashlib.sha256(ascii([found.shape, *trials.values()]).encode()).hexdigest()
-        return cls(path, tunables, [dict(found.shape)], trials, digest)
+        labels = {"kernel": found.kernel, "device": found.device}
+        return cls(path, tunables, [dict(found.shape)], trials, labels, digest)
 
     def __tunefork_identity__(self) -> str:
         return self._digest
+
+    def label(self, name: str) -> str | None:
+        return self._labels.get(name)
 
     def trials(self, shape: Mapping[str, int]) -> dict[Config, Trial]:
         if any(shape.get(name, size) != size for name, size in self.shapes[0].items()):

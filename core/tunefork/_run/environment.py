@@ -12,6 +12,7 @@ from typing import Any, Literal, cast, get_args
 
 from .._errors import UsageError, warn_once
 from .._store.location import close_to_others, default_store
+from .._system.decoding import decode_text
 
 Mode = Literal["tune", "record", "frozen", "off"]
 
@@ -102,7 +103,7 @@ def _project(folder: str) -> tuple[Path, Mapping[str, Any]]:
                 content = file.read(_MAX_PROJECT_BYTES + 1)
         except OSError:
             continue
-        text = content.decode(json.detect_encoding(content), errors="replace")
+        text = decode_text(content)
         if "tunefork" in text and (table := _table(path, text)) is not None:
             for name in table.keys() - set(NAMES):
                 warn_once(f"[tool.tunefork] in {path} has no setting {name!r}: its settings are {', '.join(NAMES)}")

@@ -1,4 +1,4 @@
-"""The command group, and the one place where errors become a line and an exit code."""
+"""Gathers the commands in one group. It is the one place where errors become a line and an exit code."""
 
 from __future__ import annotations
 
@@ -13,11 +13,10 @@ from .._errors import TuneforkError, UsageError, describe, log
 from .._plugins.registry import registry
 from ._check import check
 from ._doctor import doctor
-from ._new_plugin import new_plugin
 from ._plugins import plugins
 from ._prepare import prepare
 from ._run import run
-from ._show import show
+from ._show.command import show
 from ._stdout import stdout_to_stderr
 from ._tune import tune
 
@@ -42,7 +41,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[tune, run, prepare, check, show, plugins, doctor, new_plugin],
+    commands=[tune, run, prepare, check, show, plugins, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="tunefork", prog_name="tunefork")

@@ -1,4 +1,4 @@
-"""The config files of flash-linear-attention (fla), which it loads from FLA_CONFIG_DIR."""
+"""Reads and writes the config files of flash-linear-attention (fla), which it loads from FLA_CONFIG_DIR."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 
 import attrs
 
-from tunefork import Stored, UsageError
+from tunefork import Exporter, Stored, UsageError
 from tunefork.kit import printable
 
 from .. import reading
@@ -41,7 +41,7 @@ def read(path: Path, data: Any) -> Found:
 
 
 @attrs.frozen
-class Fla:
+class Fla(Exporter):
     """A file for each kernel that was tuned under `autotune` or `tunefork run`."""
 
     def export(self, records: Sequence[Stored], out: Path | None, replace: bool) -> list[Path]:

@@ -1,4 +1,4 @@
-"""tunefork's own pin file. The core knows its format."""
+"""Exports tunefork's own pin file, whose format the core knows."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from tunefork import Stored, write_pins
+from tunefork import Exporter, Stored, write_pins
 
 
 def claims(path: Path, data: Any) -> bool:
@@ -16,10 +16,12 @@ def claims(path: Path, data: Any) -> bool:
 
 
 @attrs.frozen
-class Pin:
+class Pin(Exporter):
     """The winners in one small file, which serves as a store."""
 
     def export(self, records: Sequence[Stored], out: Path | None, replace: bool) -> list[Path]:
-        path = (out or Path()) / "pins.json" if out is None or out.is_dir() else out
+        path = out or Path()
+        if path.is_dir():
+            path /= "pins.json"
         write_pins(path, records, replace=replace)
         return [path]
