@@ -1,4 +1,4 @@
-"""Acts on a module without being the one to import it."""
+"""Runs an action once the program has imported a module, without importing that module itself."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ def after_import(name: str, action: Callable[[], object]) -> None:
 
 
 class _Watcher:
-    """A finder that leaves the finding to the others, and the loader that then stands in for theirs."""
+    """An import finder that wraps the loader which the other finders choose for one module.
+
+    It stays on `sys.meta_path` from `after_import` until that module has been imported.
+    """
 
     def __init__(self, name: str, action: Callable[[], object]) -> None:
         self._name, self._action = name, action
@@ -43,6 +46,8 @@ class _Watcher:
 
 
 class _Loader:
+    """Stands in for a module's loader during one import, and calls `finish` once the module has run."""
+
     def __init__(self, inner: Any, finish: Callable[[], None]) -> None:
         self._inner, self._finish = inner, finish
 

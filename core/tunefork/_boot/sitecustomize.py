@@ -10,7 +10,7 @@ import sys
 
 def _take_over() -> None:
     try:
-        from .._online.takeover import take_over
+        from tunefork._online.takeover import take_over
 
         take_over()
     except Exception as error:  # This Python may be another than the one that has tunefork.
@@ -18,6 +18,7 @@ def _take_over() -> None:
 
 
 def _start() -> None:
+    """Arrange the takeover and the summary, leave `sys.path` as the user had it, and run their `sitecustomize`."""
     session = json.loads(os.environ.get("TUNEFORK_RUN") or "{}")
     for host in session.get("hosts", ()):
         importlib.import_module("_tunefork_imports").after_import(host, _take_over)

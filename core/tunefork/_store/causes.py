@@ -15,14 +15,14 @@ from .._model.result import FAULTY, Trial
 _DETAILS = re.compile(r"( \(\w+)?:\s.*", re.DOTALL)
 # A place within an output, which has a dict's keys, or a comparison such as "is 3, not 4".
 _VALUES = re.compile(r" [\[.].*| is (?!of type ).*, not .*", re.DOTALL)
-# The first line of these is the device's or the compiler's own.
+# The first line of these errors is written by the device or the compiler, so it quotes none of the program's data.
 _OF_DEVICE = re.compile(
     r"OutOfResources: out of resource|\w+: (CUDA|HIP) (error|out of memory)|[^:]*\(CUDA_ERROR_\w+\)$"
 )
 
 
 def storable_error(trial: Trial, *, has_arguments: bool) -> str | None:
-    """The trial's error, less all that could quote the program's data."""
+    """The trial's error message, without any part that could quote the program's data."""
     error = trial.error
     if error is None or trial.status == "compile_error":  # A compiler sees only code, types and constants.
         return error
@@ -36,5 +36,5 @@ def storable_error(trial: Trial, *, has_arguments: bool) -> str | None:
 
 
 def without_details(message: str) -> str:
-    """A message up to its first colon."""
+    """The part of a message before its first colon, which says what happened."""
     return _DETAILS.sub("", message)

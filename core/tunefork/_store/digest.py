@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import dis
 import enum
+import itertools
 import sys
 import types
 from collections.abc import Iterator
@@ -30,16 +31,19 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...))
 # Other special methods are often generated, and some of those hold a hash that differs between processes.
 _SPECIAL_METHODS = ("__call__", "__init__", "__getitem__", "__getattr__")
 _METHODS = (types.FunctionType, staticmethod, classmethod, property)
-# Their text says all, and holds across versions of PyTorch.
+# For these types of PyTorch's, `str` identifies a value, and is the same in every version.
 _TORCH_NAMES = ("dtype", "device", "layout", "memory_format")
 
 
 class Unidentifiable(TuneforkError):
-    """There is no telling whether a value is the same as one in the store."""
+    """Raised for a value that has no stable digest, so that nothing which depends on it can be stored or found."""
 
 
 def digest(value: object) -> str:
-    """It covers the code of functions, and all that they refer to. Of an array it covers only the shape and dtype."""
+    """A short hash of `value`, which covers the code of its functions and all that they refer to.
+
+    Of an array it covers only the shape and dtype. Raises `Unidentifiable`.
+    """
     try:
         return short_hash(_Walk().text(value, 0))
     except Unidentifiable:
@@ -49,6 +53,8 @@ def digest(value: object) -> str:
 
 
 class _Walk:
+    """One traversal of a value and all that it refers to. `digest` makes one for each value that it hashes."""
+
     def __init__(self) -> None:
         self._adapters = list(installed(Adapter).values())
         self._plugins = {
@@ -57,11 +63,12 @@ class _Walk:
             for offer in plugin.offers
             if offer.kind in ("heuristic", "strategy", "provider")
         }
-        # Each value is kept, so that its id is not used again.
+        # Texts by `id`. Each value is kept alive beside its text, so that no other object gets its id.
         self._known: dict[int, tuple[object, str]] = {}
         self._count = 0
 
     def text(self, value: Any, depth: int) -> str:
+        """The text that stands for `value`: a plain value spelt out, or else the hash of the texts of its parts."""
         self._count += 1
         if self._count > MAX_PARTS or depth > MAX_DEPTH:
             raise Unidentifiable(f"it refers to over {MAX_PARTS:,} objects, or to some over {MAX_DEPTH} levels deep")
@@ -76,11 +83,12 @@ class _Walk:
         return self._known[id(value)][1]
 
     def _parts(self, value: Any) -> list[Any]:
+        """The values that together identify `value`. The first rule that fits decides, so their order matters."""
         kind = type(value)
         if kind in (tuple, list, set, frozenset):
             return [kind.__name__, *value]
         if kind in (dict, types.MappingProxyType):
-            return ["dict", *(part for item in value.items() for part in item)]
+            return ["dict", *itertools.chain.from_iterable(value.items())]
         if hasattr(kind, "__tunefork_identity__"):
             return [self._plugins.get(kind, kind.__qualname__), value.__tunefork_identity__()]
         for adapter in self._adapters:
@@ -114,21 +122,29 @@ class _Walk:
 
 
 def _given_fields(value: Any) -> dict[str, Any]:
-    """Those at their default are left out, so that a later release can add one."""
+    """The fields of an attrs instance that differ from their defaults, so that a later release can add a field."""
 
     def is_default(field: attrs.Attribute[Any], given: Any) -> bool:
         default: Any = field.default
         if getattr(default, "factory", None) is dict:
             default = {}
-        plain = type(given) is type(default) and type(given) in _PLAIN
-        return given is default or ((plain or (type(given) in (tuple, dict) and not given)) and given == default)
+        if given is default:
+            return True
+        same_plain_type = type(given) is type(default) and type(given) in _PLAIN
+        empty = type(given) in (tuple, dict) and not given
+        return (same_plain_type or empty) and given == default
 
-    fields = sorted((field for field in attrs.fields(type(value)) if field.init), key=lambda field: field.alias)
-    return {field.alias: given for field in fields if not is_default(field, given := getattr(value, field.name))}
+    fields = [field for field in attrs.fields(type(value)) if field.init]
+    changed = {}
+    for field in sorted(fields, key=lambda field: field.alias):
+        given = getattr(value, field.name)
+        if not is_default(field, given):
+            changed[field.alias] = given
+    return changed
 
 
-def _syntax(node: Any) -> str:
-    """`ast.dump` and `ast.unparse` give other text under other versions of Python."""
+def _syntax(node: object) -> str:
+    """A syntax tree as text that is the same in every version of Python, unlike `ast.dump` or `ast.unparse`."""
     if isinstance(node, list):
         return f"[{','.join(map(_syntax, node))}]"
     if not isinstance(node, ast.AST):
@@ -137,11 +153,12 @@ def _syntax(node: Any) -> str:
     if isinstance(node, ast.JoinedStr):
         fields["values"] = [part for part in node.values if getattr(part, "value", None) != ""]
     kept = sorted(name for name in fields.keys() - {"ctx", "kind", "type_comment"} if fields[name] not in (None, []))
-    return f"{type(node).__name__}({','.join(f'{name}={_syntax(fields[name])}' for name in kept)})"
+    spelt = ",".join(f"{name}={_syntax(fields[name])}" for name in kept)
+    return f"{type(node).__name__}({spelt})"
 
 
 def _enum_methods(cls: type) -> list[Any]:
-    """The rest of an enum's class is generated, in another way by each version of Python."""
+    """The methods that the user wrote on an enum. The rest of its class differs between versions of Python."""
     return [
         (name, member)
         for owner in cls.__mro__
@@ -152,7 +169,7 @@ def _enum_methods(cls: type) -> list[Any]:
 
 
 def _package(module: str | None) -> str:
-    """The kit counts as part of the core, so that code can move between the two."""
+    """A module's top-level package. The kit counts as `tunefork`, so that code can move between it and the core."""
     package = (module or "").partition(".")[0]
     return "tunefork" if package == "tunefork_kit" else package
 
@@ -167,6 +184,7 @@ def _release(module: str | None) -> str | None:
 
 
 def _function_parts(fn: types.FunctionType) -> list[Any]:
+    """What identifies a function: the name of tunefork's own, the code of others, and the globals of the user's."""
     cells = [cell.cell_contents for cell in fn.__closure__ or () if cell != types.CellType()]
     own = [fn.__code__, fn.__defaults__, fn.__kwdefaults__]
     module = fn.__globals__.get("__name__")
@@ -184,6 +202,7 @@ def _function_parts(fn: types.FunctionType) -> list[Any]:
 
 
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
+    """A code object, and those of all the functions and comprehensions nested in it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
@@ -191,7 +210,10 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 def _used_part(value: Any, attributes: list[str], inside: tuple[Any, ...]) -> Any:
-    """Of the user's own module, the attributes that a function names."""
+    """A module of the user's, narrowed to the `attributes` that a function names. Any other value is returned whole.
+
+    `inside` holds the modules that led here, as modules may import each other.
+    """
     if not isinstance(value, types.ModuleType) or _release(value.__name__) or value in inside:
         return value
     members = vars(value)
@@ -199,6 +221,7 @@ def _used_part(value: Any, attributes: list[str], inside: tuple[Any, ...]) -> An
 
 
 def _class_parts(cls: type) -> list[Any]:
+    """What identifies a class: the name and version of a library's, or the name, bases and members of the user's."""
     if release := _release(cls.__module__):
         return [_package(cls.__module__) if release == _BUILT_IN else cls.__module__, cls.__qualname__, release]
     kinds = (*_METHODS, tuple, *_PLAIN)
@@ -211,6 +234,7 @@ def _class_parts(cls: type) -> list[Any]:
 
 
 def _object_parts(value: Any) -> list[Any]:
+    """What identifies any other object: what pickle would save of it, or failing that its type and name."""
     wrapped = getattr(value, "__dict__", {}).get("__wrapped__")
     try:
         reduced = value.__reduce_ex__(4)

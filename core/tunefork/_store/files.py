@@ -23,10 +23,11 @@ _MALFORMED = (ValueError, TypeError, KeyError, IndexError, AttributeError, Overf
 
 
 class _Newer(Exception):
-    pass
+    """Raised for a file in a later format than `VERSION`. Its argument is that format's number."""
 
 
 def names_in(folder: Path) -> list[str]:
+    """The sorted names in a folder. A folder that is missing or cannot be read has none."""
     try:
         return sorted(os.listdir(folder))
     except (FileNotFoundError, NotADirectoryError):
@@ -37,13 +38,14 @@ def names_in(folder: Path) -> list[str]:
 
 
 def read(path: Path, parse: Callable[[Any], T]) -> T | None:
+    """What `parse` makes of a file's JSON. None if the file is missing, or, with a warning, if it cannot be used."""
     with _tolerating(path):
         return _parse(_text(path), parse)
     return None
 
 
 def read_strictly(path: Path, parse: Callable[[Any], T]) -> T:
-    """For a file that the user has named. Any fault is a `ValueError`."""
+    """Read a file that the user has named. Unlike `read`, this raises a `ValueError` for any fault."""
     try:
         return _parse(_text(path), parse)
     except _Newer as newer:
@@ -57,7 +59,7 @@ def read_strictly(path: Path, parse: Callable[[Any], T]) -> T:
 
 
 def stamp(path: Path) -> object:
-    """Changes when the file does."""
+    """A value that changes whenever the file does, for use in the key of a cache. None for a missing file."""
     with contextlib.suppress(OSError):
         status = path.stat()
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
@@ -70,8 +72,11 @@ def read_lines(path: Path, parse: Callable[[Any], T]) -> tuple[list[T], bool]:
     with _tolerating(path):
         lines = [line for line in _text(path).replace("\r", "\n").split("\n") if line.strip()]
         for number, line in enumerate(lines, 1):
-            with contextlib.suppress(*[json.JSONDecodeError] * (number == len(lines))):
+            try:
                 entries.append(_parse(line, parse))
+            except json.JSONDecodeError:
+                if number < len(lines):
+                    raise
         return entries, True
     return entries, False
 
@@ -79,9 +84,14 @@ def read_lines(path: Path, parse: Callable[[Any], T]) -> tuple[list[T], bool]:
 def write(
     path: Path, data: Mapping[str, Any], parse: Callable[[Any], object], root: Path, *, private: bool = False
 ) -> bool:
-    """Put a whole file in place. A damaged one is set aside, and a newer or unreadable one is left."""
+    """Write `data` as a whole file of the store at `root`, and return whether that worked.
+
+    A file that is already there is first read with `parse`. If it is damaged, it is renamed and kept. If it is newer or
+    cannot be read, it is left as it is and nothing is written.
+    """
     try:
-        text, damaged = _layout({"version": VERSION, **data}), None
+        text = _layout({"version": VERSION, **data})
+        damaged = None
         try:
             _parse(_text(path), parse)
         except FileNotFoundError:
@@ -106,6 +116,7 @@ def put(path: Path, text: str, *, like: Path | None = None, private: bool = Fals
 
 
 def append(path: Path, data: Mapping[str, Any], root: Path) -> bool:
+    """Add one line to a log, and return whether that worked."""
     try:
         with open(path, "ab") as file:
             file.write(json.dumps({"version": VERSION, **data}, allow_nan=False).encode() + b"\n")
@@ -116,6 +127,7 @@ def append(path: Path, data: Mapping[str, Any], root: Path) -> bool:
 
 
 def remove(path: Path, root: Path) -> bool:
+    """Delete a file if it is there, and return whether it is gone."""
     try:
         path.unlink(missing_ok=True)
     except OSError as error:
@@ -125,11 +137,13 @@ def remove(path: Path, root: Path) -> bool:
 
 
 def cannot_write(root: Path, error: OSError) -> None:
+    """Warn, once, that the store at `root` cannot be written."""
     warn_once(f"the store {root} cannot be written, so results are not kept: {error.strerror or error}")
 
 
 @contextlib.contextmanager
 def _tolerating(path: Path) -> Iterator[None]:
+    """End the block early if reading `path` fails, with a warning unless the file is merely missing."""
     try:
         yield
     except (FileNotFoundError, NotADirectoryError):
@@ -153,6 +167,7 @@ def _text(path: Path) -> str:
 
 
 def _parse(text: str, parse: Callable[[Any], T]) -> T:
+    """Give the JSON in `text` to `parse`, once its version is known to be one that this release reads."""
     def refuse(constant: str) -> None:
         raise ValueError(f"{constant} is not JSON")
 
@@ -165,7 +180,7 @@ def _parse(text: str, parse: Callable[[Any], T]) -> T:
 
 
 def _layout(data: Mapping[str, Any]) -> str:
-    """One line for each field, trial and entry, so that a diff is readable."""
+    """A file's JSON, with one line for each field, trial and entry, so that a diff is readable."""
 
     def field(name: str, value: Any) -> str:
         if name not in ("trials", "entries"):

@@ -33,12 +33,17 @@ def _read_key(data: Any) -> Key:
 
 
 def folder_name(kernel: str) -> str:
+    """The name of a kernel's folder, made safe for any file system. Two kernels may share one."""
     return re.sub(r"[^A-Za-z0-9_]", "_", kernel)[:80] or "_"
 
 
 @attrs.frozen(slots=False)
 class KeyFolder:
-    """All that is stored for one key: records of finished searches, logs of unfinished ones, and a noted call."""
+    """The folder of one key: its records, the logs of its unfinished searches, and its recorded call.
+
+    It holds only the store's root and the key, so anyone may make one at any time, and the folder need not exist. Use
+    `key_folder_at` where the store may be a pin file.
+    """
 
     root: Path
     key: Key
@@ -48,36 +53,45 @@ class KeyFolder:
         return self.root / folder_name(self.key.kernel) / self.key.edition / self.key.id
 
     def path_of(self, name: str) -> Path:
+        """The file on disk that holds the entry `name`."""
         return self.path / name
 
     def id_of(self, name: str) -> str:
-        """What users call one of its files."""
+        """The short ID by which users name the file `name`, as `tunefork show` prints it."""
         return short_hash(f"{self.key.id}/{name}")[:10]
 
     def names(self, pattern: re.Pattern[str]) -> list[str]:
+        """The sorted names of the files that match `pattern`, which is `RECORD` or `LOG`."""
         return [name for name in files.names_in(self.path) if pattern.fullmatch(name)]
 
     def record(self, name: str) -> Record | None:
+        """The record in the file `name`, or None if it is missing or cannot be used."""
         return files.read(self.path / name, Record.from_json)
 
     def records(self, prefix: str = "") -> dict[str, Record]:
-        """By file name, oldest first."""
-        found = ((name, self.record(name)) for name in self.names(RECORD) if name.startswith(prefix))
-        return dict(sorted(((name, each) for name, each in found if each), key=lambda item: item[1].finished))
+        """The records whose file names start with `prefix`, by file name and oldest first."""
+        found = {}
+        for name in self.names(RECORD):
+            if name.startswith(prefix) and (record := self.record(name)):
+                found[name] = record
+        return dict(sorted(found.items(), key=lambda item: item[1].finished))
 
     def open(self) -> bool:
-        """Make the folder, if it is not there. A key that spells out what this one conceals is replaced."""
+        """Make the folder and its key file if need be, and return whether they are there.
+
+        A stored key that spells out values which this key conceals is replaced by this one.
+        """
         path = self.path / _KEY
         if (found := files.read(path, _read_key)) is not None and (found.has_digests or not self.key.has_digests):
             return True
         return files.write(path, {"key": self.key.to_json()}, _read_key, self.root)
 
     def write(self, name: str, data: Mapping[str, Any], parse: Callable[[Any], object]) -> bool:
-        """Put one of its files in place. A noted call holds the program's data, so only its owner may read it."""
+        """Write one of the folder's files. A recorded call holds the program's data, so only its owner may read it."""
         return self.open() and files.write(self.path / name, data, parse, self.root, private=name == CALL)
 
     def remove(self, *names: str) -> None:
-        """Remove files, and the key_folder itself once it holds nothing else."""
+        """Remove files, and then the folder itself if only its key file is left."""
         try:
             for name in names:
                 (self.path / name).unlink(missing_ok=True)
@@ -89,7 +103,7 @@ class KeyFolder:
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
-        """Be the only one to tune this key. Where the store takes no lock, go on without."""
+        """Hold the key's lock, so that nobody else tunes it. If the store cannot be locked, warn and go on without."""
         locks = self.root / ".locks"
         with contextlib.ExitStack() as stack:
             try:
@@ -111,38 +125,37 @@ class KeyFolder:
             return isinstance(error, TimeoutError)
 
     def _wait_for(self, path: Path, stack: contextlib.ExitStack) -> None:
-        """For as long as the holder's log grows. One that is stopped, or stuck, must not hold up the others."""
-        before = None
-        while before != (before := self._logged_bytes()):
+        """Take the lock at `path` onto `stack`, waiting for as long as its holder's log grows.
+
+        A holder that is stopped or stuck must not hold up the others, so then this returns without the lock.
+        """
+        before, now = None, self._logged_bytes()
+        while now != before:
             with contextlib.suppress(TimeoutError):
                 stack.enter_context(locked(path, timeout_s=PATIENCE_S))
                 return
+            before, now = now, self._logged_bytes()
         log.warning("another process is tuning %s but makes no progress, so this one tunes too", self.key.kernel)
 
     def _logged_bytes(self) -> int:
+        """The total size of the key's logs, or -1 if one cannot be read."""
         with contextlib.suppress(OSError):
             return sum((self.path / name).stat().st_size for name in self.names(LOG))
         return -1
 
     def siblings(self) -> Iterator[KeyFolder]:
-        return (
-            key_folder
-            for key_folder in _key_folders_in(self.root, self.path.parent)
-            if key_folder.key.id != self.key.id
-        )
+        """The folders of the other keys of this edition."""
+        return (other for other in _key_folders_in(self.root, self.path.parent) if other.key.id != self.key.id)
 
     def neighbours(self) -> list[KeyFolder]:
         """The other calls of this edition that differ only in sizes, nearest first."""
-        ranked = sorted(
-            (distance(self.key.call, key_folder.key.call), key_folder.key.id, key_folder)
-            for key_folder in self.siblings()
-        )
-        return [key_folder for gap, _, key_folder in ranked if gap < math.inf]
+        ranked = sorted((distance(self.key.call, other.key.call), other.key.id, other) for other in self.siblings())
+        return [other for gap, _, other in ranked if gap < math.inf]
 
 
 @attrs.frozen(slots=False)
 class PinnedKeyFolder(KeyFolder):
-    """A key's lines in a pin file."""
+    """A key's lines in a pin file, read as if they were a folder. Here `root` is the file, and nothing is written."""
 
     @functools.cached_property
     def _records(self) -> Mapping[str, Record]:
@@ -173,33 +186,55 @@ class PinnedKeyFolder(KeyFolder):
 
 
 def key_folder_at(root: Path, key: Key) -> KeyFolder:
+    """The folder of `key` in the store at `root`, which may be a pin file."""
     return (PinnedKeyFolder if is_pin_file(root) else KeyFolder)(root, key)
 
 
 def _pinned(root: Path, edition: str) -> Iterator[KeyFolder]:
+    """The keys that the pin file `root` has for one edition."""
     for records in read_pins(root).get(edition, {}).values():
         yield PinnedKeyFolder(root, next(iter(records.values())).key)
 
 
 def key_folders(root: Path, kernel: str | None = None, but: str | None = None) -> Iterator[KeyFolder]:
-    """All key_folders, or one kernel's, less those of the edition `but`."""
-    if is_pin_file(root):
-        found = (key_folder for edition in read_pins(root) if edition != but for key_folder in _pinned(root, edition))
-        yield from (key_folder for key_folder in found if kernel in (None, key_folder.key.kernel))
-        return
-    for name in files.names_in(root) if kernel is None else [folder_name(kernel)]:
-        if not name.startswith("."):
-            for edition in (each for each in files.names_in(root / name) if each != but):
-                yield from (
-                    each for each in _key_folders_in(root, root / name / edition) if kernel in (None, each.key.kernel)
-                )
+    """The folders of all keys in a store, or of one kernel's keys. Those of the edition `but` are left out."""
+    found = _all_pinned(root, but) if is_pin_file(root) else _all_on_disk(root, kernel, but)
+    return (key_folder for key_folder in found if kernel in (None, key_folder.key.kernel))
+
+
+def _all_pinned(root: Path, but: str | None) -> Iterator[KeyFolder]:
+    for edition in read_pins(root):
+        if edition != but:
+            yield from _pinned(root, edition)
+
+
+def _all_on_disk(root: Path, kernel: str | None, but: str | None) -> Iterator[KeyFolder]:
+    """With `kernel`, only its folder is read, which may hold the keys of other kernels too."""
+    names = files.names_in(root) if kernel is None else [folder_name(kernel)]
+    for name in names:
+        if name.startswith("."):
+            continue
+        for edition in files.names_in(root / name):
+            if edition != but:
+                yield from _key_folders_in(root, root / name / edition)
 
 
 def _key_folders_in(root: Path, edition: Path) -> Iterator[KeyFolder]:
+    """The key folders in one edition's folder. One that does not lie where its key belongs is passed over."""
     for name in files.names_in(edition):
-        # Records hold their key too, which serves if the key's own file is damaged.
-        if (key := files.read(edition / name / _KEY, _read_key)) is None:
-            records = filter(RECORD.fullmatch, files.names_in(edition / name))
-            key = next(filter(None, (files.read(edition / name / file, _read_key) for file in records)), None)
-        if key is not None and (key_folder := KeyFolder(root, key)).path == edition / name:
+        key = _key_of(edition / name)
+        if key is None:
+            continue
+        key_folder = KeyFolder(root, key)
+        if key_folder.path == edition / name:
             yield key_folder
+
+
+def _key_of(folder: Path) -> Key | None:
+    """The key that a folder is for. Records hold their key too, which serves if the key's own file is damaged."""
+    if (key := files.read(folder / _KEY, _read_key)) is not None:
+        return key
+    for name in files.names_in(folder):
+        if RECORD.fullmatch(name) and (key := files.read(folder / name, _read_key)) is not None:
+            return key
+    return None

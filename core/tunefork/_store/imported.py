@@ -29,7 +29,10 @@ ForeignKey = Mapping[str, Any] | tuple[Any, ...]
 
 @attrs.frozen(kw_only=True, eq=False, slots=False)
 class Import:
-    """What one file gave."""
+    """The configs that one file of another tool gave, by key.
+
+    `import_configs` makes it, and it stays in the store as one file. Searches of its kernel try its configs early.
+    """
 
     kernel: str | None
     device: str | None
@@ -40,7 +43,7 @@ class Import:
 
     @functools.cached_property
     def id(self) -> str:
-        """The same configs are kept once, whenever and from wherever they come."""
+        """A hash of the contents without their origin and time, so that the same configs are stored only once."""
         return short_hash(json.dumps({**self.to_json(), "origin": None, "added": None}))
 
     def path(self, root: Path) -> Path:
@@ -57,19 +60,25 @@ class Import:
 
     @classmethod
     def from_json(cls, data: Any) -> Import:
-        entries = tuple(
-            (_key(entry["key"]), tuple(Config(values_from_json(config)) for config in entry["configs"]))
-            for entry in data["entries"]
-        )
+        entries = tuple(map(_entry, data["entries"]))
         added = datetime.fromisoformat(data["added"])
-        if not entries or not all(configs for _, configs in entries) or added.tzinfo is None:
-            raise ValueError("it lacks configs" if added.tzinfo else "its time has no zone")
+        if added.tzinfo is None:
+            raise ValueError("its time has no zone")
+        if not entries or not all(configs for _, configs in entries):
+            raise ValueError("it lacks configs")
         kernel, device = (None if data[name] is None else str(data[name]) for name in ("kernel", "device"))
         return cls(kernel=kernel, device=device, origin=str(data["origin"]), added=added, entries=entries)
 
 
+def _entry(data: Any) -> tuple[ForeignKey, tuple[Config, ...]]:
+    return _key(data["key"]), tuple(Config(values_from_json(config)) for config in data["configs"])
+
+
 def _key(data: Any) -> ForeignKey:
-    return tuple(values_from_json(dict(enumerate(data))).values()) if isinstance(data, list) else values_from_json(data)
+    if not isinstance(data, list):
+        return values_from_json(data)
+    by_position = values_from_json(dict(enumerate(data)))
+    return tuple(by_position.values())
 
 
 def _folder(root: Path, kernel: str | None) -> Path:
@@ -77,21 +86,24 @@ def _folder(root: Path, kernel: str | None) -> Path:
 
 
 def all_imports(root: Path) -> Iterator[tuple[Path, Import]]:
+    """Every import in the store, with its file."""
     for name in files.names_in(root):
         yield from _imports_in(root / name / _FOLDER)
 
 
 def imports_of(root: Path, kernel: str | None) -> list[Import]:
-    """Those that name this kernel, or for None, those that name none."""
+    """The imports that name `kernel`. For None, the imports that name no kernel."""
     return [each for _, each in _imports_in(_folder(root, kernel)) if each.kernel == kernel]
 
 
 def _imports_in(folder: Path) -> Iterator[tuple[Path, Import]]:
-    for path in (folder / name for name in files.names_in(folder) if _FILE.fullmatch(name)):
+    for name in filter(_FILE.fullmatch, files.names_in(folder)):
+        path = folder / name
         if (found := _read(path, files.stamp(path))) is not None:
             yield path, found
 
 
 @functools.lru_cache(maxsize=2048)
 def _read(path: Path, stamp: object) -> Import | None:
+    """The import in a file. `stamp` is only part of the cache's key, so that a changed file is read again."""
     return files.read(path, Import.from_json)

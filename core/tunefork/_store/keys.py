@@ -20,11 +20,17 @@ _MAX_ITEMS = 64
 _MAX_DEPTH = 8
 _ROUGH_SIZE = re.compile(r"about (\d+)#")
 _ID = re.compile(r"[0-9a-f]{16}")
+# Groups of what `_numpy_kinds` yields. The letters are NumPy's: float, complex, two of time, then int, uint and bool.
+_MAYBE_ELEMENTS = {"array", "f", "c", "m", "M"}
+_INTEGERS = {"i", "u", "b"}
 
 
 @attrs.frozen
 class Opaque:
-    """Stands for a value that JSON cannot hold: a label for people, and a digest."""
+    """Stands in a key or a config for a value that JSON cannot hold, or that must not be written down.
+
+    Its text is `label#digest`: the label is for people, and the digest tells values apart.
+    """
 
     text: str
 
@@ -64,7 +70,7 @@ def concealed(value: Any, *, numbers: bool = False) -> Any:
     return value
 
 
-def _roughly(value: Any) -> Any:
+def _roughly(value: object) -> object:
     """A portable value with a digest in place of each integer. Beside it stands a power of two, for `distance`."""
     if type(value) is tuple:
         return tuple(map(_roughly, value))
@@ -79,6 +85,7 @@ def _digest_of(kind: str, text: str) -> Opaque:
 
 
 def to_json(value: Any) -> Any:
+    """A portable value, or a mapping of such values, in the form that `json.dumps` takes."""
     if isinstance(value, Mapping):
         return {name: to_json(item) for name, item in value.items()}
     if isinstance(value, tuple):
@@ -87,6 +94,7 @@ def to_json(value: Any) -> Any:
 
 
 def values_from_json(data: Any) -> dict[str, Any]:
+    """The named portable values that `to_json` wrote."""
     def read(value: Any, depth: int) -> Any:
         if depth > _MAX_DEPTH:
             raise ValueError(f"a value is nested over {_MAX_DEPTH} deep")
@@ -103,6 +111,7 @@ def call_key(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _parts(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
+    """The named parts that one argument adds to a call's key."""
     if is_array(value) and not (type(value).__module__ == "numpy" and value.shape == ()):
         yield f"{name}.shape", tuple(value.shape)
         yield f"{name}.dtype", str(value.dtype).removeprefix("torch.")
@@ -119,6 +128,12 @@ def _parts(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
 
 @attrs.frozen
 class Key:
+    """What identifies one tuning problem in the store: an edition of a kernel, and one call of it.
+
+    A key is made for each search or lookup, and is stored with every record. `source` is a digest of the kernel's code,
+    and `call` holds the call's sizes and types as portable values.
+    """
+
     kernel: str
     source: str
     device: str
@@ -129,16 +144,17 @@ class Key:
 
     @property
     def edition(self) -> str:
-        """Equal for all calls of one version of a kernel, on one model of device, with one toolchain."""
+        """A hash that all calls of one version of a kernel share, on one model of device and with one toolchain."""
         return short_hash(json.dumps([self.kernel, self.source, self.device, self.toolchain]))
 
     @property
     def id(self) -> str:
+        """A hash of the edition and the call, which names the key's folder."""
         return self._id or short_hash(json.dumps([self.edition, to_json(self.call)], sort_keys=True))
 
     @property
     def has_digests(self) -> bool:
-        """Whether `concealing` took anything out of it."""
+        """Whether `concealing` replaced any of the call's values with a digest."""
         return self._id is not None
 
     def concealing(self, arguments: Mapping[str, Any], legible: Collection[str], dtype: str | None) -> Key:
@@ -153,10 +169,10 @@ class Key:
                 continue
             name = next((name for name in arguments if f"{part}[".startswith(f"{name}[")), part)
             kinds = set(_numpy_kinds(arguments.get(name), 0))
-            if kinds & {"array", "f", "c", "m", "M"}:
+            if kinds & _MAYBE_ELEMENTS:
                 call[part] = concealed(value, numbers=True)
             elif name not in legible:
-                call[part] = _roughly(value) if kinds & {"i", "u", "b"} else concealed(value)
+                call[part] = _roughly(value) if kinds & _INTEGERS else concealed(value)
         return self if call == self.call else attrs.evolve(self, call=call, id=self.id)
 
     def to_json(self) -> dict[str, Any]:
@@ -172,26 +188,32 @@ class Key:
 def _numpy_kinds(value: Any, depth: int) -> Iterator[str]:
     """The `dtype.kind` of each NumPy scalar in a value, and "array" for each 0-d array."""
     if isinstance(value, tuple | list):
-        for item in value if depth < _MAX_DEPTH and len(value) <= _MAX_ITEMS else ():
-            yield from _numpy_kinds(item, depth + 1)
+        if depth < _MAX_DEPTH and len(value) <= _MAX_ITEMS:
+            for item in value:
+                yield from _numpy_kinds(item, depth + 1)
     elif type(value).__module__ == "numpy" and getattr(value, "shape", None) == () and hasattr(value, "item"):
         yield "array" if type(value).__name__ == "ndarray" else value.dtype.kind
 
 
 def spell(call: Mapping[str, Any]) -> str:
-    """A call key in short. Its dtypes are summed up, as a kernel may have dozens."""
+    """A call's key as one short line. Each dtype is named once, as a kernel may have dozens of arrays."""
     parts = [f"{name}={_spell(value)}" for name, value in call.items() if name.rpartition(".")[2] != "dtype"]
     dtypes = dict.fromkeys(str(value) for name, value in call.items() if name.rpartition(".")[2] == "dtype")
     return " ".join(filter(None, [",".join(parts), "/".join(dtypes)])) or "any call"
 
 
-def _spell(value: Any) -> str:
-    return "x".join(map(_spell, value)) or "()" if isinstance(value, tuple) else str(value)
+def _spell(value: object) -> str:
+    if isinstance(value, tuple):
+        return "x".join(map(_spell, value)) or "()"
+    return str(value)
 
 
 def differences(wanted: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
+    """A phrase for each part in which two calls' keys differ, such as "n is 512, not 1024"."""
     def shown(call: Mapping[str, Any], name: str) -> str:
-        return "absent" if name not in call else getattr(call[name], "text", None) or _spell(call[name])
+        if name not in call:
+            return "absent"
+        return getattr(call[name], "text", None) or _spell(call[name])
 
     alike = {name for name in wanted.keys() & other.keys() if _conceals(wanted[name], other[name])}
     names = (name for name in {**wanted, **other} if name not in alike and shown(wanted, name) != shown(other, name))
@@ -205,7 +227,9 @@ def distance(first: Mapping[str, Any], second: Mapping[str, Any]) -> float:
     return sum(_doublings(first[name], second[name]) for name in sorted(first))
 
 
-def _doublings(first: Any, second: Any) -> float:
+def _doublings(first: object, second: object) -> float:
+    """How often one size must be doubled to reach the other. Other values are equal, or infinitely far apart.
+    """
     if type(first) is type(second) is tuple and len(first) == len(second):
         return sum(map(_doublings, first, second))
     if _conceals(first, second):
@@ -216,13 +240,13 @@ def _doublings(first: Any, second: Any) -> float:
     return 0.0 if type(first) is type(second) and first == second else math.inf
 
 
-def _size(value: Any) -> Any:
+def _size(value: object) -> object:
     """The power of two that `_roughly` has left of an integer. Any other value stays as it is."""
     found = _ROUGH_SIZE.match(value.text) if isinstance(value, Opaque) else None
     return int(found[1]) if found else value
 
 
-def _conceals(first: Any, second: Any) -> bool:
+def _conceals(first: object, second: object) -> bool:
     """Whether one of two different values is the other with digests in it."""
     if first == second or not (isinstance(first, Opaque | tuple) or isinstance(second, Opaque | tuple)):
         return False

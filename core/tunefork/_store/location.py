@@ -10,11 +10,12 @@ from .._errors import warn_once
 
 
 def make_store(root: Path) -> None:
-    """Make a store's folder, if it is not there. The default one is its owner's alone. Raises `OSError`."""
+    """Make a store's folder if it is not there. Only its owner may open the default store. Raises `OSError`."""
     root.mkdir(0o700 if root == default_store() else 0o777, parents=True, exist_ok=True)
 
 
 def default_store() -> Path:
+    """The folder `tunefork` in the user's cache."""
     cache = os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
     return Path(os.path.abspath(cache), "tunefork")
 

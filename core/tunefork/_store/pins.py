@@ -25,12 +25,12 @@ _OF_RESULT = ("checked", "hooked", "dtype", "target", "objective", "budget_s", "
 
 
 def is_pin_file(root: Path) -> bool:
-    """One that is missing must not become a folder."""
+    """Whether the store at `root` is a pin file. A missing `.json` file counts, so that it never becomes a folder."""
     return os.path.isfile(root) or (root.suffix == ".json" and not os.path.isdir(root))
 
 
 def read_pins(path: Path) -> Pins:
-    """A fault is a warning and a miss. Every new key asks, so the file is parsed once."""
+    """The records in a pin file, or with a warning none if it is damaged. It is parsed again only when it changes."""
     return _cached(path, files.stamp(path))
 
 
@@ -43,6 +43,7 @@ def _cached(path: Path, stamp: object) -> Pins:
 
 
 def from_json(data: Any) -> list[tuple[str, Record]]:
+    """The records in a pin file's JSON, each with the name that its file would have in a folder."""
     if not isinstance(data.get("pins"), list):
         raise ValueError("it has no pins")
     return [(_file_name(line["search"]), _record(group, line)) for group in data["pins"] for line in group["winners"]]
@@ -55,6 +56,7 @@ def _file_name(search: str) -> str:
 
 
 def _record(group: Any, line: Any) -> Record:
+    """The record that one line stands for. Its trials are the winner, and the configs that were found faulty."""
     winner = {name: line.get(name) for name in ("time_us", "timer", "metrics")}
     refuted = [{"config": config, "status": status} for status in FAULTY for config in line.get(status, ())]
     result = {
@@ -80,7 +82,7 @@ def _record(group: Any, line: Any) -> Record:
 
 
 def spell_pins(records: Iterable[tuple[str, Record]]) -> str:
-    """The same records always give the same text."""
+    """The text of a pin file for records and their file names. The same records always give the same text."""
     groups = []
     for _, members in groupby(sorted(records, key=_order), key=lambda item: item[1].key.edition):
         listed = list(members)
@@ -91,28 +93,34 @@ def spell_pins(records: Iterable[tuple[str, Record]]) -> str:
             "hardware": {name: getattr(first.result.device, name) for name in _OF_DEVICE},
         }
         lines = ",\n".join(f"  {json.dumps(line, allow_nan=False)}" for line in _lines(listed))
-        groups.append(f'{json.dumps(head)[:-1]}, "winners": [\n{lines}\n]}}')
+        open_head = json.dumps(head).removesuffix("}")
+        groups.append(f'{open_head}, "winners": [\n{lines}\n]}}')
     return f'{{"version": {files.VERSION}, "pins": [\n' + ",\n".join(groups) + "\n]}\n"
 
 
 def _order(item: tuple[str, Record]) -> tuple[Any, ...]:
+    """The sort key of a pin: by edition, then by the call's sizes."""
     key: Key = item[1].key
     sizes = [value for value in key.call.values() if type(value) is int]
     return *(getattr(key, name) for name in OF_EDITION), sizes, json.dumps(to_json(key.call)), item[0]
 
 
 def _lines(records: list[tuple[str, Record]]) -> Iterator[dict[str, Any]]:
+    """The lines for the records of one edition. Optional fields that are empty or false are left out."""
     winners = {record.result.best.config for _, record in records}
     for name, record in records:
         result, best = record.result, record.result.best
-        # A config that wins elsewhere could be guessed for a shape near this one.
-        refuted = [trial for trial in result.trials if trial.config in winners]
+        # A config that wins elsewhere could be guessed for a shape near this one, so its faults here are kept.
+        of_winners = [trial for trial in result.trials if trial.config in winners]
+        faulty = {}
+        for status in FAULTY:
+            faulty[status] = [to_json(trial.config) for trial in of_winners if trial.status == status]
         optional = {
-            "key_id": record.key.has_digests and record.key.id,
+            "key_id": record.key.id if record.key.has_digests else None,
             "timer": best.timer,
             **{field: getattr(result, field) for field in _OF_RESULT},
-            "metrics": result.objective and {result.objective: best.metrics[result.objective]},
-            **{status: [to_json(t.config) for t in refuted if t.status == status] for status in FAULTY},
+            "metrics": {result.objective: best.metrics[result.objective]} if result.objective else None,
+            **faulty,
             "partial": not record.converged and len(result.trials) < result.space_size,
         }
         yield {

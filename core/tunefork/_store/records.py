@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -15,15 +15,24 @@ from .._model.problem import Problem
 from .._model.result import BaselineRun, Result, Trial, plain
 from .keys import Key, portable, to_json, values_from_json
 
+_Reader = Callable[[Any], object]
+"""Converts one field from JSON, and raises if it is malformed."""
+
 
 @attrs.frozen(kw_only=True)
 class Record:
+    """One finished search as the store keeps it: its key, its result with all trials, and what it cost.
+
+    It is made when a search ends with a winner, and lives as one JSON file in its key's folder. Its configs are
+    portable.
+    """
+
     key: Key
     definition: str
     """The function's module and qualified name."""
     finished: datetime
     spent_s: float
-    """Of all the runs that went into it."""
+    """The time of all the runs that went into it, as a search can be resumed."""
     timeout_s: float
     converged: bool
     """Whether the strategy has ever ended by itself."""
@@ -49,8 +58,10 @@ class Record:
     def from_json(cls, data: Any) -> Record:
         result = Result(**_read(data["result"], _RESULT), trials=tuple(map(trial_from_json, data["trials"])))
         finished = datetime.fromisoformat(data["finished"])
-        if not result.ranked or finished.tzinfo is None:
-            raise ValueError("it has no winner" if finished.tzinfo else "its time has no zone")
+        if finished.tzinfo is None:
+            raise ValueError("its time has no zone")
+        if not result.ranked:
+            raise ValueError("it has no winner")
         return cls(
             key=Key.from_json(data["key"]),
             definition=str(data["definition"]),
@@ -63,7 +74,7 @@ class Record:
 
 
 def trial_to_json(trial: Trial) -> dict[str, Any]:
-    """Derived arguments are left out: they are worked out again for each call."""
+    """A trial as JSON, without its empty fields. Derived arguments are left out too: each call works them out."""
     given = ((name, getattr(trial, name)) for name in _TRIAL if name != "config")
     return {
         "config": to_json(trial.config),
@@ -75,8 +86,11 @@ def trial_from_json(data: Any) -> Trial:
     return Trial(**_read(data, _TRIAL))
 
 
-def _read(data: Any, readers: Mapping[str, Any]) -> dict[str, Any]:
-    """Unknown fields are passed over, so that a later release can add some without a new format."""
+def _read(data: Any, readers: Mapping[str, _Reader]) -> dict[str, Any]:
+    """The fields of `data` that have a reader, each converted by it.
+
+    Unknown fields are passed over, so that a later release can add some without a new format.
+    """
     return {name: reader(data[name]) for name, reader in readers.items() if data.get(name) is not None}
 
 
@@ -88,11 +102,12 @@ def _texts(data: Any) -> tuple[str, ...]:
     return tuple(map(str, data))
 
 
-def _one_of(*choices: str) -> Any:
+def _one_of(*choices: str) -> _Reader:
+    """A reader that raises `ValueError` for anything but one of `choices`."""
     return lambda value: choices[choices.index(value)]
 
 
-_TRIAL: Mapping[str, Any] = {
+_TRIAL: Mapping[str, _Reader] = {
     "config": _config,
     **dict.fromkeys(["status", "error", "timer", "device"], str),
     **dict.fromkeys(["time_us", "compile_s", "finished_s"], float),
@@ -100,11 +115,11 @@ _TRIAL: Mapping[str, Any] = {
     "metrics": lambda data: {name: value if type(value) is int else float(value) for name, value in data.items()},
     "final_rank": int,
 }
-_DEVICE: Mapping[str, Any] = {
+_DEVICE: Mapping[str, _Reader] = {
     **dict.fromkeys(["kind", "name", "vendor", "arch"], str),
     **dict.fromkeys(["index", "processors", "warp_size", "shared_bytes", "l2_bytes", "memory_bytes"], int),
 }
-_RESULT: Mapping[str, Any] = {
+_RESULT: Mapping[str, _Reader] = {
     **dict.fromkeys(["name", "dtype", "provider", "strategy", "snippet", "objective", "target"], str),
     **dict.fromkeys(["space_size", "max_trials", "seed", "reused"], int),
     **dict.fromkeys(["budget_s", "flops", "bytes_moved", "elapsed_s", "peer_us"], float),
@@ -121,14 +136,18 @@ _RESULT: Mapping[str, Any] = {
 }
 
 
-def _holds_array(value: Any) -> bool:
+def _holds_array(value: object) -> bool:
     if isinstance(value, tuple):
         return any(map(_holds_array, value))
     return is_array(value) and type(value).__module__ != "numpy"  # Of NumPy's, only scalars can be in a space.
 
 
 class ConfigCodec:
-    """Translates between a problem's configs and their portable forms. Raises `Unidentifiable` when it is made."""
+    """Translates between one problem's configs and the portable forms in which they are stored.
+
+    One is made for each search that uses the store. Making it raises `Unidentifiable` if a tunable's value has no
+    digest.
+    """
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
@@ -142,9 +161,10 @@ class ConfigCodec:
         """Whether a tunable's value is an array, whose elements would show where a config is spelt out."""
 
     def freeze(self, config: Config) -> Config:
+        """The portable form of a config."""
         return Config({name: self._portable.get((name, value), value) for name, value in config.items()})
 
     def decode(self, stored: Config) -> Config | None:
-        """None if it is no longer in the space."""
+        """The problem's own config for a stored one, or None if that is no longer in the space."""
         config = Config({name: self._live.get((name, value), value) for name, value in stored.items()})
         return config if config == self._problem.default or config in self._problem.space else None

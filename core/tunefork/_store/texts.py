@@ -1,4 +1,4 @@
-"""Text arguments in a noted call. The store has only their digests, and the program's source may have the text."""
+"""Finds the text arguments of a recorded call. The store has only their digests, but the source may spell them out."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .._text import short_hash
 
 
 class UnknownText(TuneforkError):
-    """A noted call cannot be made again, as its key depends on a text that is nowhere to be found."""
+    """Raised when a recorded call cannot be rebuilt, as its key depends on a text that is in none of the sources."""
 
 
 def texts_in(files: Iterable[str]) -> dict[str, str]:
@@ -28,5 +28,5 @@ def texts_in(files: Iterable[str]) -> dict[str, str]:
 
 
 def stand_in(digest: str, length: int) -> str:
-    """A made-up text of that length."""
+    """A made-up text of the given length, which is the same each time for one digest."""
     return (digest * (length // len(digest) + 1))[:length]

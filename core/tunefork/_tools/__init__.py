@@ -1,0 +1,10 @@
+"""Tools that work on many searches or on a whole store, built on the rooms below.
+
+Only `tunefork/__init__.py` and the command line import this folder, and no tuning passes through it. Each part stands
+alone, but for `stored`, which the others use, so read that first.
+
+- `stored` lists the store's records for reports and exports.
+- `exchange` writes pin files, merges stores, and imports the configs that other tools found.
+- `sweep` tunes one kernel at many shapes.
+- `check` is the command `tunefork check`, which rechecks stored winners.
+"""

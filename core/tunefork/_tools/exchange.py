@@ -60,17 +60,16 @@ def merge_store(source: _Place, *, store: _Place | None = None) -> dict[str, int
     if other.is_dir():
         found = list(key_folders(other))
         records = [item for key_folder in found for item in key_folder.records().items()]
-        for key_folder, noted in (
-            (key_folder, noted) for key_folder in found if (noted := RecordedCall.of(key_folder))
-        ):
-            own = KeyFolder(root, key_folder.key)
-            known = RecordedCall.of(own) is not None
-            _must(known or own.write(CALL, noted.to_json(), RecordedCall.from_json), root)
-            counts["kept" if known else "added"] += 1
-        counts.update("added" if _add(each, root) else "kept" for _, each in list(all_imports(other)))
+        for key_folder in found:
+            if call := RecordedCall.of(key_folder):
+                counts[_merge_call(KeyFolder(root, key_folder.key), call)] += 1
+        for _, imported in list(all_imports(other)):
+            added = _add(imported, root)
+            counts["added" if added else "kept"] += 1
     else:
         records = _read_pins(other, "")
-    counts.update(_merge(KeyFolder(root, record.key), name, record) for name, record in records)
+    for name, record in records:
+        counts[_merge_record(KeyFolder(root, record.key), name, record)] += 1
     return dict(counts)
 
 
@@ -112,6 +111,7 @@ def _portable(values: Mapping[str, Any]) -> Config:
 
 
 def _folder(store: _Place | None) -> Path:
+    """The root of the store to add to, which must not be a pin file."""
     root = required_store(store)
     if is_pin_file(root):
         raise UsageError(printable(f"the store {root} is a pin file, which takes no imports: give a folder"))
@@ -119,32 +119,43 @@ def _folder(store: _Place | None) -> Path:
 
 
 def _read_pins(path: Path, outcome: str) -> list[tuple[str, Record]]:
+    """The records of a pin file that the user named. `outcome` ends the error message if it cannot be read."""
     try:
         return files.read_strictly(path, pins_from_json)
     except ValueError as error:
         raise UsageError(printable(f"cannot read {path} as a pin file: {error}{outcome}")) from None
 
 
-def _merge(key_folder: KeyFolder, name: str, record: Record) -> str:
+def _merge_call(key_folder: KeyFolder, call: RecordedCall) -> str:
+    """Store a recorded call unless the folder has one. Returns "added" or "kept"."""
+    if RecordedCall.of(key_folder) is not None:
+        return "kept"
+    _require_written(key_folder.write(CALL, call.to_json(), RecordedCall.from_json), key_folder.root)
+    return "added"
+
+
+def _merge_record(key_folder: KeyFolder, name: str, record: Record) -> str:
+    """Store a record unless the folder has a newer one of that name. Returns "added", "replaced" or "kept"."""
     def rank(each: Record) -> tuple[datetime, int]:
-        """A pin has the time of the record that it was made from, and fewer trials."""
+        """Newer is better, then more trials: a pin has the time of the record that it was made from, but fewer."""
         return each.finished, len(each.result.trials)
 
     with key_folder.lock():
         if (own := key_folder.record(name)) is not None and rank(own) >= rank(record):
             return "kept"
-        _must(key_folder.write(name, record.to_json(), Record.from_json), key_folder.root)
+        _require_written(key_folder.write(name, record.to_json(), Record.from_json), key_folder.root)
     return "added" if own is None else "replaced"
 
 
 def _add(imported: Import, root: Path) -> bool:
+    """Store an import, and return whether it is new."""
     path = imported.path(root)
     if files.read(path, Import.from_json) is not None:
         return False
-    _must(files.write(path, imported.to_json(), Import.from_json, root), root)
+    _require_written(files.write(path, imported.to_json(), Import.from_json, root), root)
     return True
 
 
-def _must(written: bool, root: Path) -> None:
+def _require_written(written: bool, root: Path) -> None:
     if not written:
         raise TuneforkError(printable(f"cannot write to the store {root}"))

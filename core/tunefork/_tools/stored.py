@@ -29,12 +29,16 @@ class StoredRecord(Stored):
 
 
 def in_store(value: Stored) -> StoredRecord:
+    """`value` with its record. It must have come from `stored`."""
     if not isinstance(value, StoredRecord):
         raise UsageError(f"give records from tunefork.stored(), not a {type(value).__name__}")
     return value
 
 
 def _origin(record: Record) -> str:
+    """Where a record's kernel is defined: a file, a ready kernel, or a function with its module unless that is a
+    script.
+    """
     if (target := record.result.target) is not None:
         return (split_file_target(target) or [target])[0]
     module, _, name = record.definition.partition(":")
@@ -66,6 +70,8 @@ def stored(*names: str, store: str | os.PathLike[str] | None = None) -> list[Sto
 
 
 class _Listed(Protocol):
+    """Anything that users can select by its kernel, ID or source, such as a record."""
+
     @property
     def id(self) -> str: ...
 
@@ -80,19 +86,24 @@ L = TypeVar("L", bound=_Listed)
 
 
 def named(names: Iterable[str], items: list[L]) -> list[L]:
-    """The items of those kernels or IDs. With no names, all."""
+    """The items that `names` select, as in `stored`. With no names, all of them."""
     ids = {item.id for name in names for item in _named(name, items)}
     return [item for item in items if item.id in ids or not ids]
 
 
 def _named(name: str, items: list[L]) -> list[L]:
+    """The items that one name selects: as a kernel, or else as the start of an ID, or else of a source."""
     if by_kernel := [item for item in items if item.kernel == name]:
         return by_kernel
     by_id = [item for item in items if len(name) >= _SHORTEST_ID and item.id.startswith(name)]
     if len(by_id) > 1:
         raise UsageError(f"{name} is the start of {len(by_id)} IDs: give more of it")
-    if not (by_id := by_id or [each for each in items if len(name) >= _SHORTEST_ID and each.source.startswith(name)]):
-        kernels = ", ".join(sorted({item.kernel for item in items})) or "none"
-        hint = ". If that is a store, give it as --store" * os.path.exists(name)
-        raise UsageError(printable(f"the store has no kernel or ID {name!r}: its kernels are {kernels}{hint}"))
-    return by_id
+    if by_id:
+        return by_id
+    if by_source := [item for item in items if len(name) >= _SHORTEST_ID and item.source.startswith(name)]:
+        return by_source
+    kernels = ", ".join(sorted({item.kernel for item in items})) or "none"
+    message = f"the store has no kernel or ID {name!r}: its kernels are {kernels}"
+    if os.path.exists(name):
+        message += ". If that is a store, give it as --store"
+    raise UsageError(printable(message))

@@ -25,11 +25,11 @@ Subject = tuple[str, ...]
 
 @attrs.frozen(kw_only=True)
 class Entry(Stored):
-    """A record, with all that is known of how to run it again."""
+    """A record with all that is known of how to run it again. `read_entries` makes them, for one recheck."""
 
     method: str
     """A digest of the search's settings."""
-    noted: RecordedCall | None
+    recorded_call: RecordedCall | None
 
     @property
     def subject(self) -> Subject:
@@ -38,30 +38,36 @@ class Entry(Stored):
 
 
 def read_entries(root: Path) -> list[Entry]:
-    """Oldest first."""
+    """The store's records, oldest first, each with the recorded call that can repeat it."""
     found = list(key_folders(root))
-    calls = [(key_folder.key, noted) for key_folder in found if (noted := RecordedCall.of(key_folder))]
-    # A call that was noted before an upgrade, or on another device, serves the records that `prepare` made from it.
-    by_key = {key.id: noted for key, noted in calls}
+    by_key: dict[str, RecordedCall] = {}
     by_call: dict[tuple[str, str], list[RecordedCall]] = {}
-    for key, noted in calls:
-        by_call.setdefault((key.kernel, _call(key.call)), []).append(noted)
+    for key_folder in found:
+        if call := RecordedCall.of(key_folder):
+            key = key_folder.key
+            by_key[key.id] = call
+            by_call.setdefault((key.kernel, _call(key.call)), []).append(call)
 
-    def noted_for(record: Record) -> RecordedCall | None:
+    def call_for(record: Record) -> RecordedCall | None:
+        """A call recorded before an upgrade, or on another device, serves the records that `prepare` made from it."""
         key, module = record.key, record.definition.partition(":")[0]
+        if key.id in by_key:
+            return by_key[key.id]
         alike = by_call.get((key.kernel, _call(key.call)), [])
-        same = (each for each in alike if each.module == module)
-        return by_key.get(key.id) or next(same, None) or next((each for each in alike if is_script(each.module)), None)
+        of_module = [call for call in alike if call.module == module]
+        of_scripts = [call for call in alike if is_script(call.module)]
+        return next(iter(of_module or of_scripts), None)
 
     def entry(each: Stored) -> Entry:
         name, record = in_store(each).file_name, in_store(each).record
         known = {field.alias or field.name: getattr(each, field.name) for field in attrs.fields(Stored)}
-        return Entry(**known, method=name.partition("-")[0], noted=noted_for(record))
+        return Entry(**known, method=name.partition("-")[0], recorded_call=call_for(record))
 
     return [entry(each) for each in stored(store=root)] if found else []
 
 
 def by_subject(entries: Sequence[Entry], names: Sequence[str] = ()) -> dict[Subject, list[Entry]]:
+    """The entries that `names` select, grouped by what was tuned."""
     groups: dict[Subject, list[Entry]] = {}
     for entry in named(names, list(entries)):
         groups.setdefault(entry.subject, []).append(entry)
@@ -69,7 +75,7 @@ def by_subject(entries: Sequence[Entry], names: Sequence[str] = ()) -> dict[Subj
 
 
 def current(entries: Sequence[Entry], key: Key | None) -> list[Entry]:
-    """Of one subject's records, those that hold for `key`, or else those that come closest. Later tunings count."""
+    """The entries of one subject that are of the edition closest to `key`: the newest for each set of settings."""
 
     def likeness(entry: Entry) -> tuple[bool, bool]:
         return key is not None and entry.source == key.source, key is not None and entry.toolchain == key.toolchain
@@ -80,14 +86,19 @@ def current(entries: Sequence[Entry], key: Key | None) -> list[Entry]:
 
 
 def changes(entry: Entry, source: str, toolchain: str) -> tuple[str, ...]:
-    upgrade = f"the toolchain is {toolchain}, not {entry.toolchain}"
-    return (*["the source changed"] * (entry.source != source), *[upgrade] * (entry.toolchain != toolchain))
+    """Phrases that say how a source and a toolchain differ from an entry's."""
+    found = []
+    if entry.source != source:
+        found.append("the source changed")
+    if entry.toolchain != toolchain:
+        found.append(f"the toolchain is {toolchain}, not {entry.toolchain}")
+    return tuple(found)
 
 
 def compare(
     old: Sequence[Entry], new: Sequence[Entry], names: Sequence[str], tolerance: float | None
 ) -> Iterator[Outcome]:
-    """Holds the latest winners of `new` to those of `old`. Nothing runs."""
+    """Compare the latest winners of the store `new` with those of `old`, by their stored times. Nothing is run."""
     wanted = by_subject([*{entry.id: entry for entry in (*old, *new)}.values()], names)
     olds, news = by_subject(old), by_subject(new)
     for subject, (*_, either) in wanted.items():
@@ -100,22 +111,29 @@ def compare(
 
 
 def _compared(before: Entry, afters: Sequence[Entry], tolerance: float | None) -> Outcome:
+    """The outcome for one subject: `before` against the newest of `afters` that used the same timer."""
     was = before.result.best
     after = next((each for each in reversed(afters) if each.result.best.timer == was.timer), None)
     if after is None:
         return Outcome(before, "skipped", f"the timers differ: tune it again with --timer {was.timer}")
     now = after.result.best
-    changed = (*changes(before, after.source, after.toolchain), *[f"{now.config} wins"] * (now.config != was.config))
+    changed = changes(before, after.source, after.toolchain)
+    if now.config != was.config:
+        changed += (f"{now.config} wins",)
     for trial in after.result.trials:
         if trial.config == was.config and trial.status in FAULTY:
             cause = f"the earlier winner is now {trial.status}: {first_line(trial.error or '')}"
             return Outcome(before, "wrong", cause, checked=after.result.checked, changes=changed)
     time_us, limit = now.time_us or 0.0, limit_us(before, now, tolerance)
     detail = "the new winner is unchecked" if before.result.checked and not after.result.checked else None
-    status: Verdict = "slower" if time_us > limit else "skipped" if detail else "ok"
+    status: Verdict = "ok"
+    if time_us > limit:
+        status = "slower"
+    elif detail:
+        status = "skipped"
     return Outcome(before, status, detail, (time_us,), limit, after.result.checked, changed)
 
 
 def _call(key: Mapping[str, Any]) -> str:
-    """Equal for two keys of one call, whether they have its text or only digests."""
+    """A text that is equal for two keys of one call, whether they spell out its text arguments or hold digests."""
     return json.dumps({name: to_json(concealed(value)) for name, value in key.items()}, sort_keys=True)

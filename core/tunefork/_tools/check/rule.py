@@ -27,6 +27,8 @@ _PAUSES_S = (0.5, 1.0)
 
 @attrs.frozen
 class Outcome:
+    """The verdict on one record, with the times behind it. A recheck makes one for each record, to be printed."""
+
     record: Stored
     status: Verdict
     detail: str | None = None
@@ -60,7 +62,7 @@ class Outcome:
 
 
 def tolerated_us(record: Stored, tolerance: float | None) -> float:
-    """The longest time that passes at once."""
+    """The longest time that passes without a second measurement."""
     if tolerance is None:
         tolerance = CPU_TOLERANCE if record.result.device.kind == "cpu" else GPU_TOLERANCE
     stored_us = record.result.best.time_us or 0.0
@@ -77,7 +79,7 @@ def limit_us(record: Stored, now: Trial, tolerance: float | None) -> float:
 def confirmed(measure: Callable[[], Outcome], tolerance: float | None, pause: Callable[[float], object]) -> Outcome:
     """Measures up to three times, with pauses in which a passing disturbance can end.
 
-    The least time meets the least limit, so a disturbed measurement can neither accuse nor acquit.
+    The least time is held to the least limit, so a disturbed measurement can neither fail a record nor pass it.
     """
     outcomes = [measure()]
     for seconds in _PAUSES_S:
@@ -93,7 +95,7 @@ def confirmed(measure: Callable[[], Outcome], tolerance: float | None, pause: Ca
 
 
 def passed(outcomes: Sequence[Outcome], strict: bool) -> bool:
-    """To have checked nothing is no success."""
+    """Whether a recheck succeeded: at least one record is ok, and the others are ok or, unless `strict`, skipped."""
     statuses = {outcome.status for outcome in outcomes}
     return "ok" in statuses and statuses <= ({"ok"} if strict else {"ok", "skipped"})
 

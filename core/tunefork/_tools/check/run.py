@@ -65,7 +65,7 @@ class Checker:
     def outcomes(self, names: Sequence[str]) -> Iterator[Outcome]:
         entries = read_entries(self.root)
         groups = list(by_subject(entries, names).values())
-        own = [entry.kernel for entry in entries if entry.noted and entry.noted.module == "__main__"]
+        own = [entry.kernel for entry in entries if entry.recorded_call and entry.recorded_call.module == "__main__"]
         refuse_programs(self.sources.files, own)
         with _frozen():
             # Targets come first: one that calls a stock autotuner must find it as it was when it was tuned.
@@ -79,7 +79,7 @@ class Checker:
 
     def _check(self, group: list[Entry], rebuild: Callable[[Entry, Device], _Rebuilt]) -> Iterator[Outcome]:
         try:
-            latest = next((entry for entry in reversed(group) if entry.noted), group[-1])
+            latest = next((entry for entry in reversed(group) if entry.recorded_call), group[-1])
             call = rebuild(latest, self._device(latest))
         except (Exception, SystemExit) as error:
             yield from (_not_run(entry, error) for entry in current(group, None))
@@ -119,16 +119,16 @@ class Checker:
         return _Rebuilt(Plan(request, Settings(**self.settings, store=self.root)), run)
 
     def _from_call(self, entry: Entry, device: Device) -> _Rebuilt:
-        assert entry.noted is not None
+        assert entry.recorded_call is not None
         loaded = [self.sources.load(path) for path in self.sources.files]
         try:
-            tuner = copy.copy(find_tuner(entry.kernel, entry.noted.module, loaded))
+            tuner = copy.copy(find_tuner(entry.kernel, entry.recorded_call.module, loaded))
         except ModuleNotFoundError as error:
-            if not f"{entry.noted.module}.".startswith(f"{error.name}."):
+            if not f"{entry.recorded_call.module}.".startswith(f"{error.name}."):
                 raise
             raise Unavailable(f"there is no module {error.name}: install it, or name its file") from None
         own = {**tuner.settings, **self.judging, **self.settings, "mode": "frozen"}
-        call = tuner.describe(*entry.noted.rebuild(loaded), tuner.rebuild_grid(entry.noted.grid))
+        call = tuner.describe(*entry.recorded_call.rebuild(loaded), tuner.rebuild_grid(entry.recorded_call.grid))
         if entry.result.space_size > call.space.size and hasattr(tuner, "untimed"):  # It may have been widened.
             tuner.settings = {**own, "widen": True}
             call = tuner.untimed(call)
@@ -165,7 +165,7 @@ class Checker:
         if disputed and was.checked == "vote" and problem.reference is None and len(result.ranked) > 1:
             return Outcome(entry, "wrong", f"configs that agreed on {', '.join(disputed)} no longer do")
         if result.shape != was.shape:
-            cause = "its answer passed, but the noted call has other sizes than the tuned one: prepare --retune"
+            cause = "its answer passed, but the recorded call has other sizes than the tuned one: prepare --retune"
             return Outcome(entry, "skipped", cause, checked=result.checked)
         limit = limit_us(entry, now, self.tolerance)
         outcome = Outcome(entry, "ok", None, (now.time_us,), limit, result.checked)
@@ -197,7 +197,7 @@ def _entrants(stored: Result, problem: Problem) -> Space:
 
 
 def _was_noted(group: Sequence[Entry]) -> bool:
-    return any(entry.noted and entry.result.target is None for entry in group)
+    return any(entry.recorded_call and entry.result.target is None for entry in group)
 
 
 def _not_run(entry: Entry, error: BaseException) -> Outcome:

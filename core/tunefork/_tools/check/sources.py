@@ -30,11 +30,14 @@ Namespace = Mapping[str, Any]
 
 
 class Unavailable(TuneforkError):
-    """A record cannot be run here. The message says what would let it."""
+    """Raised when a record cannot be run here. The message says what would let it run."""
 
 
 class Sources:
-    """What the user named: files, and ready kernels with their options. A file is loaded once, when first needed."""
+    """The code that the user named on the command line: files, and ready kernels with their options.
+
+    A command makes one and keeps it until it ends. A file is loaded once, when it is first needed.
+    """
 
     def __init__(self, given: Sequence[str]) -> None:
         self.files: list[Path] = []
@@ -50,6 +53,7 @@ class Sources:
         self._loaded: dict[Path, Namespace | UsageError] = {}
 
     def load(self, path: Path) -> Namespace:
+        """The globals of a file. If loading it failed, the same error is raised each time."""
         if path not in self._loaded:
             try:
                 self._loaded[path] = run_file(path)
@@ -60,6 +64,7 @@ class Sources:
         return found
 
     def target(self, record: Stored) -> Kernel | KernelSource:
+        """The kernel that a record was tuned from. Raises `Unavailable` if the user must name its file first."""
         if (text := record.result.target) is None:
             return self._by_name(record)
         if (file := split_file_target(text)) is None:
@@ -68,9 +73,12 @@ class Sources:
         parts, name = PurePath(file[0]).parts, file[1]
         likeness = {path: _common_ending(path.parts, parts) for path in self.files}
         best = max([1 if PurePath(file[0]).is_absolute() else len(parts), *likeness.values()])
-        if len(paths := [path for path in likeness if likeness[path] == best]) != 1:
-            several = f", and no other {parts[-1]}" * bool(paths)
-            raise Unavailable(f"a file is loaded only if you name it: add {file[0]} to the command{several}")
+        paths = [path for path in likeness if likeness[path] == best]
+        if len(paths) != 1:
+            message = f"a file is loaded only if you name it: add {file[0]} to the command"
+            if paths:
+                message += f", and no other {parts[-1]}"
+            raise Unavailable(message)
         found = {key: each for key, each in self.load(paths[0]).items() if isinstance(each, Kernel | KernelSource)}
         if name is None and len(found) == 1:
             return next(iter(found.values()))
@@ -79,6 +87,7 @@ class Sources:
         return found[name]
 
     def _ready(self, text: str) -> KernelSource:
+        """The ready kernel that `text` spells. Options that could name code count only if the user gave them too."""
         try:
             offer = registry().find("kernel", text.partition(":")[0].strip())
             name, options = split_spelling(text)
@@ -99,7 +108,7 @@ class Sources:
         return lookup(KernelSource, text)
 
     def _by_name(self, record: Stored) -> Kernel:
-        """A Kernel that was given to `tune` as an object."""
+        """Find, in the named files, the `Kernel` of a record whose search was given it as an object."""
         for path in self.files:
             for kernel in self.load(path).values():
                 if isinstance(kernel, Kernel) and kernel.shape.keys() == record.result.shape.keys():
@@ -107,13 +116,16 @@ class Sources:
                     if name == record.kernel and not any("." in part for part in record.key):
                         return kernel
         raise Unavailable(
-            "its arguments are not stored: note them with tunefork run --mode record (in a folder, not a pin file), "
+            "its arguments are not stored: record them with tunefork run --mode record (in a folder, not a pin file), "
             "or name the file that defines it as a tunefork.Kernel"
         )
 
 
 def refuse_programs(scripts: Sequence[Path], kernels: Sequence[str]) -> None:
-    """`kernels` are those that a program defined in its own main file."""
+    """Refuse a script whose loading would run a whole program, as it defines one of `kernels` and has no main guard.
+
+    `kernels` are those that a program defined in its own main file.
+    """
     for script in scripts:
         text = script.read_bytes()
         if b"__name__" not in text and any(f"def {kernel}(".encode() in text for kernel in kernels):
@@ -167,7 +179,7 @@ def _tuners(namespaces: Iterable[Namespace], kernel: str, module: str | None) ->
 
 
 def _values(namespace: Namespace) -> Iterator[object]:
-    """What it holds, also directly inside its classes, dicts, lists and tuples."""
+    """The values in a namespace, with each class, dict, list or tuple replaced by the values directly inside it."""
     for value in list(namespace.values()):
         if issubclass(type(value), type):
             yield from list(vars(value).values())
@@ -185,5 +197,6 @@ def _imported() -> list[Namespace]:
 
 
 def _common_ending(first: Sequence[str], second: Sequence[str]) -> int:
+    """How many trailing parts two paths share."""
     pairs = list(zip(reversed(first), reversed(second), strict=False))
     return next((count for count, (one, other) in enumerate(pairs) if one != other), len(pairs))
