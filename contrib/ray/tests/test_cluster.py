@@ -100,7 +100,7 @@ def test_another_model_is_left_out_and_a_budget_ends_the_search(cluster):
     assert [note for note in result.notes if note.startswith("left out 1 device") and note.endswith("it is Old")]
 
 
-def test_a_config_that_kills_its_station_is_blamed_and_its_neighbours_are_not(cluster, tmp_path):
+def test_a_config_that_kills_its_actor_is_blamed_and_its_neighbours_are_not(cluster, tmp_path):
     def fn(x):
         if x == 1:
             (tmp_path / str(os.getpid())).touch()

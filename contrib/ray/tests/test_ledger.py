@@ -24,7 +24,7 @@ def hold(ledger, numbers, outputs, judge, own=()):
     for number in own:
         ledger.entries[number].heat = heat
     for number in numbers:
-        ledger.record(heat, number, Trial(Config(), "wrong") if number in vote.dissenters("out") else judge(number))
+        ledger.add_trial(heat, number, Trial(Config(), "wrong") if number in vote.dissenters("out") else judge(number))
     return heat
 
 

@@ -1,4 +1,4 @@
-"""The caller's side of the stations: one for each device, started as nodes appear and replaced when they die."""
+"""The caller's side of the timing actors: one a device, started as nodes appear and replaced when they die."""
 
 from __future__ import annotations
 
@@ -17,15 +17,15 @@ from tunefork import Device, TuneforkError, UsageError
 from ._ledger import Heat
 from ._messages import News, Order, Setting, model_of
 from ._nodes import Node, cause_of
-from ._provider import GPU
-from ._station import Station
+from ._resources import GPU
+from ._timing_actor import TimingActor
 
-_ACTOR: Any = ray.remote(Station)
+_ACTOR: Any = ray.remote(TimingActor)
 
 
 @attrs.define(eq=False)
-class Seat:
-    """A device, and the station on it."""
+class DeviceSlot:
+    """The caller's handle on one device and its timing actor. It lasts as long as that actor does."""
 
     node: Node
     index: int
@@ -47,14 +47,18 @@ class Seat:
 
 @attrs.frozen
 class Loss:
+    """Says that an actor died or failed, so that its unfinished configs must be tried elsewhere."""
+
     cause: str
 
 
 class Fleet:
+    """The timing actors of one run, with the devices that were lost or left out, and why."""
+
     def __init__(self, setting: Setting, resource: str | None, retries: int, wait_s: float) -> None:
         self._device, self._resource, self._retries, self._wait_s = setting.device, resource, retries, wait_s
         self._setting = ray.put(setting)
-        self._seats: dict[tuple[Node, int], Seat] = {}
+        self._slots: dict[tuple[Node, int], DeviceSlot] = {}
         self._barred: dict[tuple[Node, int], str] = {}
         self._deaths: Counter[tuple[Node, int]] = Counter()
         self._offered: set[tuple[Node, int]] = set()
@@ -62,24 +66,24 @@ class Fleet:
         self._lost: dict[str, str] = {}
 
     @property
-    def ready(self) -> list[Seat]:
-        return [seat for seat in self._seats.values() if seat.name is not None]
+    def ready(self) -> list[DeviceSlot]:
+        return [slot for slot in self._slots.values() if slot.name is not None]
 
     @property
-    def awaited(self) -> dict[Any, Seat]:
-        return {seat.awaited: seat for seat in self._seats.values()}
+    def awaited(self) -> dict[Any, DeviceSlot]:
+        return {slot.awaited: slot for slot in self._slots.values()}
 
     def staff(self, nodes: Sequence[Node]) -> None:
-        """Start a station on every device that has none."""
+        """Start a timing actor on every device that has none."""
         offered = [(node, index) for node in nodes for index in range(node.devices(self._resource))]
         self._offered = set(offered)
         for node, index in offered:
-            if (node, index) not in self._seats and (node, index) not in self._barred:
+            if (node, index) not in self._slots and (node, index) not in self._barred:
                 actor = _ACTOR.options(**node.claim(self._resource), max_concurrency=2, max_restarts=0).remote()
-                self._seats[node, index] = seat = Seat(node, index, actor, None)
-                seat.awaited = actor.join.remote(self._setting, self._resource == GPU, node.cores)
+                self._slots[node, index] = slot = DeviceSlot(node, index, actor, None)
+                slot.awaited = actor.join.remote(self._setting, self._resource == GPU, node.cores)
 
-    def check(self) -> None:
+    def require_device(self) -> None:
         """Raise if no device is left, and none can be expected."""
         if self.ready:
             self._served_at = time.monotonic()
@@ -93,54 +97,59 @@ class Fleet:
         if time.monotonic() - self._served_at > self._wait_s:
             raise TuneforkError(f"no {what} of the Ray cluster was free and ready for {self._wait_s:g} s{causes}")
 
-    def hear(self, seat: Seat) -> News | Loss | None:
-        """Take the answer that a seat has ready."""
+    def hear(self, slot: DeviceSlot) -> News | Loss | None:
+        """Take the answer that a slot has ready."""
         try:
-            answer = ray.get(seat.awaited)
+            answer = ray.get(slot.awaited)
         except RayTaskError as error:
-            self.bar(seat, cause_of(error))
+            self.bar(slot, cause_of(error))
             return Loss(cause_of(error))
         except RayError as error:
-            return self._bury(seat, type(error).__name__)
-        if seat.name is None:
+            return self._count_death(slot, type(error).__name__)
+        if slot.name is None:
             device, gpu = answer
             if device is None or model_of(device) != model_of(self._device):
-                self.bar(seat, f"it is {_spoken(device)}" if device else "the inner provider finds no device there")
+                self.bar(slot, f"it is {_spoken(device)}" if device else "the inner provider finds no device there")
                 return None
-            seat.name = f"{seat.node.name}/{device.kind}:{gpu or seat.index}"
-        seat.awaited = seat.actor.news.remote()
+            slot.name = f"{slot.node.name}/{device.kind}:{gpu or slot.index}"
+        slot.awaited = slot.actor.news.remote()
         return answer if isinstance(answer, News) else None
 
-    def bar(self, seat: Seat, reason: str) -> None:
-        self._barred[seat.node, seat.index] = reason
-        self.dismiss(seat)
+    def bar(self, slot: DeviceSlot, reason: str) -> None:
+        """Stop the slot's actor, and use its device no more."""
+        self._barred[slot.node, slot.index] = reason
+        self.dismiss(slot)
 
-    def dismiss(self, seat: Seat) -> None:
-        """Its workers end with it."""
-        del self._seats[seat.node, seat.index]
+    def dismiss(self, slot: DeviceSlot) -> None:
+        """Stop the slot's actor, and with it the actor's workers."""
+        del self._slots[slot.node, slot.index]
         with contextlib.suppress(RayError):
-            ray.kill(seat.actor)
+            ray.kill(slot.actor)
 
-    def excuse(self, seat: Seat) -> None:
-        """A config answers for the seat's death, so the device does not."""
-        self._deaths[seat.node, seat.index] = 0
-        self._barred.pop((seat.node, seat.index), None)
+    def excuse(self, slot: DeviceSlot) -> None:
+        """A config answers for the slot's death, so the device does not."""
+        self._deaths[slot.node, slot.index] = 0
+        self._barred.pop((slot.node, slot.index), None)
 
     def notes(self) -> list[str]:
         barred = Counter((node.name, reason) for (node, _), reason in self._barred.items())
-        return [
-            *(f"left out {count} device{'s' * (count > 1)} of {node}: {why}" for (node, why), count in barred.items()),
-            *(f"lost {name} ({cause}); its unfinished configs were tried again" for name, cause in self._lost.items()),
-        ]
+        notes = []
+        for (node, reason), count in barred.items():
+            devices = "device" if count == 1 else "devices"
+            notes.append(f"left out {count} {devices} of {node}: {reason}")
+        for name, cause in self._lost.items():
+            notes.append(f"lost {name} ({cause}); its unfinished configs were tried again")
+        return notes
 
     def close(self) -> None:
-        for seat in [*self._seats.values()]:
-            self.dismiss(seat)
+        for slot in [*self._slots.values()]:
+            self.dismiss(slot)
 
-    def _bury(self, seat: Seat, cause: str) -> Loss:
-        self.dismiss(seat)
-        self._lost[seat.name or seat.node.name] = cause
-        self._deaths[key := (seat.node, seat.index)] += 1
+    def _count_death(self, slot: DeviceSlot, cause: str) -> Loss:
+        self.dismiss(slot)
+        self._lost[slot.name or slot.node.name] = cause
+        key = slot.node, slot.index
+        self._deaths[key] += 1
         if self._deaths[key] > self._retries:
             self._barred[key] = f"its process died {self._deaths[key]} times"
         return Loss(cause)

@@ -1,4 +1,4 @@
-"""The record of a run across devices: whose verdict counts, who meets in the final, and what the vote leaves open."""
+"""Keeps the results from all devices: whose verdict counts, who meets in the final, and what the vote leaves open."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ class Heat:
 
 @attrs.define(eq=False)
 class Entry:
+    """One config of the search, from when it is proposed to the trial that counts for it."""
+
     number: int
     config: Config
     heat: Heat | None = None
@@ -46,6 +48,8 @@ class Entry:
 
 
 class Ledger:
+    """All the entries and heats of one run. It decides which finals are needed, and knows nothing of Ray."""
+
     def __init__(self, objective: str | None, voting: bool) -> None:
         self._objective, self._voting = objective, voting
         self.entries: list[Entry] = []
@@ -56,23 +60,27 @@ class Ledger:
         self._final: Heat | None = None
 
     def add(self, config: Config) -> Entry:
-        self.entries.append(entry := Entry(len(self.entries), config))
+        entry = Entry(len(self.entries), config)
+        self.entries.append(entry)
         self.open.add(entry)
         return entry
 
     def settle(self, entry: Entry, trial: Trial) -> None:
+        """Make `trial` the one that counts for an entry."""
         compile_s = trial.compile_s if entry.compile_s is None else entry.compile_s
         trial = attrs.evolve(trial, config=entry.config, compile_s=compile_s)
         self.open.discard(entry)
         if trial != entry.trial:
             entry.trial = self._changed[entry] = trial
 
-    def record(self, heat: Heat, number: int, trial: Trial) -> None:
+    def add_trial(self, heat: Heat, number: int, trial: Trial) -> None:
+        """Keep a trial that a heat delivered. It settles the entry only if that belongs to this heat."""
         heat.trials[number] = trial = attrs.evolve(trial, device=heat.device)
         if self.entries[number].heat is heat:
             self.settle(self.entries[number], attrs.evolve(trial, final_rank=None))
 
     def news(self) -> list[Trial]:
+        """The trials that are new or revised since the last call."""
         changed, self._changed = self._changed, {}
         return [*changed.values()]
 

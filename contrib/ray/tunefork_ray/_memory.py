@@ -42,6 +42,8 @@ class View:
 
 @attrs.frozen(eq=False)
 class Block:
+    """A copy of one stretch of the caller's memory, which holds one array or several that overlap."""
+
     place: str
     start: int
     content: Any

@@ -1,4 +1,7 @@
-"""What passes between the caller and a station. Configs go by number: a copy of one may not equal the original."""
+"""What passes between the caller and a timing actor.
+
+Configs go by number, as a copy of one may not equal the original.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ import attrs
 
 from tunefork import Device, Findings, Problem, Provider, Trial, kit, lookup
 
-from ._cargo import Cargo
+from ._payload import Payload
 from ._switches import changed_switches
 
 
@@ -17,40 +20,42 @@ def model_of(device: Device) -> tuple[str, str, str]:
     return device.kind, device.name, device.arch
 
 
-def pack_provider(choice: str | Provider) -> Cargo:
-    return Cargo.of(choice, "the inner provider")
+def pack_provider(choice: str | Provider) -> Payload:
+    return Payload.of(choice, "the inner provider")
 
 
-def unpack_provider(cargo: Cargo) -> Provider:
-    return lookup(Provider, cargo.open())
+def unpack_provider(payload: Payload) -> Provider:
+    return lookup(Provider, payload.open())
 
 
 @attrs.frozen(eq=False)
 class Setting:
-    """All that a station needs, but for the configs."""
+    """All that a timing actor needs, but for the configs. The caller sends it once, when the actor joins."""
 
     device: Device
-    inner: Cargo
-    problem: Cargo
+    inner: Payload
+    problem: Payload
     switches: Mapping[str, Any]
 
     @classmethod
     def of(cls, problem: Problem, inner: str | Provider, packer: kit.Packer) -> Setting:
-        cargo = Cargo.of(problem, f"{problem.name} or its arguments", packer)
-        return cls(problem.device, pack_provider(inner), cargo, changed_switches(problem.device.kind))
+        payload = Payload.of(problem, f"{problem.name} or its arguments", packer)
+        return cls(problem.device, pack_provider(inner), payload, changed_switches(problem.device.kind))
 
 
 @attrs.frozen
 class Ticket:
+    """One config for a timing actor to try, with its binary if a compile actor has made one."""
+
     number: int
-    config: Cargo
+    config: Payload
     """The config and its derived arguments."""
     package: bytes | None
 
 
 @attrs.frozen
 class Order:
-    """More configs for a heat, which is one run of the inner provider."""
+    """A message that gives more configs to a heat, and may begin or end that heat."""
 
     tickets: tuple[Ticket, ...] = ()
     begin: bool = False

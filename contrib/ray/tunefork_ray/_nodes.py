@@ -10,11 +10,13 @@ import ray
 from ray.exceptions import RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ._provider import GPU
+from ._resources import GPU
 
 
 @attrs.frozen
 class Node:
+    """One living node of the cluster, with the resources that it offers to Ray."""
+
     id: str
     host: str
     resources: Mapping[str, float] = attrs.field(eq=False)

@@ -12,16 +12,16 @@ import attrs
 
 from tunefork import Device, Diagnosis, Feed, Findings, Problem, Provider, Trial, UsageError, installed, kit, lookup
 
+from ._resources import GPU, default_resource
+
 if TYPE_CHECKING:
     from ._compilers import TaskFor
     from ._messages import Setting
 
-GPU = "GPU"
-_GPU_KINDS = ("cuda", "xpu")
 _SOME_GPUS = (Device("cuda", vendor="nvidia"), Device("cuda", vendor="amd"))
 
 
-def _check_inner(_: object, __: object, inner: str | Provider | None) -> None:
+def _validate_inner(_: object, __: object, inner: str | Provider | None) -> None:
     if inner is not None and isinstance(lookup(Provider, inner), Ray):
         raise UsageError("inner cannot be ray itself: name the provider that is to run on each device")
 
@@ -32,7 +32,7 @@ class Ray(Provider):
 
     inner: str | Provider | None = attrs.field(
         default=None,
-        validator=_check_inner,
+        validator=_validate_inner,
         metadata={"help": "the provider that runs on each device; by default the one of highest priority"},
     )
     address: str | None = attrs.field(
@@ -67,7 +67,7 @@ class Ray(Provider):
             from ._survey import commonest_device
 
             here = None if inner is None else inner.find_device(None)
-            resource = self.resource or (GPU if here is None or here.kind in _GPU_KINDS else None)
+            resource = self.resource or (GPU if here is None else default_resource(here))
             device = commonest_device(self.address, self.inner, resource, self.wait_s)
             if device is None and inner is not None and any(inner.priority(gpu) is not None for gpu in _SOME_GPUS):
                 raise UsageError(f"the Ray cluster has no {resource} that the inner provider supports")
@@ -95,10 +95,10 @@ class Ray(Provider):
             yield Diagnosis("error", "ray", "Ray is not installed", "pip install ray")
             return
         if self.address is not None:
-            from ._session import check_reachable
+            from ._session import require_reachable
 
             try:
-                check_reachable(self.address, self.wait_s)
+                require_reachable(self.address, self.wait_s)
             except UsageError as error:
                 yield Diagnosis("error", "ray", str(error), "start the cluster with `ray start --head`")
 
@@ -107,8 +107,8 @@ class Ray(Provider):
             import ray  # noqa: F401
         except ImportError as error:
             raise UsageError(f"provider ray needs Ray ({error}): pip install ray") from None
-        from ._cargo import make_packer
         from ._messages import Setting
+        from ._payload import make_packer
 
         inner = self.inner or _best_for(problem.device)
         if inner is None:
@@ -126,7 +126,7 @@ class Ray(Provider):
         from ._race import Race
         from ._session import connected
 
-        resource = self.resource or (GPU if problem.device.kind in _GPU_KINDS else None)
+        resource = self.resource or default_resource(problem.device)
         with (
             connected(self.address, self.wait_s),
             contextlib.closing(Fleet(setting, resource, self.retries, self.wait_s)) as fleet,
@@ -154,5 +154,7 @@ class Ray(Provider):
 
 
 def _best_for(device: Device) -> str | None:
-    ranks = {name: rank for name, each in installed(Provider).items() if (rank := each.priority(device)) is not None}
+    """The name of the installed provider with the highest priority for a device."""
+    priorities = {name: provider.priority(device) for name, provider in installed(Provider).items()}
+    ranks = {name: priority for name, priority in priorities.items() if priority is not None}
     return max(ranks, key=ranks.__getitem__, default=None)

@@ -12,12 +12,12 @@ import ray
 
 from tunefork import Feed, Findings, Problem, Trial, TuneforkError, UsageError, kit
 
-from ._cargo import Cargo
 from ._compilers import Compilers, Outcome
-from ._fleet import Fleet, Loss, Seat
+from ._fleet import DeviceSlot, Fleet, Loss
 from ._ledger import Entry, Heat, Ledger
 from ._messages import News, Order, Ticket
 from ._nodes import living_nodes
+from ._payload import Payload
 
 _TICK_S = 0.1
 _CENSUS_EVERY_S = 1.0
@@ -26,6 +26,8 @@ _PRECOMPILED_WIDTH = 3
 
 
 class Race:
+    """One search across a cluster. It moves each config from the feed to a compiler, and on to a device."""
+
     def __init__(
         self, problem: Problem, feed: Feed, fleet: Fleet, compilers: Compilers, packer: kit.Packer, retries: int
     ) -> None:
@@ -63,23 +65,23 @@ class Race:
             self._start_compiles()
             self._deal()
             yield from self._news()
-            if dry and not ledger.open and not any(seat.busy for seat in fleet.ready):
+            if dry and not ledger.open and not any(slot.busy for slot in fleet.ready):
                 if self._take() and not ledger.open:  # The last trials may have given the strategy more to try.
                     break
                 continue
-            fleet.check()
+            fleet.require_device()
             self._listen()
             yield from self._news()
         if cut:
-            self._feed.take()  # It has none to give, and notes that the budget ended the search.
+            self._feed.take()  # It has none to give, and learns that the budget ended the search.
         self._searching = False
         self._compilers.close()
-        for seat in fleet.ready:
-            if seat.heat is not None and cut and not any(map(seat.heat.time_us, seat.heat.trials)):
-                fleet.dismiss(seat)  # Its provider would go on until it had a usable config of its own.
-            elif seat.heat is not None:
-                seat.send(Order(last=True, cut=cut))
-        while any(seat.heat for seat in fleet.ready):
+        for slot in fleet.ready:
+            if slot.heat is not None and cut and not any(map(slot.heat.time_us, slot.heat.trials)):
+                fleet.dismiss(slot)  # Its provider would go on until it had a usable config of its own.
+            elif slot.heat is not None:
+                slot.send(Order(last=True, cut=cut))
+        while any(slot.heat for slot in fleet.ready):
             self._listen()
             yield from self._news()
 
@@ -94,8 +96,8 @@ class Race:
             self._to_compile.append(self._ledger.add(config))
         return False
 
-    def _room(self, seat: Seat) -> int:
-        return 1 + (min(seat.width, _PRECOMPILED_WIDTH) if self._compilers.width else seat.width)
+    def _room(self, slot: DeviceSlot) -> int:
+        return 1 + (min(slot.width, _PRECOMPILED_WIDTH) if self._compilers.width else slot.width)
 
     def _start_compiles(self) -> None:
         pool = self._compilers
@@ -113,61 +115,67 @@ class Race:
                 self._fail(entry, failure)
 
     def _deal(self) -> None:
-        """A suspect, whose last device died, runs alone. So only the guilty config is there when that happens again."""
+        """Give the compiled configs to the devices that have room.
+
+        A suspect, whose last device died, runs alone. So only the guilty config is there when that happens again.
+        """
         entries, baseline = self._ledger.entries, self._ledger.baseline(patient=True)
-        seats = [seat for seat in self._fleet.ready if not any(self._is_suspect(entries[n], seat) for n in seat.busy)]
-        hands: dict[Seat, list[Entry]] = {seat: [] for seat in seats}
+        slots = [slot for slot in self._fleet.ready if not any(self._is_suspect(entries[n], slot) for n in slot.busy)]
+        hands: dict[DeviceSlot, list[Entry]] = {slot: [] for slot in slots}
 
-        def give(seat: Seat, entry: Entry) -> None:
-            hands[seat].append(entry)
-            seat.busy.add(entry.number)
+        def give(slot: DeviceSlot, entry: Entry) -> None:
+            hands[slot].append(entry)
+            slot.busy.add(entry.number)
 
-        def lacks_baseline(seat: Seat) -> bool:
-            return baseline is not None and (seat.heat is None or baseline.number not in seat.heat.sent)
+        def lacks_baseline(slot: DeviceSlot) -> bool:
+            return baseline is not None and (slot.heat is None or baseline.number not in slot.heat.sent)
 
-        for seat in [*seats]:
-            if baseline is not None and (seat.heat or self._to_time) and lacks_baseline(seat):
-                give(seat, baseline)
-            elif self._suspects and not seat.busy:
-                give(seat, self._suspects.popleft())
-                seats.remove(seat)
-        while self._to_time and not self._suspects and (free := [s for s in seats if len(s.busy) < self._room(s)]):
-            give(min(free, key=lambda seat: len(seat.busy)), self._to_time.popleft())
-        for seat, hand in hands.items():
+        for slot in [*slots]:
+            if baseline is not None and (slot.heat or self._to_time) and lacks_baseline(slot):
+                give(slot, baseline)
+            elif self._suspects and not slot.busy:
+                give(slot, self._suspects.popleft())
+                slots.remove(slot)
+        while self._to_time and not self._suspects:
+            free = [slot for slot in slots if len(slot.busy) < self._room(slot)]
+            if not free:
+                break
+            give(min(free, key=lambda slot: len(slot.busy)), self._to_time.popleft())
+        for slot, hand in hands.items():
             if hand:
-                heat = self._send(seat, hand, Order(time_left_s=self._feed.time_left_s))
+                heat = self._send(slot, hand, Order(time_left_s=self._feed.time_left_s))
                 for entry in hand:
                     entry.heat = entry.heat or heat
 
-    def _is_suspect(self, entry: Entry, seat: Seat) -> bool:
-        return entry.losses > 0 and entry.heat is seat.heat
+    def _is_suspect(self, entry: Entry, slot: DeviceSlot) -> bool:
+        return entry.losses > 0 and entry.heat is slot.heat
 
-    def _send(self, seat: Seat, entries: Sequence[Entry], order: Order) -> Heat:
-        begin = seat.heat is None
-        if seat.heat is None:
-            seat.heat = Heat(str(seat.name))
-            self._ledger.heats.append(seat.heat)
+    def _send(self, slot: DeviceSlot, entries: Sequence[Entry], order: Order) -> Heat:
+        begin = slot.heat is None
+        if slot.heat is None:
+            slot.heat = Heat(str(slot.name))
+            self._ledger.heats.append(slot.heat)
         tickets = []
         for entry in entries:
             derived = dict(self._feed.derived(entry.config))
-            config = Cargo.following(self._packer, (entry.config, derived), f"the config {entry.config}")
+            config = Payload.following(self._packer, (entry.config, derived), f"the config {entry.config}")
             tickets.append(Ticket(entry.number, config, entry.package))
-            seat.heat.sent[entry.number] = None
-        seat.send(attrs.evolve(order, tickets=tuple(tickets), begin=begin))
-        return seat.heat
+            slot.heat.sent[entry.number] = None
+        slot.send(attrs.evolve(order, tickets=tuple(tickets), begin=begin))
+        return slot.heat
 
     def _hold_final(self, entries: Sequence[Entry]) -> Iterator[Trial | Findings]:
         for _ in range(1 + self._retries):
             while not self._fleet.ready:
                 self._take_census()
-                self._fleet.check()
+                self._fleet.require_device()
                 self._listen()
             # A device that has been at work has its workers started.
             used = {heat.device for heat in self._ledger.heats if heat.complete}
-            seat = max(self._fleet.ready, key=lambda seat: seat.name in used)
-            heat = self._send(seat, entries, Order(last=True))
-            while seat.heat is heat:
-                self._fleet.check()
+            slot = max(self._fleet.ready, key=lambda slot: slot.name in used)
+            heat = self._send(slot, entries, Order(last=True))
+            while slot.heat is heat:
+                self._fleet.require_device()
                 self._listen()
             if heat.complete:
                 self._ledger.crown(heat)
@@ -176,6 +184,7 @@ class Race:
         raise TuneforkError(f"the final was cut short {1 + self._retries} times: a finalist may be killing its device")
 
     def _take_census(self) -> None:
+        """Once a second, start actors on new nodes and give up compilers that hang."""
         if time.monotonic() >= self._next_census:
             self._next_census = time.monotonic() + _CENSUS_EVERY_S
             nodes = living_nodes()
@@ -184,17 +193,18 @@ class Race:
             self._compilers.staff(nodes)
 
     def _listen(self) -> None:
-        seats = self._fleet.awaited
-        if not (refs := [*seats, *self._compilers.awaited]):
+        """Wait a moment for any actor to answer, and act on all the answers that are in."""
+        slots = self._fleet.awaited
+        if not (refs := [*slots, *self._compilers.awaited]):
             time.sleep(_TICK_S)
         elif ray.wait(refs, timeout=_TICK_S)[0]:
             for ref in ray.wait(refs, num_returns=len(refs), timeout=0)[0]:
-                if ref not in seats:
+                if ref not in slots:
                     self._compiled(self._compilers.hear(ref))
-                elif isinstance(answer := self._fleet.hear(seats[ref]), Loss):
-                    self._close_heat(seats[ref], answer)
+                elif isinstance(answer := self._fleet.hear(slots[ref]), Loss):
+                    self._close_heat(slots[ref], answer)
                 elif answer is not None:
-                    self._read(seats[ref], answer)
+                    self._read(slots[ref], answer)
 
     def _compiled(self, outcomes: Sequence[Outcome]) -> None:
         for entry, outcome in outcomes:
@@ -208,40 +218,45 @@ class Race:
                 if self._forgive(entry, outcome, "compiled"):
                     self._to_recompile.append(entry)
 
-    def _read(self, seat: Seat, news: News) -> None:
-        heat = seat.heat
+    def _read(self, slot: DeviceSlot, news: News) -> None:
+        heat = slot.heat
         assert heat is not None
-        heat.findings, seat.width = news.findings or heat.findings, news.width or seat.width
+        heat.findings, slot.width = news.findings or heat.findings, news.width or slot.width
         for number, trial in news.trials.items():
-            seat.busy.discard(number)
-            self._ledger.record(heat, number, trial)
+            slot.busy.discard(number)
+            self._ledger.add_trial(heat, number, trial)
         if not news.ended:
             return
         if news.refused:
             raise UsageError(news.fault)
         entries = self._ledger.entries
         idle = self._searching and not any(entries[number].heat is heat for number in heat.trials)
-        stuck = idle and any(entries[number].heat is heat for number in seat.busy)
-        if fault := news.fault or (stuck and "it ended without taking its configs"):
-            self._fleet.bar(seat, f"the inner provider failed: {fault}")
+        stuck = idle and any(entries[number].heat is heat for number in slot.busy)
+        fault = news.fault
+        if stuck and not fault:
+            fault = "it ended without taking its configs"
+        if fault:
+            self._fleet.bar(slot, f"the inner provider failed: {fault}")
         heat.complete = not fault
-        self._close_heat(seat, None)
+        self._close_heat(slot, None)
 
-    def _close_heat(self, seat: Seat, loss: Loss | None) -> None:
+    def _close_heat(self, slot: DeviceSlot, loss: Loss | None) -> None:
         """The trials that it delivered stand. The configs that it still owed go to other devices."""
-        for number in sorted(seat.busy, reverse=True):
-            if (entry := self._ledger.entries[number]).heat is not seat.heat or entry not in self._ledger.open:
+        for number in sorted(slot.busy, reverse=True):
+            entry = self._ledger.entries[number]
+            if entry.heat is not slot.heat or entry not in self._ledger.open:
                 continue
             entry.heat = None
             if loss is None:
                 self._to_time.appendleft(entry)
                 continue
-            self._fleet.excuse(seat)
+            self._fleet.excuse(slot)
             if self._forgive(entry, loss, "ran"):
                 self._suspects.append(entry)
-        seat.heat, seat.busy = None, set()
+        slot.heat, slot.busy = None, set()
 
     def _forgive(self, entry: Entry, loss: Loss, verb: str) -> bool:
+        """Count a loss against an entry, and return whether it may be tried again."""
         entry.losses += 1
         if entry.losses > self._retries:
             message = f"the node or process that {verb} it was lost {entry.losses} times ({loss.cause})"
@@ -260,7 +275,7 @@ class Race:
         yield from self._ledger.news()
 
     def _keep_winner(self) -> None:
-        """The caller is likely to launch it next."""
+        """Put the winner's binary in the caller's cache, as the caller is likely to launch it next."""
         for entry in self._ledger.entries:
             if entry.trial is not None and entry.trial.final_rank == 1 and entry.package is not None:
                 with contextlib.suppress(OSError):

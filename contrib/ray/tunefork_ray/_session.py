@@ -22,6 +22,8 @@ _CONNECT_S = 5.0
 
 @attrs.define
 class _Connection:
+    """The connection to Ray that tunefork made in this process, and how many runs are using it."""
+
     lock: threading.Lock = attrs.Factory(threading.Lock)
     users: int = 0
     address: str | None = None
@@ -38,7 +40,7 @@ def connected(address: str | None, wait_s: float) -> Iterator[None]:
         if not ray.is_initialized():
             _OURS.undo, _OURS.address = _connect(address, wait_s), address
         elif not (_OURS.users and address == _OURS.address):
-            _check_same(address)
+            _require_same(address)
         _OURS.users += 1
     try:
         yield
@@ -49,8 +51,8 @@ def connected(address: str | None, wait_s: float) -> Iterator[None]:
                 _OURS.undo.close()
 
 
-def check_reachable(address: str, wait_s: float) -> None:
-    """Ray itself would try a dead address for minutes."""
+def require_reachable(address: str, wait_s: float) -> None:
+    """Raise if nothing answers at `address`. Ray itself would try a dead address for minutes."""
     if address != "auto":
         try:
             socket.create_connection(_split(address), min(wait_s, _CONNECT_S)).close()
@@ -82,7 +84,7 @@ def keeping_to_this_host() -> Iterator[None]:
 
 def _connect(address: str | None, wait_s: float) -> contextlib.ExitStack:
     if address is not None:
-        check_reachable(address, wait_s)
+        require_reachable(address, wait_s)
     with contextlib.ExitStack() as undo:
         undo.callback(_restore_sigterm, signal.getsignal(signal.SIGTERM))
         undo.callback(ray.shutdown)
@@ -103,7 +105,7 @@ def _restore_sigterm(handler: object) -> None:
         signal.signal(signal.SIGTERM, handler)
 
 
-def _check_same(address: str | None) -> None:
+def _require_same(address: str | None) -> None:
     if address in (None, "auto"):
         return
     assert address is not None

@@ -14,9 +14,9 @@ from tunefork import Device, Provider, UsageError, installed
 
 from ._messages import model_of, pack_provider, unpack_provider
 from ._nodes import Node, cause_of, living_nodes
-from ._provider import GPU
+from ._resources import GPU
 from ._session import connected
-from ._station import see_only_own_gpu
+from ._timing_actor import see_only_own_gpu
 
 # Once one node has answered, the others get this long. Their devices may be busy with other work.
 _STRAGGLERS_S = 5.0
@@ -61,6 +61,8 @@ def _survey(nodes: tuple[Node, ...], inner: bytes, resource: str | None, wait_s:
 
 
 class Scout:
+    """A short-lived Ray actor that reports which device its node has."""
+
     def look(self, inner: bytes, resource: str | None) -> Device | None:
         see_only_own_gpu()
         packed = pickle.loads(inner)

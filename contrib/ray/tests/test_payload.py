@@ -9,8 +9,8 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from tunefork_ray._cargo import Cargo
 from tunefork_ray._compilers import Compiler
+from tunefork_ray._payload import Payload
 from tunefork_ray._switches import apply_switches, changed_switches
 
 import tunefork
@@ -18,7 +18,7 @@ import tunefork.kit
 
 
 def travelled(value):
-    return pickle.loads(pickle.dumps(Cargo.of(value, "it"))).open()
+    return pickle.loads(pickle.dumps(Payload.of(value, "it"))).open()
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float8_e4m3fn, torch.int64])
@@ -42,9 +42,9 @@ def test_views_still_alias_each_other_and_not_the_original():
 
 def test_a_small_view_does_not_bring_a_huge_storage():
     view = torch.empty(1 << 27, dtype=torch.uint8)[1001:1011].fill_(3)
-    cargo = Cargo.of(view, "it")
-    assert [len(block.content) for block in cargo.blocks] == [10]
-    assert (cargo.open().tolist(), cargo.open().data_ptr() % 512) == ([3] * 10, view.data_ptr() % 512)
+    payload = Payload.of(view, "it")
+    assert [len(block.content) for block in payload.blocks] == [10]
+    assert (payload.open().tolist(), payload.open().data_ptr() % 512) == ([3] * 10, view.data_ptr() % 512)
 
 
 def test_parameters_and_devices_arrive_as_the_node_needs_them():
@@ -57,9 +57,9 @@ def test_the_users_modules_travel_by_value_and_libraries_by_name(tmp_path, monke
     (tmp_path / "my_kernels.py").write_text("import my_constants\ndef scale(x): return my_constants.SCALE * x")
     with monkeypatch.context() as patch:
         patch.syspath_prepend(tmp_path)
-        cargo = Cargo.of((importlib.import_module("my_kernels").scale, torch.nn.Linear, tunefork.Space), "it")
+        payload = Payload.of((importlib.import_module("my_kernels").scale, torch.nn.Linear, tunefork.Space), "it")
     del sys.modules["my_kernels"], sys.modules["my_constants"]
-    scale, *classes = cargo.open()
+    scale, *classes = payload.open()
     assert (scale(2), classes) == (6, [torch.nn.Linear, tunefork.Space])
     assert sys.modules.pop("my_kernels").__spec__ is sys.modules.pop("my_constants").__spec__ is None
 
@@ -69,8 +69,8 @@ def test_a_config_shares_classes_and_constants_with_the_problem():
         pass
 
     fast, packer, table = Mode(), tunefork.kit.Packer(), {}
-    first = Cargo.of(lambda mode, dtype: (mode is fast, dtype is tl.bfloat16), "it", packer)
-    second = Cargo.following(packer, (fast, tl.bfloat16), "the config")
+    first = Payload.of(lambda mode, dtype: (mode is fast, dtype is tl.bfloat16), "it", packer)
+    second = Payload.following(packer, (fast, tl.bfloat16), "the config")
     assert first.open(table=table)(*second.open(table=table)) == (True, True)
 
 
@@ -105,10 +105,10 @@ def test_torchs_switches_reach_another_thread():
     with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
         switches, seen = changed_switches("cpu"), []
 
-    def station():
+    def actor():
         apply_switches(switches)
         seen.extend([torch.is_grad_enabled(), (torch.ones(1, 1) @ torch.ones(1, 1)).dtype])
 
-    (thread := threading.Thread(target=station)).start()
+    (thread := threading.Thread(target=actor)).start()
     thread.join()
     assert seen == [False, torch.bfloat16]

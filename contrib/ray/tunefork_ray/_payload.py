@@ -1,4 +1,7 @@
-"""Pickles for a node that has the same packages as the caller, and none of the caller's own files."""
+"""Packs objects for a node that has the same packages as the caller, and none of the caller's own files.
+
+The kit's `Packer` does the pickling. This module only takes the arrays out, as a node cannot map the caller's memory.
+"""
 
 from __future__ import annotations
 
@@ -17,16 +20,16 @@ _THE_DEVICE = "device"
 
 
 @attrs.frozen(eq=False)
-class Cargo:
-    """An object, with its arrays set apart."""
+class Payload:
+    """A pickled object, with the contents of its arrays beside it. The caller makes it, and an actor opens it."""
 
     pickled: bytes
     views: tuple[View, ...]
     blocks: tuple[Block, ...]
 
     @classmethod
-    def of(cls, value: object, what: str, packer: kit.Packer | None = None) -> Cargo:
-        """The first cargo of its `packer`. It has the user's code, and the state of the modules that it names."""
+    def of(cls, value: object, what: str, packer: kit.Packer | None = None) -> Payload:
+        """Pack a `packer`'s first payload, which has the user's code and the state of the modules that it names."""
         packer, arrays = packer or make_packer(), _Arrays()
         pickled = packer.pack_code(what, value, arrays.reference)
         if packer.obstacle:
@@ -34,8 +37,8 @@ class Cargo:
         return arrays.beside(pickled)
 
     @classmethod
-    def following(cls, packer: kit.Packer, value: object, what: str) -> Cargo:
-        """One that shares the functions and classes of the packer's first. Open the two with the same table."""
+    def following(cls, packer: kit.Packer, value: object, what: str) -> Payload:
+        """Pack a payload that shares the functions and classes of the packer's first. Open both with one table."""
         arrays = _Arrays()
         try:
             return arrays.beside(packer.pack(value, arrays.reference))
@@ -47,6 +50,7 @@ class Cargo:
         return all(view.place == "cpu" for view in self.views)
 
     def open(self, place: str = "cpu", move_all: bool = False, table: MutableMapping[int, Any] | None = None) -> Any:
+        """Make the object again. Tensors from a device go to `place`, and with `move_all` those from the CPU too."""
         memory = Memory(self.blocks, place, move_all)
         arrays = [memory.array(view) for view in self.views]
 
@@ -65,7 +69,7 @@ class Cargo:
 
 
 def make_packer() -> kit.Packer:
-    """Ray's own state, such as its connection, must stay each process's own."""
+    """A packer that leaves Ray's own state behind, as each process must keep its own connection."""
     return kit.Packer(trusted=["ray"])
 
 
@@ -76,7 +80,7 @@ def keep_caches_apart() -> None:
 
 
 class _Arrays:
-    """The arrays that one cargo sets apart."""
+    """Collects the arrays that are left out of the pickle while one payload is packed."""
 
     def __init__(self) -> None:
         self._found: list[tuple[View, Any]] = []
@@ -94,5 +98,5 @@ class _Arrays:
             return dict(value), value.origin
         return self._numbers.get(id(value))
 
-    def beside(self, pickled: bytes) -> Cargo:
-        return Cargo(pickled, tuple(view for view, _ in self._found), read_blocks(self._found))
+    def beside(self, pickled: bytes) -> Payload:
+        return Payload(pickled, tuple(view for view, _ in self._found), read_blocks(self._found))

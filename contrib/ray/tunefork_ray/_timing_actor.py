@@ -14,8 +14,8 @@ import ray
 
 from tunefork import Config, Device, Feed, Findings, Problem, Provider, Trial, TuneforkError, UsageError, installed
 
-from ._cargo import keep_caches_apart
 from ._messages import News, Order, Setting, Ticket, model_of, unpack_provider
+from ._payload import keep_caches_apart
 from ._switches import apply_switches
 
 # Only the caller can say that the budget is spent, as it alone knows whether any config is usable yet.
@@ -32,8 +32,11 @@ def see_only_own_gpu() -> str | None:
     return str(ids[0])
 
 
-class Station:
-    """Ray runs its methods on several threads, in any order."""
+class TimingActor:
+    """The Ray actor that holds one device for a whole search, and runs heats on it.
+
+    Ray runs its methods on several threads, in any order.
+    """
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
@@ -46,7 +49,7 @@ class Station:
         """The device here and Ray's name for it. Only one of the right model loads the problem."""
         gpu = see_only_own_gpu()
         keep_caches_apart()
-        if setting.device.kind == "cpu" and cores:  # Ray allows one thread for the one core that a station claims.
+        if setting.device.kind == "cpu" and cores:  # Ray allows one thread for the one core that a timing actor claims.
             os.environ["OMP_NUM_THREADS"] = str(cores)
         self._inner = unpack_provider(setting.inner)
         place = attrs.evolve(setting.device, index=0).place
@@ -61,6 +64,7 @@ class Station:
         return device, gpu
 
     def send(self, number: int, order: Order) -> None:
+        """Take an order. Orders are carried out by their numbers, whichever arrives first."""
         with self._changed:
             self._orders[number] = order
             while (due := self._orders.pop(self._next_order, None)) is not None:
@@ -72,7 +76,7 @@ class Station:
             self._changed.notify_all()
 
     def news(self) -> News:
-        """Waits until there is some."""
+        """Wait until the heat has produced something, and return that."""
         with self._changed:
             self._changed.wait_for(lambda: self._news != News())
             news, self._news = self._news, News()
@@ -114,7 +118,10 @@ class Station:
 
 
 class _Feed(Feed):
-    """With nothing pending, None would end the inner provider's run. So `take` then waits for the caller."""
+    """The inner provider's feed for one heat, filled by the caller's orders.
+
+    With nothing pending, None would end the inner provider's run. So `take` then waits for the caller.
+    """
 
     def __init__(
         self,
