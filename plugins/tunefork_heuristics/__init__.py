@@ -1,4 +1,11 @@
-"""Heuristics that hold for any vendor's device."""
+"""Heuristics that hold for any vendor's device. A heuristic advises a search, and never runs anything.
+
+It may suggest configs to try early, defer those that are unlikely to work, and estimate a time, of which only the order
+counts.
+
+Read `rows` first, which is the shortest. It and `tiled` take their estimates from `models`, which describes kernels on
+the GPU of `machine`. `resources` learns from trials instead.
+"""
 
 from tunefork import Heuristic, hookimpl
 

@@ -27,6 +27,8 @@ _UNLAUNCHABLE = 20.0
 
 @attrs.frozen
 class Machine:
+    """The limits of one GPU that decide how many blocks run at once."""
+
     processors: int
     warp_size: int
     shared_bytes: int

@@ -25,5 +25,6 @@ def _sized(space: Space, pattern: re.Pattern[str]) -> dict[str, re.Match[str]]:
 
 
 def best_estimated(heuristic: Heuristic, problem: Problem) -> list[Config]:
+    """The few configs with the lowest estimates, out of a fixed sample of the space."""
     sample = islice(problem.space.sample(random.Random(0)), _SCANNED)
     return sorted(sample, key=lambda config: heuristic.estimate(problem, config) or 0)[:_SUGGESTED]

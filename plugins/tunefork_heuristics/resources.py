@@ -1,3 +1,5 @@
+"""The heuristic `resources`, which learns from compiles what later configs will need."""
+
 import math
 import operator
 import statistics
@@ -45,7 +47,8 @@ class _Law:
                 math.sqrt(errors @ errors / (len(values) - len(point) - 1)),
             )
         centre, inverse, powers, level, error = self._fit
-        if (excess := level + sum(map(operator.mul, point, powers)) - math.log(limit)) <= 2 * error:
+        excess = level + sum(map(operator.mul, point, powers)) - math.log(limit)
+        if excess <= 2 * error:
             return False
         offset = np.array(point) - centre
         return bool(excess > 2 * error * math.sqrt(1 + offset @ inverse @ offset))
@@ -98,7 +101,13 @@ class Resources(Heuristic):
 
 def _point(problem: Problem, config: Config) -> list[float]:
     values = (config.get(name) for name, values in problem.space.tunables.items() if len(values) > 1)
-    return [
-        math.log(v) if isinstance(v, int | float) and 0 < v < 1e300 and v is not True else float(v is True)
-        for v in values
-    ]
+    return [_coordinate(value) for value in values]
+
+
+def _coordinate(value: object) -> float:
+    """The logarithm of a positive number. A switch that is on counts as 1, and anything else as 0."""
+    if value is True:
+        return 1.0
+    if isinstance(value, int | float) and 0 < value < 1e300:
+        return math.log(value)
+    return 0.0

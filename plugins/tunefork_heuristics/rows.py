@@ -1,3 +1,5 @@
+"""The heuristic `rows`, for norms, softmax and other kernels that sweep rows."""
+
 import re
 
 import attrs

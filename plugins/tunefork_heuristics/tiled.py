@@ -1,7 +1,9 @@
+"""The heuristic `tiled`, for matrix products, attention and mixtures of experts."""
+
 import functools
 import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -96,7 +98,8 @@ class Tiled(Heuristic):
         if not self._models or self._models[0] is not problem:
             self._models[:] = problem, _model_of(problem)
         names, model = self._models[1]
-        if model is None or None in (tile := tuple(map(config.get, names))):
+        tile = tuple(map(config.get, names))
+        if model is None or None in tile:
             return None
         last = config.get("GROUP_SIZE_M" if problem.op == "fused_moe" else "SPLIT_K") or 1
         estimate: float = model(tile, config.get("num_warps") or 4, config.get("num_stages") or 3, last)
@@ -180,7 +183,7 @@ def _cover(problem: Problem, axis: str) -> int:
     return 1 << 30 if extent is None else max(_SMALLEST_TILE, 1 << (extent - 1).bit_length())
 
 
-def _nearest(values: Any, wanted: int) -> Any:
+def _nearest(values: Sequence[Any], wanted: int) -> Any:
     if isinstance(values, range):
         return values[min(max(round((wanted - values.start) / values.step), 0), len(values) - 1)]
     return min(values, key=lambda value: abs(math.log2(max(value or 0, 0.5) / wanted)))

@@ -1,3 +1,5 @@
+"""The ready kernels `matmul` and `splitk_matmul`: their spaces and arguments."""
+
 from collections.abc import Mapping
 from typing import Any
 

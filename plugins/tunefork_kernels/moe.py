@@ -1,3 +1,5 @@
+"""The ready kernel `fused_moe`: its spaces and arguments, for our kernel or an installed one."""
+
 from collections.abc import Mapping
 from typing import Any
 

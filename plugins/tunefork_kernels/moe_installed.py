@@ -21,7 +21,10 @@ _OVERRIDE = "override_config"
 
 @attrs.frozen
 class Installed:
-    """It holds only text, so that workers import the library themselves and the store need not walk through it."""
+    """A function to tune that calls a library's `fused_experts` under the given config.
+
+    It holds only text, so that workers import the library themselves and the store need not walk through it.
+    """
 
     kernel: str
     override: str | None
@@ -37,7 +40,8 @@ class Installed:
             _load("override", override)
         elif _OVERRIDE not in _parameters(fn):
             modules = [*_outwards(kernel.partition(":")[0]), *_outwards(home)]
-            if (owner := next((name for name in modules if hasattr(sys.modules.get(name), _OVERRIDE)), None)) is None:
+            owner = next((name for name in modules if hasattr(sys.modules.get(name), _OVERRIDE)), None)
+            if owner is None:
                 raise UsageError(
                     f"fused_moe found no {_OVERRIDE} for {kernel}: give override=module:function, "
                     "a context manager that takes the config"
@@ -60,6 +64,8 @@ class Installed:
 
 
 class _Watched(dict[str, int]):
+    """A config that remembers whether the library read it, during one call."""
+
     was_read = False
 
     def __getitem__(self, name: str) -> int:

@@ -1,3 +1,5 @@
+"""The ready kernel `rmsnorm`: its spaces and arguments."""
+
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,4 +1,12 @@
-"""Reports as web pages. matplotlib and jinja2 are imported only once a page is made."""
+"""Reports as web pages: the command `tunefork report` and the handler `html`.
+
+A run is one result with its origin. A family is the runs of one kernel that differ only in their calls. A finding is
+the sentence that says what a figure shows.
+
+Read `runs` first, then `page`, which fills the templates in `assets` from `overview` and `details`. Those take their
+numbers from `analysis` and `grids`, and show them through `charts` and `tables`. matplotlib and jinja2 are imported
+only once a page is made.
+"""
 
 import click
 

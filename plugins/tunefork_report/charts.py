@@ -25,6 +25,8 @@ _HEAT = LinearSegmentedColormap.from_list("heat", ["#07565c", "#2f9296", "#a5d6d
 
 @attrs.frozen
 class Cell:
+    """One cell of a heat map."""
+
     text: str
     shade: float | None = None
     """From 0 for the best to 1 for the worst. None is left blank."""
@@ -33,6 +35,8 @@ class Cell:
 
 @attrs.frozen
 class Grid:
+    """A heat map's labels and cells, row by row."""
+
     row_title: str
     rows: Sequence[str]
     column_title: str

@@ -1,4 +1,4 @@
-"""`tunefork report`."""
+"""The command `tunefork report`, which writes a page about stored results or JSON files."""
 
 import os
 import sys

@@ -23,6 +23,8 @@ _NEAR = 0.02
 
 @attrs.frozen
 class Figure:
+    """One figure of a run: the sentence that says what it shows, and its chart if there is one."""
+
     finding: str
     chart: str | None = None
     grid: charts.Grid | None = None
@@ -30,6 +32,8 @@ class Figure:
 
 @attrs.frozen
 class Weight:
+    """One parameter's row in the table of what mattered: its share of the influence, and the winner's value."""
+
     name: str
     share: float | None
     chosen: str
@@ -170,7 +174,8 @@ def _drift(run: Run) -> Figure:
         by_device.setdefault(each.device, []).append(each.time_us if 0 < (each.time_us or 0) < math.inf else None)
     changes: dict[str, list[float | None]] = {}
     for device, times_us in by_device.items():
-        if len(valid := [each for each in times_us if each]) > 1:
+        valid = [each for each in times_us if each]
+        if len(valid) > 1:
             median_us = statistics.median(valid)
             changes[device] = [each and each / median_us - 1 for each in times_us]
     if not changes:

@@ -55,7 +55,7 @@ def across_shapes(family: Sequence[Run], labels: Sequence[str], anchors: Mapping
     if winners and any(run in anchors for run in family):
         step = -(-len(family) // MAX_DRAWN_SHAPES)
         drawn, named = family[::step], labels[::step]
-        some = f" One shape in {step} is drawn." * (step > 1)
+        some = f" One shape in {step} is drawn." if step > 1 else ""
         if max(map(len, named)) > _MAX_LABEL:  # Cut short, the labels might all read the same.
             named = [re.sub(r"[^\s=]+=", "", label) for label in named]
             some += " Shapes are given by their values alone."

@@ -20,7 +20,7 @@ from .tables import PAGE_ROWS
 
 
 class Page:
-    """Remembers each run's part, as a sweep's page is written again after every shape."""
+    """Renders runs as one page. It keeps each run's part, as a sweep's page is written again after every shape."""
 
     def __init__(self, most_in_full: int) -> None:
         self._most_in_full = most_in_full

@@ -18,6 +18,8 @@ MAX_PARAMETERS = 40
 
 @attrs.frozen(eq=False, slots=False)
 class Run:
+    """One result as the report sees it, with its stored record if it came from a store."""
+
     result: Result
     stored: Stored | None = None
     covered: tuple[Config | None, float] | None = None

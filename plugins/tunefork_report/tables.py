@@ -15,6 +15,8 @@ _MAX_METRICS = 12
 
 @attrs.frozen
 class Column:
+    """One column of a table, with its values already spelt and sorted."""
+
     title: str
     texts: Sequence[str]
     """The distinct values, in order."""
@@ -25,6 +27,8 @@ class Column:
 
 @attrs.frozen
 class Table:
+    """A table whose rows the page can sort and show a page at a time."""
+
     caption: str
     columns: Sequence[Column]
     links: Sequence[str | None] = ()

@@ -17,7 +17,9 @@ def text(value: object, limit: int = 120) -> str:
 
 
 def lines(whole: str, limit: int = 2000) -> list[str]:
-    cut = whole.strip()[:limit] + "…" * (len(whole.strip()) > limit)
+    cut = whole.strip()
+    if len(cut) > limit:
+        cut = f"{cut[:limit]}…"
     return [printable(line.expandtabs()) for line in cut.replace("\r\n", "\n").split("\n")]
 
 
@@ -40,7 +42,11 @@ def number(value: float) -> str:
 
 def unit(time_us: float) -> tuple[str, float]:
     """The unit that suits a time, and the microseconds in it."""
-    return ("s", 1e6) if time_us >= 1e6 else ("ms", 1e3) if time_us >= 1e3 else ("µs", 1.0)
+    if time_us >= 1e6:
+        return "s", 1e6
+    if time_us >= 1e3:
+        return "ms", 1e3
+    return "µs", 1.0
 
 
 def duration(time_us: float) -> str:
@@ -63,7 +69,7 @@ def change(ratio: float) -> str:
 
 
 def count(how_many: int, noun: str) -> str:
-    return f"{how_many:,} {noun}{'s' * (how_many != 1)}"
+    return f"1 {noun}" if how_many == 1 else f"{how_many:,} {noun}s"
 
 
 def finite(value: float | None) -> float | None:

@@ -1,4 +1,9 @@
-"""Search strategies."""
+"""The search strategies, one to a file. A strategy decides which config is tried next, and when to stop.
+
+Heuristics advise it: a suggested config is worth trying early, and a deferred one only when nothing else is left.
+
+Read `random` first, which is the shortest, then `auto`, which is the default and picks `exhaustive` or `model`.
+"""
 
 from tunefork import Strategy, hookimpl
 

@@ -1,3 +1,5 @@
+"""The default strategy, which picks another by the size of the space."""
+
 from collections.abc import Iterator
 from itertools import islice
 

@@ -1,3 +1,5 @@
+"""The strategy `evolution`, a small genetic search."""
+
 from collections.abc import Iterator
 from itertools import chain, islice
 
@@ -31,14 +33,13 @@ class Evolution(Strategy):
                 if (cost := search.cost(trial)) is not None:
                     parents[trial.config] = cost
             parents = dict(sorted(parents.items(), key=lambda item: item[1])[: self.population])
-            read, gained_at = (
-                len(search.history),
-                gained_at if next(iter(parents), None) == leader else len(search.trials),
-            )
+            read = len(search.history)
+            if next(iter(parents), None) != leader:
+                gained_at = len(search.trials)
             stale = parents and len(search.trials) - gained_at >= 3 * max(self.population, search.width)
             config = None
             if len(search.pending) < search.width and (search.limited or not stale):
-                children = (_child(search, list(parents)) for _ in range(_TRIES * bool(parents)))
+                children = (_child(search, list(parents)) for _ in range(_TRIES if parents else 0))
                 viable = (c for c in children if c in search.space and not search.tried(c) and not search.deferred(c))
                 config = next(chain(viable, fresh), None)
             if config is None and not search.pending:
@@ -51,4 +52,6 @@ def _child(search: Search, parents: list[Config]) -> Config:
     rng = search.rng
     first, second = (parents[min(rng.randrange(len(parents)), rng.randrange(len(parents)))] for _ in range(2))
     child = Config({name: rng.choice([value, second.get(name, value)]) for name, value in first.items()})
-    return rng.choice([*search.space.neighbours(child)] or [child]) if rng.random() < 0.5 else child
+    if rng.random() < 0.5:
+        return rng.choice([*search.space.neighbours(child)] or [child])
+    return child

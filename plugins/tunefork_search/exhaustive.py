@@ -1,3 +1,5 @@
+"""The strategy `exhaustive`, which tries the whole space."""
+
 from collections.abc import Iterator
 from itertools import chain, islice
 

@@ -1,3 +1,5 @@
+"""The strategy `local`, which steps from fast configs to their neighbours."""
+
 import bisect
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -75,14 +77,18 @@ class _Frontier:
             moves = self._moves[config]
             if moves == [] and beam is None:
                 continue
-            if search.cost(trial := search.trials[config]) is None:
+            trial = search.trials[config]
+            if search.cost(trial) is None:
                 continue
             if moves is None:
                 moves = self._moves[config] = [c for c in search.space.neighbours(config) if not search.deferred(c)]
                 search.rng.shuffle(moves)
             while moves:
-                if not search.tried(move := moves.pop()):
+                move = moves.pop()
+                if not search.tried(move):
                     return move
-            if (room := room - (trial.status == "ok")) <= 0:
+            if trial.status == "ok":
+                room -= 1
+            if room <= 0:
                 break
         return None

@@ -1,3 +1,5 @@
+"""The strategy `random`, which is also the simplest example of a strategy."""
+
 from collections.abc import Iterator
 from itertools import chain, islice
 

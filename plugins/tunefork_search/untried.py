@@ -1,3 +1,5 @@
+"""Draws random configs for the strategies that need fresh ones."""
+
 from collections.abc import Iterator
 
 from tunefork import Config, Search

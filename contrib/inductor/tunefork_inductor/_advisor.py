@@ -51,7 +51,7 @@ class Shortlist(Strategy):
 
 @attrs.frozen(eq=False)
 class Survey(Strategy):
-    """Proposes nothing, and keeps the shortlist."""
+    """A strategy that proposes nothing, and only works out the shortlist from what the search knows."""
 
     gemm: Gemm
     count: int
@@ -64,6 +64,8 @@ class Survey(Strategy):
 
 @attrs.define(eq=False)
 class Offer:
+    """The configs that Inductor was given for one GEMM. It is kept until Inductor has timed them."""
+
     gemm: Gemm
     configs: list[Config]
     awaited: bool
@@ -71,6 +73,11 @@ class Offer:
 
 
 class Advisor(Tuner):
+    """The tuner behind Inductor: it offers configs for each GEMM, and stores the times that Inductor measures.
+
+    `enable` makes one, which serves all compiles until the next `enable` or `disable`.
+    """
+
     def __init__(self, candidates: int, settings: Mapping[str, Any]) -> None:
         # Inductor does the timing, so `tunefork run`'s flags for timing cannot apply, and no budget may cut its replay.
         unlimited = {"budget": "365d", "max_trials": 10**9}

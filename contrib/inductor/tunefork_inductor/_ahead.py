@@ -13,7 +13,10 @@ _PATIENCE_S = 30.0
 
 
 class Lookahead(Generic[C]):
-    """For one kernel. A job only fills the compiler's cache, so one that fails or comes late changes nothing."""
+    """Starts compiles ahead of one kernel's descent.
+
+    A job only fills the compiler's cache, so one that fails or comes late changes nothing.
+    """
 
     def __init__(
         self,
@@ -29,7 +32,7 @@ class Lookahead(Generic[C]):
         self._jobs: dict[Hashable, futures.Future[None] | None] = {}
 
     def skip(self, config: C) -> None:
-        """Note a config that is compiled already."""
+        """Mark a config as compiled already, so that no job is started for it."""
         self._jobs.setdefault(self._name(config), None)
 
     def prepare(self, wanted: C, leader: C) -> None:

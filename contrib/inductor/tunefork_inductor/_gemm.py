@@ -36,6 +36,8 @@ class Operand:
 
 @attrs.frozen(kw_only=True, eq=False)
 class Gemm:
+    """One matrix product that Inductor is lowering, with one template and the configs that it allows."""
+
     template: Template
     device: Device
     key: Mapping[str, Any]

@@ -1,4 +1,4 @@
-"""Inductor's tiles for other kernels."""
+"""The heuristic `inductor`, which suggests Inductor's tiles for other kernels."""
 
 from __future__ import annotations
 

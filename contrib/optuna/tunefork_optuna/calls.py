@@ -1,4 +1,4 @@
-"""The setting for every call into Optuna."""
+"""Wraps every call into Optuna, to keep it quiet and to explain a missing package."""
 
 import contextlib
 import logging

@@ -1,4 +1,4 @@
-"""Between configs and Optuna's parameters."""
+"""Translates between configs and Optuna's parameters."""
 
 from __future__ import annotations
 
@@ -33,10 +33,10 @@ class Axis:
         self.distribution: BaseDistribution
         if self.ordered and not by_value:
             self._labels = range(-(-len(values) // self._stride))
+        elif by_value or isinstance(values, range):
+            self._labels = values
         else:
-            self._labels = (
-                values if by_value or isinstance(values, range) else [*map(_label, values, range(len(values)))]
-            )
+            self._labels = [_label(value, position) for position, value in enumerate(values)]
         if isinstance(self._labels, range):
             self.distribution = IntDistribution(self._labels[0], self._labels[-1], step=self._labels.step)
         else:
@@ -56,6 +56,8 @@ class Axis:
 
 
 class Encoding:
+    """A space as Optuna's distributions, with one axis for each tunable that varies. Each study has one."""
+
     def __init__(self, space: Space, by_value: bool) -> None:
         """With `by_value` the sampler sees numbers as they are, as one must that the user has given values."""
         columns = dict(space.tunables)

@@ -20,6 +20,8 @@ _MAX_DEFERRED = 200
 
 
 class Nearby:
+    """Finds the untried config that is closest to a wanted one. It lasts for one search."""
+
     def __init__(self, search: Search, axes: Sequence[Axis]) -> None:
         self._search, self._axes = search, axes
         self._ordered = np.array([axis.ordered for axis in axes], dtype=bool)

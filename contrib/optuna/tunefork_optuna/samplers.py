@@ -1,4 +1,4 @@
-"""From what the user gave to a sampler for one run."""
+"""Makes the sampler for one run from the name, class or instance that the user gave."""
 
 from __future__ import annotations
 
@@ -34,7 +34,10 @@ def make_sampler(choice: Any, arguments: str, seed: int) -> samplers.BaseSampler
         else:
             sampler = _construct(found, _parse(arguments), seed)
     for kind, packages in _NEEDS.items():
-        if isinstance(sampler, kind) and (missing := [each for each in packages if not importlib.util.find_spec(each)]):
+        if not isinstance(sampler, kind):
+            continue
+        missing = [package for package in packages if not importlib.util.find_spec(package)]
+        if missing:
             raise UsageError(f"{kind.__name__} needs {' and '.join(missing)}: pip install {' '.join(missing)}")
     return sampler
 

@@ -19,6 +19,8 @@ _NOISE = 0.01
 
 
 class Study:
+    """The Optuna study of one search. It learns of every trial, and turns the sampler's wishes into valid configs."""
+
     def __init__(self, search: Search, sampler: BaseSampler) -> None:
         self._search, self._sampler = search, sampler
         self.confined = isinstance(sampler, GridSampler | PartialFixedSampler)
@@ -66,7 +68,8 @@ class Study:
             trial = self._study.ask(self._encoding.distributions)
             wanted = self._encoding.decode(trial.params)
             inside = wanted in search.space
-            if repeated := inside and search.tried(wanted):
+            repeated = inside and search.tried(wanted)
+            if repeated:
                 # It gets its true cost again: a sampler that works in generations would otherwise never move on.
                 self._link(wanted, trial.number)
             elif inside and (self.confined or not search.deferred(wanted)):
@@ -106,13 +109,13 @@ class Study:
         vars(self._study)["stop"] = lambda: setattr(self, "exhausted", True)
 
     def _rewrite(self) -> None:
-        """A finished trial cannot change, so move to a corrected copy, with all that the sampler has noted there."""
+        """A finished trial cannot change, so move to a corrected copy, with all that the sampler has kept there."""
         trials = self._study.get_trials()
-        notes = self._storage.get_study_system_attrs(self._storage.get_study_id_from_name(_NAME))
+        state = self._storage.get_study_system_attrs(self._storage.get_study_id_from_name(_NAME))
         for config, value in self._told.items():
             for number in self._numbers[config]:
                 trials[number].value = value
         self._begin()
         self._study.add_trials(trials)
-        for key, note in notes.items():
-            self._storage.set_study_system_attr(self._storage.get_study_id_from_name(_NAME), key, note)
+        for key, kept in state.items():
+            self._storage.set_study_system_attr(self._storage.get_study_id_from_name(_NAME), key, kept)

@@ -168,6 +168,7 @@ def _text(path: Path) -> str:
 
 def _parse(text: str, parse: Callable[[Any], T]) -> T:
     """Give the JSON in `text` to `parse`, once its version is known to be one that this release reads."""
+
     def refuse(constant: str) -> None:
         raise ValueError(f"{constant} is not JSON")
 

@@ -95,6 +95,7 @@ def to_json(value: Any) -> Any:
 
 def values_from_json(data: Any) -> dict[str, Any]:
     """The named portable values that `to_json` wrote."""
+
     def read(value: Any, depth: int) -> Any:
         if depth > _MAX_DEPTH:
             raise ValueError(f"a value is nested over {_MAX_DEPTH} deep")
@@ -210,6 +211,7 @@ def _spell(value: object) -> str:
 
 def differences(wanted: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
     """A phrase for each part in which two calls' keys differ, such as "n is 512, not 1024"."""
+
     def shown(call: Mapping[str, Any], name: str) -> str:
         if name not in call:
             return "absent"
@@ -228,8 +230,7 @@ def distance(first: Mapping[str, Any], second: Mapping[str, Any]) -> float:
 
 
 def _doublings(first: object, second: object) -> float:
-    """How often one size must be doubled to reach the other. Other values are equal, or infinitely far apart.
-    """
+    """How often one size must be doubled to reach the other. Other values are equal, or infinitely far apart."""
     if type(first) is type(second) is tuple and len(first) == len(second):
         return sum(map(_doublings, first, second))
     if _conceals(first, second):

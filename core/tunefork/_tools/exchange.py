@@ -136,6 +136,7 @@ def _merge_call(key_folder: KeyFolder, call: RecordedCall) -> str:
 
 def _merge_record(key_folder: KeyFolder, name: str, record: Record) -> str:
     """Store a record unless the folder has a newer one of that name. Returns "added", "replaced" or "kept"."""
+
     def rank(each: Record) -> tuple[datetime, int]:
         """Newer is better, then more trials: a pin has the time of the record that it was made from, but fewer."""
         return each.finished, len(each.result.trials)

@@ -2,6 +2,9 @@
 
 Subclass a contract under a name that starts with `Test`, and give it the one fixture that its docstring names. As a
 pytest plugin (`-p tunefork.testing`), this also gives each test an empty store, and skips `gpu` tests without a card.
+
+A contract is a class of tests that every plugin of one kind must pass, and each kind has a file. Read `_strategies`
+first, as an example. `_common` has what all contracts share, and `_scripted` a device that is a formula.
 """
 
 import pytest

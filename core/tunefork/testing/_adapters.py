@@ -24,7 +24,10 @@ from ._scripted import SCRIPTED_DEVICE
 
 
 class AdapterContract(Contract):
-    """Give it a fixture `adapter`, a spelling or an instance, and a fixture `kernel` whose function is of its kind."""
+    """The tests that every adapter must pass.
+
+    Give it a fixture `adapter`, a spelling or an instance, and a fixture `kernel` whose function is of its kind.
+    """
 
     _kind = Adapter
 
@@ -60,7 +63,10 @@ class AdapterContract(Contract):
 
 
 class KernelContract(Contract):
-    """Give it a fixture `source`: the spelling or an instance of a `KernelSource`. It is tuned on the best device."""
+    """The tests that every kernel source must pass.
+
+    Give it a fixture `source`: the spelling or an instance of a `KernelSource`. It is tuned on the best device.
+    """
 
     _kind = KernelSource
 

@@ -1,3 +1,5 @@
+"""The contract for subcommands of `tunefork`."""
+
 from __future__ import annotations
 
 import subprocess
@@ -9,7 +11,10 @@ _LIST_IMPORTS = (
 
 
 class CommandContract:
-    """Give it a fixture `command`: the name of an installed subcommand."""
+    """The tests that every subcommand must pass.
+
+    Give it a fixture `command`: the name of an installed subcommand.
+    """
 
     def _run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         return subprocess.run([sys.executable, "-c", _LIST_IMPORTS, *arguments], capture_output=True, text=True)

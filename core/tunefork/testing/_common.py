@@ -1,15 +1,16 @@
-"""What all contracts ask."""
+"""The tests and helpers that all contracts share."""
 
 from __future__ import annotations
 
 import copy
 import logging
 from abc import ABC
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import attrs
 
+from .._model.config import Config
 from .._model.result import Result
 from .._plugins.registry import lookup
 from .._run.tune import tune
@@ -17,9 +18,11 @@ from .._spelling import option_fields
 
 
 class Contract(ABC):
+    """The base of the contracts, with the tests that hold for a plugin of any kind."""
+
     _kind: ClassVar[type[Any]]
 
-    def _maker(self, choice: Any) -> Any:
+    def _maker(self, choice: object) -> Callable[[], Any]:
         """Gives a fresh instance of the plugin at each call."""
         return lambda: lookup(self._kind, choice) if isinstance(choice, str) else copy.deepcopy(choice)
 
@@ -32,6 +35,8 @@ class Contract(ABC):
 
 
 class _Faults(logging.Handler):
+    """Collects the warnings that a plugin failed, during one `tune_strictly`."""
+
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
         self.messages: list[str] = []
@@ -42,7 +47,7 @@ class _Faults(logging.Handler):
 
 
 def tune_strictly(*args: Any, **settings: Any) -> Result:
-    """A run goes on with a warning when a plugin raises. This fails instead."""
+    """Tune with no store, and fail if a plugin raises. An ordinary run would go on with a warning."""
     log, faults = logging.getLogger("tunefork"), _Faults()
     log.addHandler(faults)
     try:
@@ -52,5 +57,5 @@ def tune_strictly(*args: Any, **settings: Any) -> Result:
         assert faults.messages == []
 
 
-def tried(result: Result) -> Iterator[Any]:
+def tried(result: Result) -> Iterator[Config]:
     return (trial.config for trial in result.trials)

@@ -1,3 +1,5 @@
+"""The contract for handlers, which follow a run and receive its result."""
+
 from __future__ import annotations
 
 import contextlib
@@ -39,12 +41,17 @@ _RESULTS = {
 
 
 class _Terminal(io.StringIO):
+    """A text buffer that claims to be a terminal."""
+
     def isatty(self) -> bool:
         return True
 
 
 class HandlerContract(Contract):
-    """Give it a fixture `handler`: a spelling or an instance. It runs in an empty folder."""
+    """The tests that every handler must pass.
+
+    Give it a fixture `handler`: a spelling or an instance. It runs in an empty folder.
+    """
 
     _kind = Handler
 

@@ -1,3 +1,5 @@
+"""The contract for `kit.Hardware`: a device's memory, its sharing between processes, and its timer."""
+
 from __future__ import annotations
 
 import contextlib
@@ -18,14 +20,19 @@ class _Guest:
         self._hardware = kind(device, False)
 
     def zero(self, handle: Any) -> None:
-        with (hardware := self._hardware).current():
-            hardware.zero(address := hardware.open(handle), 8)
+        hardware = self._hardware
+        with hardware.current():
+            address = hardware.open(handle)
+            hardware.zero(address, 8)
             hardware.synchronize()
             hardware.close(address)
 
 
 class HardwareContract:
-    """Give it a fixture `hardware`: an instance of a `kit.Hardware` for a device that is there, made with torch."""
+    """The tests that every `kit.Hardware` must pass.
+
+    Give it a fixture `hardware`: an instance of a `kit.Hardware` for a device that is there, made with torch.
+    """
 
     @pytest.fixture
     def memory(self, hardware: Hardware) -> Iterator[tuple[int, Any]]:

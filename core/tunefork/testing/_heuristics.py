@@ -1,3 +1,5 @@
+"""The contract for heuristics, which advise a search."""
+
 from __future__ import annotations
 
 import math
@@ -22,7 +24,9 @@ from ._scripted import MATMUL, ODD_SPACES, SCRIPTED_DEVICE, ScriptedProvider, an
 
 
 class HeuristicContract(Contract):
-    """Give it a fixture `heuristic`: a spelling or an instance.
+    """The tests that every heuristic must pass.
+
+    Give it a fixture `heuristic`: a spelling or an instance.
 
     It must apply to the fixtures `kernel` and `device`. Override them unless it suits a matmul on any GPU.
     """

@@ -1,3 +1,5 @@
+"""The contract for providers, which turn configs into trials."""
+
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -50,7 +52,9 @@ class _Deriving(Heuristic):
 
 
 class ProviderContract(Contract):
-    """Give it a fixture `provider`: a spelling or an instance.
+    """The tests that every provider must pass.
+
+    Give it a fixture `provider`: a spelling or an instance.
 
     The problem is a Python function of lists. For a provider that cannot run that, override `kernel` and `faulty`.
     """

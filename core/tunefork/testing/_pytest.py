@@ -1,4 +1,4 @@
-"""The pytest plugin."""
+"""The pytest plugin, which `-p tunefork.testing` loads."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ def _has_gpu() -> bool:
 
 
 class _Setting:
+    """The hooks and fixtures that the pytest plugin applies to every test."""
+
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if item.get_closest_marker("gpu") and not _has_gpu():
             pytest.skip("needs a GPU")

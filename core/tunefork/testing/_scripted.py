@@ -1,4 +1,4 @@
-"""A device that is a formula."""
+"""A provider whose times come from a formula, and the kernels and spaces that the contracts tune with it."""
 
 from __future__ import annotations
 
@@ -73,20 +73,25 @@ class ScriptedProvider(BenchProvider):
                 pending.append(config)
             if not pending:
                 return
-            if isinstance(outcome := self.cost(**(config := pending.pop())), str):
+            config = pending.pop()
+            outcome = self.cost(**config)
+            if isinstance(outcome, str):
                 yield Trial(config, outcome, error="scripted")
             else:
                 yield Trial(config, "ok", outcome)
 
 
 class _ScriptedBench(Bench):
+    """A bench whose every sample is the formula's value, for providers that wrap the scripted one."""
+
     timer = "scripted"
 
     def __init__(self, cost: Cost) -> None:
         self._cost = cost
 
     def sample(self, config: Config, count: int) -> Sequence[float]:
-        if isinstance(outcome := self._cost(**config), str):
+        outcome = self._cost(**config)
+        if isinstance(outcome, str):
             raise Failure(outcome, "scripted")
         return [outcome] * count
 

@@ -1,3 +1,5 @@
+"""The contract for strategies, which choose the configs to try."""
+
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
@@ -26,7 +28,10 @@ class _Endless(Heuristic):
 
 
 class StrategyContract(Contract):
-    """Give it a fixture `strategy`: a spelling or an instance."""
+    """The tests that every strategy must pass.
+
+    Give it a fixture `strategy`: a spelling or an instance.
+    """
 
     _kind = Strategy
 

@@ -19,6 +19,8 @@ _MIN_FOR_SHARED = 4
 
 @attrs.frozen
 class Cause:
+    """One reason for which configs failed, with the trials that failed for it."""
+
     status: str
     summary: str
     """A number that varies is given as its range."""

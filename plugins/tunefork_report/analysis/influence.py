@@ -27,6 +27,8 @@ Floats = NDArray[np.float64]
 
 @attrs.frozen(eq=False)
 class Parameter:
+    """A tunable that took several values in a run, and the value that each trial had."""
+
     name: str
     values: Sequence[str]
     """In order."""
@@ -37,6 +39,8 @@ class Parameter:
 
 @attrs.frozen
 class Influence:
+    """How much each parameter of a run mattered, and how far that can be trusted."""
+
     shares: Mapping[str, float]
     """They add up to 1, largest first. Empty if the data cannot tell."""
     configs: int

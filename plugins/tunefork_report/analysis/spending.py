@@ -15,6 +15,8 @@ _OUTCOMES = {"ok": "Timed", "duplicate": "Duplicates"}
 
 @attrs.frozen(kw_only=True)
 class Spending:
+    """Where one run's time went, both by the clock and as the work of compiling and sampling."""
+
     clock: Sequence[tuple[str, float]]
     """Spans that follow each other and add up to the run's time. Empty where that cannot be told."""
     resumed: bool

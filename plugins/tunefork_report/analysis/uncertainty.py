@@ -14,6 +14,8 @@ MIN_SAMPLES = 6
 
 @attrs.frozen
 class Estimate:
+    """A trial's time, with its samples and, if they are enough, a 95% interval."""
+
     time_us: float
     samples_us: Sequence[float] = ()
     interval_us: tuple[float, float] | None = None

@@ -1,4 +1,4 @@
-"""Configs as points, for the model."""
+"""Turns configs into points, which is all that the Gaussian process sees of them."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ def is_number(value: object) -> bool:
 
 
 class _Axis:
+    """The features of one tunable: its size if it is a number, and its category if it has few values."""
+
     def __init__(self, values: Sequence[Any]) -> None:
         numbers = [values[0], values[-1]] if isinstance(values, range) else list(filter(is_number, values))
         self._low, self._high = min(numbers, default=0), max(numbers, default=0)
@@ -39,11 +41,14 @@ class _Axis:
         odd = [_is_odd(value) for value in values] if len(values) <= _MAX_CATEGORIES else []
         self.mixed = self._high > _FEW and any(odd) and odd.count(False) > 2
         self._long = self._ordered and len(values) > _MAX_CATEGORIES
-        self.groups = [
-            *[(1, _ORDERED if len(values) > 2 else _SWITCH)] * self._ordered,
-            *[(1, _ORDERED)] * self._long,
-            *[(1, _CATEGORY)] * self.mixed,
-        ]
+        self.groups: list[tuple[int, float]] = []
+        """For each group of its features, how many it has and the weight that they start with."""
+        if self._ordered:
+            self.groups.append((1, _ORDERED if len(values) > 2 else _SWITCH))
+        if self._long:
+            self.groups.append((1, _ORDERED))
+        if self.mixed:
+            self.groups.append((1, _CATEGORY))
         self.trends = len(self.groups)
         """How many of its first features a time may follow in a straight line."""
         if self._width:
@@ -54,19 +59,24 @@ class _Axis:
 
     def features(self, value: Any) -> list[float]:
         if value not in self._rows:
-            # None beside numbers usually means "no limit".
-            above, span = (
-                (min(max(value, self._low), self._high) if is_number(value) else self._high) - self._low,
-                self._high - self._low,
-            )
-            offset = self._low if self._low > 0 else 1
-            row = [math.log1p(above / offset) / math.log1p(span / offset)] if self._ordered else []
-            row += [above / span] * self._long if span else []
-            row += [float(_is_odd(value))] * self.mixed
-            self._rows[value] = row + [
-                0.5**0.5 * (index == self._categories.get(value)) for index in range(self._width)
-            ]
+            self._rows[value] = self._row(value)
         return self._rows[value]
+
+    def _row(self, value: Any) -> list[float]:
+        """A value's features, in the order of `groups`."""
+        # None beside numbers usually means "no limit".
+        number = min(max(value, self._low), self._high) if is_number(value) else self._high
+        above, span = number - self._low, self._high - self._low
+        offset = self._low if self._low > 0 else 1
+        row = []
+        if self._ordered:
+            row.append(math.log1p(above / offset) / math.log1p(span / offset))
+        if self._long:
+            row.append(above / span)
+        if self.mixed:
+            row.append(float(_is_odd(value)))
+        category = self._categories.get(value)
+        return row + [0.5**0.5 if index == category else 0.0 for index in range(self._width)]
 
 
 def _is_odd(value: object) -> bool:
@@ -74,6 +84,8 @@ def _is_odd(value: object) -> bool:
 
 
 class Encoding:
+    """Turns the configs of one space into rows of features. Each surrogate has one."""
+
     def __init__(self, space: Space) -> None:
         self._axes: Mapping[str, _Axis] = {
             name: _Axis(values) for name, values in space.tunables.items() if len(values) > 1 or space.explicit
@@ -88,7 +100,8 @@ class Encoding:
         start = 0
         for axis in self._axes.values():
             self.trends += range(start, start + axis.trends)
-            self.oddities += [start + axis.trends - 1] * axis.mixed
+            if axis.mixed:
+                self.oddities.append(start + axis.trends - 1)
             start += sum(width for width, _ in axis.groups)
 
     def encode(self, configs: Sequence[Config]) -> Floats:

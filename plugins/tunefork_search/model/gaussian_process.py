@@ -30,9 +30,10 @@ def log_expected_gain(best: float, means: NDArray[Any], spreads: NDArray[Any]) -
 
 
 class Process:
-    """Each point has features, which count by their distances, and trends, which count in a straight line.
+    """A Gaussian process whose predictions cover a whole pool of points. Each surrogate has one.
 
-    Adding one point costs time in proportion to the pool, so most proposals need no new factorisation.
+    Each point has features, which count by their distances, and trends, which count in a straight line. Adding one
+    point costs time in proportion to the pool, so most proposals need no new factorisation.
     """
 
     _explained: Floats

@@ -51,6 +51,11 @@ class _Source:
 
 
 class Prior:
+    """Expects a score of each config, from the heuristics' estimates and the stored searches of related problems.
+
+    The surrogate makes one when a search starts, and models only how far trials depart from it.
+    """
+
     def __init__(
         self, search: Search, related: Sequence[Related], encoding: Encoding, sample: Sequence[Config]
     ) -> None:
@@ -85,7 +90,8 @@ class Prior:
             (_spread_out(each - lowest) - score) * math.sqrt(trust)
             for each, lowest, trust in zip(opinions, self._lowests[1:], self._trust, strict=True)
         ]
-        doubts += [(_spread_out(estimates) - score) / 2] * self._estimated
+        if self._estimated:
+            doubts.append((_spread_out(estimates) - score) / 2)
         return score * (_TRUST if opinions else 1), np.array([score * 0.55, *doubts]).T
 
 

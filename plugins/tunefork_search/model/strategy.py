@@ -1,3 +1,5 @@
+"""The strategy's loop, which asks the surrogate for configs until trials stop gaining."""
+
 from collections.abc import Iterator
 
 import attrs

@@ -38,6 +38,8 @@ def _normal_scores(count: int) -> NDArray[Any]:
 
 
 class Surrogate:
+    """The model of one search: a pool of configs, and what the trials so far say about each of them."""
+
     def __init__(self, search: Search) -> None:
         self._search, self._encoding = search, Encoding(search.space)
         self._random = search.space.sample(search.rng)
@@ -51,15 +53,15 @@ class Surrogate:
         self._read, self._fitted_at, self._asked_at = 0, 0, 0
         suggested, sample = list(islice(search.suggestions, _SUGGESTED)), list(islice(self._random, _POOL))
         self.related = search.related()
-        self._hunches = Prior(search, self.related, self._encoding, sample)
-        trends = len(self._encoding.trends) + self._hunches.count
+        self._prior = Prior(search, self.related, self._encoding, sample)
+        trends = len(self._encoding.trends) + self._prior.count
         self._process = Process(self._encoding.groups, self._encoding.weights, trends)
-        self._admit([*sample, *suggested, *self._hunches.leaders])
+        self._admit([*sample, *suggested, *self._prior.leaders])
         self._openings = self._open_with(suggested)
         self._log_price = np.zeros(0)
 
     def most_promising(self) -> Config | None:
-        """None once every config has been tried."""
+        """The next config to try, or None once every config has been tried."""
         self._catch_up()
         place = next((each for each in self._openings if self._open[each] and not self._is_deferred(each)), None)
         if place is None:
@@ -73,19 +75,20 @@ class Surrogate:
 
     def _open_with(self, suggested: list[Config]) -> Iterator[int]:
         """A few suggestions, unless the store knows better. Then, with nothing to go by, points far apart."""
-        if self._hunches.leaders:
+        if self._prior.leaders:
             yield int(self._expected.argmin())
         else:
-            yield from (self._places[config] for config in suggested[: 1 if self._hunches.count else _SUGGESTED_FIRST])
+            yield from (self._places[config] for config in suggested[: 1 if self._prior.count else _SUGGESTED_FIRST])
         features, rng = self._process.features, self._search.rng
         plain = np.argsort(self._expected[:600], kind="stable")[:150]
-        for _ in range(0 if self._hunches.count else 4 * _SPREAD_OUT):
+        for _ in range(0 if self._prior.count else 4 * _SPREAD_OUT):
             if len(points := self._process.points) >= _SPREAD_OUT:
                 return
             gaps = np.abs(features[plain][:, None] - features[points]).sum(2).min(1, initial=np.inf)
             yield int(plain[np.argsort(-gaps, kind="stable")[rng.randrange(1 + len(plain) // 4)]])
 
     def _best_place(self) -> int:
+        """The untried config with the highest expected gain for its price. Deferred ones come last."""
         process = self._process
         finished = list(self._costs)
         for leader in sorted(finished, key=self._costs.__getitem__)[:_LEADERS]:
@@ -104,7 +107,8 @@ class Surrogate:
         promise[~self._open] = -np.inf
         promise[list(self._deferred)] -= 1e6
         for _ in range(_MAX_ASKED):
-            if (place := int(promise.argmax())) in self._deferred or not self._is_deferred(place):
+            place = int(promise.argmax())
+            if place in self._deferred or not self._is_deferred(place):
                 break
             promise[place] -= 1e6
         else:
@@ -114,7 +118,7 @@ class Surrogate:
 
     def _scores(self, finished: list[int]) -> dict[int, float]:
         """Normal scores of the ranks, with failures last, so that neither outliers nor failures distort the model."""
-        if len(finished) < 3 and self._hunches.count and all(self._costs[place] < math.inf for place in finished):
+        if len(finished) < 3 and self._prior.count and all(self._costs[place] < math.inf for place in finished):
             return {place: self._expected[place] for place in finished}
         costs = np.array([self._costs[place] for place in finished])
         ordered = np.sort(costs)
@@ -139,7 +143,8 @@ class Surrogate:
         if len(self._log_price) != len(self._configs):
             trends = np.c_[self._process.features[:, self._encoding.trends] - 0.5, np.ones(len(self._configs))]
             seconds = np.full(len(trends), 0.5)
-            if len(fresh := [place for place in self._compiles_s if not self._compiled[place]]) >= 4:
+            fresh = [place for place in self._compiles_s if not self._compiled[place]]
+            if len(fresh) >= 4:
                 known, logs = trends[fresh], np.log([self._compiles_s[place] + _TRIAL_S for place in fresh])
                 slopes = np.linalg.solve(known.T @ known + 0.2 * np.eye(known.shape[1]), known.T @ (logs - logs.mean()))
                 seconds = np.exp(logs.mean() + trends @ slopes)
@@ -157,11 +162,12 @@ class Surrogate:
         ]
         moves = [(name, value) for name, value in moves if config.get(name) != value]
         moves = moves if len(moves) <= _SINGLE_MOVES else rng.sample(moves, _SINGLE_MOVES)
-        pairs = (rng.sample(moves, 2) for _ in range(_DOUBLE_MOVES * (len(moves) > 1)))
+        pairs = (rng.sample(moves, 2) for _ in range(_DOUBLE_MOVES if len(moves) > 1 else 0))
         changed = (Config({**config, **dict(change)}) for change in (*([move] for move in moves), *pairs))
         return (each for each in changed if each not in self._places and each in space)
 
     def _catch_up(self) -> None:
+        """Read the trials that have finished or started since the last call."""
         search = self._search
         news, self._read = search.history[self._read :], len(search.history)
         tried = [
@@ -191,14 +197,16 @@ class Surrogate:
         return deferred
 
     def _admit(self, configs: Iterable[Config]) -> None:
-        if not (new := [config for config in dict.fromkeys(configs) if config not in self._places]):
+        """Add configs to the pool, unless they are in it."""
+        new = [config for config in dict.fromkeys(configs) if config not in self._places]
+        if not new:
             return
         self._places.update(zip(new, range(len(self._configs), len(self._configs) + len(new)), strict=True))
         self._configs += new
         features = self._encoding.encode(new)
-        expected, doubts = self._hunches.of(new, features)
+        expected, doubts = self._prior.of(new, features)
         trends = np.hstack([_TREND * (features[:, self._encoding.trends] - 0.5), doubts]).astype(np.float32)
         self._process.extend(features, trends)
         self._expected = np.append(self._expected, expected + _ODDITY * features[:, self._encoding.oddities].sum(1))
         self._open = np.append(self._open, np.ones(len(new), dtype=bool))
-        self._compiled = np.append(self._compiled, [config in self._hunches.compiled for config in new])
+        self._compiled = np.append(self._compiled, [config in self._prior.compiled for config in new])

@@ -182,7 +182,7 @@ class Checker:
 
 
 def _entrants(stored: Result, problem: Problem) -> Space:
-    """The winner, which as the first config is sure to reach the final. With no reference, voters follow it."""
+    """The configs to run again. The winner is first, and so sure to reach the final. Voters follow if needed."""
     codec = ConfigCodec(problem)
     winner, *others = (codec.decode(trial.config) for trial in stored.ranked)
     if winner is None:
@@ -219,5 +219,7 @@ def _frozen() -> Iterator[None]:
         yield
     finally:
         for name, value in saved.items():
-            os.environ.pop(name, None)
-            os.environ.update({} if value is None else {name: value})
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -30,10 +30,12 @@ def best_cover(slowdowns: Mapping[K, Sequence[float]], count: int) -> list[K]:
         # An early pick that suited all shapes fairly may suit none best once the others are there.
         while True:
             swaps = ([*chosen[:at], key, *chosen[at + 1 :]] for at in range(count) for key in slowdowns)
-            if loss(better := min(swaps, key=loss)) >= loss(chosen):
+            better = min(swaps, key=loss)
+            if loss(better) >= loss(chosen):
                 break
             chosen = better
     for key in reversed(chosen.copy()):
-        if (rest := [each for each in chosen if each != key]) and loss(rest) <= loss(chosen):
+        rest = [each for each in chosen if each != key]
+        if rest and loss(rest) <= loss(chosen):
             chosen = rest
     return list(dict.fromkeys(chosen))

@@ -73,4 +73,6 @@ def _as_html(sweep: Sweep) -> str:
     )
     left = len(sweep.results) - len(results)
     notes = list(dict.fromkeys(note for result in results for note in result.notes))[:MAX_NOTES]
-    return html_table(title, header, rows, [f"{left} more shapes are in .results."] * (left > 0) + notes)
+    if left > 0:
+        notes.insert(0, f"{left} more shapes are in .results.")
+    return html_table(title, header, rows, notes)

@@ -75,7 +75,7 @@ def _result(kernel: Kernel, **settings: Any) -> Result:
 
 
 def _outwards(shapes: Sequence[Mapping[str, int]]) -> list[int]:
-    """From the middle size on, always to the shape that is nearest to one that is done."""
+    """The order in which to tune: the middle size first, then always the shape nearest to one that is done."""
     by_size = sorted(range(len(shapes)), key=lambda at: math.prod(shapes[at].values()))
     order, gaps = [by_size[len(shapes) // 2]], dict.fromkeys(by_size, math.inf)
     while True:

@@ -27,21 +27,24 @@ Shapes = str | os.PathLike[str] | Mapping[str, int] | Iterable[str | Mapping[str
 
 
 def read_shapes(given: Shapes) -> list[dict[str, int]]:
-    """In the order given, without repeats."""
+    """The shapes that a user's text, file or list stands for, in the order given and without repeats."""
     if isinstance(given, os.PathLike):
         given = f"@{os.fspath(given)}"
     items = [given] if isinstance(given, str | Mapping) else given
     shapes: dict[frozenset[tuple[str, int]], dict[str, int]] = {}
     for item in items:
-        found = (
-            [read_shape(item)] if not isinstance(item, str) else _expand(item) if _is_spelt(item) else _in_file(item)
-        )
-        for shape in found:
+        for shape in _shapes_of(item):
             shapes.setdefault(frozenset(shape.items()), shape)
             _refuse_too_many(len(shapes))
     if not shapes:
         raise UsageError("there is no shape to tune")
     return list(shapes.values())
+
+
+def _shapes_of(item: str | Mapping[str, int]) -> Iterable[dict[str, int]]:
+    if not isinstance(item, str):
+        return [read_shape(item)]
+    return _expand(item) if _is_spelt(item) else _in_file(item)
 
 
 def _is_spelt(text: str) -> bool:
@@ -66,6 +69,7 @@ def _expand(text: str) -> list[dict[str, int]]:
 
 
 def _sizes(name: str, text: str) -> list[int]:
+    """The sizes in `512` or `16..4096`. A range has its two ends, and the powers of two between them."""
     if re.match(r"0\d", text):
         raise UsageError(f"the size {name} has a part {text!r}: commas part sizes, so write 1024 and not 1,024")
     values = [read_value(end.strip()) for end in text.split("..", 1)]
