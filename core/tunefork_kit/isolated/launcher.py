@@ -100,8 +100,10 @@ class Launcher:
 
     def repeat(self, config: Config, known: Mapping[Trace, object]) -> Run | None:
         """Run once from where the last `known` run started. None if the worker cannot restore that by itself."""
+        if self._workspace.hooked:  # Its hooks must surround the load too, as that is where a launch may fail.
+            return None
         self.load(config)
-        if self._workspace.hooked or not self._state.is_clean():
+        if not self._state.is_clean():
             return None
         self._state.mark_dirty()
         started = time.monotonic()

@@ -68,7 +68,7 @@ def test_a_refinement_replaces_the_winner_only_if_it_works(wider, winner):
 
 
 def triton_call():
-    from support.small_kernels import N, adder, blocks, grid, tensors
+    from support.kernels.small_kernels import N, adder, blocks, grid, tensors
 
     kernel = tunefork.autotune(blocks(64, 128), ["n"])(adder())
     return lambda: kernel[grid](*tensors("cpu"), N)

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import tunefork
-from support.c_adapter import CProvider
+from support.languages.c_adapter import CProvider
 from support.processes import is_gone
 from tunefork import Space
 

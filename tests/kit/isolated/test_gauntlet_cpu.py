@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import tunefork
-from support.faulty_functions import faulty, reference
-from support.gauntlet import GOOD, WRONG_ANSWERS, run_gauntlet
+from support.kernels.faulty_functions import faulty, reference
+from support.kernels.gauntlet import GOOD, WRONG_ANSWERS, run_gauntlet
 from support.processes import marked, marked_environment, survivors, wait_until
 from tunefork import Space
 

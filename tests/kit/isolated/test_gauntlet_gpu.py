@@ -11,9 +11,9 @@ import pytest
 import torch
 
 import tunefork
-from support import gauntlet
-from support.faulty_kernels import faulty, grid, reference, touchy_ptxas
-from support.gauntlet import GOOD, WRONG_ANSWERS
+from support.kernels import gauntlet
+from support.kernels.faulty_kernels import faulty, grid, reference, touchy_ptxas
+from support.kernels.gauntlet import GOOD, WRONG_ANSWERS
 from support.processes import marked, marked_environment, survivors, wait_until
 
 pytestmark = pytest.mark.gpu
@@ -87,7 +87,7 @@ def test_a_worker_killed_from_outside_costs_the_trial_that_it_was_running():
 
 ENDLESS = """
 import sys, torch, tunefork
-from support.faulty_kernels import faulty, grid
+from support.kernels.faulty_kernels import faulty, grid
 class Say(tunefork.Handler):
     def trial(self, trial):
         print("running", flush=True)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import tunefork
-from support.toy_language import ToyProvider
+from support.languages.toy_language import ToyProvider
 from tunefork import Program, kit
 from tunefork_kit.isolated import workspace
 

@@ -7,8 +7,8 @@ import torch
 from click.testing import CliRunner
 
 import tunefork
+from support.card.compiling import compiler
 from support.command import tunefork as command
-from support.compiling import compiler
 from support.pages import examples
 from support.problems import H100
 from tunefork import KernelSource, UsageError

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import tunefork
-from support.compiling import compiler
+from support.card.compiling import compiler
 from support.problems import H100
 from tunefork import KernelSource
 

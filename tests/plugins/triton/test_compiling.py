@@ -15,8 +15,8 @@ from triton.backends.compiler import GPUTarget
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tunefork
-from support.compiling import compiler
-from support.faulty_kernels import faulty, touchy_ptxas
+from support.card.compiling import compiler
+from support.kernels.faulty_kernels import faulty, touchy_ptxas
 from support.problems import make_problem
 from tunefork.kit import Failure
 

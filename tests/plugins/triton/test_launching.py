@@ -7,7 +7,7 @@ import torch
 import triton
 import triton.language as tl
 
-from support.compiling import compiler, pack
+from support.card.compiling import compiler, pack
 from support.problems import H100
 from tunefork.kit import Failure, Worker
 from tunefork_providers.cuda.hardware import CudaHardware

@@ -12,7 +12,7 @@ from triton.runtime.autotuner import Autotuner
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tunefork
-from support.small_kernels import N, adder, blocks, grid, statuses, tensors
+from support.kernels.small_kernels import N, adder, blocks, grid, statuses, tensors
 from tunefork import Space, TuningError
 
 

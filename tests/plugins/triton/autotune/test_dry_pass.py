@@ -6,7 +6,7 @@ import torch
 import triton
 
 import tunefork
-from support.ahead import configs, fill
+from support.card.ahead import configs, fill
 
 
 def test_a_pass_launches_nothing_and_leaves_the_binaries_that_real_calls_need(run_scripted):

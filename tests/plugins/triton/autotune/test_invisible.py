@@ -18,7 +18,7 @@ from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_conte
 from triton.runtime.autotuner import Autotuner
 
 import tunefork
-from support.small_kernels import blocks, grid
+from support.kernels.small_kernels import blocks, grid
 
 N = 64
 KINDS = ["tensor", "view", "strided", "aliased", "tuple", "named tuple", "table", "address"]

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 import tunefork
-from support.small_kernels import N, adder, blocks, grid, statuses, tensors
+from support.kernels.small_kernels import N, adder, blocks, grid, statuses, tensors
 from tunefork_kit.arguments import arena, backup
 
 

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from triton.runtime.autotuner import Autotuner
 
-from support.small_kernels import N, adder, blocks, grid, tensors
+from support.kernels.small_kernels import N, adder, blocks, grid, tensors
 
 pytestmark = pytest.mark.usefixtures("device", "installed")
 

@@ -14,7 +14,7 @@ import triton.language as tl
 from triton._C.libtriton import passes
 from triton.backends.compiler import GPUTarget
 
-from support.compiling import compiler
+from support.card.compiling import compiler
 
 SCALE = tl.constexpr(2.0)
 SETTINGS = None

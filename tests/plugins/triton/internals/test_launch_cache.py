@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 import tunefork
-from support.launches import in_child, logged, scripted_child
+from support.card.launches import in_child, logged, scripted_child
 
 STEP = tl.constexpr(1)
 TRITON = tuple(map(int, triton.__version__.split(".")[:2]))

@@ -4,7 +4,7 @@
     pip install --no-deps --target libs liger-kernel==0.8.7
     pip download --no-deps --dest libs vllm==0.36.0 sglang==1.0.1
     unzip -q 'libs/*.whl' '*.py' -d libs
-    python tests/benchmarks/real_kernels.py --liger libs --vllm libs --sglang libs [--only REGEX] [--keep FOLDER]
+    python tests/benchmarks/real_kernels/compare.py --liger libs --vllm libs --sglang libs [--only RE] [--keep FOLDER]
 
 Each kernel gets one call, which is built for sm_90 twice, with an empty cache each time: by Triton alone, and through a
 compile worker. It passes if nothing falls back to this process, Triton alone then finds the worker's binary under its
@@ -22,13 +22,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-import real_kernels_stubs
+import stubs
 import triton
-from real_kernels_alone import Refused, TritonAlone, last_line
-from real_kernels_capture import capturing, layers
-from real_kernels_invented import invented_calls
-from real_kernels_workloads import WORKLOADS
+from alone import Refused, TritonAlone, last_line
+from capture import capturing, layers
+from invented import invented_calls
 from triton.tools.tensor_descriptor import TensorDescriptor
+from workloads import WORKLOADS
 
 MIN_KERNELS = 200
 OUTCOMES = ("same", "fell back", "failed", "not found", "differs")
@@ -36,7 +36,7 @@ OUTCOMES = ("same", "fell back", "failed", "not found", "differs")
 
 def through_tunefork(call):
     """Compile the call in a worker, as a search does. Raises if the call cannot be sent to one."""
-    from support.compiling import compiler
+    from support.card.compiling import compiler
 
     # Tensors must be among the problem's arguments, which `compiler` takes by position.
     movable = call.kwargs.keys() - {"num_warps", "num_stages", "num_ctas"}
@@ -157,8 +157,8 @@ def parse_arguments():
 
 def main():
     options = parse_arguments()
-    sys.path.append(str(Path(__file__).resolve().parents[1]))
-    real_kernels_stubs.prepare(options.liger.resolve(), options.vllm.resolve(), options.sglang.resolve())
+    sys.path.append(str(Path(__file__).resolve().parents[2]))
+    stubs.prepare(options.liger.resolve(), options.vllm.resolve(), options.sglang.resolve())
     calls = {call: library for library in WORKLOADS for call in collect(library)}
     for call in calls:
         # A kernel's key can depend on which functions were hashed before it. Settle that before the processes part.

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 
 import tunefork
-from support.scripted_card import plug_in
+from support.card.scripted_card import plug_in
 from tunefork_kit.isolated.backlog import backlog
 
 

@@ -7,7 +7,7 @@ from unittest import mock
 import attrs
 import torch
 import triton
-from real_kernels_stubs import Stub
+from stubs import Stub
 from triton.runtime import Autotuner, JITFunction
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from support.scripted_card import use_scripted_driver
+from support.card.scripted_card import use_scripted_driver
 
 
 @contextlib.contextmanager

@@ -1,7 +1,8 @@
 """A GPU space that played no part in the design of the search, and that no estimate covers: a 5 x 5 blur.
 
-tunefork tune tests/benchmarks/held_out_gpu.py --shape H=256,4096 --strategy exhaustive --handler csv:path=blur.csv
-python tests/benchmarks/search.py scores blur.csv
+tunefork tune tests/benchmarks/search/held_out_gpu.py --shape H=256,4096 --strategy exhaustive \\
+    --handler csv:path=blur.csv
+python tests/benchmarks/search/score.py scores blur.csv
 """
 
 import torch

@@ -1,8 +1,8 @@
 """Scores searches on recorded spaces: the true best time over the best found. It needs no GPU.
 
-    python tests/benchmarks/search.py scores FILE... [--max-trials 100] [--peers]
-    python tests/benchmarks/search.py transfer FILE
-    python tests/benchmarks/search.py proposals FILE...
+    python tests/benchmarks/search/score.py scores FILE... [--max-trials 100] [--peers]
+    python tests/benchmarks/search/score.py transfer FILE
+    python tests/benchmarks/search/score.py proposals FILE...
 
 `scores` runs tunefork's defaults with no store, and with --peers Optuna's and Kernel Tuner's strategies, which must be
 installed. `transfer` gives each shape 8 trials, with all the other shapes in the store. `proposals` times the strategy.
@@ -52,7 +52,7 @@ def score(name, path, shape, count, seed):
     if name in OURS:
         runs = (found_by_us(path, shape, each, seed, **OURS[name]) for each in (count // 2, count))
     else:
-        from search_peers import PEERS
+        from peers import PEERS
 
         runs = (PEERS[name](times, each, seed) for each in (count // 2, count))
     return [min(times.values()) / min(run) for run in runs]
@@ -61,7 +61,7 @@ def score(name, path, shape, count, seed):
 def scores(pool, options):
     names = list(OURS)
     if options.peers:
-        from search_peers import PEERS
+        from peers import PEERS
 
         names += PEERS
     cases = [(path, shape) for path in options.files for shape in load(path)[0].shapes]

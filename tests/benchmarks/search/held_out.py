@@ -1,7 +1,8 @@
 """A space that played no part in the design of the search: blocked attention on the CPU. Record it, then score it.
 
-tunefork tune tests/benchmarks/held_out.py --shape S=384,1024 --strategy exhaustive --handler csv:path=held_out.csv
-python tests/benchmarks/search.py scores held_out.csv
+tunefork tune tests/benchmarks/search/held_out.py --shape S=384,1024 --strategy exhaustive \\
+    --handler csv:path=held_out.csv
+python tests/benchmarks/search/score.py scores held_out.csv
 """
 
 import attrs

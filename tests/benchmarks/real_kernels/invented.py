@@ -11,7 +11,7 @@ import re
 import torch
 import triton
 import triton.language as tl
-from real_kernels_capture import Call, layers
+from capture import Call, layers
 
 # Modules whose kernels get an invented call, unless a workload launches them.
 MODULES = {

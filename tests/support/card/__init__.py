@@ -1,0 +1,1 @@
+"""Ways to compile and launch Triton kernels on a machine that has no GPU."""

@@ -1,0 +1,1 @@
+"""Kernels and functions for tests to tune, right and faulty."""

@@ -1,0 +1,1 @@
+"""Small kernel languages, which test the adapter contract without Triton."""
