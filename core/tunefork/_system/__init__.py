@@ -1,6 +1,7 @@
 """What the core needs of the operating system and of the process that it runs in. It knows nothing of tuning's records.
 
 boundary   hides tuning from the program: its PyTorch modes, its signal handlers and its forks
+decoding   turns a file's bytes into text
 files      replaces a file whole, and lets one writer at a time edit it
 locks      a lock among threads and processes
 """
