@@ -26,7 +26,7 @@ from .._plugins.registry import installed
 from .._run.environment import SESSION, read_store, session
 from .._text import columns, printable
 
-_BOOT = str(Path(__file__).with_name("_boot"))
+_BOOT = str(Path(__file__).parents[1] / "_boot")
 
 
 def begin(settings: Mapping[str, Any]) -> bool:
