@@ -1,3 +1,5 @@
+"""Runs the command line for `python -m tunefork`."""
+
 from .cli import main
 
 main()

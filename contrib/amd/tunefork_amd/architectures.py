@@ -12,6 +12,8 @@ REGISTERS = 512
 
 @attrs.frozen
 class Architecture:
+    """The limits of one generation of AMD's GPUs, as far as they decide which configs work."""
+
     lds_bytes: int = 64 << 10
     max_waves_per_eu: int = 8
     takes_kpack: bool = True

@@ -36,6 +36,8 @@ class _Bytes:
 
 
 class HipHardware(kit.Hardware):
+    """One AMD card's memory, stream, events and graphs. The caller and its worker each have one."""
+
     timers = ("events", "graph", "clock", "inductor", "user")
     cold_by_default = True
 

@@ -21,6 +21,8 @@ EVENT_NO_SYSTEM_FENCE = 0x20000000
 
 
 class MemoryHandle(ctypes.Structure):
+    """The name by which another process opens an allocation: HIP's `hipIpcMemHandle_t`."""
+
     _fields_ = (("reserved", ctypes.c_ubyte * 64),)
 
 
@@ -63,6 +65,8 @@ PARAMETERS: dict[str, list[Any]] = {
 
 
 class HipError(RuntimeError):
+    """A call into HIP failed. `code` is its `hipError_t`."""
+
     def __init__(self, message: str, code: int) -> None:
         super().__init__(message)
         self.code = code
@@ -82,6 +86,8 @@ def library_path() -> str:
 
 
 class Hip:
+    """The HIP runtime, loaded through ctypes. Its functions raise `HipError` where C would return an error."""
+
     def __init__(self) -> None:
         library = self._library = ctypes.CDLL(library_path())
         library.hipGetErrorString.restype = c_char_p

@@ -63,6 +63,11 @@ def test_what_it_rejects_does_not_compile(arch, options):
         compiled(arch, **options)
 
 
+def test_a_listed_config_is_left_to_the_compiler():
+    listed = attrs.evolve(problem("sm_90"), space=Space.of([{"num_warps": 64}]))
+    assert Architecture().reject(listed, Config(num_warps=64)) is None
+
+
 def test_hopper_has_clusters_but_no_block_of_64_warps():
     reasons = [Architecture().reject(problem("sm_90"), each) for each in (Config(num_ctas=2), Config(num_warps=64))]
     assert reasons == [None, "num_warps must be a power of two up to 32"]

@@ -33,6 +33,8 @@ class Architecture(Heuristic):
         return limits_of(problem.device.arch) is not None
 
     def reject(self, problem: Problem, config: Config) -> str | None:
+        if problem.space.explicit:  # Who lists a config gets the compiler's own error, which a hook may be waiting for.
+            return None
         warps, blocks, limits = config.get("num_warps"), config.get("num_ctas"), limits_of(problem.device.arch)
         reason = None
         if type(warps) is int and (not 0 < warps <= MAX_WARPS or warps.bit_count() > 1):

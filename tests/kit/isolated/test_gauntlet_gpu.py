@@ -56,7 +56,8 @@ def test_a_race_is_unstable():
 
 
 def test_each_disaster_costs_one_trial_and_names_its_cause(tmp_path, monkeypatch):
-    monkeypatch.setenv("TRITON_PTXAS_PATH", touchy_ptxas(tmp_path))
+    for name, path in touchy_ptxas(tmp_path).items():
+        monkeypatch.setenv(name, path)
     run_gauntlet(DISASTERS, arguments(), reference=reference, timeout=4)
 
 
@@ -101,7 +102,7 @@ def test_no_worker_remains_after_the_parent_is_killed(tmp_path):
     environment = {
         **marked_environment(),
         "PYTHONPATH": ":".join(sys.path),
-        "TRITON_PTXAS_PATH": touchy_ptxas(tmp_path),
+        **touchy_ptxas(tmp_path),
     }
     with subprocess.Popen([sys.executable, "-c", ENDLESS], env=environment, stdout=subprocess.PIPE) as parent:
         assert parent.stdout.readline() == b"running\n"

@@ -121,6 +121,6 @@ def test_under_the_interpreter_fused_moe_is_right_for_every_block_height():
 @pytest.mark.parametrize("name", AWKWARD)
 def test_on_the_gpu_every_config_matches_pytorch_at_an_awkward_shape(name, dtype):
     result = tunefork.tune(name, shape=AWKWARD[name], dtype=dtype, strategy="random", max_trials=8)
-    assert result.provider == "cuda"
+    assert result.device.kind == "cuda"
     assert result.checked == "reference"
     assert [(t.config, t.error) for t in result.trials if t.status in ("wrong", "unstable", "crash")] == []

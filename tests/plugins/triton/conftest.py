@@ -38,11 +38,11 @@ def library(tmp_path_factory):
 
 @pytest.fixture
 def run_scripted(library, tmp_path):
-    """Runs a module of `support` in a process that has the scripted libcuda. Its assertions must hold."""
+    """Runs a module of `support.card` in a process that has the scripted libcuda. Its assertions must hold."""
 
     def run(module):
         environment = {**os.environ, "DRIVER_LOG": str(tmp_path / "log")}
-        command = [sys.executable, "-m", f"support.{module}"]
+        command = [sys.executable, "-m", f"support.card.{module}"]
         done = subprocess.run(command, cwd=Path(__file__).parents[2], env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
 

@@ -169,7 +169,8 @@ def test_a_binary_travels_to_a_host_that_shares_no_files(tmp_path, monkeypatch):
 
 
 def test_a_compiler_that_aborts_takes_only_its_worker(tmp_path, monkeypatch):
-    monkeypatch.setenv("TRITON_PTXAS_PATH", touchy_ptxas(tmp_path))
+    for name, path in touchy_ptxas(tmp_path).items():
+        monkeypatch.setenv(name, path)
     with compiler(faulty, (*vectors()[:2], torch.zeros(1), 1024)) as compile_config:
         assert compile_config(BLOCK=128, FAULT="none").digest
         with pytest.raises(Failure, match="SIGABRT"):

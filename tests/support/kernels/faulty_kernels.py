@@ -15,10 +15,11 @@ exec "{real}" "$@"
 
 
 def touchy_ptxas(folder):
-    """A ptxas for TRITON_PTXAS_PATH that aborts its caller, or hangs, on the configs that ask for it."""
+    """The variables for a ptxas that aborts its caller, or hangs, on the configs that ask for it."""
     (script := folder / "ptxas").write_text(_PTXAS.format(real=triton.knobs.nvidia.ptxas.path))
     script.chmod(0o755)
-    return str(script)
+    # Since Triton 3.9, Hopper uses the second too.
+    return dict.fromkeys(["TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH"], str(script))
 
 
 @triton.jit
