@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 
@@ -14,6 +14,8 @@ from .device import Device
 from .kernel import Check
 from .program import Program
 from .space import Space
+
+Purpose = Literal["tune", "check", "verify"]
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -47,6 +49,8 @@ class Problem:
     seed: int = 0
     whole_storages: bool = False
     """Whether the function reaches past views, so that each tensor's storage is to be copied however large it is."""
+    purpose: Purpose = "tune"
+    """With "check", only the trials' statuses count, so nothing need be timed. "verify" asks for harder checks too."""
 
     @property
     def arguments(self) -> dict[str, Any]:

@@ -22,6 +22,8 @@ Status = Literal[
 FAULTY = ("wrong", "unstable")
 """The statuses of a config that ran and failed the check."""
 
+Checked = Literal["reference", "vote", "bits"]
+
 JSON_VERSION = 1
 
 
@@ -80,12 +82,14 @@ class BaselineRun:
 class Findings:
     """What a provider learned about the run as a whole. A later one replaces an earlier one."""
 
-    checked: Literal["reference", "vote"] | None = None
+    checked: Checked | None = None
     """What the outputs were compared with. None means that the winner is unchecked."""
     left_out: tuple[str, ...] = ()
     """Outputs that were written but could not be checked. "return" is the return value."""
     hooked: bool = False
     """Whether configs have a step before each launch, such as Triton's `pre_hook`, that their values do not show."""
+    idle: bool = False
+    """Whether every config's grid was empty. Such a run says nothing of other calls, and is not stored."""
     peer_us: float | None = None
     baseline_runs: tuple[BaselineRun, ...] = ()
     notes: tuple[str, ...] = ()
@@ -118,9 +122,10 @@ class Result:
     """How many of the trials came from the store. If all did, nothing ran, and `elapsed_s` is the stored run's."""
     elapsed_s: float = 0.0
     stopped: Literal["done", "budget", "max_trials", "interrupted", "error"] = "done"
-    checked: Literal["reference", "vote"] | None = None
+    checked: Checked | None = None
     left_out: tuple[str, ...] = ()
     hooked: bool = False
+    idle: bool = False
     peer_us: float | None = None
     baseline_runs: tuple[BaselineRun, ...] = attrs.field(default=(), repr=False)
     notes: tuple[str, ...] = ()

@@ -12,6 +12,6 @@ Read these from the top down:
     feed        draws configs from the strategy, within the budgets
 
 They lean on `settings` and `environment` (the values, and where unset ones come from), `heuristics`, `targets`,
-`inputs` (files that must not be overwritten), `rematch` and `history` (what a search takes from the store), and
-`dry_pass` (`compile_ahead`).
+`checking` (a run that times nothing), `inputs` (files that must not be overwritten), `rematch` and `history`
+(what a search takes from the store), and `dry_pass` (`compile_ahead`).
 """

@@ -124,20 +124,19 @@ def run_loop(
 
 def _complete(result: Result, problem: Problem, findings: Findings, advice_notes: Sequence[str]) -> Result:
     """The result with the provider's findings, all notes, and the winner as source code."""
-    notes = [*result.notes, *advice_notes, *findings.notes]
+    result = with_findings(attrs.evolve(result, notes=(*result.notes, *advice_notes)), findings)
+    notes = list(result.notes)
     default = next((trial for trial in result.trials if trial.config == problem.default), None)
     if result.ranked and default is not None and default.status != "ok":
         cause = first_line(default.error or "")
         notes.append(
             f"the default config is unusable ({default.status}: {cause}); the baseline is the first that works"
         )
-    return attrs.evolve(
-        result,
-        checked=findings.checked,
-        left_out=findings.left_out,
-        hooked=findings.hooked,
-        peer_us=findings.peer_us,
-        baseline_runs=findings.baseline_runs,
-        notes=tuple(notes),
-        snippet=problem.adapter.snippet(result.best.config) if result.ranked else None,
-    )
+    snippet = problem.adapter.snippet(result.best.config) if result.ranked else None
+    return attrs.evolve(result, notes=tuple(notes), snippet=snippet)
+
+
+def with_findings(result: Result, findings: Findings) -> Result:
+    """A result has a field for each of the findings."""
+    fields = attrs.asdict(findings, recurse=False)
+    return attrs.evolve(result, **{**fields, "notes": (*result.notes, *findings.notes)})

@@ -23,6 +23,7 @@ from .._store.digest import Unidentifiable, digest
 from .._store.folders import key_folder_at
 from .._store.keys import Key, call_key, spell
 from .._system.boundary import boundary
+from .checking import run_checks
 from .dry_pass import in_dry_pass
 from .environment import session
 from .feed import RunFeed
@@ -97,6 +98,13 @@ class Plan:
             raise UsageError(f"{self._run.name} cannot be tuned inside compile_ahead(), whose data is not real")
         with boundary():
             return self._search(handlers, nested)
+
+    def check(self, configs: Sequence[Config], *, thorough: bool = False) -> Result:
+        """Judge these configs on this call, and time none. `thorough` tries other data too, as `verify` does."""
+        name, provider = self._provider
+        with boundary():
+            run = attrs.evolve(self._run, provider=name)
+            return run_checks(run, self.advice, provider, configs, "verify" if thorough else "check")
 
     def stored(self) -> Result | None:
         """The result, if the store has all that is asked for. Nothing runs, and no handler hears of it."""

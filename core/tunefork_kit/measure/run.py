@@ -20,9 +20,11 @@ from ..bench import Bench
 from ..failure import Abandoned, Failure
 from .entries import Entry
 from .screening import Contest
+from .untimed import Repeated, Untimed
 
 # Configs taken ahead, for each compile process. Compiles then go on while this thread is busy, longest first.
 _LOOKAHEAD = 4
+_CONTESTS = {"tune": Contest, "check": Untimed, "verify": Repeated}
 
 
 def measure(
@@ -38,7 +40,7 @@ def measure(
 
 
 def _measure(bench: Bench, problem: Problem, feed: Feed, clock: Callable[[], float]) -> Iterator[Trial | Findings]:
-    contest = Contest(bench, clock)
+    contest = _CONTESTS[problem.purpose](bench, clock)
     device = problem.device.place
 
     def news() -> Iterator[Trial | Findings]:

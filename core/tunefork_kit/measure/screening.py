@@ -81,6 +81,7 @@ class Contest:
 
     def finish(self) -> None:
         """Correct for drift, then hold finals until one has a winner whose outputs hold still."""
+        self._follow_vote()  # The bench may have judged again as the search ended.
         self._follow_baseline()
         self._mark()
         self._correct_drift()
