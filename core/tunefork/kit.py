@@ -7,7 +7,7 @@ from tunefork_kit.arguments.addresses import find_addresses
 from tunefork_kit.arguments.backup import Backup, tensors_in
 from tunefork_kit.arguments.randomness import Randomness
 from tunefork_kit.bench import Bench
-from tunefork_kit.checks.vote import Vote
+from tunefork_kit.checks.voting.vote import Vote
 from tunefork_kit.failure import Abandoned, Failure
 from tunefork_kit.host_bench import HostBench
 from tunefork_kit.measure.timers import UserTimer

@@ -20,7 +20,7 @@ from .pickling.packer import Packer
 from .pickling.stand_ins import Unpacker
 
 if TYPE_CHECKING:
-    from .checks.judge import Judge
+    from .checks.checker import Checker
     from .checks.observer import Candidate
     from .checks.on_host import HostObserver
 
@@ -57,21 +57,25 @@ class HostBench(Bench):
         return [self._run(config, *self._copier.fresh())[1] for _ in range(count)]
 
     def check(self, config: Config) -> None:
-        if self._judge is not None:
-            self._judge.inspect(self._candidate(config))
+        if self._checker is not None:
+            self._checker.inspect(self._candidate(config))
+
+    def end_search(self) -> None:
+        if self._checker is not None:
+            self._checker.conclude()
 
     def confirm(self, config: Config, runs: int) -> None:
-        if self._judge is not None:
-            self._judge.confirm(self._candidate(config), runs, tolerate_errors=False)
+        if self._checker is not None:
+            self._checker.confirm(self._candidate(config), runs, tolerate_errors=False)
 
     def dissenters(self) -> Mapping[Config, str]:
-        return self._judge.dissenters() if self._judge else {}
+        return self._checker.dissenters() if self._checker else {}
 
     def trusted(self, config: Config) -> bool:
-        return self._judge is None or self._judge.trusted(config)
+        return self._checker is None or self._checker.trusted(config)
 
     def findings(self) -> Findings:
-        return self._judge.findings() if self._judge else Findings()
+        return self._checker.findings() if self._checker else Findings()
 
     @functools.cached_property
     def _observer(self) -> HostObserver:
@@ -81,8 +85,8 @@ class HostBench(Bench):
         return HostObserver(self.problem, self._copier.fresh)
 
     @functools.cached_property
-    def _judge(self) -> Judge | None:
-        return None if self.problem.check is False else self._observer.make_judge()
+    def _checker(self) -> Checker | None:
+        return None if self.problem.check is False else self._observer.make_checker()
 
     def _candidate(self, config: Config) -> Candidate:
         return self._observer.candidate(config, lambda args, kwargs: self._run(config, args, kwargs)[0])

@@ -40,6 +40,7 @@ class Hooks:
             "around": self._around if surrounds else None,
             "user_timer": self._time_us,
             "clobbered": tuple(tuner.restore_value) if tuner else (),
+            "zeroed": tuple(tuner.reset_to_zero) if tuner else (),
         }
 
     def of(self, config: Mapping[str, Any]) -> Any:

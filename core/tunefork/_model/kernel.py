@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 
 from .device import Device
 
-# True, False, {"rtol": ..., "atol": ...}, or a function of (actual, expected) that returns False or raises.
-Check = bool | Mapping[str, float] | Callable[[Any, Any], object]
+# True, False, "bits", {"rtol": ..., "atol": ...}, or a function of (actual, expected) that returns False or raises.
+Check = bool | Literal["bits"] | Mapping[str, float] | Callable[[Any, Any], object]
 
 
 @attrs.frozen(kw_only=True, eq=False)

@@ -33,6 +33,10 @@ class Binary:
     """Equal for launches that do exactly the same: same code, grid, launch options and run-time arguments."""
     precision: str | None = None
     """The narrowest float type in the code: a PyTorch dtype's name, or "tfloat32"."""
+    rounds_to: str | None = attrs.Factory(lambda binary: binary.precision, takes_self=True)
+    """The narrowest float type that it rounds values to and then computes on. By default that is `precision`."""
+    product_error: float = 0.0
+    """The relative error that its matrix products have by design."""
     narrow_atomics: bool = False
     """Whether it adds atomically in a 16-bit float type, which rounds at every addition."""
     metrics: Mapping[str, float] = attrs.Factory(dict)
@@ -82,6 +86,8 @@ class Program:
     """A float type that it may compute in, whatever its arguments' types."""
     clobbered: tuple[str, ...] = ()
     """Arguments that it is declared to overwrite. One that only some configs write is taken for their scratch."""
+    zeroed: tuple[str, ...] = ()
+    """Arguments that it is declared to need zeroed, so that no check fills them with anything else."""
     writes: Callable[[Config], Sequence[Any] | None] | None = None
     """The arguments that a compiled config may write, or None for any. It is asked only if they cannot be copied."""
     effort: Callable[[Config], float] | None = None
@@ -130,6 +136,10 @@ class Runtime(ABC):
     @abstractmethod
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Callable[[], Any]:
         """A call that runs the config once. It is what gets timed, so do all other work here."""
+
+    def bind_reference(self, call: Callable[[], Any]) -> Callable[[], Any]:
+        """Wrap a call of the reference, where that runs in a worker."""
+        return call
 
     def metrics(self, call: Callable[[], Any]) -> Mapping[str, float]:
         """Figures that are known only once `call`, a result of `bind`, is loaded."""

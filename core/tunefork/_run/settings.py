@@ -50,6 +50,8 @@ def read_check(check: Check | str) -> Check:
     if isinstance(check, str):
         if check.lower() in ("on", "off", "true", "false"):
             return check.lower() in ("on", "true")
+        if check.lower() == "bits":
+            return "bits"
         if "=" in check:
             check = {key: read_value(text) for key, text in parse_pairs(check).items()}
     if isinstance(check, Mapping):
@@ -59,7 +61,7 @@ def read_check(check: Check | str) -> Check:
         return dict(check) or True
     if isinstance(check, bool) or callable(check):
         return check
-    raise UsageError(f"check must be on, off, tolerances such as rtol=1e-3,atol=1e-5, or a function, not {check!r}")
+    raise UsageError(f"check must be on, off, bits, limits such as rtol=1e-3,atol=1e-5, or a function, not {check!r}")
 
 
 def as_list(value: Any) -> list[Any]:

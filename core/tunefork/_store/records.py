@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, get_args
 
 import attrs
 
@@ -12,7 +12,7 @@ from .._model.arrays import is_array
 from .._model.config import Config
 from .._model.device import Device
 from .._model.problem import Problem
-from .._model.result import BaselineRun, Result, Trial, plain
+from .._model.result import BaselineRun, Checked, Result, Trial, plain
 from .keys import Key, portable, to_json, values_from_json
 
 _Reader = Callable[[Any], object]
@@ -129,7 +129,7 @@ _RESULT: Mapping[str, _Reader] = {
     "default": _config,
     "hooked": bool,
     "stopped": _one_of("done", "budget", "max_trials"),
-    "checked": _one_of("reference", "vote"),
+    "checked": _one_of(*get_args(Checked)),
     "baseline_runs": lambda data: tuple(
         BaselineRun(str(run["device"]), None if run["time_us"] is None else float(run["time_us"])) for run in data
     ),

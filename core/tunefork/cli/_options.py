@@ -29,7 +29,7 @@ _SEARCH_FLAGS = (
     click.option("--timeout", metavar="TIME", help="The limit for one candidate.  [default: 60s]"),
     click.option("--timer", metavar=SPELLING, help="events, graph, clock, inductor or user."),
     click.option("--objective", metavar="METRIC", help="What to minimise.  [default: time]"),
-    click.option("--check", metavar="off|rtol=..,atol=..", help="Turn the check off, or set its tolerances."),
+    click.option("--check", metavar="off|bits|rtol=..", help="No check, the default's bits only, or your tolerances."),
     click.option("--seed", type=int, help="Seeds the search and the candidates.  [default: 0]"),
     store_flag,
     click.option("--no-store", is_flag=True, help="Neither read nor keep results."),

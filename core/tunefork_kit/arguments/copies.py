@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tunefork._errors import Unrepeatable
@@ -98,6 +98,21 @@ class Copies:
         yield
         for block, content in zip(self._blocks, saved, strict=True):
             block.copy_(content)
+
+    @contextlib.contextmanager
+    def altered(self, changes: Mapping[str, Callable[[Any], object]]) -> Iterator[None]:
+        """In the block, runs start from other contents. Each change writes into a private copy of its array."""
+        before = self._sources, self.poisoned
+        sources = list(self._sources)
+        for block in {self.slots[name].block for name in changes}:
+            sources[block] = sources[block].clone()
+        for name, change in changes.items():
+            change(self.slots[name].view(sources[self.slots[name].block]))
+        self._sources, self.poisoned = sources, self.poisoned - changes.keys()
+        try:
+            yield
+        finally:
+            self._sources, self.poisoned = before
 
     def refuse_foreign_addresses(self) -> None:
         """Raise `Unrepeatable` if a hook has put an address of the caller's into the copy of a table."""

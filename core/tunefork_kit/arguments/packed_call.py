@@ -154,7 +154,7 @@ def _resolver(
 
     def resolve(key: Slot | Empty | Extended) -> Any:
         if isinstance(key, Extended):
-            return key.tensor(make)
+            return key.tensor(make) if with_torch else make(key.key)
         if isinstance(key, Empty):
             return make(key)
         if key not in views:

@@ -6,6 +6,8 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import attrs
+
 from tunefork._model.config import Config
 from tunefork._model.result import Findings
 
@@ -14,7 +16,7 @@ from ..failure import Failure
 from .compare import Expected, is_numeric_array
 from .observer import Candidate, Observer, keep, spoken
 from .outputs import RETURN
-from .tolerance import Tolerance
+from .tolerance import Deviation, Tolerance
 
 
 class ByReference:
@@ -39,18 +41,25 @@ class ByReference:
         # For each output that the reference says nothing of: who wrote it, and whether they wrote the answer there.
         self._extras: dict[str, dict[Config, bool]] = {}
         self._is_input: dict[str, bool] = {}
+        # For each array that the reference gives, by its place in `expected` and its path: each config's error.
+        self._deviations: dict[tuple[int, str], dict[Config, Deviation]] = {}
+        self._names: dict[int, str] = {}
+        self._objections: dict[Config, str] | None = None
 
     def awaited(self, outputs: Mapping[str, Any]) -> Collection[str]:
         too_few = RETURN not in outputs and len(outputs) < max(1, len(self._values))
         return self._observer.copies.slots if too_few else self._writes
 
     def admit(self, candidate: Candidate, outputs: Mapping[str, Any]) -> bool:
+        for expected in self.expected():
+            expected.deviations = {}
         covered, holders = self._verify(candidate, outputs)
         learned = bool(holders) and self._holders is None
         self._holders = holders or self._holders
         self._covered |= covered
         self.withdraw(candidate.config)
         self._admitted[candidate.config] = candidate
+        self._note_deviations(candidate.config, holders)
         for name in outputs.keys() - covered:
             echo = any(not _mismatch(value, outputs[name], candidate.tolerance) for value in self._values)
             self._extras.setdefault(name, {})[candidate.config] = echo
@@ -59,15 +68,21 @@ class ByReference:
 
     def admit_like(self, candidate: Candidate, twin: Config) -> bool:
         self._admitted[candidate.config] = candidate
-        for writers in self._extras.values():
-            if twin in writers:
-                writers[candidate.config] = writers[twin]
+        for table in self._tables():
+            if twin in table:
+                table[candidate.config] = table[twin]
         return True
 
     def withdraw(self, config: Config) -> None:
         self._admitted.pop(config, None)
-        for writers in self._extras.values():
-            writers.pop(config, None)
+        for table in self._tables():
+            table.pop(config, None)
+
+    def conclude(self) -> None:
+        """The reference has said all that it can."""
+
+    def expected(self) -> list[Expected]:
+        return list(dict.fromkeys([*self._writes.values(), *filter(None, [self._returned]), *self._values]))
 
     def deviation(self, candidate: Candidate, outputs: Mapping[str, Any]) -> str | None:
         try:
@@ -77,7 +92,7 @@ class ByReference:
         return None
 
     def dissenters(self) -> dict[Config, str]:
-        found: dict[Config, str] = {}
+        found = self._inaccurate()
         for name, writers in self._extras.items():
             if self._should_be_untouched(name):
                 reason = f"it writes {name}, which the reference leaves alone; if it is scratch, name the real outputs="
@@ -88,7 +103,7 @@ class ByReference:
         return found
 
     def trusted(self, config: Config) -> bool:
-        return True
+        return config not in self._inaccurate()
 
     def findings(self) -> Findings:
         unjudged = (
@@ -100,6 +115,34 @@ class ByReference:
             left_out=left_out,
             notes=tuple(f"{spoken(name)} was not checked: the reference does not produce it" for name in left_out),
         )
+
+    def _tables(self) -> list[dict[Config, Any]]:
+        """All that is kept by config. The caller is about to change it."""
+        self._objections = None
+        return [*self._extras.values(), *self._deviations.values()]
+
+    def _note_deviations(self, config: Config, holders: list[str]) -> None:
+        names = {**dict(zip(self._values, holders, strict=False)), **{v: name for name, v in self._writes.items()}}
+        for index, expected in enumerate(self.expected()):
+            for path, deviation in expected.deviations.items():
+                self._names[index] = names.get(expected, RETURN)
+                self._deviations.setdefault((index, path), {})[config] = deviation
+
+    def _inaccurate(self) -> dict[Config, str]:
+        """The configs that are within the widest limit, but much further off than the most accurate one."""
+        if self._objections is None:
+            self._objections = {}
+            for (index, path), table in self._deviations.items():
+                if not table:
+                    continue
+                best = min(table, key=lambda config: table[config].worst)
+                # A config that keeps its values wide shows that nothing need be rounded on the way.
+                rounding = self._admitted[best].tolerance.rounding
+                for config, deviation in table.items():
+                    tolerance = self._admitted[config].tolerance
+                    if objection := attrs.evolve(tolerance, rounding=rounding).objection(deviation, table[best]):
+                        self._objections[config] = f"{spoken(self._names[index])}{path} {objection}"
+        return dict(self._objections)
 
     def _should_be_untouched(self, name: str) -> bool:
         rare = 2 * len(self._extras[name]) < len(self._admitted)

@@ -6,6 +6,7 @@ import cmath
 import dataclasses
 import enum
 import functools
+import math
 import statistics
 import sys
 from collections.abc import Iterator, Mapping
@@ -14,7 +15,7 @@ from typing import Any
 from tunefork._model.arrays import is_array
 
 from ..arguments.copies import spare_copy
-from .tolerance import Tolerance, rtol_of
+from .tolerance import Deviation, Tolerance, rtol_of
 
 _MAX_DEPTH = 32
 # A long list is made of these, so each step looks for them first.
@@ -57,11 +58,16 @@ class Expected:
         self.value = _copied(value)
         self._leaves = dict(_leaves(self.value))
         self._tensors: dict[str, Any] = {}
+        self.deviations: dict[str, Deviation] = {}
+        """Those of the last value that `mismatch` passed, by the path to each array. Plain floats share one."""
+        self._errors: list[float] = []
         sizes = [abs(leaf) for leaf in self._leaves.values() if type(leaf) in (float, complex)]
+        self._floats = len(sizes)
         self._scale = statistics.median([size for size in sizes if 0 < size < cmath.inf] or [0.0])
 
     def mismatch(self, actual: Any, tolerance: Tolerance) -> str | None:
         """How `actual` differs, as the rest of a sentence that starts with its name. None if it agrees."""
+        self.deviations, self._errors = {}, []
         if tolerance.custom is not None:
             return _ask(tolerance.custom, actual, self.value)
         leaves = dict(_leaves(actual))
@@ -70,11 +76,30 @@ class Expected:
         for path, expected in self._leaves.items():
             if problem := self._compare(path, leaves[path], expected, tolerance):
                 return f"{path} {problem}".strip()
+        if self._floats and not (tolerance.is_users or tolerance.exact):
+            typical = math.sqrt(sum(error**2 for error in self._errors) / self._floats)
+            self.deviations.setdefault("", Deviation(max(self._errors, default=0.0), typical, self._floats, None))
         return None
 
+    def strict_mismatch(self, actual: Any, tolerance: Tolerance) -> str | None:
+        """The same, but an error within the widest limit counts too if rounding does not explain it."""
+        if problem := self.mismatch(actual, tolerance):
+            return problem
+        objections = ((path, tolerance.objection(found)) for path, found in self.deviations.items())
+        return next((f"{path} {objection}".strip() for path, objection in objections if objection), None)
+
+    def arrays(self) -> dict[str, Any]:
+        """Its numbers as tensors, by path. All its plain floats make one."""
+        found = {path: as_tensor(leaf) for path, leaf in self._leaves.items() if is_numeric_array(leaf)}
+        floats = [leaf for leaf in self._leaves.values() if type(leaf) is float]
+        return {**found, "floats": as_tensor(floats)} if floats else found
+
     def _compare(self, path: str, actual: Any, expected: Any, tolerance: Tolerance) -> str | None:
-        if type(actual) in _NUMBERS and type(expected) in _NUMBERS and actual == expected:
-            return None
+        if type(actual) in _NUMBERS and type(expected) in _NUMBERS:
+            if tolerance.exact and repr(actual) != repr(expected):
+                return f"is {actual!r}, not {expected!r}"
+            if actual == expected:
+                return None
         pair = (actual, expected)
         numbers = [isinstance(value, int | float | complex) and not is_numeric_array(value) for value in pair]
         if all(numbers):
@@ -83,7 +108,8 @@ class Expected:
             rtol = tolerance.relative(*("float64" if isinstance(value, float | complex) else "int" for value in pair))
             size = abs(expected) if rtol and cmath.isfinite(expected) else 0
             limit = rtol * max(size, self._scale) if tolerance.atol is None else rtol * size + tolerance.atol
-            if abs(actual - expected) <= limit:
+            if abs(actual - expected) <= limit and not tolerance.exact:
+                self._errors.append(abs(actual - expected) / (max(size, self._scale) or 1))
                 return None
         elif all(number or is_numeric_array(value) for number, value in zip(numbers, pair, strict=True)):
             from .tensors import ExpectedTensor
@@ -94,6 +120,8 @@ class Expected:
             if any(numbers) and actual.numel() == kept.tensor.numel():
                 actual = actual.reshape(kept.tensor.shape)
             problem: str | None = kept.mismatch(actual, tolerance)
+            if kept.deviation is not None:
+                self.deviations[path] = kept.deviation
             return problem
         elif not any(map(is_numeric_array, pair)) and _equal(actual, expected):
             return None

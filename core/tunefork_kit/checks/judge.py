@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any, Protocol
 
-import attrs
-
 from tunefork._model.config import Config
 from tunefork._model.result import Findings
 
@@ -18,7 +16,7 @@ from .prefilled import PrefilledOutputs
 
 
 class Truth(Protocol):
-    """What a judge holds outputs to. `ByReference` and `ByVote` are the two kinds."""
+    """What a judge holds outputs to. `ByReference`, `ByVote` and `ByBits` are the kinds."""
 
     def awaited(self, outputs: Mapping[str, Any]) -> Collection[str]:
         """The arrays that a run with these outputs may have written without changing them."""
@@ -31,6 +29,12 @@ class Truth(Protocol):
 
     def withdraw(self, config: Config) -> None: ...
 
+    def conclude(self) -> None:
+        """All candidates have been admitted. It may run some again, to settle what is in doubt."""
+
+    def expected(self) -> list[Expected]:
+        """The outputs that it takes for right."""
+
     def deviation(self, candidate: Candidate, outputs: Mapping[str, Any]) -> str | None:
         """How a further run departs from what is known to be right."""
 
@@ -42,10 +46,10 @@ class Truth(Protocol):
 
 
 class Judge:
-    """Checks each candidate of one run, and remembers the verdicts. A bench makes it from an observer and a truth."""
+    """Holds each candidate to one truth on one set of data, and remembers the verdicts. A `Checker` makes it."""
 
     def __init__(self, observer: Observer, truth: Truth) -> None:
-        self._observer, self._truth, self._prefilled = observer, truth, PrefilledOutputs(observer)
+        self._observer, self.truth, self._prefilled = observer, truth, PrefilledOutputs(observer)
         self._admitted: list[Candidate] = []
         self._disproved: dict[Config, str] = {}
         # Most configs give the very same bits as another, and then share its verdict unseen.
@@ -58,17 +62,17 @@ class Judge:
         run = observer.run(candidate, self._twins)
         if run.trace in self._twins:
             twin = self._twins[run.trace]
-            if twin.tolerance == candidate.tolerance and self._truth.admit_like(candidate, twin.config):
+            if twin.tolerance == candidate.tolerance and self.truth.admit_like(candidate, twin.config):
                 self._admitted.append(candidate)
                 self._traces[candidate.config] = run.trace
                 return
         outputs, start_changed = observer.outputs_of(run), False
-        suspects = self._prefilled.suspects(outputs, observer.wanted or self._truth.awaited(outputs))
+        suspects = self._prefilled.suspects(outputs, observer.wanted or self.truth.awaited(outputs))
         if suspects:
             start_changed = self._prefilled.poison(candidate, outputs, suspects)
             outputs = observer.observe(candidate)
         try:
-            start_changed |= self._truth.admit(candidate, outputs)
+            start_changed |= self.truth.admit(candidate, outputs)
         except Failure as failure:
             # An answer that is wrong in another way each time points to a race, which is worth saying.
             if self._varies(candidate, outputs):
@@ -88,7 +92,7 @@ class Judge:
         With `tolerate_errors`, a run that raises is like a sample that failed: sampling decides if too many do.
         """
         first: dict[str, Expected] | None = None
-        checked = self._truth.findings().checked
+        checked = self.truth.findings().checked
         known = {self._traces[candidate.config]: None} if checked and candidate.config in self._traces else {}
         for _ in range(runs):
             try:
@@ -100,7 +104,7 @@ class Judge:
                 if tolerate_errors and failure.status == "launch_error":
                     continue
                 raise
-            if problem := self._truth.deviation(candidate, outputs):
+            if problem := self.truth.deviation(candidate, outputs):
                 raise _unstable(problem)
             if first is None:
                 first = {} if checked else keep(outputs)
@@ -108,18 +112,7 @@ class Judge:
                 raise _unstable(problem)
 
     def dissenters(self) -> dict[Config, str]:
-        return {**self._truth.dissenters(), **self._disproved}
-
-    def trusted(self, config: Config) -> bool:
-        return self._truth.trusted(config)
-
-    def findings(self) -> Findings:
-        findings = self._truth.findings()
-        if findings.checked or not self._admitted:
-            return findings
-        why = "no output could be compared" if findings.left_out else "no config changes or returns anything"
-        note = f"the winner is unchecked, and was picked on time alone: {why}"
-        return attrs.evolve(findings, notes=(*findings.notes, note))
+        return {**self.truth.dissenters(), **self._disproved}
 
     def _varies(self, candidate: Candidate, outputs: Mapping[str, Any]) -> bool:
         first = keep(outputs)
@@ -130,12 +123,12 @@ class Judge:
 
     def _inspect_again(self) -> None:
         self._twins, self._traces = {}, {}
-        for earlier in self._admitted:
+        for earlier in sorted(self._admitted, key=lambda each: each.position):
             try:
-                self._truth.admit(earlier, self._observer.observe(earlier))
+                self.truth.admit(earlier, self._observer.observe(earlier))
             except Failure as failure:
                 self._disproved[earlier.config] = failure.message
-                self._truth.withdraw(earlier.config)
+                self.truth.withdraw(earlier.config)
 
 
 def _unstable(problem: str) -> Failure:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -37,14 +38,45 @@ class Candidate:
     repeat: Callable[[Mapping[Trace, object]], Run | None]
     """Runs it from the start of the last of some known traces, if the worker can restore that by itself."""
     tolerance: Tolerance
+    position: int = 0
+    """Its place in the user's order. The lowest is the config that the program would run untuned."""
+
+
+Change = Callable[[Any], object]
+"""Writes other values into an array."""
 
 
 class Observer:
     """Runs candidates from restored copies, and collects the `wanted` outputs, or for None all. A run has one."""
 
     def __init__(self, problem: Problem, copies: Copies, wanted: list[str] | None) -> None:
-        self._problem, self.copies, self.wanted = problem, copies, wanted
+        self.problem, self.copies, self.wanted = problem, copies, wanted
         self.written_blocks: set[int] = set()
+        self.written: set[str] = set()
+        """The arrays that some run has changed, wanted or not."""
+
+    @property
+    def dtypes(self) -> Mapping[str, str]:
+        """The types of the arrays that `altered` can change, by name."""
+        return {name: slot.dtype for name, slot in self.copies.slots.items() if slot.kind != "address"}
+
+    def original(self, name: str) -> Any:
+        """One of those arrays, as runs find it."""
+        return self.copies.original(name)
+
+    @contextlib.contextmanager
+    def altered(self, changes: Mapping[str, Change]) -> Iterator[None]:
+        """In the block, runs and the reference find other values in some arrays. What they write is then forgotten."""
+        before = self.written, self.written_blocks
+        self.written, self.written_blocks = set(self.written), set(self.written_blocks)
+        try:
+            with self._altered(changes):
+                yield
+        finally:
+            self.written, self.written_blocks = before
+
+    def _altered(self, changes: Mapping[str, Change]) -> contextlib.AbstractContextManager[None]:
+        return self.copies.altered(changes)
 
     def observe(self, candidate: Candidate, also_poison: tuple[str, ...] = ()) -> dict[str, Any]:
         """Its outputs by name. The arrays among them last only until the next run."""
@@ -63,11 +95,12 @@ class Observer:
 
     def outputs_of(self, run: Run, poisoned: bool = False) -> dict[str, Any]:
         overrun = self.copies.overrun()
-        if overrun and self._problem.check is not False:
+        if overrun and self.problem.check is not False:
             raise Failure("wrong", f"it writes out of bounds, {overrun}")
         arrays, blocks = self.copies.written()
         if not poisoned:
             self.written_blocks |= blocks
+            self.written.update(arrays)
         return {name: value for name, value in {**arrays, **run.values}.items() if self.is_wanted(name)}
 
     def is_wanted(self, name: str) -> bool:
@@ -77,7 +110,7 @@ class Observer:
         """The value of an output that a run did not write."""
         if name in self.copies.slots:
             return self.copies.original(name)
-        return False if is_beyond(name) else self._problem.arguments.get(name)
+        return False if is_beyond(name) else self.problem.arguments.get(name)
 
     def difference(self, kept: Mapping[str, Expected], outputs: Mapping[str, Any], tolerance: Tolerance) -> str | None:
         for name, expected in kept.items():
@@ -107,3 +140,9 @@ def wanted_outputs(problem: Problem, arrays: Iterable[str]) -> list[str] | None:
             raise UsageError(f"outputs names {output!r}, which is not an output: choose from {', '.join(known)}")
         wanted += found
     return wanted
+
+
+def positions(problem: Problem) -> dict[Config, int]:
+    """The user's order of configs: the default, and then those of a list. Add any other as it is met."""
+    listed = [*filter(None, [problem.default]), *(problem.space if problem.space.explicit else ())]
+    return {config: position for position, config in enumerate(dict.fromkeys(listed))}

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from tunefork._model.arrays import dtype_name
 from tunefork._model.config import Config
 from tunefork._model.problem import Problem
 
 from ..arguments.copies import Copies
 from ..arguments.packed_call import Arguments
-from .by_reference import ByReference
-from .by_vote import ByVote
-from .compare import Expected
-from .judge import Judge
-from .observer import Candidate, Observer, Run, wanted_outputs
+from .checker import Checker
+from .compare import Expected, is_numeric_array
+from .observer import Candidate, Change, Observer, Run, positions, wanted_outputs
 from .outputs import COMPARABLE, RETURN
 from .tolerance import Tolerance, rtol_of
 
@@ -32,7 +33,8 @@ class HostObserver(Observer):
     """
 
     def __init__(self, problem: Problem, fresh_call: Callable[[], Arguments]) -> None:
-        self._fresh_call = fresh_call
+        self._fresh_call, self._positions = fresh_call, positions(problem)
+        self._changed: dict[str, Any] = {}
         self._originals = {
             name: Expected(_as_lists(value))
             for name, value in problem.arguments.items()
@@ -43,27 +45,51 @@ class HostObserver(Observer):
         # What a board computes in is not known. If no argument says, it is taken for float32.
         self._tolerance = Tolerance.of(problem.check, [problem.dtype if rtol_of(problem.dtype) else "float32"])
 
-    def make_judge(self) -> Judge:
-        """The judge of this problem. If there is a reference, it runs now."""
-        reference = self._problem.reference
-        if reference is None:
-            return Judge(self, ByVote(self, self._tolerance, clobbered=()))
-        return Judge(self, ByReference(self, self._outputs(lambda args, kwargs: reference(*args, **kwargs))))
+    def make_checker(self) -> Checker:
+        """The checker of this problem. If there is a reference, it runs now."""
+        reference: Any = self.problem.reference
+        return Checker(self, lambda: self._outputs(lambda args, kwargs: reference(*args, **kwargs)))
 
     def candidate(self, config: Config, call: Call) -> Candidate:
-        return Candidate(config, lambda: Run(self._outputs(call), None), lambda known: None, self._tolerance)
+        position = self._positions.setdefault(config, len(self._positions))
+        return Candidate(config, lambda: Run(self._outputs(call), None), lambda known: None, self._tolerance, position)
+
+    @property
+    def dtypes(self) -> Mapping[str, str]:
+        arrays = {name: value for name, value in self.problem.arguments.items() if is_numeric_array(value)}
+        return {name: dtype_name(each.dtype) for name, each in arrays.items() if each.shape and all(each.shape)}
+
+    def original(self, name: str) -> Any:
+        return self._changed[name] if name in self._changed else self.problem.arguments[name]
 
     def untouched(self, name: str) -> Any:
-        return self._for_judge(super().untouched(name))
+        return self._for_judge(self._changed[name] if name in self._changed else super().untouched(name))
+
+    @contextlib.contextmanager
+    def _altered(self, changes: Mapping[str, Change]) -> Iterator[None]:
+        before = self._changed, self._originals
+        changed = {name: copy.deepcopy(self.original(name)) for name in changes}
+        for name, change in changes.items():
+            change(changed[name])
+        self._changed = {**self._changed, **changed}
+        self._originals = {**self._originals, **{name: Expected(_as_lists(value)) for name, value in changed.items()}}
+        try:
+            yield
+        finally:
+            self._changed, self._originals = before
 
     def _outputs(self, call: Call) -> dict[str, Any]:
         """Run on fresh copies. Gives the return value, and the arrays and containers that the call changed."""
         args, kwargs = self._fresh_call()
+        named = dict(zip(self.problem.arguments, [*args, *kwargs.values()], strict=True))
+        for name, content in self._changed.items():
+            (named[name].detach() if hasattr(content, "detach") else named[name])[...] = content
         returned = call(args, kwargs)
         outputs = {}
-        for name, value in zip(self._problem.arguments, [*args, *kwargs.values()], strict=True):
+        for name, value in named.items():
             if name in self._originals and self._originals[name].mismatch(_as_lists(value), _EXACT):
                 outputs[name] = self._for_judge(value)
+        self.written.update(outputs)
         if returned is not None:
             outputs[RETURN] = self._for_judge(returned)
         return outputs

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import torch
 
-from .tolerance import Tolerance
+from .tolerance import Deviation, Tolerance, roundoff_of, rtol_of
 
 _CHUNK = 1 << 24
 _OUTLIER = 8
@@ -18,8 +19,10 @@ class ExpectedTensor:
 
     def __init__(self, tensor: torch.Tensor) -> None:
         self.tensor = tensor
+        self.deviation: Deviation | None = None
+        """That of the last tensor that `mismatch` passed, if it has floats and the limit was not the user's."""
         self._scales: torch.Tensor | None = None
-        self._passed: tuple[torch.Tensor, Tolerance] | None = None
+        self._passed: tuple[torch.Tensor, Deviation] | None = None
 
     def mismatch(self, actual: torch.Tensor, tolerance: Tolerance) -> str | None:
         try:
@@ -29,37 +32,62 @@ class ExpectedTensor:
         return self._mismatch(actual, tolerance)
 
     def _mismatch(self, actual: torch.Tensor, tolerance: Tolerance) -> str | None:
-        expected = self.tensor
-        if tolerance.same_dtype and actual.dtype != expected.dtype:
+        expected, self.deviation = self.tensor, None
+        if (tolerance.same_dtype or tolerance.exact) and actual.dtype != expected.dtype:
             return f"is of type {actual.dtype}, not {expected.dtype}"
         if actual.shape != expected.shape:
             return f"has shape {tuple(actual.shape)}, not {tuple(expected.shape)}"
         if not expected.numel():
             return None
         actual = actual.to(expected.device)
-        # Most configs give the very same bits as another, which is far quicker to see.
-        known = self._passed[0] if self._passed and self._passed[1] == tolerance else expected
-        comparable = actual.dtype in _PLAIN_FLOATS
-        if comparable and actual.dtype == known.dtype and actual.equal(known):
-            return None
         rounds = any(tensor.is_floating_point() or tensor.is_complex() for tensor in (actual, expected))
-        if rounds or (tolerance.atol or 0) >= 1:
+        if tolerance.exact:
+            wrong = (_bytes(actual) != _bytes(expected)).any(dim=1)
+        elif rounds and not tolerance.is_users:
+            deviation = self._deviation(actual)
+            if deviation.worst <= tolerance.relative(str(actual.dtype), str(expected.dtype)):
+                self.deviation = deviation
+                return None
+            wrong = self._outside(actual, tolerance)
+        elif rounds or (tolerance.atol or 0) >= 1:
             wrong = self._outside(actual, tolerance)
         else:
             wrong = (_integers(actual) != _integers(expected)).reshape(-1)
         if not (count := int(wrong.count_nonzero())):
-            if comparable and actual.numel() <= _CHUNK:
-                self._passed = (actual.clone(), tolerance)
             return None
         first = int(wrong.view(torch.uint8).argmax())
         index = tuple(int(part) for part in torch.unravel_index(torch.tensor(first), expected.shape or (1,)))
         got, wanted = (tensor.reshape(expected.shape or (1,))[index].item() for tensor in (actual, expected))
         where = (
             f"at {list(index)} it is {got:.6g}, not {wanted:.6g}"
-            if rounds
+            if rounds and not tolerance.exact
             else f"at {list(index)} it is {got}, not {wanted}"
         )
         return f"differs in {count:,} of {expected.numel():,} elements: {where}"
+
+    def _deviation(self, actual: torch.Tensor) -> Deviation:
+        expected, count = self.tensor, actual.numel()
+        floats = [str(each.dtype) for each in (actual, expected) if each.is_floating_point() or each.is_complex()]
+        dtype = max(floats, key=lambda name: (roundoff_of(name), rtol_of(name)))
+        # Most configs give the very same bits as another, which is far quicker to see.
+        known, deviation = self._passed or (expected, Deviation(0.0, 0.0, count, dtype))
+        comparable = actual.dtype in _PLAIN_FLOATS
+        if comparable and actual.dtype == known.dtype and actual.equal(known):
+            return deviation
+        wide, step = _common_type(actual.dtype, expected.dtype), _least_step(actual, expected)
+        got, wanted, scales = _rows(actual), _rows(expected), self._row_scales(wide)
+        figures = []
+        for part in _parts(wanted):
+            a, e = got[part].to(wide), wanted[part].to(wide)
+            shares = (a - e).abs().sub_(step).clamp_(min=0)
+            same = (shares == 0) | (a == e) | ((a != a) & (e != e))
+            shares.div_(_sizes(e).maximum(scales[part[0]])).nan_to_num_(math.inf, math.inf).masked_fill_(same, 0)
+            figures.append(torch.stack([shares.max(), shares.square_().sum()]).tolist())
+        worsts, squares = zip(*figures, strict=True)
+        deviation = Deviation(max(worsts), math.sqrt(sum(squares) / count), count, dtype)
+        if comparable and count <= _CHUNK and deviation.worst < 1:
+            self._passed = (actual.clone(), deviation)
+        return deviation
 
     def _outside(self, actual: torch.Tensor, tolerance: Tolerance) -> torch.Tensor:
         expected = self.tensor
@@ -68,9 +96,7 @@ class ExpectedTensor:
         if tolerance.atol is not None:
             atol = torch.tensor(tolerance.atol, dtype=wide.to_real(), device=expected.device)
         else:
-            # Near zero a float has fixed steps, so a relative limit alone would be finer than the type.
-            infos = [torch.finfo(tensor.dtype) for tensor in (actual, expected) if tensor.is_floating_point()]
-            atol = self._row_scales(wide) * rtol + max((i.smallest_normal * i.eps for i in infos), default=0.0)
+            atol = self._row_scales(wide) * rtol + _least_step(actual, expected)
         got, wanted = _rows(actual), _rows(expected)
         atol = atol.expand(len(wanted), 1)
         wrong = torch.empty(wanted.shape, dtype=torch.bool, device=wanted.device)
@@ -112,6 +138,18 @@ def _common_type(*dtypes: torch.dtype) -> torch.dtype:
     if any(dtype.is_complex for dtype in dtypes):
         return torch.complex128
     return torch.float32 if all(dtype.is_floating_point and dtype.itemsize <= 4 for dtype in dtypes) else torch.float64
+
+
+def _least_step(*tensors: torch.Tensor) -> float:
+    """Near zero a float has fixed steps, so a relative limit alone would be finer than the type."""
+    infos = [torch.finfo(tensor.dtype) for tensor in tensors if tensor.is_floating_point()]
+    return max((info.smallest_normal * info.eps for info in infos), default=0.0)
+
+
+def _bytes(tensor: torch.Tensor) -> torch.Tensor:
+    """A row of bytes for each element."""
+    dense = tensor.resolve_conj().reshape(-1).clone(memory_format=torch.contiguous_format)
+    return dense.view(torch.uint8).view(-1, tensor.element_size())
 
 
 def _sizes(values: torch.Tensor) -> torch.Tensor:

@@ -13,11 +13,9 @@ from tunefork._model.config import Config
 from tunefork._model.result import Findings
 
 from ..bench import Bench, Build
-from ..checks.by_reference import ByReference
-from ..checks.by_vote import ByVote
+from ..checks.checker import Checker
 from ..checks.compare import load_comparison_kernels
-from ..checks.judge import Judge
-from ..checks.observer import Candidate, Observer
+from ..checks.observer import Candidate, Observer, positions
 from ..checks.tolerance import Tolerance
 from ..failure import Failure
 from .compiles import Compiles
@@ -38,7 +36,8 @@ class WorkerBench(Bench):
         self._compiles = Compiles(workspace, self._launcher.fresh_call, self._launcher)
         self.width = self._compiles.width
         self._tolerance = _tolerance_of(workspace, self._compiles.has_pool)
-        self._judge: Judge | None = None
+        self._checker: Checker | None = None
+        self._positions = positions(workspace.problem)
         self._notes: list[str] = []
 
     def begin(self) -> None:
@@ -51,6 +50,7 @@ class WorkerBench(Bench):
         return self._compiles.effort(config)
 
     def build(self, config: Config, derived: Mapping[str, Any]) -> Build:
+        self._positions.setdefault(config, len(self._positions))
         return self._compiles.build(config, derived)
 
     def start(self) -> None:
@@ -58,7 +58,7 @@ class WorkerBench(Bench):
         self._launcher.worker.share(workspace.arena)
         self._observer = Observer(problem, workspace.arena.copies, workspace.wanted_outputs)
         if problem.check is not False:
-            self._judge = self._make_judge()
+            self._checker = Checker(self._observer, self._refer, workspace.program.clobbered, workspace.program.zeroed)
             if problem.device.kind != "cpu":
                 dtypes = frozenset(slot.dtype for slot in workspace.packed_call.slots.values())
                 load_comparison_kernels(dtypes, problem.device.place)
@@ -67,10 +67,10 @@ class WorkerBench(Bench):
     def check(self, config: Config) -> None:
         self._launcher.ready()
         with self._workspace.turns.take():
-            if self._judge is None:
+            if self._checker is None:
                 self._observer.observe(self._candidate(config))
             else:
-                self._judge.inspect(self._candidate(config))
+                self._checker.inspect(self._candidate(config))
 
     def sample(self, config: Config, count: int) -> Sequence[float]:
         self._launcher.load(config)
@@ -83,16 +83,17 @@ class WorkerBench(Bench):
             return self._launcher.sustain(config, seconds, self._observer.written_blocks)
 
     def dissenters(self) -> Mapping[Config, str]:
-        return self._judge.dissenters() if self._judge else {}
+        return self._checker.dissenters() if self._checker else {}
 
     def trusted(self, config: Config) -> bool:
-        return self._judge is None or self._judge.trusted(config)
+        return self._checker is None or self._checker.trusted(config)
 
     def findings(self) -> Findings:
         program = self._workspace.program
-        judged = self._judge.findings() if self._judge else Findings()
+        judged = self._checker.findings() if self._checker else Findings()
         notes = [note for note in (program.note, self._launcher.worker.obstacle) if note]
-        return attrs.evolve(judged, hooked=program.set_up is not None, notes=(*notes, *judged.notes, *self._notes))
+        hooked, idle = program.set_up is not None, self._compiles.are_all_empty
+        return attrs.evolve(judged, hooked=hooked, idle=idle, notes=(*notes, *judged.notes, *self._notes))
 
     def metrics(self, config: Config) -> Mapping[str, float]:
         return self._launcher.metrics(config)
@@ -105,11 +106,14 @@ class WorkerBench(Bench):
             for config, failure in self._compiles.failures():
                 with contextlib.suppress(Failure), self._workspace.around(config):
                     raise failure
+        if self._checker is not None:
+            with self._workspace.turns.take(), self._launcher.impatient():
+                self._checker.conclude()
 
     def confirm(self, config: Config, runs: int) -> None:
-        if self._judge is not None:
+        if self._checker is not None:
             with self._workspace.turns.take():
-                self._judge.confirm(self._candidate(config), runs)
+                self._checker.confirm(self._candidate(config), runs)
 
     def time_peer(self) -> float | None:
         workspace = self._workspace
@@ -125,16 +129,14 @@ class WorkerBench(Bench):
     def close(self) -> None:
         with self._workspace.cleanup:
             self._compiles.close()
-            self._judge = None  # It holds tensors, which must go before the arena does.
+            self._checker = None  # It holds tensors, which must go before the arena does.
             self._launcher.worker.close(self._workspace.options.linger_s)
 
-    def _make_judge(self) -> Judge:
-        workspace, observer = self._workspace, self._observer
-        if workspace.problem.reference is None:
-            return Judge(observer, ByVote(observer, self._tolerance, workspace.program.clobbered))
-        worker = self._launcher.worker if workspace.reference_in_worker else None
-        expected = run_reference(workspace.problem, workspace.packed_call, workspace.arena, worker)
-        return Judge(observer, ByReference(observer, expected))
+    def _refer(self) -> Mapping[str, Any]:
+        workspace = self._workspace
+        worker = self._launcher.for_reference() if workspace.reference_in_worker else None
+        self._launcher.mark_dirty()
+        return run_reference(workspace.problem, workspace.packed_call, workspace.arena, worker)
 
     def _candidate(self, config: Config) -> Candidate:
         return Candidate(
@@ -142,6 +144,7 @@ class WorkerBench(Bench):
             launch=functools.partial(self._launcher.launch, config),
             repeat=functools.partial(self._launcher.repeat, config),
             tolerance=self._tolerance.for_binary(self._compiles.binary(config)),
+            position=self._positions[config],
         )
 
 
@@ -151,4 +154,6 @@ def _tolerance_of(workspace: Workspace, has_pool: bool) -> Tolerance:
     # With no pool, nobody reads the compiled code to see whether it computes in TF32.
     precision = "tfloat32" if program.compiled and not has_pool else program.precision
     dtypes = [slot.dtype for slot in workspace.packed_call.slots.values()]
-    return Tolerance.of(workspace.problem.check, [precision, *dtypes])
+    tolerance = Tolerance.of(workspace.problem.check, [precision, *dtypes])
+    # A kernel that is interpreted computes in fp32, where a library's operations round to their result's type.
+    return attrs.evolve(tolerance, rounding=0.0) if program.by_address and not program.compiled else tolerance

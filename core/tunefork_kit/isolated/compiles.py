@@ -55,6 +55,8 @@ class Compiles:
             )
             self._pool = CompilePool(start, options.compilers, problem.timeout_s)
         self._builds: dict[Config, Build] = {}
+        self._empty: set[bool] = set()
+        """Whether a launch's grid is empty, for the launches so far."""
         self._anticipated: Future[Any] | None = None
         self._acquainted = False
         """Whether the timing worker has run this function before, and so may hold its binaries."""
@@ -64,6 +66,11 @@ class Compiles:
     @property
     def has_pool(self) -> bool:
         return self._pool is not None
+
+    @property
+    def are_all_empty(self) -> bool:
+        """Whether no launch so far has any work to do."""
+        return self._empty == {True}
 
     @property
     def width(self) -> int:
@@ -101,6 +108,7 @@ class Compiles:
             self._builds[config] = Future()
             self._builds[config].set_exception(failure)
             raise failure from None
+        self._empty.add(launch.grid is not None and 0 in launch.grid)
         if self._pool is not None:
             self._builds[config] = self._compile(self._pool, config, launch, first)
         return self._builds[config]

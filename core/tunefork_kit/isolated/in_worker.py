@@ -230,8 +230,7 @@ class Runner:
         with self._device():
             args, kwargs = self._unpack(self._job.call)
             call = functools.partial(self._unpack(reference), *args, **{name: kwargs[name] for name in keywords})
-            if hasattr(self._runtime, "bind_reference"):
-                call = self._runtime.bind_reference(call)
+            call = self._runtime.bind_reference(call)
             seed_all(self._job.seed, self._hardware.device)
             outputs, _ = call_and_watch(call, self._job.names, [*args, *kwargs.values()])
             self._hardware.synchronize()

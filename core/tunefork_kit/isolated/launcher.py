@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from tunefork._model.config import Config
 from tunefork._model.program import Binary
+from tunefork._system.internals.torch_state import end_thread_pool
 
 from ..arguments.packed_call import Arguments, unpack_outputs
 from ..checks.observer import Run
@@ -23,6 +24,8 @@ from .workspace import Workspace
 _SPARE_CORES = 4
 # Once the budget is spent, a running candidate gets this long to finish.
 _GRACE_S = 2.0
+# On data other than the call's, a run may take this long, and so many times as long as the slowest so far.
+_OTHER_DATA_S, _TIMES_THE_SLOWEST = 5.0, 20
 
 
 class Launcher:
@@ -49,6 +52,7 @@ class Launcher:
         self._state = WorkerState(lambda: worker.generation)
         self._timeout_s = workspace.problem.timeout_s
         self._launch_s: dict[Config, float] = {}
+        self._slowest_s = 0.0
         self._metrics: dict[Config, Mapping[str, float]] = {}
         self._failed_samples: Counter[Config] = Counter()
         self._searching = True
@@ -140,6 +144,26 @@ class Launcher:
         self._workspace.arena.copies.restore()
         return self._workspace.hooks.call()
 
+    def mark_dirty(self) -> None:
+        """Something else is about to write to the arena."""
+        self._state.mark_dirty()
+
+    def for_reference(self) -> TimingWorker:
+        """The worker, after making sure that no candidate has left anything in it."""
+        if self._launch_s:
+            self.worker.close(0)
+        return self.worker
+
+    @contextlib.contextmanager
+    def impatient(self) -> Iterator[None]:
+        """Cut runs early. On other data than the call's, a kernel may wait for ever, as for a flag that is not zero."""
+        usual_s = self._timeout_s
+        self._timeout_s = min(usual_s, _OTHER_DATA_S + _TIMES_THE_SLOWEST * self._slowest_s)
+        try:
+            yield
+        finally:
+            self._timeout_s = usual_s
+
     def hand_over(self) -> None:
         """Let this process time something on the arena. The worker first leaves nothing of its own in the cache."""
         self._state.mark_dirty()
@@ -168,6 +192,8 @@ class Launcher:
             with workspace.around(config):
                 pass
             workspace.arena.synchronize()
+        if workspace.problem.device.kind == "cpu" and self.worker.is_isolated:
+            end_thread_pool()  # After a comparison, its threads would spin on the cores that the worker needs.
         self._state.mark_dirty()
         # A timer may make a hundred calls for one sample, but only of a fast kernel.
         timeout_s = self._timeout_s + 10 * count * self._launch_s[config]
@@ -187,6 +213,7 @@ class Launcher:
 
     def _has_run(self, config: Config, started: float) -> None:
         self._launch_s[config] = time.monotonic() - started
+        self._slowest_s = max(self._slowest_s, self._launch_s[config])
         self._state.mark_warm(config)
 
     def _call(self, method: str, config: Config, *args: object, timeout_s: float | None) -> Any:

@@ -121,7 +121,7 @@ class InPlaceBench(Bench):
     def findings(self) -> Findings:
         program = self._workspace.program
         notes = (program.note, _UNCHECKED) if program.note else (_UNCHECKED,)
-        return Findings(hooked=program.set_up is not None, notes=notes)
+        return Findings(hooked=program.set_up is not None, idle=self._compiles.are_all_empty, notes=notes)
 
     def end_search(self) -> None:
         self._compiles.stop()

@@ -40,10 +40,10 @@ def test_the_reference_is_called_once_on_its_own_copies(tmp_path):
             calls.write("called")
         x.add_(1)
 
-    x = torch.zeros(4)
+    x = torch.arange(4.0)
     assert statuses(lambda x, variant: x.add_(1 + variant // 2), x, reference=reference) == ["ok", "ok", "wrong"]
     assert (tmp_path / "calls").read_text() == "called"
-    assert x.tolist() == [0] * 4
+    assert x.tolist() == [0, 1, 2, 3]
 
 
 def test_a_failing_reference_is_an_error_that_names_the_cause():
@@ -199,7 +199,8 @@ def test_candidates_and_the_reference_are_seeded_alike_and_the_callers_random_st
     ],
 )
 def test_the_tolerances_and_the_check_can_be_overridden(check, expected):
-    assert statuses(lambda x, variant: x + variant / 10, torch.ones(4), reference=lambda x: x, check=check) == expected
+    x = torch.linspace(1, 1.1, 4)
+    assert statuses(lambda x, variant: x + variant / 10, x, reference=lambda x: x, check=check) == expected
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float8_e4m3fn, torch.bool, torch.uint16, torch.complex64])

@@ -22,7 +22,7 @@ def pack(kernel, args, grid, timer="events"):
         Space(), "triton", fn=kernel, args=args, grid=grid, parameters=tuple(inspect.signature(inner).parameters)
     )
     program = problem.adapter.program(problem)
-    packed_call = PackedCall(attrs.evolve(problem, device=Device("cpu")), program.fn)
+    packed_call = PackedCall(attrs.evolve(problem, device=Device("cpu")), program.fn, program.by_address)
     assert obstacle_of(program, packed_call) is None
     job = Job.of(program, packed_call, pick_timer(timer, CudaHardware)[1])
     return job, lambda **config: packed_call.pack(program.launch(config))

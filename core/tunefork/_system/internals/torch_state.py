@@ -16,7 +16,7 @@ _OMP_PAUSE_SOFT = 1
 def set_aside() -> Iterator[None]:
     """Suspend the thread's modes, hooks and tracers. What decides an answer stays: autocast, grad mode, the device."""
     with contextlib.ExitStack() as stack:
-        stack.callback(_end_thread_pool)
+        stack.callback(end_thread_pool)
         if (torch := sys.modules.get("torch")) is not None:
             _suspend_modes(torch, stack)
             _suspend_recorders(torch, stack)
@@ -50,7 +50,7 @@ def _suspend_recorders(torch: Any, stack: contextlib.ExitStack) -> None:
     torch.set_autocast_cache_enabled(False)
 
 
-def _end_thread_pool() -> None:
+def end_thread_pool() -> None:
     """Checks start this thread's pool of OpenMP threads, and a child that is forked later would wait for them for ever.
 
     The pool starts again when it is next needed.

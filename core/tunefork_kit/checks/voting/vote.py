@@ -87,6 +87,10 @@ class Vote(Generic[K]):
         winner = self._winner(name)
         return winner.kept if winner else None
 
+    def groups(self, name: str) -> list[tuple[Any, list[K]]]:
+        """Each group's copy and members. A voter that is in none agreed with nobody, and has given up its copy."""
+        return [(group.kept, list(group.members)) for group in self._groups[name]]
+
     def majority(self, name: str) -> Mapping[K, None]:
         """The voters who are right about an output. There are none while it is undecided."""
         winner = self._winner(name)

@@ -1,0 +1,199 @@
+"""All the checks of one run: on the call's own data, and then on other data where that proves too little."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from tunefork._errors import TuneforkError
+from tunefork._model.config import Config
+from tunefork._model.result import FAULTY, Findings
+
+from ..failure import Failure
+from . import data, variations
+from .by_bits import ByBits
+from .by_reference import ByReference
+from .voting.by_vote import ByVote
+from .judge import Judge, Truth
+from .observer import Candidate, Observer
+from .variations import Variation
+
+
+class Checker:
+    """Decides which configs of one run are right. Every bench of the kit makes one, and asks it alone.
+
+    `refer` runs the reference on the observer's arguments, and gives its outputs. `clobbered` and `zeroed` are the
+    `Program`'s.
+    """
+
+    def __init__(
+        self,
+        observer: Observer,
+        refer: Callable[[], Mapping[str, Any]],
+        clobbered: Collection[str] = (),
+        zeroed: Collection[str] = (),
+    ) -> None:
+        self._observer, self._refer, self._clobbered, self._zeroed = observer, refer, clobbered, zeroed
+        self._round = _Round(observer, self._truths())
+        self._refuted: dict[Config, str] = {}
+        """The configs that were right on the call's own data, and wrong on other data."""
+        self._redrawn: Findings | None = None
+        """What is to be said of the check, in place of the first round's findings, if the call's data was weak."""
+
+    def inspect(self, candidate: Candidate) -> None:
+        """Check a config for the first time. Raises `Failure` if it is known to be wrong already."""
+        self._round.inspect(candidate)
+
+    def conclude(self) -> None:
+        """All configs have been inspected. Settle what is in doubt, and try the other data that this run calls for."""
+        problem = self._observer.problem
+        self._round.conclude()
+        if self._standing():
+            self._redraw_constant_inputs()
+        if problem.check == "bits" and self._standing():
+            self._try_first_of(variations.jittered(self._observer))
+        if problem.purpose == "verify" and self._standing():
+            for choices in variations.for_verify(self._observer, self._standing(), self._zeroed):
+                self._try_first_of(choices)
+
+    def confirm(self, candidate: Candidate, runs: int, tolerate_errors: bool = True) -> None:
+        """See `Judge.confirm`."""
+        for judge in self._round.judges:
+            judge.confirm(candidate, runs, tolerate_errors)
+
+    def dissenters(self) -> dict[Config, str]:
+        return {**self._refuted, **self._round.dissenters()}
+
+    def trusted(self, config: Config) -> bool:
+        return config not in self._refuted and all(judge.truth.trusted(config) for judge in self._round.judges)
+
+    def findings(self) -> Findings:
+        findings = self._redrawn or self._round.findings()
+        if findings.checked or not self._round.admitted:
+            return findings
+        why = "no output could be compared" if findings.left_out else "no config changes or returns anything"
+        if findings.notes and not findings.left_out:
+            why = "nothing confirms its answer"
+        note = f"the winner is unchecked, and was picked on time alone: {why}"
+        return attrs.evolve(findings, notes=(*findings.notes, note))
+
+    def _truths(self) -> list[Truth]:
+        """What outputs are held to. A new kind of check is a `Truth` that is chosen here."""
+        observer, problem = self._observer, self._observer.problem
+        truths: list[Truth] = [] if problem.reference is None else [ByReference(observer, self._refer())]
+        if problem.check == "bits":
+            truths.append(ByBits(observer))
+        return truths or [ByVote(observer, self._clobbered)]
+
+    def _standing(self) -> list[Candidate]:
+        barred = self.dissenters()
+        return sorted((each for each in self._round.admitted if each.config not in barred), key=lambda c: c.position)
+
+    def _redraw_constant_inputs(self) -> None:
+        """On zeros or ones, a config that reads the wrong elements or too few may well give the right answer."""
+        observer, first = self._observer, self._round.findings()
+        if not (constant := data.constant_inputs(observer)):
+            return
+        outcome = self._try_first_of(variations.redrawn(constant))
+        # One that was written only now is an output, which may have to start as it did. Or else it is updated in place.
+        outputs = [] if outcome is None else [name for name in constant if name in outcome.written - observer.written]
+        inputs = [name for name in constant if name not in outputs]
+        if outcome is not None and outputs and (inputs or observer.written):
+            self._refuted.clear()
+            again = self._try_first_of(variations.redrawn(inputs)) if inputs else None
+            if not inputs:
+                return
+            outcome = again if again is None or again.written else self._try_first_of(variations.redrawn(constant))
+        if outcome is None:
+            has_others = len(constant) < len(data.float_inputs(observer))
+            note = f"{', '.join(constant)} held only one value, and no check was possible on other values"
+            self._redrawn = attrs.evolve(
+                first, checked=first.checked if has_others else None, notes=(*first.notes, note)
+            )
+        else:
+            second = outcome.findings
+            left_out, notes = (*first.left_out, *second.left_out), (*first.notes, *second.notes)
+            self._redrawn = Findings(
+                checked=second.checked, left_out=tuple(dict.fromkeys(left_out)), notes=tuple(dict.fromkeys(notes))
+            )
+
+    def _try_first_of(self, choices: Iterator[Variation]) -> _Outcome | None:
+        """Judge the standing configs on the first of these variations that has a sound answer."""
+        for variation in choices:
+            try:
+                outcome = self._try(variation)
+            except Failure as failure:  # No config is to blame for data that the call never had.
+                if failure.status in ("crash", "timeout"):
+                    return None
+            except (TuneforkError, MemoryError, RuntimeError):  # The reference refuses it, or there is no room.
+                pass
+            else:
+                if outcome is not None:
+                    self._refuted.update({c: f"{variation.label}, {why}" for c, why in outcome.refuted.items()})
+                    return outcome
+        return None
+
+    def _try(self, variation: Variation) -> _Outcome | None:
+        observer, standing, refuted = self._observer, self._standing(), {}
+        with observer.altered(variation.changes):
+            error = variation.allowance(standing)
+            trial = _Round(observer, self._truths())
+            for candidate in standing:
+                try:
+                    trial.inspect(attrs.evolve(candidate, tolerance=candidate.tolerance.allowing(error)))
+                except Failure as failure:
+                    if failure.status not in FAULTY:
+                        raise
+                    refuted[candidate.config] = failure.message
+            trial.conclude()
+            before, now = self._round.largest(), trial.largest()
+            if now > max(variation.limit, before) or (math.isinf(now) and trial.has_nan() > self._round.has_nan()):
+                return None
+            return _Outcome({**refuted, **trial.dissenters()}, trial.findings(), set(observer.written))
+
+
+@attrs.frozen
+class _Outcome:
+    """What a round on other data showed."""
+
+    refuted: Mapping[Config, str]
+    findings: Findings
+    written: set[str]
+
+
+class _Round:
+    """The judging of candidates on one set of data, with a judge for each truth."""
+
+    def __init__(self, observer: Observer, truths: Sequence[Truth]) -> None:
+        self.judges = [Judge(observer, truth) for truth in truths]
+        self.admitted: list[Candidate] = []
+
+    def inspect(self, candidate: Candidate) -> None:
+        for judge in self.judges:
+            judge.inspect(candidate)
+        self.admitted.append(candidate)
+
+    def conclude(self) -> None:
+        for judge in self.judges:
+            with contextlib.suppress(Failure):
+                judge.truth.conclude()
+
+    def dissenters(self) -> dict[Config, str]:
+        return {config: why for judge in reversed(self.judges) for config, why in judge.dissenters().items()}
+
+    def findings(self) -> Findings:
+        return self.judges[0].truth.findings()
+
+    def largest(self) -> float:
+        """The greatest magnitude in the right answer."""
+        return data.largest(self._arrays())
+
+    def has_nan(self) -> bool:
+        return any(bool((array != array).any()) for array in map(data.widened, self._arrays()))
+
+    def _arrays(self) -> list[Any]:
+        return [array for expected in self.judges[0].truth.expected() for array in expected.arrays().values()]

@@ -1,0 +1,123 @@
+"""Other data for a call's float arrays. Integers are indices, lengths and locks, and are left as they are."""
+
+from __future__ import annotations
+
+import functools
+import math
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from .compare import as_tensor, is_numeric_array
+from .observer import Change, Observer
+from .tolerance import rtol_of
+
+if TYPE_CHECKING:
+    import torch
+
+Recipe = Callable[["torch.Tensor", "torch.Tensor"], "torch.Tensor"]
+"""Makes an array's new values from its old ones, and from as many that are drawn evenly from 0 to 1."""
+
+
+def float_arrays(observer: Observer) -> list[str]:
+    return [name for name, dtype in observer.dtypes.items() if rtol_of(dtype) and "complex" not in dtype]
+
+
+def float_inputs(observer: Observer) -> list[str]:
+    """The float arrays that no run has written. A kernel that has no other array works in place on its inputs."""
+    floats = float_arrays(observer)
+    inputs = [name for name in floats if name not in observer.written]
+    return inputs or (floats if len(floats) == len(observer.dtypes) else [])
+
+
+def constant_inputs(observer: Observer) -> list[str]:
+    """The float inputs whose elements are all the same. Beside larger ones, a single number is a setting."""
+    arrays = {name: _distinct(observer.original(name)) for name in float_inputs(observer)}
+    large = [name for name, array in arrays.items() if math.prod(array.shape) > 1]
+    if not large:
+        return [name for name, array in arrays.items() if not array.item()]
+    return [name for name in large if _is_constant(arrays[name])]
+
+
+def changes(names: Iterable[str], recipe: Recipe) -> dict[str, Change]:
+    """What `Observer.altered` takes. The draws depend on the names alone, and use no global generator."""
+    return {name: functools.partial(_rewrite, recipe, zlib.crc32(name.encode())) for name in names}
+
+
+def redraws() -> Iterator[Recipe]:
+    """Recipes for constant arrays. Later ones are for code that takes only one sign, as a root or a decay does."""
+
+    def around(low: float, high: float) -> Recipe:
+        def recipe(old: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
+            # With a mean of zero, a sum could come out near zero by chance, and then look inaccurate.
+            return (old * (0.5 + draws)).where(old.isfinite() & (old != 0), low + (high - low) * draws)
+
+        return recipe
+
+    return iter([around(-0.5, 1.0), around(0.1, 1.0), around(-0.2, -0.01)])
+
+
+def jittered(share: float) -> Recipe:
+    """Each element moves up or down by at most this share of itself."""
+    return lambda old, draws: old * (1 + share * (2 * draws - 1))
+
+
+def scaled(factor: float) -> Recipe:
+    return lambda old, draws: old * factor
+
+
+def within_one(old: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
+    return old / old.nan_to_num(0, 0, 0).abs().max().clamp(min=1)
+
+
+def junk(old: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
+    return 20 + 80 * draws
+
+
+def not_a_number(old: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
+    return draws.fill_(math.nan)
+
+
+def widened(tensor: torch.Tensor) -> torch.Tensor:
+    """The same values in a type that every operation takes."""
+    return tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
+
+
+def largest(values: Iterable[Any]) -> float:
+    """The greatest magnitude in some arrays. A NaN counts as infinite."""
+    tensors = (widened(as_tensor(value)) for value in values if is_numeric_array(value) and math.prod(value.shape))
+    floats = (tensor for tensor in tensors if tensor.is_floating_point())
+    return max((float(tensor.abs().max().nan_to_num(math.inf, math.inf)) for tensor in floats), default=0.0)
+
+
+def _rewrite(recipe: Recipe, seed: int, array: Any) -> None:
+    import torch
+
+    target = _distinct(array)
+    tensor = as_tensor(target)
+    generator = torch.Generator(tensor.device).manual_seed(seed)
+    old = widened(tensor)
+    new = recipe(old, torch.rand(old.shape, generator=generator, dtype=old.dtype, device=old.device))
+    limit = torch.finfo(tensor.dtype).max
+    new = new.clamp(-limit, limit).where(old.isfinite() | new.isfinite(), new).to(tensor.dtype)
+    if isinstance(target, torch.Tensor):
+        tensor.copy_(new)
+    else:
+        target[...] = new.numpy()
+
+
+def _distinct(array: Any) -> Any:
+    """A view of the array that has each place in memory once, where broadcasting repeats it."""
+    array = array.detach() if hasattr(array, "detach") else array
+    strides = array.stride() if hasattr(array, "stride") else array.strides
+    return array[tuple(slice(None) if stride else slice(1) for stride in strides)] if strides else array
+
+
+def _is_constant(array: Any) -> bool:
+    # Three elements settle it for nearly all real data, and load no kernel on a GPU.
+    places = ([0 for _ in array.shape], [size // 2 for size in array.shape], [-1 for _ in array.shape])
+    first, *others = (array[tuple(place)].item() for place in places)
+    if any(repr(other) != repr(first) and other != first for other in others):
+        return False
+    values = widened(array) if hasattr(array, "detach") else array
+    return bool((values != values).all() if math.isnan(first) else (values == first).all())

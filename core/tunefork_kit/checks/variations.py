@@ -1,0 +1,92 @@
+"""The other data that configs are judged on: where the call's own proves too little, and for `verify`."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+
+import attrs
+
+from ..failure import Failure
+from . import data
+from .observer import Candidate, Change, Observer, keep
+from .sensitivity import sensitivity
+from .tolerance import roundoff_of
+
+# An answer beyond this comes from inputs outside the kernel's domain, such as a decay that grows.
+_TAME = 1e12
+_LARGE, _TINY = (64, 8), (2**-10, 2**-5)
+# At other magnitudes only gross errors count: over this, and over so many times what a rounding of the inputs moves.
+_GROSS, _TIMES_THE_MOVE = 0.01, 4
+# So many configs are asked, as the first ones may be wrong.
+_WITNESSES = 4
+
+
+@attrs.frozen
+class Variation:
+    """Changes to a call's arrays, for one more round of checks."""
+
+    label: str
+    """It starts the error of a config that fails."""
+    changes: Mapping[str, Change]
+    limit: float = _TAME
+    """The round does not count if the right answer grows beyond this."""
+    allowance: Callable[[Sequence[Candidate]], float] = lambda candidates: 0.0
+    """Measures, on the changed arrays, the error that is to pass in any case."""
+
+
+def redrawn(names: Sequence[str]) -> Iterator[Variation]:
+    for recipe in data.redraws():
+        yield Variation(f"with random values in {', '.join(names)}", data.changes(names, recipe))
+
+
+def jittered(observer: Observer) -> Iterator[Variation]:
+    """Two orders of summing may give the same bits by chance, but hardly twice."""
+    if inputs := data.float_inputs(observer):
+        yield Variation("on other inputs", data.changes(inputs, data.jittered(0.25)))
+
+
+def for_verify(
+    observer: Observer, candidates: Sequence[Candidate], zeroed: Collection[str]
+) -> Iterator[Iterator[Variation]]:
+    """Dirty outputs, large inputs and tiny inputs. Of each kind, the first variation that has a sound answer counts."""
+    written = [name for name in data.float_arrays(observer) if name in observer.written and name not in zeroed]
+    if dirty := [name for name in written if _is_overwritten(observer, candidates, name)]:
+        yield iter([Variation(f"with junk in {', '.join(dirty)} beforehand", data.changes(dirty, data.junk))])
+    if inputs := data.float_inputs(observer):
+        limit, allowance = _largest_storable(observer, written), functools.partial(_rounding_error, observer, inputs)
+        for factors in (_LARGE, _TINY):
+            yield (
+                Variation(
+                    f"with its inputs times {factor:g}", data.changes(inputs, data.scaled(factor)), limit, allowance
+                )
+                for factor in factors
+            )
+
+
+def _is_overwritten(observer: Observer, candidates: Sequence[Candidate], name: str) -> bool:
+    """Whether some config gives the same answer whatever the array held, which shows that it is no accumulator."""
+    for candidate in candidates[: 2 * _WITNESSES]:
+        with contextlib.suppress(Failure):
+            kept = keep(observer.observe(candidate))
+            with observer.altered(data.changes([name], data.junk)):
+                if name in kept and not observer.difference(kept, observer.observe(candidate), candidate.tolerance):
+                    return True
+    return False
+
+
+def _largest_storable(observer: Observer, written: Sequence[str]) -> float:
+    """Near the end of a narrow type's range, right configs may differ in what overflows."""
+    import torch
+
+    dtypes = {observer.dtypes[name] for name in written or data.float_arrays(observer)}
+    return min(_TAME, *(torch.finfo(getattr(torch, dtype)).max / 2 for dtype in dtypes))
+
+
+def _rounding_error(observer: Observer, inputs: list[str], candidates: Sequence[Candidate]) -> float:
+    """Large inputs make a problem ill-conditioned: a softmax then turns a rounding of its scores into a large error."""
+    narrowest = max(roundoff_of(observer.dtypes[name]) for name in inputs)
+    share = max(2 * narrowest, 2**-20, *(each.tolerance.allowance / 4 for each in candidates))
+    moves = (sensitivity(observer, candidate, inputs, share) for candidate in candidates[:_WITNESSES])
+    return max(_GROSS, _TIMES_THE_MOVE * min((max(each.values()) for each in moves if each), default=2.5))

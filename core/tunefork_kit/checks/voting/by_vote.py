@@ -1,0 +1,167 @@
+"""Judges configs against each other, where there is no reference."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import attrs
+
+from tunefork._model.config import Config
+from tunefork._model.result import Findings
+
+from ...arguments.copies import is_beyond
+from ...failure import Failure
+from ..compare import Expected
+from ..observer import Candidate, Observer, spoken
+from ..tolerance import Tolerance
+from .vote import Vote
+
+
+class ByVote:
+    """The `Truth` of a run that has no reference: each output is what most configs give, unless evidence says no."""
+
+    def __init__(self, observer: Observer, clobbered: Collection[str]) -> None:
+        # For each argument that may be clobbered, whether each voter wrote it.
+        self._wrote: dict[str, dict[Config, bool]] = {name: {} for name in clobbered if observer.wanted is None}
+        self._observer = observer
+        self._voters: dict[Config, Candidate] = {}
+        self._right: dict[str, Collection[Config]] = {}
+        """For each output on which a split vote has been decided: who is right. That is nobody if it is left out."""
+        self._barred: dict[Config, str] = {}
+        self._notes: list[str] = []
+        self._ballot = _Ballot()
+        self._vote: Vote[Config] = Vote(self._ballot.agrees, self._ballot.keep, observer.untouched)
+
+    def awaited(self, outputs: Mapping[str, Any]) -> Collection[str]:
+        return () if outputs else self._observer.copies.slots
+
+    def admit(self, candidate: Candidate, outputs: Mapping[str, Any]) -> bool:
+        self._voters[candidate.config], self._ballot.tolerance = candidate, candidate.tolerance
+        self._vote.cast(candidate.config, outputs)
+        for name, voters in self._wrote.items():
+            voters[candidate.config] = name in outputs
+        return False
+
+    def admit_like(self, candidate: Candidate, twin: Config) -> bool:
+        if not self._vote.cast_like(candidate.config, twin):
+            return False
+        self._voters[candidate.config] = candidate
+        for voters in self._wrote.values():
+            voters[candidate.config] = voters[twin]
+        return True
+
+    def withdraw(self, config: Config) -> None:
+        self._vote.withdraw(config)
+        self._voters.pop(config, None)
+        for voters in self._wrote.values():
+            voters.pop(config, None)
+
+    def conclude(self) -> None:
+        """Get more evidence on each output on which the vote has split."""
+        disputed = [name for name in self._vote.outputs if len(self._vote.groups(name)) > 1]
+        if not (disputed := [name for name in disputed if not (is_beyond(name) or self._is_optional(name))]):
+            return
+        from .sides import Side
+        from .split import Split
+
+        splits = []
+        for name in disputed:
+            sides = [Side(kept, members, self._first_of(members)) for kept, members in self._vote.groups(name)]
+            splits.append(split := Split(self._observer, name, sides))
+            split.decide()
+        for split in splits:
+            right = [config for side in split.right for config in side.members]
+            if any(map(split.is_companion_of, splits)):
+                right = []
+            elif right and split.is_rounding:
+                right += self._loners_near(split.name, split.right[0].kept)
+            self._right[split.name] = set(right)
+            self._barred.update(split.barred)
+            self._notes += split.notes
+
+    def expected(self) -> list[Expected]:
+        return [
+            self._copy_for(name, next(iter(self._right_on(name)))) for name in self._decided() if not is_beyond(name)
+        ]
+
+    def deviation(self, candidate: Candidate, outputs: Mapping[str, Any]) -> str | None:
+        own = {name: self._copy_for(name, candidate.config) for name in self._decided()}
+        tolerance = functools.reduce(Tolerance.beside, (each.tolerance for each in own.values()), candidate.tolerance)
+        return self._observer.difference(own, outputs, attrs.evolve(tolerance, same_dtype=True))
+
+    def dissenters(self) -> dict[Config, str]:
+        outvoted = {
+            config: f"{spoken(name)} differs from what most configs give; if it is scratch, name the real outputs="
+            for name in self._decided()
+            for config in self._voters.keys() - self._right_on(name)
+        }
+        return {**outvoted, **self._barred}
+
+    def trusted(self, config: Config) -> bool:
+        decided = self._decided()
+        return not self._vote.outputs or (bool(decided) and all(config in self._right_on(n) for n in decided))
+
+    def findings(self) -> Findings:
+        decided = self._decided()
+        left_out = tuple(name for name in self._vote.outputs if name not in decided)
+        unchecked = (f"{spoken(name)} was not checked: no group of configs agrees on it" for name in left_out)
+        # One config that evidence has left standing agrees with nobody.
+        agreed = any(len(self._right_on(name)) > 1 for name in decided if not is_beyond(name))
+        return Findings(checked="vote" if agreed else None, left_out=left_out, notes=(*self._notes, *unchecked))
+
+    def _right_on(self, name: str) -> Collection[Config]:
+        return self._right[name] if name in self._right else self._vote.majority(name)
+
+    def _copy_for(self, name: str, config: Config) -> _Answer:
+        """The copy that a config's further runs are held to: its own group's if that is right, or else a right one."""
+        right = [(kept, members) for kept, members in self._vote.groups(name) if members[0] in self._right_on(name)]
+        copy: _Answer = next((kept for kept, members in right if config in members), right[0][0])
+        return copy
+
+    def _first_of(self, members: Collection[Config]) -> Candidate:
+        return min((self._voters[config] for config in members), key=lambda each: each.position)
+
+    def _loners_near(self, name: str, kept: Expected) -> list[Config]:
+        """The voters in no group whose answers lie within the widest limit of a right one."""
+        grouped = {config for _, members in self._vote.groups(name) for config in members}
+        near = []
+        for config, voter in self._voters.items():
+            with contextlib.suppress(Failure):
+                if config not in grouped and not self._observer.difference(
+                    {name: kept}, self._observer.observe(voter), voter.tolerance
+                ):
+                    near.append(config)
+        return near
+
+    def _decided(self) -> list[str]:
+        decided = [name for name in self._vote.outputs if self._right_on(name)]
+        others = [name for name in decided if not self._is_optional(name)]
+        return decided if all(map(is_beyond, others)) else others
+
+    def _is_optional(self, name: str) -> bool:
+        """Whether two or more configs use it as scratch, and two or more do without."""
+        voters = self._wrote.get(name, {})
+        return 2 <= sum(voters.values()) <= len(voters) - 2
+
+
+class _Answer(Expected):
+    """The copy that stands for a group, with the tolerance of the config that gave it."""
+
+    def __init__(self, value: Any, tolerance: Tolerance) -> None:
+        super().__init__(value)
+        self.tolerance = tolerance
+
+
+class _Ballot:
+    """Compares and copies the outputs of the config that is voting, whose `tolerance` it is given."""
+
+    tolerance = Tolerance()
+
+    def agrees(self, value: Any, kept: _Answer) -> bool:
+        return not kept.strict_mismatch(value, attrs.evolve(self.tolerance.beside(kept.tolerance), same_dtype=True))
+
+    def keep(self, value: Any) -> _Answer:
+        return _Answer(value, self.tolerance)

@@ -1,0 +1,92 @@
+"""Recognises an output that holds one partial result for each tile, whose layout rightly differs by config."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import attrs
+import torch
+
+from .. import data
+from ..compare import Expected
+from .sides import Experiments, Side, between
+from ..tolerance import roundoff_of
+
+_Axes = tuple[int, ...]
+# The ways in which a host combines partial results, each with the value that stands for no part.
+_COMBINATIONS: list[tuple[float, Callable[[torch.Tensor, _Axes], torch.Tensor]]] = [
+    (0.0, torch.sum),
+    (-math.inf, torch.amax),
+    (math.inf, torch.amin),
+    (-math.inf, torch.logsumexp),
+    (-math.inf, lambda parts, axes: torch.logsumexp(parts * math.log(2), axes)),
+]
+
+
+def footprints(experiments: Experiments, sides: Sequence[Side]) -> dict[Side, torch.Tensor]:
+    """For each side, the elements of the output in which it leaves a value of its own, other than zero."""
+    values = {side: experiments.value(side.kept) for side in sides}
+    written = {side: value != experiments.start(value) for side, value in values.items()}
+    if experiments.name in data.float_arrays(experiments.observer):  # It may have written what was there already.
+        for side, answer in experiments.answers(sides, data.changes([experiments.name], data.not_a_number)):
+            written[side] |= ~experiments.value(answer).isnan().to(written[side].device)
+    return {side: written[side] & (value != 0) & (value == value) for side, value in values.items()}
+
+
+def same_totals(experiments: Experiments, used: Mapping[Side, torch.Tensor]) -> list[tuple[Side, Side]]:
+    """The pairs of sides that cut the same result into different numbers of parts. `used` has their footprints.
+
+    The result must follow the inputs: rows that always add up to one, as a softmax's do, prove nothing.
+    """
+    counts = {side: int(mask.count_nonzero()) for side, mask in used.items()}
+    pairs = [(a, b) for a, b in itertools.combinations(used, 2) if 0 != counts[a] != counts[b] != 0]
+    pairs = [(a, b) for a, b in pairs if _differ_where_both_write(experiments, a, b, used[a] & used[b])]
+    if not pairs:
+        return []
+    given = {side: experiments.value(side.kept) for side in used}
+    moved = {}
+    if experiments.inputs:
+        answers = experiments.answers(list(used), data.changes(experiments.inputs, data.jittered(0.5)))
+        moved = {side: experiments.value(answer) for side, answer in answers}
+    agree = functools.partial(_agree, roundoff_of(experiments.observer.dtypes[experiments.name]))
+    for combine in _combinations(next(iter(given.values())), only_sums=not moved):
+        first = {side: combine(value, used[side]) for side, value in given.items()}
+        found = [(a, b) for a, b in pairs if agree(a, b, first[a], first[b])]
+        if found and moved:
+            second = {side: combine(value, used[side]) for side, value in moved.items()}
+            found = [(a, b) for a, b in found if agree(a, b, second[a], second[b])]
+            found = [(a, b) for a, b in found if not agree(a, a, first[a], second[a])]
+        if found:
+            return found
+    return []
+
+
+def _combinations(
+    like: torch.Tensor, only_sums: bool
+) -> Iterator[Callable[[torch.Tensor, torch.Tensor], torch.Tensor]]:
+    """Along each axis first, as that shows a small fault better than a total of everything does."""
+
+    def combined(nothing: float, way: Callable[..., torch.Tensor], axes: _Axes, *parts: torch.Tensor) -> torch.Tensor:
+        value, used = parts
+        return way(value.double().where(used.to(value.device), nothing), axes).float()
+
+    each_axis = [(axis,) for axis in range(like.dim()) if like.shape[axis] > 1]
+    for axes in dict.fromkeys([*each_axis, tuple(range(like.dim()))]):
+        for nothing, way in _COMBINATIONS[:1] if only_sums else _COMBINATIONS:
+            yield functools.partial(combined, nothing, way, axes)
+
+
+def _agree(roundoff: float, first: Side, second: Side, expected: torch.Tensor, actual: torch.Tensor) -> bool:
+    """Each part was rounded to the output's type before it was combined."""
+    tolerance = between(first, second)
+    tolerance = attrs.evolve(tolerance, custom=None, rounding=max(tolerance.rounding or 0.0, roundoff))
+    return not Expected(expected).strict_mismatch(actual, tolerance)
+
+
+def _differ_where_both_write(experiments: Experiments, first: Side, second: Side, both: torch.Tensor) -> bool:
+    """If not, one side merely leaves out some of the other's elements."""
+    mine, theirs = (experiments.value(side.kept)[both] for side in (first, second))
+    return not len(mine) or bool(Expected(mine).mismatch(theirs, attrs.evolve(between(first, second), custom=None)))
