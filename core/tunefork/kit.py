@@ -32,6 +32,7 @@ from ._online.tuner import Tuner
 from ._plugins.selection import why_untunable
 from ._run.inputs import refuse_overwriting
 from ._spelling import read_value, select
+from ._store.sizes import sizes_of
 from ._system.boundary import boundary
 from ._system.decoding import decode_text, read_text
 from ._system.files import editing
@@ -88,6 +89,7 @@ __all__ = [
     "render_lines",
     "resolve",
     "select",
+    "sizes_of",
     "table_lines",
     "tensors_in",
     "tile_names",

@@ -46,22 +46,17 @@ class FunctionTuner(CallTuner):
         self._pruned(args, kwargs, by_speed=False)
 
     def search(self, call: Call) -> Choice:
-        self.reset_to_zero(call)
         try:
             return super().search(call)
         except TuneforkError as error:
             if self.must_raise(error):
                 raise
             warn_once(f"{getattr(self.fn, '__name__', 'a function')} runs untuned: {error}")
-            return self.guess(call)
-
-    def rehearse(self, call: Call) -> Choice:
-        self.reset_to_zero(call)
-        return super().rehearse(call)
+            return self.untuned(call) if self.is_strict else self.guess(call)
 
     def reset_to_zero(self, call: Call) -> None:
         named = self.keys.arguments(call.args, call.kwargs)
-        for name in self._options["reset_to_zero"] or ():
+        for name in () if call.is_repeat else self._options["reset_to_zero"] or ():
             if (array := named.get(name)) is not None:
                 array.zero_() if hasattr(array, "zero_") else array.fill(0)
 

@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 
 from tunefork import Config, Result, Space, TuneforkError
-from tunefork.kit import Call, Choice, Tuner, boundary, warn_once
+from tunefork.kit import Call, Choice, Tuner, boundary, sizes_of
 
 from . import recursion
 from .internals import dynamo, tracing
@@ -38,15 +38,11 @@ class CallTuner(Tuner):
     def guard(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Show symbolic sizes to the rules that forbid configs, so that the graph holds only where they agree."""
 
-    def reset_to_zero(self, call: Call) -> None:
-        """Zero the arguments that the user asked to have zeroed after tuning."""
-
-    def search_with(self, call: Call, **settings: Any) -> Choice:
+    def running(self) -> contextlib.AbstractContextManager[object]:
         table = {**_outer_searches(), self.name: None}
         if (reference := self.settings.get("reference")) is not None:
             table[("reference", *recursion.name_of(reference))] = None
-        with recursion.entered(table):
-            return super().search_with(call, **settings)
+        return recursion.entered(table)
 
 
 class SelfTuning(ABC):
@@ -58,6 +54,8 @@ class SelfTuning(ABC):
     def __init__(self, recipe: tuple[Any, ...], settings: Mapping[str, Any]) -> None:
         self._recipe, self._settings = recipe, settings
         self._choices: dict[Hashable, Choice] = {}
+        self._by_size: dict[Hashable, Choice] = {}
+        """Where each size needs a check of its own: by key and sizes."""
         self._unsettled: dict[Hashable, Choice] = {}
         """The configs of calls that settle nothing but are repeated: those in a recursion, or in a transform."""
         self.tuner = self._make_tuner()
@@ -101,12 +99,16 @@ class SelfTuning(ABC):
     def _known(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], running: recursion.Running) -> Choice | None:
         try:
             key = self.tuner.keys.quick(args, kwargs)
-            choice = self._choices.get(key)
+            choice = self._settled(key, args, kwargs)
         except Exception:  # A key cannot always be read from tensors with no data. `_decide` raises any other error.
             return None
         if choice is None and self.tuner.name in running:
             return self._unsettled.get((key, _frozen(running[self.tuner.name])))
         return choice
+
+    def _settled(self, key: Hashable, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Choice | None:
+        choice = self._choices.get(key)
+        return self._by_size.get((key, sizes_of((args, kwargs)))) if choice is not None and choice.per_size else choice
 
     def _decide(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Choice:
         if reason := tracing.why_untunable([*args, *kwargs.values()]):
@@ -114,9 +116,9 @@ class SelfTuning(ABC):
         tuner = self.tuner
         key = tuner.keys.quick(args, kwargs)
         if running := self._lock_unless_awaited():
-            return self._choices.get(key) or self._inner(key, args, kwargs, running.get(tuner.name))
+            return self._settled(key, args, kwargs) or self._inner(key, args, kwargs, running.get(tuner.name))
         try:
-            return self._choices.get(key) or self._settle(key, tuner.describe(args, kwargs))
+            return self._settled(key, args, kwargs) or self._settle(key, tuner.describe(args, kwargs))
         finally:
             tuner.lock.release()
 
@@ -135,14 +137,16 @@ class SelfTuning(ABC):
         return running
 
     def _settle(self, key: Hashable, call: Call) -> Choice:
-        call = attrs.evolve(call, nested=bool(_outer_searches()))
+        call = attrs.evolve(call, nested=bool(_outer_searches()), is_repeat=key in self._choices)
         with self.tuner.deciding():
             choice = self.tuner.pick(call)
             if not self.tuner.capturing(call):
                 with boundary():  # A recomputation of this call would not repeat it.
                     self.tuner.reset_to_zero(call)
         if not choice.provisional:
-            self._choices[key] = choice
+            if choice.per_size:
+                self._by_size[key, sizes_of((call.args, call.kwargs))] = choice
+            self._choices.setdefault(key, choice)
             self._unsettled.clear()
         return choice
 
@@ -165,6 +169,7 @@ class SelfTuning(ABC):
     def _traced(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], *, repeated: bool = False) -> Choice:
         """For a call that cannot be tuned: the winner for the sizes that it is traced with, or a guess."""
         tuner = self.tuner
+        is_strict = tuner.is_strict and (repeated or tracing.reaches_data([*args, *kwargs.values()]))
         with tracing.suspended():
             example = tracing.examples((args, kwargs))
             try:
@@ -175,24 +180,21 @@ class SelfTuning(ABC):
             except TuneforkError:
                 raise
             except Exception:  # The key or the pruner reads data, or even the shapes are unknown.
-                return self._guess(tuner.describe_blindly())
+                return (tuner.unrunnable if is_strict else tuner.guess)(tuner.describe_blindly())
             with contextlib.suppress(Exception):  # A rule need not take symbolic sizes.
                 tuner.guard(args, kwargs)
-            config = None if known is None else _as_allowed(call, known.config)
-            choice = self._guess(call) if config is None else tuner.fixed(call, config)
-            if repeated:
+            if is_strict:
+                sizes_of((args, kwargs))  # A graph then holds only for the sizes that were checked.
+                choice = tuner.unrunnable(call, "under a tracer or a transform")
+            else:
+                config = None if known is None else _as_allowed(call, known.config)
+                choice = tuner.guess(call) if config is None else tuner.fixed(call, config)
+            if repeated and not is_strict:
                 self._unsettled[key, tracing.TRANSFORMED] = choice
             elif choice.derive is not None:
                 derived = _guarded(choice.derive, args, kwargs, choice.derive(*example))
                 return attrs.evolve(choice, derive=lambda args, kwargs: derived)
             return choice
-
-    def _guess(self, call: Call) -> Choice:
-        choice = self.tuner.guess(call)
-        if choice.result is None and self.tuner.settings.get("reference") is not None:
-            name = getattr(call.fn, "__name__", "a function")
-            warn_once(f"a traced call of {name} gets a guess, which is not checked against its reference")
-        return choice
 
     def _exported(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The config and the derived arguments of a call in a strict export."""
@@ -201,9 +203,17 @@ class SelfTuning(ABC):
 
     def _copy(self, attributes: Mapping[str, Any]) -> tuple[Any, ...]:
         """What `__reduce__` gives for a copy with these attributes. The choices go along, and the handlers do not."""
-        choices = {key: Choice(each.config, "stored") for key, each in self._choices.items() if each.derive is None}
+        plain = {key: each for key, each in self._choices.items() if each.derive is None}
+        choices = {key: Choice(each.config, "stored", per_size=each.per_size) for key, each in plain.items()}
+        by_size = {key: Choice(each.config, "stored") for key, each in self._by_size.items() if each.derive is None}
         settings = {name: value for name, value in self._settings.items() if name != "handlers"}
-        state = {"_recipe": self._recipe, "_settings": settings, "_choices": choices, "_unsettled": {}}
+        state = {
+            "_recipe": self._recipe,
+            "_settings": settings,
+            "_choices": choices,
+            "_by_size": by_size,
+            "_unsettled": {},
+        }
         return object.__new__, (type(self),), {**state, **attributes}
 
 

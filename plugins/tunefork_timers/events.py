@@ -5,7 +5,7 @@ import attrs
 from tunefork import kit
 
 from .cache import CacheAware
-from .spans import Prepare, Sampler, surviving_spans
+from .spans import Prepare, Sampler, spans_for, surviving_spans
 
 
 @attrs.frozen
@@ -16,4 +16,5 @@ class Events(CacheAware):
 
     def sampler(self, hardware: kit.Hardware, prepare: Prepare) -> Sampler:
         prepare = self.with_cache(hardware, prepare)
-        return lambda count: surviving_spans(hardware.spans_us, prepare, count)
+        spans_us = spans_for(hardware, prepare)
+        return lambda count: surviving_spans(spans_us, prepare, count)

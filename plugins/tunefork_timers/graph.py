@@ -25,6 +25,8 @@ class Graph(CacheAware):
 
     def sampler(self, hardware: kit.Hardware, prepare: Prepare) -> Sampler:
         prepare = self.with_cache(hardware, prepare)
+        if (spans_us := hardware.spans_off_stream(prepare, captured=True)) is not None:  # No graph would hold its work.
+            return lambda count: surviving_spans(spans_us, prepare, count)
         estimate_us = min(surviving_spans(hardware.spans_us, prepare, 2))
         calls = range(max(1, min(_MAX_GRAPH_CALLS, math.ceil(_GRAPH_US / estimate_us))))
 

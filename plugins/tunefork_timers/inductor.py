@@ -10,7 +10,7 @@ import attrs
 from tunefork import Timer, UsageError, kit
 
 from .cache import flushing, l2_bytes
-from .spans import Prepare, Sampler, refuse_unlisted, surviving_spans
+from .spans import Prepare, Sampler, refuse_unlisted, spans_for, surviving_spans
 
 
 def _setting(variable: str, default: float, least: float) -> Any:
@@ -47,12 +47,13 @@ class Inductor(Timer):
     def sampler(self, hardware: kit.Hardware, prepare: Prepare) -> Sampler:
         size = l2_bytes(hardware)
         flushed = flushing(hardware, prepare, size)
+        spans_us = spans_for(hardware, prepare)
 
         def benchmark() -> float:
-            estimate_us = min(surviving_spans(hardware.spans_us, flushed, self.estimation_iters))
+            estimate_us = min(surviving_spans(spans_us, flushed, self.estimation_iters))
             iterations = max(1, min(self.benchmark_iters, int(1000 * self.max_duration // estimate_us)))
             for _ in range(self.memory_warmup_iters):
                 hardware.flush(size)
-            return min(estimate_us, *surviving_spans(hardware.spans_us, flushed, iterations))
+            return min(estimate_us, *surviving_spans(spans_us, flushed, iterations))
 
         return lambda count: [benchmark() for _ in range(count)]

@@ -22,6 +22,11 @@ def refuse_unlisted(name: str, hardware: type[kit.Hardware]) -> None:
         raise UsageError(f"timer {name} needs a GPU: here, choose from {', '.join(hardware.timers)}")
 
 
+def spans_for(hardware: kit.Hardware, prepare: Prepare) -> Callable[[Prepare, int], list[float]]:
+    """The way to time this call by the device's clock, so that its work on any stream counts."""
+    return hardware.spans_off_stream(prepare, captured=False) or hardware.spans_us
+
+
 def surviving_spans(spans_us: Callable[[Prepare, int], list[float]], prepare: Prepare, count: int) -> list[float]:
     """The times of the calls that did not raise. If ten in a row did, the last error is raised."""
     errors: list[Exception | None] = []

@@ -49,6 +49,15 @@ class TritonAdapter(Adapter):
         parameters = inspect.signature(self.unwrap(fn)).parameters
         return {name for name, each in parameters.items() if "constexpr" in str(each.annotation)}
 
+    def dependencies(self, problem: Problem) -> list[object]:
+        """The rules of its `triton.heuristics`, and the user's timer where that is in use."""
+        from .internals import autotuner
+
+        rules = [rule for _, rule in autotuner.rules(problem.fn)]
+        owner = autotuner.outermost(problem.fn)
+        is_timed_by_user = owner is not None and (problem.timer or "").startswith("user")
+        return [*rules, *(autotuner.own_timers(owner) if is_timed_by_user else ())]
+
     def place(self, fn: Any) -> str:
         """A kernel that is given only addresses runs on the current card, as Triton would launch it."""
         from .internals import autotuner, jit

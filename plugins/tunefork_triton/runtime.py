@@ -13,6 +13,7 @@ from tunefork import Binary, Device, Launch, Runtime
 from tunefork.kit import Failure
 
 from .internals import back_end, build_key, cache_archive, jit
+from .internals.precision import read_precision
 
 
 @attrs.frozen(kw_only=True)
@@ -114,12 +115,8 @@ def _binary(compiled: Any, launch: Launch, cached: bool) -> Binary:
 
 @functools.lru_cache(maxsize=4096)
 def _code(compiled: Any) -> Binary:
-    return Binary(
-        digest=hashlib.sha256(jit.machine_code(compiled)).hexdigest(),
-        precision=jit.narrowest_float(compiled),
-        narrow_atomics=jit.has_narrow_atomics(compiled),
-        metrics={"shared": jit.shared_bytes(compiled)},
-    )
+    digest = hashlib.sha256(jit.machine_code(compiled)).hexdigest()
+    return read_precision(compiled, Binary(digest=digest, metrics={"shared": jit.shared_bytes(compiled)}))
 
 
 class InterpretedRuntime(Runtime):

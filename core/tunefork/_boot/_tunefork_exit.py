@@ -23,14 +23,19 @@ def is_open(session: dict[str, Any]) -> bool:
 
 
 def await_summary(session: dict[str, Any]) -> None:
-    """Tell the summary's process to print, and wait until it has ended."""
+    """Tell the summary's process to print, and wait until it has ended. Then fail, if `--fail-on` found a fault."""
     if os.getpid() != session["command_pid"] or not is_open(session):
         return
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):  # Python flushes them again, and reports a failure then.
             stream.flush()
+    has_faults = False
     with contextlib.suppress(OSError):
+        with open(session["choices"], "rb") as choices:
+            has_faults = any(line.startswith(b'{"fault"') for line in choices)
         os.kill(session["summary_pid"], PRINT_NOW)
         deadline = time.monotonic() + _PATIENCE_S
         while is_open(session) and time.monotonic() < deadline:
             time.sleep(0.002)
+    if has_faults:
+        os._exit(1)

@@ -99,6 +99,13 @@ class Hardware(ABC):
         """Time so many calls by the device's own clock. Each `prepare()` lies outside the span, and gives the call."""
         return self.clock_spans_us(prepare, count)
 
+    def spans_off_stream(self, prepare: Prepare, captured: bool) -> Callable[[Prepare, int], list[float]] | None:
+        """What to use in place of `spans_us` for a call that puts work on other streams. None for any other call.
+
+        With `captured`, any work counts as such that `capture` would leave out of its graph.
+        """
+        return None
+
     def clock_spans_us(self, prepare: Prepare, count: int) -> list[float]:
         """The same by the system's clock."""
         spans = []

@@ -13,6 +13,7 @@ from .config import Config
 from .device import Device
 from .kernel import Check
 from .program import Program
+from .result import Checked
 from .space import Space
 
 Purpose = Literal["tune", "check", "verify"]
@@ -49,6 +50,8 @@ class Problem:
     seed: int = 0
     whole_storages: bool = False
     """Whether the function reaches past views, so that each tensor's storage is to be copied however large it is."""
+    reference_checked: Checked = "reference"
+    """For a reference that is only another config: how that was checked. The result then claims no more."""
     purpose: Purpose = "tune"
     """With "check", only the trials' statuses count, so nothing need be timed. "verify" asks for harder checks too."""
 
@@ -92,6 +95,10 @@ class Adapter(Identifying, Serialising, TakingOver, Diagnosing, ABC):
     def configs(self, fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """The space or the configs that `fn` carries for a call, used when no space is given."""
         return None
+
+    def dependencies(self, problem: Problem) -> Sequence[object]:
+        """The functions that decide a result, but that `identify` leaves out of the problem's own."""
+        return ()
 
     def place(self, fn: Any) -> str:
         """Where `fn` runs when none of its arguments is an array, spelled as PyTorch spells a device."""

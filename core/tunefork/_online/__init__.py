@@ -5,11 +5,11 @@ Words: a *key* is the values of a call that decide its config, with sizes rounde
 *attempt* is one way to search. A *takeover* puts tunefork in place of another library's autotuner.
 
     decorators    hand a function to its adapter, which makes a tuner for it
-    tuner         `pick` decides a new key, and `_by_mode` is what each mode does. Read it first.
+    tuner         `pick` decides a new key. Read it first.
+    modes         what each mode may do
     call          `Call`, `Attempt` and `Choice`, which an adapter and its tuner exchange
     policy        the settings, and how they make a key and a plan of a call
-    guesses, record, buckets, met_keys
+    strict        guesses that must pass a check first
+    guesses, record, buckets, met_keys, faults
     takeover      `install`, with `run_session`, which carries settings and the summary between processes
-
-A new mode gets its name in `_run/environment.py`, and its behaviour in `Tuner._by_mode`.
 """

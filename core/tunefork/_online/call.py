@@ -9,7 +9,7 @@ import attrs
 
 from .._errors import TuneforkError
 from .._model.config import Config
-from .._model.result import Result
+from .._model.result import Checked, Result
 from .._model.space import Space
 
 Origin = Literal["tuned", "stored", "nearest", "heuristic"]
@@ -31,6 +31,10 @@ class Call:
     grid: Any = None
     whole_storages: bool = False
     """See `Problem`."""
+    reference_checked: Checked = "reference"
+    """See `Problem`."""
+    is_repeat: bool = False
+    """Whether its key has a config already, and only its sizes are new."""
     named: Sequence[str] = ()
     """The arguments that the user named in `key=`. The store keeps their text, and a digest of any other."""
     nested: bool = False
@@ -66,3 +70,5 @@ class Choice:
     """If heuristics add arguments to the config: gives them for (args, kwargs). Use it for every call."""
     provisional: bool = attrs.field(default=False, kw_only=True)
     """Whether it is for this one call: one in a dry pass, under a tracer, or inside a search. Do not keep it."""
+    per_size: bool = attrs.field(default=False, kw_only=True)
+    """Whether it holds only for calls with the same `kit.sizes_of`. For any other, ask the tuner again."""

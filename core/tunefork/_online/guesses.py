@@ -14,7 +14,7 @@ from .._run.plan import Plan
 from .._store.folders import KeyFolder
 from .call import Origin
 
-_STRICTNESS = {None: 0, "vote": 1, "reference": 2}
+_STRICTNESS = {None: 0, "vote": 1, "bits": 1, "reference": 2}
 _NEIGHBOURS = 8
 _SUGGESTIONS = 32
 _SCANNED = 2_000
@@ -69,7 +69,7 @@ def _unmeasured(plan: Plan) -> Iterator[Guess]:
 
 def _results(stored_search: StoredSearch, key_folder: KeyFolder) -> list[Result]:
     """The stored results of a key: the one made with the same settings first, then the newest first."""
-    records = key_folder.records()
+    records = {name: record for name, record in key_folder.records().items() if stored_search.fits(record)}
     names = sorted(records, key=lambda name: name == f"{stored_search.name}.json")
     return [records[name].result for name in reversed(names)]
 

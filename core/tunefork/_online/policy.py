@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
@@ -12,16 +12,18 @@ from .._model.kernel import Kernel
 from .._plugins import defaults
 from .._run.describe import describe_call
 from .._run.environment import Mode, preference, read_mode, session
+from .._run.history.confirming import Demand
 from .._run.plan import Plan
 from .._run.settings import Settings, read_check
-from .._store.digest import Unidentifiable, digest
+from .._store.digest import Digests, Unidentifiable
 from .._store.keys import call_key
 from .buckets import Buckets
 from .call import Call
+from .modes import CONDUCT, Conduct
 
 # The settings that describe the function, those of the policy itself, and those of a search.
 _OF_KERNEL = ("reference", "default", "check", "outputs", "op")
-_OWN = ("mode", "bucket", "widen")
+_OWN = ("mode", "bucket", "widen", "fail_on")
 _OF_SEARCH = tuple(field.name for field in attrs.fields(Settings))
 # A long silence looks like a hang.
 _HANDLERS = (f"{defaults.PROGRESS}:after_s=10",)
@@ -34,6 +36,7 @@ class Policy:
     mode: Mode
     buckets: Buckets
     widen: bool
+    fails_on_wrong: bool
     kernel: Mapping[str, Any]
     """Fields of a `Kernel`."""
     settings: Settings
@@ -51,15 +54,32 @@ class Policy:
         if "reference" in values and not callable(values["reference"]):
             raise UsageError(f"reference must be a function of the arguments, not {values['reference']!r}")
         mode = read_mode(values.get("mode"))
-        if mode == "off":
+        if values.get("fail_on", "wrong") != "wrong":
+            raise UsageError(f"fail_on can only be wrong, not {values['fail_on']!r}")
+        if CONDUCT[mode].stands_aside:
             values["store"] = False
         return cls(
             mode=mode,
             buckets=Buckets.read(*preference("bucket", values.get("bucket"))),
             widen=bool(values.get("widen")),
+            fails_on_wrong="fail_on" in values,
             kernel={name: values[name] for name in _OF_KERNEL if name in values},
             settings=Settings(**{name: values[name] for name in _OF_SEARCH if name in values}),
         )
+
+    @property
+    def conduct(self) -> Conduct:
+        return CONDUCT[self.mode]
+
+    @property
+    def has_reference(self) -> bool:
+        """Whether there is a reference that configs are held to."""
+        return "reference" in self.kernel and self.kernel.get("check") is not False and not self.conduct.stands_aside
+
+    @property
+    def is_strict(self) -> bool:
+        """Whether a config runs only at sizes at which it has passed its check."""
+        return self.has_reference or (self.kernel.get("check") == "bits" and not self.conduct.stands_aside)
 
     def key_of(self, call: Call) -> dict[str, Any] | None:
         """The call's key as the store has it, with sizes rounded to their buckets. None if it cannot be stored."""
@@ -73,11 +93,12 @@ class Policy:
                 key[f"{name}.dtype"] = key.pop(f"{name}.dtype")
         return key
 
-    def plan(self, call: Call, digest_of: Callable[[object], str] = digest) -> Plan:
+    def plan(self, call: Call, digests: Digests | None = None, demand: Demand | None = None) -> Plan:
         key = self.key_of(call)
         settings = attrs.evolve(self.settings, store=False) if key is None else self.settings
         kernel = Kernel(fn=call.fn, space=call.space, grid=call.grid, **{**self.kernel, "default": call.default})
         problem = describe_call(kernel, call.args, call.kwargs, settings)
-        if call.whole_storages:
-            problem = attrs.evolve(problem, whole_storages=True)
-        return Plan(kernel, problem, settings, key=key, named=call.named, adjustable=False, digest_of=digest_of)
+        problem = attrs.evolve(problem, whole_storages=call.whole_storages, reference_checked=call.reference_checked)
+        return Plan(
+            kernel, problem, settings, key=key, named=call.named, adjustable=False, digests=digests, demand=demand
+        )

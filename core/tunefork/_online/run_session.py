@@ -68,14 +68,23 @@ def hand_over(pid: int) -> None:
 
 
 def report(kernel: str, origin: str, result: Result | None, seconds: float) -> None:
-    if not is_open(current := session()):
-        return
-    path = current["choices"]
     entry: dict[str, Any] = {"kernel": kernel, "origin": origin, "seconds": seconds}
     if result is not None:
         entry.update(checked=result.checked is not None, speedup=result.speedup)
     if result is not None and origin == "tuned":
         entry.update(tried=len(result.trials), failed=sum(trial.time_us is None for trial in result.trials))
+    _append(entry)
+
+
+def report_fault(message: str) -> None:
+    """Have the command fail in the end, even if the program catches the error."""
+    _append({"fault": message})
+
+
+def _append(entry: Mapping[str, Any]) -> None:
+    if not is_open(current := session()):
+        return
+    path = current["choices"]
     # One write to a file opened for appending, so that processes do not mix their lines.
     with contextlib.suppress(OSError), os.fdopen(os.open(path, os.O_WRONLY | os.O_APPEND), "wb", buffering=0) as file:
         file.write(json.dumps(entry).encode() + b"\n")
@@ -93,13 +102,17 @@ def end(path: str | None, summary: bool) -> None:
 def print_summary(path: str) -> None:
     """Print a line for each kernel in the file of choices at `path`, if there is a stderr to print it on."""
     kernels: dict[str, list[dict[str, Any]]] = {}
+    faults: dict[str, None] = {}
     with contextlib.suppress(OSError, ValueError):
         for line in Path(path).read_text().splitlines():
             with contextlib.suppress(ValueError):
                 entry = json.loads(line)
-                kernels.setdefault(entry["kernel"], []).append(entry)
+                if "fault" in entry:
+                    faults[f"tunefork: {entry['fault']}"] = None
+                else:
+                    kernels.setdefault(entry["kernel"], []).append(entry)
         if sys.stderr is not None:
-            print("\n".join(map(printable, _summary(kernels))), file=sys.stderr, flush=True)
+            print("\n".join(map(printable, [*_summary(kernels), *faults])), file=sys.stderr, flush=True)
 
 
 def _summary(kernels: Mapping[str, list[dict[str, Any]]]) -> list[str]:

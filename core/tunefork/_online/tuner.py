@@ -10,7 +10,7 @@ import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import attrs
@@ -18,19 +18,22 @@ import attrs
 from .._errors import TuneforkError, Unrepeatable, UsageError, log, warn_once
 from .._model.config import Config, as_config
 from .._model.result import FAULTY, Interrupted, Result, TuningError
-from .._model.space import Space
 from .._plugins.selection import pick_adapter, why_untunable
 from .._run.dry_pass import in_dry_pass
+from .._run.history.confirming import Demand
 from .._run.plan import Plan
-from .._store.digest import digest
+from .._store.digest import Digests
 from .._store.folders import RECORD
+from .._store.pins import DamagedPins
 from .._system.boundary import boundary
 from . import run_session
 from .call import Attempt, Call, Choice, Origin
+from .faults import FaultyConfigs, fail_on_faults
 from .guesses import guesses
 from .met_keys import MetKeys
 from .policy import Policy
 from .record import record_call
+from .strict import cannot_check, first_checked
 
 # Each guess may cost a compile.
 _MAX_GUESSES = 64
@@ -48,7 +51,7 @@ class Tuner(ABC):
         self.settings = dict(settings)
         self.lock = threading.RLock()
         self._decision = _Decision()
-        self._digests = _Digests()
+        self._digests, self._demand = Digests(), Demand()
         self._met = MetKeys()
         self._searching = False
         _TUNERS.add(self)
@@ -79,6 +82,13 @@ class Tuner(ABC):
         """Whether a config that was not just tuned can be launched for this call. Launch nothing to find out."""
         return True
 
+    def reset_to_zero(self, call: Call) -> None:  # noqa: B027
+        """Zero the arguments that the user asked to have zeroed after tuning. Candidates start from that too."""
+
+    def running(self) -> contextlib.AbstractContextManager[object]:
+        """Surrounds all that runs its configs or its reference."""
+        return contextlib.nullcontext()
+
     def note_grid(self, call: Call) -> Any:
         """The call's grid as JSON data, for `record` mode."""
         return None
@@ -92,54 +102,87 @@ class Tuner(ABC):
     def pick(self, call: Call) -> Choice:
         """The config for a call whose key the adapter has not met. It may tune, on copies of the arguments."""
         with self.deciding():
-            if in_dry_pass() or why_untunable(call.args, call.kwargs):
+            if in_dry_pass():
                 return attrs.evolve(self.guess(call), provisional=True)
+            if why_untunable(call.args, call.kwargs):
+                return attrs.evolve(self.unrunnable(call), provisional=True)
             started, plan = time.monotonic(), self._plan(call)
-            problem, earlier = plan.problem, self._met.choices_for(plan)
-            for choice in earlier:
-                if (choice.config == problem.default or choice.config in problem.space) and self.usable(call, choice):
-                    return choice
-            choice = self._by_mode(call, plan)
-            _warn_of_doubts(plan, choice, self.mode)
-            if self._searching:
+            earlier = self._met.choices_for(plan)
+            choice = next((each for each in earlier if self._serves(each, call, plan)), None)
+            if choice is None:
+                choice = self._by_mode(call, plan)
+                _warn_of_doubts(plan, choice, self.mode)
+            if self._searching or choice.provisional or plan.confirmer.is_idle:
                 return attrs.evolve(choice, provisional=True)
-            earlier.append(choice)
-            self.report(call, choice, elapsed_s=time.monotonic() - started)
-            return choice
+            if choice not in earlier:
+                earlier.append(choice)
+                self.report(call, choice, elapsed_s=time.monotonic() - started)
+            return attrs.evolve(choice, per_size=True) if self.is_strict else choice
+
+    def _serves(self, choice: Choice, call: Call, plan: Plan) -> bool:
+        """Whether the choice for an earlier call in the same bucket will do for this one."""
+        problem, policy = plan.problem, self._policy()
+        if not (choice.config == problem.default or choice.config in problem.space) or not self.usable(call, choice):
+            return False
+        if self._searching or not (policy.is_strict or policy.conduct.searches):
+            return True
+        if plan.capturing:
+            return not policy.is_strict or bool(plan.confirmer.known(choice.config))
+        with self._trying(call):
+            return plan.confirmer.holds(choice.config, choice.result)
 
     def _by_mode(self, call: Call, plan: Plan) -> Choice:
         """What each mode does for a new key."""
-        mode, name = self.mode, plan.problem.name
-        if mode == "record":
+        policy = self._policy()
+        if policy.conduct.records:
             record_call(plan, functools.partial(self.note_grid, call))
         # A reference that calls the function that it judges must not start the same search again.
-        if mode == "tune" and not self._searching and not plan.capturing:
+        if self._searching or plan.confirmer.is_idle:
+            return self.stored(call) or self.guess(call)
+        if policy.conduct.searches and not plan.capturing:
             return self._search_inside_boundary(call, plan)
+        if policy.is_strict and plan.capturing:
+            return self.unrunnable(call, "during graph capture")
         choice = self.stored(call) or self.guess(call)
-        if choice.result is None and not self._searching:
-            if mode == "tune":
-                warn_once(f"{name} met a new key during graph capture, and keeps a guess: call it before")
-            elif plan.problem.reference is not None:
-                warn_once(f"{name} gets a guess in {mode} mode, which is not checked against its reference")
+        if policy.fails_on_wrong and choice.result is not None:
+            fail_on_faults(choice.result)
+        if policy.is_strict:
+            with self._trying(call):
+                return first_checked(
+                    plan, chain([choice], (c for c in self.guesses(call) if c.config != choice.config))
+                )
+        if choice.result is None and policy.conduct.searches:
+            warn_once(f"{plan.problem.name} met a new key during graph capture, and keeps a guess: call it before")
         return choice
 
     def _search_inside_boundary(self, call: Call, plan: Plan) -> Choice:
         if plan.stored_search is None and plan.settings.explain:
             self._met.explain(plan)
-        self._searching = True
         try:
-            with boundary():
+            with self._trying(None):
                 choice = self.search(call)
         except Interrupted:
             outcome = "interrupted, and will resume" if plan.stored_search else "interrupted"
             log.warning("the tuning of %s was %s", plan.problem.name, outcome)
             # Python ends with the status of a Ctrl-C only for this very class.
             raise KeyboardInterrupt from None
-        finally:
-            self._searching = False
+        if choice.result is not None and (choice.origin == "tuned" or choice.result.idle):
+            plan.confirmer.learn(choice.result, [choice.config])
         if choice.origin == "tuned":
             self._met.count_search(plan)
         return choice
+
+    @contextlib.contextmanager
+    def _trying(self, call: Call | None) -> Iterator[None]:
+        """Configs may run in this block. For a check of `call`, it also does what `search` does by itself."""
+        self._searching = True
+        try:
+            with boundary(), contextlib.nullcontext() if call is None else self.running():
+                if call is not None:
+                    self.reset_to_zero(call)
+                yield
+        finally:
+            self._searching = False
 
     # What `pick` is made of.
 
@@ -169,28 +212,64 @@ class Tuner(ABC):
     def timer(self) -> str | None:
         return self._policy().settings.timer
 
+    @property
+    def is_strict(self) -> bool:
+        """Whether it has a reference or `check="bits"`, so that no config may run at sizes where it is unchecked."""
+        return self._policy().is_strict
+
+    def unrunnable(self, call: Call, where: str = "while it is traced") -> Choice:
+        """The config for a call on which nothing can be tried: a guess, or if it `is_strict` one known to be right.
+
+        With a reference, it raises `UsageError` if there is none.
+        """
+        with self.deciding():
+            if not self.is_strict or self._searching:
+                return self.guess(call)
+            plan = self._plan(call)
+            for choice in (*self._met.choices_for(plan), *filter(None, [self.stored(call)])):
+                if plan.confirmer.known(choice.config):
+                    return choice
+            if self._policy().has_reference:
+                raise cannot_check(plan, where)
+            return self.untuned(call)
+
+    def untuned(self, call: Call) -> Choice:
+        """The config that the program would run with no tuner: the default, or else the first that works."""
+        listed = islice(chain(filter(None, [call.default]), call.space), _MAX_GUESSES)
+        choices = [self.fixed(call, config) for config in listed]
+        return next((choice for choice in choices if self.usable(call, choice)), choices[0])
+
     def capturing(self, call: Call) -> bool:
         """Whether this thread is recording a graph on the call's device."""
         return self._plan(call).capturing
 
     def search(self, call: Call) -> Choice:
         """What `pick` does in `tune` mode: the first of `attempts` that works, and then its `refinement`."""
+        self.reset_to_zero(call)
         first, *others = self.attempts(call)
-        return self._refined(call, self._stuck_to(first, others) or self._first_that_works([first, *others]))
+        choice = self._stuck_to(first, others) or self._first_that_works([first, *others])
+        return choice if choice.result and choice.result.idle else self._refined(call, choice)
 
     def rehearse(self, call: Call) -> Choice:
         """Tune a recorded call. Its arguments are made up and may well crash a kernel, so only copies are used."""
         with self.deciding():
+            self.reset_to_zero(call)
             return self._refined(call, self.search_with(call))
 
     def search_with(self, call: Call, **settings: Any) -> Choice:
         """The stored winner, or else a new one, under other settings where given."""
-        plan = self._plan(call, settings)
-        choice = _winner(plan, plan.carry_out(nested=call.nested))
-        if choice.origin == "stored" and not self.usable(call, choice):
-            # The key does not cover all that decides whether a config works.
-            plan = self._plan(call, {**settings, "retune": True})
-            choice = _winner(plan, plan.carry_out(nested=call.nested))
+        fails = self._policy().fails_on_wrong and not self._decision.refining
+        try:
+            choice = self._carry_out(call, settings)
+            if choice.origin == "stored" and not self.usable(call, choice):
+                # The key does not cover all that decides whether a config works.
+                choice = self._carry_out(call, {**settings, "retune": True})
+        except TuningError as error:
+            if fails:
+                fail_on_faults(error.result)
+            raise
+        if fails and choice.result is not None:
+            fail_on_faults(choice.result)
         return choice
 
     def stored(self, call: Call, **settings: Any) -> Choice | None:
@@ -226,7 +305,7 @@ class Tuner(ABC):
         plan = self._plan(call, settings)
         if (result := plan.stored()) is not None:
             plan.compile_ahead([result.best.config])
-        elif settings.get("mode", self.mode) in ("tune", "off"):
+        elif (conduct := self._policy(settings).conduct).searches or conduct.stands_aside:
             plan.compile_ahead(plan.first_configs())
         else:
             plan.compile_ahead([config for config, _, _ in islice(guesses(plan), 1)])
@@ -238,11 +317,18 @@ class Tuner(ABC):
 
     def must_raise(self, error: TuneforkError) -> bool:
         """Whether a failed search is the user's to hear of, as going on would overrule one of their settings."""
+        if isinstance(error, FaultyConfigs | DamagedPins) or self._policy().has_reference:
+            return True
         given = {name for name, value in self.settings.items() if value is not None}
         if isinstance(error, TuningError):
-            return bool(given & {"reference", "check"}) and any(trial.status in FAULTY for trial in error.trials)
+            return "check" in given and not self.is_strict and any(trial.status in FAULTY for trial in error.trials)
         is_misused = isinstance(error, UsageError) and not isinstance(error, Unrepeatable)
-        return "reference" in given or (is_misused and bool(given & {"outputs", "timer", "provider"}))
+        return is_misused and bool(given & {"outputs", "timer", "provider"})
+
+    def _carry_out(self, call: Call, settings: Mapping[str, Any]) -> Choice:
+        plan = self._plan(call, settings)
+        with self.running():
+            return _winner(plan, plan.carry_out(nested=call.nested))
 
     def _first_that_works(self, attempts: Sequence[Attempt]) -> Choice:
         errors: list[TuneforkError] = []
@@ -279,11 +365,14 @@ class Tuner(ABC):
     def _refined(self, call: Call, choice: Choice) -> Choice:
         if (attempt := self.refinement(call, choice)) is None:
             return choice
+        self._decision.refining = True
         try:
             return self.search_with(attempt.call, **attempt.settings)
         except TuneforkError as error:
             warn_once(f"{self._plan(call).problem.name} keeps the best of its given configs: {error}")
             return choice
+        finally:
+            self._decision.refining = False
 
     def _policy(self, overrides: Mapping[str, Any] | None = None) -> Policy:
         if self._decision.policy is not None and not overrides:
@@ -292,11 +381,17 @@ class Tuner(ABC):
 
     def _plan(self, call: Call, overrides: Mapping[str, Any] | None = None) -> Plan:
         decision = self._decision
-        if overrides or decision.policy is None:
-            return self._policy(overrides).plan(call, self._digests)
-        if call not in decision.plans:
-            decision.plans[call] = decision.policy.plan(call, self._digests)
-        return decision.plans[call]
+        if not overrides and call in decision.plans:
+            return decision.plans[call]
+        own = self._policy()
+        policy = self._policy(overrides) if overrides else own
+        demand = attrs.evolve(
+            self._demand, strict=own.is_strict, of_all=own.fails_on_wrong, may_write=policy.conduct.searches
+        )
+        plan = policy.plan(call, self._digests, demand)
+        if not overrides and decision.policy is not None:
+            decision.plans[call] = plan
+        return plan
 
 
 class _Decision(threading.local):
@@ -305,21 +400,8 @@ class _Decision(threading.local):
     def __init__(self) -> None:
         self.policy: Policy | None = None
         self.plans: dict[Call, Plan] = {}
-
-
-class _Digests:
-    """Stands in for `digest`, and caches those of one tuner's function and of its latest space."""
-
-    def __init__(self) -> None:
-        self._of_space = functools.lru_cache(maxsize=1)(digest)
-        self._of_code: dict[int, tuple[object, str]] = {}
-
-    def __call__(self, value: object) -> str:
-        if isinstance(value, Space):
-            return self._of_space(value)
-        if id(value) not in self._of_code:  # Once only: state that the function refers to may change as it runs.
-            self._of_code[id(value)] = (value, digest(value))
-        return self._of_code[id(value)][1]
+        self.refining = False
+        """Whether the configs under search are the tuner's own ideas, whose faults are not the user's."""
 
 
 def _winner(plan: Plan, result: Result) -> Choice:

@@ -45,4 +45,4 @@ def run_checks(run: Result, advice: Advice, provider: Provider, configs: Sequenc
         if hasattr(stream, "close"):
             stream.close()
     in_order = tuple(trials[config] for config in reasons if config in trials)
-    return with_findings(attrs.evolve(run, trials=in_order, objective=None), findings)
+    return with_findings(attrs.evolve(run, trials=in_order, objective=None), problem, findings)

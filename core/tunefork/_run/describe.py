@@ -66,6 +66,8 @@ def describe_call(
         timeout_s=settings.timeout,
         seed=settings.seed,
     )
+    if problem.check == "bits" and problem.default is None:  # Whose bits count must not depend on the strategy.
+        problem = attrs.evolve(problem, default=next(iter(problem.space), None))
     arguments = problem.arguments
     if twice := [name for name in problem.space.tunables if name in arguments]:
         raise UsageError(f"{', '.join(twice)} is both a tunable and an argument of the call: remove it from one")

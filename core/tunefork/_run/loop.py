@@ -124,7 +124,7 @@ def run_loop(
 
 def _complete(result: Result, problem: Problem, findings: Findings, advice_notes: Sequence[str]) -> Result:
     """The result with the provider's findings, all notes, and the winner as source code."""
-    result = with_findings(attrs.evolve(result, notes=(*result.notes, *advice_notes)), findings)
+    result = with_findings(attrs.evolve(result, notes=(*result.notes, *advice_notes)), problem, findings)
     notes = list(result.notes)
     default = next((trial for trial in result.trials if trial.config == problem.default), None)
     if result.ranked and default is not None and default.status != "ok":
@@ -136,7 +136,9 @@ def _complete(result: Result, problem: Problem, findings: Findings, advice_notes
     return attrs.evolve(result, notes=tuple(notes), snippet=snippet)
 
 
-def with_findings(result: Result, findings: Findings) -> Result:
+def with_findings(result: Result, problem: Problem, findings: Findings) -> Result:
     """A result has a field for each of the findings."""
     fields = attrs.asdict(findings, recurse=False)
+    if findings.checked == "reference":
+        fields["checked"] = problem.reference_checked
     return attrs.evolve(result, **{**fields, "notes": (*result.notes, *findings.notes)})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any
 
@@ -19,7 +19,7 @@ from .._model.result import Result
 from .._model.search import Related, Search
 from .._plugins.registry import label, lookup
 from .._plugins.selection import pick_provider
-from .._store.digest import Unidentifiable, digest
+from .._store.digest import Digests, Unidentifiable, digest
 from .._store.folders import key_folder_at
 from .._store.keys import Key, call_key, spell
 from .._system.boundary import boundary
@@ -28,6 +28,7 @@ from .dry_pass import in_dry_pass
 from .environment import session
 from .feed import RunFeed
 from .heuristics import Advice, named_heuristics
+from .history.confirming import Confirmer, Demand
 from .history.misses import explain_miss
 from .history.related import find_related
 from .history.seeds import find_seeds
@@ -53,7 +54,8 @@ class Plan:
         code: What the store takes for the kernel's source. By default, the function.
         named: The arguments that the user named in `key=`.
         adjustable: Whether heuristics may change the arguments.
-        digest_of: Stands in for `digest`, for a caller that remembers those of its code and its space.
+        digests: For a caller that remembers those of its code and its space.
+        demand: When a stored winner must be checked again.
     """
 
     def __init__(
@@ -66,7 +68,8 @@ class Plan:
         code: object = None,
         named: Sequence[str] = (),
         adjustable: bool = True,
-        digest_of: Callable[[object], str] = digest,
+        digests: Digests | None = None,
+        demand: Demand | None = None,
     ) -> None:
         self.kernel, self.settings = kernel, settings
         self.advice = Advice(problem, named_heuristics(settings.heuristics), adjustable)
@@ -77,7 +80,8 @@ class Plan:
         self.key = key
         self.as_given = problem
         """The problem before any such change. The store's key is made from this one."""
-        self._digest_of = digest_of
+        self._digests, self._demand = digests or Digests(), demand or Demand()
+        self._afresh = settings.retune
         self._code = problem.fn if code is None else code
         self._run = _empty_result(kernel, problem, settings, self.advice.names)
         self._since = _retuned_since() if settings.retune else 0.0
@@ -90,7 +94,7 @@ class Plan:
         handlers = [(label(choice), lookup(Handler, choice)) for choice in self.settings.handlers]
         inputs = chain(self.kernel.files, inputs_of(self.problem, self.settings))
         refuse_overwriting(outputs_of(handler for _, handler in handlers), inputs)
-        if (result := self.stored()) is not None:
+        if (result := self._confirmed()) is not None:
             return replay_result(result, handlers)
         if self.capturing:
             raise UsageError(f"{self._run.name} cannot be tuned during graph capture: tune it before")
@@ -131,7 +135,8 @@ class Plan:
     def explain(self) -> None:
         """Log why the store has no answer, if the user has asked for that."""
         if self.settings.explain and self.stored_search is not None:
-            why = "retune was asked for" if self.settings.retune else explain_miss(self.stored_search)
+            why = "its winner fails the check at these sizes" if self._afresh else explain_miss(self.stored_search)
+            why = "retune was asked for" if self.settings.retune else why
             call = spell(self.stored_search.key_folder.key.call)
             log.warning("no stored winner for %s (%s): %s", self._run.name, call, why)
 
@@ -142,10 +147,25 @@ class Plan:
             return None
         try:
             key_folder = key_folder_at(self.settings.store, self._store_key())
-            return StoredSearch(key_folder, self.advice, self._run, self._method(), self._digest_of(self.problem.space))
+            space = self._digests.of(self.problem.space)
+            return StoredSearch(key_folder, self.advice, self._run, self._method(), space, self._depends())
         except Unidentifiable as error:
             self._run = _with_note(self._run, f"the result is not stored: {error}")
             return None
+
+    @functools.cached_property
+    def confirmer(self) -> Confirmer:
+        key = (self.problem.device.name, repr(self.key))
+        return Confirmer(self.problem, key, self.stored_search, self.check, self._demand)
+
+    def _confirmed(self) -> Result | None:
+        """The stored result, unless its winner turns out to be wrong for this call."""
+        if (result := self.stored()) is None or in_dry_pass() or self.capturing:
+            return result
+        if self.confirmer.holds(result.best.config, result):
+            return attrs.evolve(result, idle=self.confirmer.is_idle)
+        self._afresh = True
+        return None
 
     def _search(self, handlers: NamedHandlers, nested: bool) -> Result:
         name, provider = self._provider
@@ -155,10 +175,10 @@ class Plan:
             return run_loop(run, self.advice, strategy, provider, handlers)
         provider.synchronize(run.device)
         with stored_search.key_folder.lock():
-            result = self.stored()  # Another process may have finished while this one waited.
+            result = self._confirmed()  # Another process may have finished while this one waited.
             if result is None:
                 self.explain()
-                earlier = stored_search.resume(afresh=self.settings.retune)
+                earlier = stored_search.resume(afresh=self._afresh)
                 if seeds := find_seeds(stored_search.key_folder, self.advice):
                     configs = "config" if len(seeds) == 1 else "configs"
                     run = _with_note(run, f"the search starts from {len(seeds)} imported {configs}")
@@ -180,7 +200,7 @@ class Plan:
         device = problem.device.name or problem.device.kind
         key = Key(
             kernel=problem.name,
-            source=self._digest_of(self._code),
+            source=self._digests.of(self._code),
             device=f"{device} ({problem.device.arch})" if problem.device.arch else device,
             toolchain=problem.adapter.toolchain(problem.fn),
             call=call_key(problem.arguments if self.key is None else self.key),
@@ -195,6 +215,14 @@ class Plan:
         searching = [problem.default, settings.strategy, settings.heuristics, settings.seed]
         # With a key of the caller's, the grid may close over sizes that are meant not to count.
         return digest([judging, searching, problem.grid if self.key is None else None])
+
+    def _depends(self) -> str:
+        """A digest of what decides a result, but is in neither the key nor the method. It is empty for nothing."""
+        problem, digests = self.as_given, self._digests
+        others = problem.adapter.dependencies(problem)
+        imports = map(digests.of_imports, [self._code, *filter(callable, [problem.reference, problem.check]), *others])
+        parts = [*map(digests.of, others), *filter(None, imports)]
+        return digest(parts) if parts else ""
 
 
 @attrs.frozen

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import dis
 import enum
+import functools
 import itertools
 import sys
 import types
@@ -21,8 +22,10 @@ import attrs
 from .._errors import TuneforkError, describe
 from .._model.arrays import is_array
 from .._model.problem import Adapter
+from .._model.space import Space
 from .._plugins.registry import installed, registry
 from .._text import short_hash
+from .imports import digest_modules, imported_in
 
 MAX_PARTS = 500_000
 MAX_DEPTH = 100
@@ -44,8 +47,37 @@ def digest(value: object) -> str:
 
     Of an array it covers only the shape and dtype. Raises `Unidentifiable`.
     """
+    return _walked(value)[0]
+
+
+class Digests:
+    """The digests of one function's code and of its latest space. A tuner keeps one, and `tune` makes one for its call.
+
+    Code is read once only, as state that it refers to may change while it runs.
+    """
+
+    def __init__(self) -> None:
+        self._of_space = functools.lru_cache(maxsize=1)(digest)
+        self._of_code: dict[int, tuple[object, str, str]] = {}
+
+    def of(self, value: object) -> str:
+        return self._of_space(value) if isinstance(value, Space) else self._read(value)[1]
+
+    def of_imports(self, value: object) -> str:
+        """The digest of what its functions import in their bodies, which `of` leaves out. It is empty for nothing."""
+        return self._read(value)[2]
+
+    def _read(self, value: object) -> tuple[object, str, str]:
+        if id(value) not in self._of_code:
+            own, imported = _walked(value)
+            self._of_code[id(value)] = (value, own, digest_modules(imported, _syntax))
+        return self._of_code[id(value)]
+
+
+def _walked(value: object) -> tuple[str, set[str]]:
     try:
-        return short_hash(_Walk().text(value, 0))
+        walk = _Walk()
+        return short_hash(walk.text(value, 0)), walk.imported
     except Unidentifiable:
         raise
     except Exception as error:
@@ -66,6 +98,8 @@ class _Walk:
         # Texts by `id`. Each value is kept alive beside its text, so that no other object gets its id.
         self._known: dict[int, tuple[object, str]] = {}
         self._count = 0
+        self.imported: set[str] = set()
+        """The modules that the user's functions import in their bodies."""
 
     def text(self, value: Any, depth: int) -> str:
         """The text that stands for `value`: a plain value spelt out, or else the hash of the texts of its parts."""
@@ -105,6 +139,9 @@ class _Walk:
         if kind.__module__ == "torch" and kind.__name__ in _TORCH_NAMES:
             return [kind.__name__, str(value)]
         if isinstance(value, types.FunctionType):
+            if not _release(value.__globals__.get("__name__")):
+                package = value.__globals__.get("__package__")
+                self.imported.update(name for code in _codes(value.__code__) for name in imported_in(code, package))
             return _function_parts(value)
         if isinstance(value, types.CodeType):
             return [value.co_code, value.co_consts, value.co_names, value.co_varnames]

@@ -11,6 +11,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from .._errors import UsageError
 from .._model.result import FAULTY
 from . import files
 from .keys import OF_EDITION, Key, to_json
@@ -24,22 +25,38 @@ _OF_DEVICE = ("kind", "name", "vendor", "arch")
 _OF_RESULT = ("checked", "hooked", "dtype", "target", "objective", "budget_s", "max_trials")
 
 
+class DamagedPins(UsageError):
+    """The store is a pin file that cannot be read."""
+
+
 def is_pin_file(root: Path) -> bool:
     """Whether the store at `root` is a pin file. A missing `.json` file counts, so that it never becomes a folder."""
     return os.path.isfile(root) or (root.suffix == ".json" and not os.path.isdir(root))
 
 
 def read_pins(path: Path) -> Pins:
-    """The records in a pin file, or with a warning none if it is damaged. It is parsed again only when it changes."""
+    """The records in a pin file. It is parsed again only when it changes.
+
+    Raises `DamagedPins`, as a program that is pinned must not go on with guesses.
+    """
     return _cached(path, files.stamp(path))
 
 
 @functools.lru_cache(maxsize=4)
 def _cached(path: Path, stamp: object) -> Pins:
     pins: dict[str, dict[str, dict[str, Record]]] = {}
-    for name, record in files.read(path, from_json) or ():
+    for name, record in _read(path):
         pins.setdefault(record.key.edition, {}).setdefault(record.key.id, {})[name] = record
     return pins
+
+
+def _read(path: Path) -> list[tuple[str, Record]]:
+    if not os.path.lexists(path):
+        return []
+    try:
+        return files.read_strictly(path, from_json)
+    except ValueError as error:
+        raise DamagedPins(f"the pin file {path} cannot be used: {error}. Mend it, or export it again") from None
 
 
 def from_json(data: Any) -> list[tuple[str, Record]]:
@@ -75,6 +92,8 @@ def _record(group: Any, line: Any) -> Record:
             "spent_s": 0,
             "timeout_s": 0,
             "converged": not line.get("partial"),
+            "depends": line.get("depends", "" if "confirmed" in line else None),
+            "confirmed": line.get("confirmed"),
             "result": result,
             "trials": [{**winner, "config": line["config"], "status": "ok", "final_rank": 1}, *refuted],
         }
@@ -121,6 +140,8 @@ def _lines(records: list[tuple[str, Record]]) -> Iterator[dict[str, Any]]:
             **{field: getattr(result, field) for field in _OF_RESULT},
             "metrics": {result.objective: best.metrics[result.objective]} if result.objective else None,
             **faulty,
+            "depends": record.depends,
+            "confirmed": record.confirmed[:2],  # Only the tuned call's, so that a line does not change with use.
             "partial": not record.converged and len(result.trials) < result.space_size,
         }
         yield {

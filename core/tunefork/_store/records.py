@@ -37,6 +37,10 @@ class Record:
     converged: bool
     """Whether the strategy has ever ended by itself."""
     result: Result
+    depends: str | None = None
+    """A digest of what else the result depends on, such as the user's timer. None in a record of the first release."""
+    confirmed: tuple[str, ...] = ()
+    """The digests of the `Sizes` at which the winner has passed its check. The tuned call's come first."""
 
     def to_json(self) -> dict[str, Any]:
         result = attrs.evolve(self.result, trials=()).to_dict()
@@ -47,6 +51,7 @@ class Record:
             "spent_s": self.spent_s,
             "timeout_s": self.timeout_s,
             "converged": self.converged,
+            **({} if self.depends is None else {"depends": self.depends, "confirmed": list(self.confirmed)}),
             "result": {
                 **{field.name: result[field.name] for field in attrs.fields(Result) if field.name in _RESULT},
                 "default": None if self.result.default is None else to_json(self.result.default),
@@ -70,6 +75,7 @@ class Record:
             timeout_s=float(data["timeout_s"]),
             converged=bool(data["converged"]),
             result=result,
+            **_read(data, {"depends": str, "confirmed": _texts}),
         )
 
 

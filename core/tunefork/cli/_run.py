@@ -39,6 +39,7 @@ class _NotFound(click.ClickException):
 @click.option("--mode", type=click.Choice(MODES), help="What a new key does.  [default: tune]")
 @bucket_flag
 @widen_flag
+@click.option("--fail-on", type=click.Choice(["wrong"]), help="Fail if any config is wrong, unstable or crashes.")
 @search_flags
 @click.option("-m", "module", is_flag=True, help="COMMAND is a module for this Python to run.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)

@@ -25,7 +25,7 @@ class ByBits:
         self._differences: dict[Config, str | None] = {}
 
     def awaited(self, outputs: Mapping[str, Any]) -> Collection[str]:
-        return () if outputs else self._observer.copies.slots
+        return () if outputs else self._observer.dtypes
 
     def admit(self, candidate: Candidate, outputs: Mapping[str, Any]) -> bool:
         first = self._first

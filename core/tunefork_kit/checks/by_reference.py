@@ -48,7 +48,7 @@ class ByReference:
 
     def awaited(self, outputs: Mapping[str, Any]) -> Collection[str]:
         too_few = RETURN not in outputs and len(outputs) < max(1, len(self._values))
-        return self._observer.copies.slots if too_few else self._writes
+        return self._observer.dtypes if too_few else self._writes
 
     def admit(self, candidate: Candidate, outputs: Mapping[str, Any]) -> bool:
         for expected in self.expected():
@@ -154,7 +154,7 @@ class ByReference:
     def _find_inputs(self) -> None:
         """An array that some configs write is scratch, unless poison in it upsets a config that does not."""
         for name, writers in self._extras.items():
-            if name in self._is_input or name not in self._observer.copies.slots:
+            if name in self._is_input or name not in self._observer.dtypes:
                 continue
             reader = next((each for config, each in self._admitted.items() if config not in writers), None)
             if reader is not None:
@@ -186,7 +186,7 @@ class ByReference:
             return {*writes, RETURN}, []
         if self._holders is None and not outputs:
             # An update in place may change nothing. That passes, unchecked, until some config shows where to look.
-            self._match({name: observer.untouched(name) for name in observer.copies.slots}, tolerance, written=False)
+            self._match({name: observer.untouched(name) for name in observer.dtypes}, tolerance, written=False)
             return set(), []
         if self._holders is not None:
             outputs = {name: outputs[name] if name in outputs else observer.untouched(name) for name in self._holders}

@@ -17,10 +17,10 @@ from ..failure import Failure
 from . import data, variations
 from .by_bits import ByBits
 from .by_reference import ByReference
-from .voting.by_vote import ByVote
 from .judge import Judge, Truth
 from .observer import Candidate, Observer
 from .variations import Variation
+from .voting.by_vote import ByVote
 
 
 class Checker:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -55,7 +56,7 @@ class Observer:
         self.written: set[str] = set()
         """The arrays that some run has changed, wanted or not."""
 
-    @property
+    @functools.cached_property
     def dtypes(self) -> Mapping[str, str]:
         """The types of the arrays that `altered` can change, by name."""
         return {name: slot.dtype for name, slot in self.copies.slots.items() if slot.kind != "address"}

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,13 +18,15 @@ from ..arguments.packed_call import Arguments
 from .checker import Checker
 from .compare import Expected, is_numeric_array
 from .observer import Candidate, Change, Observer, Run, positions, wanted_outputs
-from .outputs import COMPARABLE, RETURN
+from .outputs import COMPARABLE, RETURN, Trace
 from .tolerance import Tolerance, rtol_of
 
 Call = Callable[[Sequence[Any], Mapping[str, Any]], Any]
 """Runs something on (args, kwargs), and gives its return value."""
 
 _EXACT = Tolerance(rtol=0.0)
+# Poison that fits every type of integer.
+_ODD_NUMBER = 0x55
 
 
 class HostObserver(Observer):
@@ -35,6 +39,7 @@ class HostObserver(Observer):
     def __init__(self, problem: Problem, fresh_call: Callable[[], Arguments]) -> None:
         self._fresh_call, self._positions = fresh_call, positions(problem)
         self._changed: dict[str, Any] = {}
+        self._poisoned: set[str] = set()
         self._originals = {
             name: Expected(_as_lists(value))
             for name, value in problem.arguments.items()
@@ -54,10 +59,17 @@ class HostObserver(Observer):
         position = self._positions.setdefault(config, len(self._positions))
         return Candidate(config, lambda: Run(self._outputs(call), None), lambda known: None, self._tolerance, position)
 
-    @property
+    @functools.cached_property
     def dtypes(self) -> Mapping[str, str]:
         arrays = {name: value for name, value in self.problem.arguments.items() if is_numeric_array(value)}
         return {name: dtype_name(each.dtype) for name, each in arrays.items() if each.shape and all(each.shape)}
+
+    def run(self, candidate: Candidate, known: Mapping[Trace, object], also_poison: tuple[str, ...] = ()) -> Run:
+        self._poisoned = {*self.copies.poisoned, *also_poison} - self._changed.keys() | {*also_poison}
+        try:
+            return candidate.launch()
+        finally:
+            self._poisoned = set()
 
     def original(self, name: str) -> Any:
         return self._changed[name] if name in self._changed else self.problem.arguments[name]
@@ -82,14 +94,15 @@ class HostObserver(Observer):
         """Run on fresh copies. Gives the return value, and the arrays and containers that the call changed."""
         args, kwargs = self._fresh_call()
         named = dict(zip(self.problem.arguments, [*args, *kwargs.values()], strict=True))
-        for name, content in self._changed.items():
-            (named[name].detach() if hasattr(content, "detach") else named[name])[...] = content
+        poison = {name: math.nan if rtol_of(self.dtypes[name]) else _ODD_NUMBER for name in self._poisoned}
+        for name, content in {**self._changed, **poison}.items():
+            (named[name].detach() if hasattr(named[name], "detach") else named[name])[...] = content
         returned = call(args, kwargs)
         outputs = {}
         for name, value in named.items():
-            if name in self._originals and self._originals[name].mismatch(_as_lists(value), _EXACT):
+            if name in poison or (name in self._originals and self._originals[name].mismatch(_as_lists(value), _EXACT)):
                 outputs[name] = self._for_judge(value)
-        self.written.update(outputs)
+        self.written.update(outputs.keys() - poison.keys())
         if returned is not None:
             outputs[RETURN] = self._for_judge(returned)
         return outputs

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -24,13 +25,13 @@ class PrefilledOutputs:
 
     def suspects(self, outputs: Mapping[str, Any], awaited: Collection[str]) -> list[str]:
         """Outputs that hardly changed, and of `awaited` those that did not change at all."""
-        slots, found = self._copies.slots, []
+        dtypes, found = self._observer.dtypes, []
         # Poison in an index is the likeliest to do harm, so integers go last.
-        for name in sorted(slots, key=lambda name: not rtol_of(slots[name].dtype)):
+        for name in sorted(dtypes, key=lambda name: not rtol_of(dtypes[name])):
             testable = name not in self._copies.poisoned and self._tests[name] < _TESTS
             if testable and self._observer.is_wanted(name) and (name in outputs or name in awaited):
                 self._tests[name] += 1
-                if name not in outputs or _resembles(outputs[name], self._copies.original(name)):
+                if name not in outputs or _resembles(outputs[name], self._observer.original(name)):
                     found.append(name)
         return found
 
@@ -38,24 +39,32 @@ class PrefilledOutputs:
         """From now on, poison each suspect that the candidate overwrites whole without reading it."""
         kept, found = keep(outputs), False
         for name in suspects:
-            if found and name not in outputs and not rtol_of(self._copies.slots[name].dtype):
+            if found and name not in outputs and not rtol_of(self._observer.dtypes[name]):
                 continue
             try:
                 again = self._observer.observe(candidate, (name,))
             except Failure:
                 self._tests[name] = _TESTS
                 continue
-            before = kept if name in kept else {name: Expected(self._copies.original(name)), **kept}
+            before = kept if name in kept else {name: Expected(self._observer.untouched(name)), **kept}
             if not self._observer.difference(before, again, candidate.tolerance):
                 self._copies.poisoned.add(name)
+                self._observer.written.add(name)
                 found = True
         return found
 
 
 def _resembles(result: Any, start: Any) -> bool:
     """Whether over a quarter of the elements are not zero and hardly changed."""
-    result, start = as_tensor(result), as_tensor(start)
-    if start.is_complex():
-        result, start = result.real, start.real
-    result, start = (tensor.reshape(-1)[:: 1 + start.numel() // 65536].float() for tensor in (result, start))
-    return bool(4 * int(((result - start).abs() < 0.06 * start.abs()).count_nonzero()) > start.numel())
+    import numpy
+
+    if not hasattr(start, "detach"):  # NumPy's arrays need no torch.
+        result, start = numpy.asarray(result).real.astype(float), start.real.astype(float)
+    else:
+        result, start = (each.real if each.is_complex() else each for each in map(as_tensor, (result, start)))
+    count = math.prod(start.shape)
+    result, start = (each.reshape(-1)[:: 1 + count // 65536] for each in (result, start))
+    if hasattr(start, "detach"):
+        result, start = result.to(start.device).float(), start.float()
+    with numpy.errstate(invalid="ignore"):
+        return bool(4 * int((abs(result - start) < 0.06 * abs(start)).sum()) > len(start))

@@ -17,6 +17,7 @@ from tunefork.kit import Failure, Hardware
 
 from .driver import OUT_OF_MEMORY, CudaError, Driver, IpcHandle
 from .ptx import Kernels
+from .streams import AllStreams, Prepare
 
 if TYPE_CHECKING:
     import torch
@@ -26,6 +27,8 @@ _CAPTURE_RELAXED = 2
 _STACK_SIZE, _DEFAULT_STACK_BYTES = 0, 1024
 # For a head start, the stream sleeps this long for each sample before a batch.
 _SLEEP_US = 40
+# What a call and the wait for it take on the host, at most.
+_HOST_US = 100
 # On an H200, kernels take the same time after a flush of anything from 1 to 4 times the size of L2.
 _MAX_FLUSH_TIMES_L2 = 1.5
 
@@ -170,6 +173,36 @@ class CudaHardware(Hardware):
         self.synchronize()
         return [1000 * cuda.make("cuEventElapsedTime", start, end) for start, end in pairs]
 
+    def spans_off_stream(self, prepare: Prepare, captured: bool) -> Callable[[Prepare, int], list[float]] | None:
+        if not self.with_torch:  # A kernel is launched on the stream that it is given.
+            return None
+        if not hasattr(self._cuda, "cuCtxRecordEvent"):  # Before CUDA 12.5, only the host can wait for all streams.
+            return self.clock_spans_us if self._outlasts_its_stream(prepare, captured) else None
+        # The timer's own runs meet the same error, and decide what it means.
+        with contextlib.suppress(Exception), self._as_in_a_graph(captured):
+            return self._all_streams.spans_us if self._all_streams.are_used_by(prepare) else None
+        return None
+
+    def _outlasts_its_stream(self, prepare: Prepare, captured: bool) -> bool:
+        with contextlib.suppress(Exception), self._as_in_a_graph(captured):
+            return min(self.clock_spans_us(prepare, 2)) > 2 * min(self.spans_us(prepare, 2)) + _HOST_US
+        return False
+
+    def _as_in_a_graph(self, captured: bool) -> contextlib.AbstractContextManager[object]:
+        """A capture makes another stream the current one, which code that names the default stream does not follow."""
+        import torch
+
+        self.synchronize()
+        return torch.cuda.stream(self._other_stream) if captured else contextlib.nullcontext()
+
+    @functools.cached_property
+    def _other_stream(self) -> Any:
+        return sys.modules["torch"].cuda.Stream(self.device.index)
+
+    @functools.cached_property
+    def _all_streams(self) -> AllStreams:
+        return AllStreams(self, self._cuda, self._context)
+
     def capture(self, work: Callable[[], object]) -> Callable[[], object]:
         if self.with_torch:
             import torch
@@ -196,6 +229,8 @@ class CudaHardware(Hardware):
 
     def release(self) -> None:
         super().release()
+        if (all_streams := vars(self).pop("_all_streams", None)) is not None:
+            all_streams.close()
         while self._events:
             self._cuda.cuEventDestroy_v2(self._events.pop())
         if not self.with_torch:

@@ -27,6 +27,12 @@ def why_untunable(values: Iterable[Any]) -> str | None:
     return TRANSFORMED if torch._C._are_functorch_transforms_active() else None
 
 
+def reaches_data(values: Iterable[Any]) -> bool:
+    """Whether an untunable call's config will meet real tensors, now or in a graph. A pass over fake ones does not."""
+    torch: Any = sys.modules["torch"]
+    return torch.compiler.is_compiling() or not str(why_untunable(values)).endswith("hold no data")
+
+
 def active_tracer() -> str | None:
     """The part of `why_untunable` that is quick enough for every call. Under a tracer, sizes may not be numbers."""
     torch: Any = sys.modules.get("torch")

@@ -6,8 +6,10 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import attrs
+
 from tunefork import Space, TuneforkError, TuningError, UsageError
-from tunefork.kit import Call, Choice, Unrepeatable, boundary, warn_once, why_untunable
+from tunefork.kit import Call, Choice, Unrepeatable, boundary, sizes_of, tensors_in, warn_once, why_untunable
 
 from .. import configs
 from ..internals import autotuner, intercept
@@ -27,6 +29,8 @@ class _Decision(NamedTuple):
     """The `triton.Config` to launch, or None to leave the key to Triton's own procedure."""
     if_it_launches: bool = False
     """Whether the config is to be kept for the key only once its launch has worked."""
+    choice: Choice | None = None
+    """Set if the config holds only for this call or its sizes, so that the launch cache must not learn it."""
 
 
 _LEFT_TO_TRITON = _Decision(None)
@@ -47,6 +51,8 @@ class Driver:
         vars(owner).setdefault("nargs", None)  # As Triton leaves it after each call.
         self.choices: dict[tuple[Any, ...] | None, tuple[Any, Choice]] = {}
         """By key: the `triton.Config`, and how it was chosen."""
+        self._by_size: dict[tuple[Key, Any], _Decision] = {}
+        """Where each size needs a check of its own: by key and sizes."""
         self._timings: dict[tuple[Any, ...], dict[Any, list[float]]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -61,13 +67,13 @@ class Driver:
         """A launch that the launch cache does not know. `how` has the grid and `warmup`, if they were given."""
         owner = self.owner
         named = self.tuner.named(args, kwargs)
-        key, config, if_it_launches = None, owner.configs[0], False
+        key, decision = None, _Decision(owner.configs[0])
         if report := intercept.reporter():  # Through a `kernel[grid]` that was made before.
             return report(owner, args, kwargs, how.get("grid"))
         if self.has_choice and not self.off:
             key = autotuner.key_of(owner, named)
-            if (config := owner.cache.get(key)) is None:
-                config, if_it_launches = self._decide(key, args, kwargs, how)
+            decision = self._known(key, args, kwargs) or self._decide(key, args, kwargs, how)
+        config, if_it_launches, choice = decision
         if self.off:
             return autotuner.STOCK_RUN(owner, *args, **kwargs, **how)
         if config is None:
@@ -80,13 +86,21 @@ class Driver:
             with autotuner.called_with(owner, args):
                 config.pre_hook({**named, **how, **config.all_kwargs()})
         values = config.all_kwargs()  # The hook may have changed them.
-        derive = self._deriver(key, config, args, kwargs)
+        derive = choice.derive if choice else self._deriver(key, config, args, kwargs)
         compiled = owner.fn.run(*args, **kwargs, **how, **values, **(derive(args, kwargs) if derive else {}))
         if if_it_launches:
             owner.cache.setdefault(key, config)
-        if self.plain and not how.get("warmup"):
+        if self.plain and choice is None and not how.get("warmup"):
             self.launch_cache.remember((args, kwargs), key, config, self._extra(values, derive), compiled)
         return compiled
+
+    def _known(self, key: Key, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Decision | None:
+        if (config := self.owner.cache.get(key)) is None:
+            return None
+        chosen, choice = self.choices.get(key, (None, None))
+        if choice is not None and choice.per_size and chosen is config:
+            return self._by_size.get((key, sizes_of((args, kwargs))))
+        return _Decision(config)
 
     @property
     def has_choice(self) -> bool:
@@ -117,8 +131,12 @@ class Driver:
         except Unrepeatable as error:
             warn_once(f"{self.owner.base_fn.__name__} is launched with its first config: {error}")
             choice = tuner.guess(call)
-        except TuneforkError:
-            return {}
+        except TuneforkError as error:
+            if tuner.must_raise(error):
+                raise
+            if not tuner.is_strict:
+                return {}
+            choice = tuner.untuned(call)
         return timings_for_subclass(tuner, call, choice)
 
     @property
@@ -130,21 +148,24 @@ class Driver:
         """The config of a key that is not in the autotuner's cache."""
         owner, tuner = self.owner, self.tuner
         with tuner.deciding():
-            if key in owner.cache:  # Another thread has just decided it.
-                return _Decision(owner.cache[key])
+            if (known := self._known(key, args, kwargs)) is not None:  # Another thread has just decided it.
+                return known
             if tuner.mode == "off" and tuner.space is None:
                 self.off = True
                 return _LEFT_TO_TRITON
             if why_untunable(args, kwargs):  # Triton's own procedure would settle the key too.
                 call = tuner.widest(tuner.describe(args, kwargs, how.get("grid")))
-                guess = tuner.guess(call).config if self.plain else configs.first_of(call.space)
-                return _Decision(tuner.to_triton(call, guess))
+                if not self.plain:
+                    return _Decision(tuner.to_triton(call, configs.first_of(call.space)))
+                choice = tuner.unrunnable(call) if _has_data(args, kwargs) else tuner.guess(call)
+                return _Decision(tuner.to_triton(call, choice.config), choice=choice)
             if autotuner.has_own_procedure(owner) and self.plain and tuner.space is None:
                 return _LEFT_TO_TRITON
             if (not self.plain or self._launches_its_own_way) and self._triton_can_tune:
                 return _LEFT_TO_TRITON
             with boundary():
-                return self._decide_for(key, tuner.describe(args, kwargs, how.get("grid")), how)
+                call = tuner.describe(args, kwargs, how.get("grid"))
+                return self._decide_for(key, attrs.evolve(call, is_repeat=key in owner.cache), how)
 
     def _decide_for(self, key: Key, call: Call, how: dict[str, Any]) -> _Decision:
         """The config of a call on real tensors that is not left to Triton."""
@@ -153,6 +174,8 @@ class Driver:
             raise UsageError(f"Conflicting meta-parameters: {', '.join(clash)} is also set by a config")
         first = tuner.to_triton(call, call.default or configs.first_of(call.space))
         if not self.plain:
+            if tuner.settings.get("reference") is not None and tuner.is_strict:
+                raise UsageError(f"{self._name} cannot be checked: tunefork does not know its inner decorators")
             warn_once(f"{self._name} is launched with its first config: tunefork does not know its inner decorators")
             return _Decision(first, if_it_launches=True)
         if how.get("warmup"):  # Nothing is launched, so nothing can be learned.
@@ -166,22 +189,30 @@ class Driver:
         except TuneforkError as error:
             if tuner.must_raise(error):
                 raise
-            return self._after_failure(call, first, error, how)
+            return self._after_failure(key, call, first, error, how)
         config = tuner.to_triton(call, choice.config)
-        if not choice.provisional:
+        decision = _Decision(config, choice=choice if choice.provisional or choice.per_size else None)
+        if choice.per_size:
+            self._by_size[key, sizes_of((call.args, dict(call.kwargs)))] = decision
+        if not (choice.provisional or call.is_repeat):
             self._reset(call, config, how)
             owner.configs_timings, owner.bench_time = timings_of(tuner, call, choice), time.monotonic() - started
             self.choices[key], owner.cache[key] = (config, choice), config
             autotuner.announce(owner, key, choice.origin == "tuned")
-        return _Decision(config)
+        return decision
 
-    def _after_failure(self, call: Call, first: Any, error: TuneforkError, how: dict[str, Any]) -> _Decision:
+    def _after_failure(self, key: Key, call: Call, first: Any, error: TuneforkError, how: dict[str, Any]) -> _Decision:
         """What to launch when every attempt at a search has failed."""
         if self._triton_can_tune and not isinstance(error, TuningError | Unrepeatable):
             warn_once(f"{self._name} is left to Triton's own autotuner: {error}")
             return _LEFT_TO_TRITON
         cause = f"it reaches memory that is not in its arguments: {error}" if strays(error) else error
         warn_once(f"{self._name} is launched with its first config: {cause}")
+        if self.tuner.is_strict:  # Only its bits are sure to be the default's.
+            choice = self.tuner.untuned(call)
+            decision = _Decision(self.tuner.to_triton(call, choice.config), not call.is_repeat, choice)
+            self._by_size[key, sizes_of((call.args, dict(call.kwargs)))] = decision
+            return decision
         if isinstance(error, Unrepeatable) or strays(error):
             # The first that compiles and fits, as Triton would skip the others.
             first = self.tuner.to_triton(call, self.tuner.guess(call).config)
@@ -191,7 +222,8 @@ class Driver:
     @property
     def _triton_can_tune(self) -> bool:
         """Whether Triton's own procedure may run: it needs a list of configs, and it times them at once."""
-        return self.tuner.mode == "tune" and self.tuner.space is None and not is_capturing()
+        tuner = self.tuner
+        return tuner.mode == "tune" and tuner.space is None and not tuner.is_strict and not is_capturing()
 
     @property
     def _name(self) -> str:
@@ -232,6 +264,11 @@ class Driver:
             return added
 
         return extra if rules else derive
+
+
+def _has_data(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Whether a launch would reach real tensors, and not only fake ones."""
+    return any(each.untyped_storage().device.type != "meta" for each in tensors_in((*args, *kwargs.values())))
 
 
 class _Travelling:

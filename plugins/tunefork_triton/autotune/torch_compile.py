@@ -18,7 +18,8 @@ import attrs
 import triton
 from triton.runtime.autotuner import Autotuner
 
-from tunefork.kit import Call, after_import, warn_once
+from tunefork import TuneforkError
+from tunefork.kit import Call, after_import, sizes_of, warn_once
 
 from ..internals import autotuner, graph_cache
 from .driver import Driver, driver_of
@@ -79,6 +80,8 @@ def _narrowed(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> An
     try:
         chosen = _configs(driver, tuple(map(_traced, args)), {name: _traced(each) for name, each in kwargs.items()})
     except Exception as error:
+        if driver.tuner.is_strict or (isinstance(error, TuneforkError) and driver.tuner.must_raise(error)):
+            raise
         warn_once(f"a graph gets the configs of {kernel.base_fn.__name__} as they are: {type(error).__name__}: {error}")
         return None
     resets = {"reset_to_zero": kernel.reset_to_zero, "restore_value": kernel.restore_value}
@@ -104,7 +107,11 @@ def _configs(driver: Driver, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -
     call = attrs.evolve(call, key=tuner.key(call.args, call.kwargs))
     with tuner.deciding():
         known = driver.choices[key][1] if key in driver.choices else None
-        if known is not None and (known.config in call.space or known.config == call.default):
+        if tuner.is_strict:
+            choices = [tuner.unrunnable(call, "under torch.compile")]
+            if choices[0].config != tuner.untuned(call).config or tuner.settings.get("reference") is not None:
+                sizes_of((args, dict(kwargs)))  # The graph then holds only for the sizes that were checked.
+        elif known is not None and (known.config in call.space or known.config == call.default):
             choices = [known]
         else:
             found = tuner.guesses(call)

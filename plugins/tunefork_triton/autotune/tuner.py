@@ -76,18 +76,21 @@ class KernelTuner(Tuner):
         """On copies. Then, by why that failed: on copies of whole storages, on copies with no check, or in place."""
         name = self._kernel.fn.__name__
         in_place = f"{name} is tuned in place as Triton does it, and is unchecked"
-        return [
+        checked = [
             Attempt(call),
             Attempt(
                 attrs.evolve(call, whole_storages=True),
                 {"retune": True},
                 suits=lambda errors: strays(errors[0]) and _may_reach_further(call),
             ),
+        ]
+        unchecked = [
             Attempt(call, {"check": False}, suits=_ran_unreliably, warning=f"{name} is unchecked", sticks=True),
             # The store keeps this one apart, so that a restart need not see every config fail again.
             Attempt(call, {**_IN_PLACE, "check": False}, suits=_failed_within_bounds, warning=in_place, sticks=True),
             Attempt(call, _IN_PLACE, suits=_never_ran, warning=in_place),
         ]
+        return checked if self.is_strict else checked + unchecked
 
     def refinement(self, call: Call, choice: Choice) -> Attempt | None:
         """With `widen`, a search of the wider space.
@@ -99,6 +102,7 @@ class KernelTuner(Tuner):
             return None
         settings: dict[str, Any] = {}
         if self.settings.get("reference") is None:
+            call = attrs.evolve(call, reference_checked=result.checked)
             settings["reference"] = Winner(self.owner, self.to_triton(call, choice.config), call.grid, choice)
             named = self.named(call.args, call.kwargs)
             if result.left_out and self.settings.get("outputs") is None:
@@ -118,17 +122,9 @@ class KernelTuner(Tuner):
             return "user" if autotuner.has_own_timer(self.owner) else None
         return "graph" if self.owner.use_cuda_graph else None
 
-    def search(self, call: Call) -> Choice:
-        self.reset_to_zero(call)
-        return super().search(call)
-
-    def rehearse(self, call: Call) -> Choice:
-        self.reset_to_zero(call)
-        return super().rehearse(call)
-
     def reset_to_zero(self, call: Call) -> None:
         """Triton leaves these zeroed after tuning, so candidates may as well start from that."""
-        if not autotuner.is_users(self.owner.pre_hook):
+        if not (call.is_repeat or autotuner.is_users(self.owner.pre_hook)):
             named = self.named(call.args, call.kwargs)
             for name in self.owner.reset_to_zero:
                 if named.get(name) is not None:

@@ -119,6 +119,13 @@ def overrides(tuner: Any, name: str) -> bool:
     return method is not vars(Autotuner).get(name) and not _is_ours(method)
 
 
+def own_timers(tuner: Any) -> list[Any]:
+    """The timing functions that the user has given an autotuner, in any of the ways that Triton has."""
+    found = (tuner._do_bench, vars(tuner).get("do_bench"), inspect.getattr_static(type(tuner), "do_bench", None))
+    functions = (getattr(each, "func", each) if isinstance(each, functools.cached_property) else each for each in found)
+    return list({id(each): each for each in functions if each is not None and not _is_tritons(each)}.values())
+
+
 def has_pruner(tuner: Any) -> bool:
     return bool(tuner.early_config_prune or tuner.perf_model) or overrides(tuner, "prune_configs")
 

@@ -7,7 +7,6 @@ import dataclasses
 import functools
 import importlib
 import inspect
-import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -24,13 +23,6 @@ _SINCE_3_5 = hasattr(_jit, "JITCallable")
 # The base that kernels share with constexpr functions.
 _SOURCE_CARRIER = _jit.JITCallable if _SINCE_3_5 else _jit.JITFunction
 _JIT_OPTIONS = ("version", "do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
-_IR_TYPES = (
-    ("f8E5M2", "float8_e5m2"),
-    ("f8E4M3", "float8_e4m3fn"),
-    ("bf16", "bfloat16"),
-    (r"inputPrecision = tf32\b.*xf32.* \* ", "tfloat32"),
-    (r"(?<!b)f16", "float16"),
-)
 
 
 def is_interpreted(value: object) -> bool:
@@ -181,18 +173,6 @@ def machine_code(compiled: Any) -> bytes:
     launch = ("launch_pdl", "launch_cooperative_grid", "global_scratch_size", "tensordesc_meta")
     settings = (compiled.packed_metadata, [getattr(compiled.metadata, name, None) for name in launch])
     return bytes(compiled.kernel) + repr(settings).encode()
-
-
-def narrowest_float(compiled: Any) -> str | None:
-    if (text := compiled.asm.get("ttir") or compiled.asm.get("ttgir")) is None:
-        return "tfloat32"  # Only the binary was kept, so a dot in TF32 cannot be ruled out.
-    text = re.sub(r'"[^"]*"|%\w+|@[\w.$]+', "", text)  # Names may hold anything.
-    return next((dtype for pattern, dtype in _IR_TYPES if re.search(pattern, text)), None)
-
-
-def has_narrow_atomics(compiled: Any) -> bool:
-    adds = re.findall(r"(?:atomic_rmw fadd|descriptor_reduce add).*", compiled.asm.get("ttir", ""))
-    return any(re.search(r"[x<]b?f16>", line) for line in adds)
 
 
 def shared_bytes(compiled: Any) -> int:

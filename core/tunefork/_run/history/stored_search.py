@@ -13,12 +13,16 @@ from typing import Any
 import attrs
 
 from ..._model.config import Config
-from ..._model.result import Result, Trial
+from ..._model.result import Checked, Result, Trial
 from ..._store import files
 from ..._store.causes import storable_error, without_details
 from ..._store.folders import LOG, KeyFolder, PinnedKeyFolder
 from ..._store.records import ConfigCodec, Record, trial_from_json, trial_to_json
+from ..._store.sizes import Sizes
+from ..._text import short_hash
 from ..heuristics import Advice
+
+_MAX_CONFIRMED = 4096
 
 
 def read_log_line(data: Any) -> tuple[float, Trial]:
@@ -30,13 +34,18 @@ class StoredSearch:
     """One search's place in the store. A plan makes it, and it lasts as long as the plan.
 
     It finds the finished result, resumes from logs and from searches of other spaces, and keeps what is new. `method`
-    is a digest of how trials are chosen, checked and timed. Only trials of one method are ever mixed.
+    is a digest of how trials are chosen, checked and timed. Only trials of one method are ever mixed. `depends` is as
+    in a `Record`. It is part of the method, and a record from before it was kept answers once it has been confirmed.
     """
 
-    def __init__(self, key_folder: KeyFolder, advice: Advice, run: Result, method: str, space: str) -> None:
+    def __init__(
+        self, key_folder: KeyFolder, advice: Advice, run: Result, method: str, space: str, depends: str
+    ) -> None:
         self.key_folder, self._advice, self._run = key_folder, advice, run
         self.codec = ConfigCodec(advice.problem)
-        self.method, self.name = method, f"{method}-{space}"
+        self.depends, self._plain_name = depends, f"{method}-{space}"
+        self.method = short_hash(method + depends) if depends else method
+        self.name = f"{self.method}-{space}"
         self._log = f"{self.name}-{time.time_ns()}.jsonl"
         self._logging: bool | None = None
         self._outdated: list[str] = []
@@ -46,7 +55,7 @@ class StoredSearch:
 
     def settled(self, since: float = 0.0) -> Result | None:
         """The stored result, if this very search was finished after the time `since` and no more is asked of it."""
-        record = self.key_folder.record(f"{self.name}.json")
+        _, record = self.own_record()
         if record is None or (since and record.finished.timestamp() < since) or not self._suffices(record):
             return None
         stored = record.result
@@ -56,12 +65,40 @@ class StoredSearch:
         winner = self.codec.decode(stored.best.config)
         return result if result.ranked and result.best.config == winner else None
 
+    def own_record(self) -> tuple[str, Record | None]:
+        """The record of this very search, if there is one, after the name of its file."""
+        for name in dict.fromkeys([f"{self.name}.json", f"{self._plain_name}.json"]):
+            if (record := self.key_folder.record(name)) is not None and self.fits(record):
+                return name, record
+        return "", None
+
+    def fits(self, record: Record) -> bool:
+        """Whether nothing that the record depends on is known to have changed."""
+        return record.depends in (None, self.depends)
+
+    def add_confirmation(self, winner: Config, sizes: Sizes, checked: Checked | None) -> None:
+        """Keep that the winner has passed at these sizes. If that is not possible now, a later run checks again."""
+        if isinstance(self.key_folder, PinnedKeyFolder) or self.key_folder.is_locked():
+            return
+        with self.key_folder.lock():
+            name, record = self.own_record()
+            if record is None or self.codec.decode(record.result.best.config) != winner:
+                return
+            if record.depends is None:  # The first release could claim too much.
+                record = attrs.evolve(record, result=attrs.evolve(record.result, checked=checked))
+            listed = list(dict.fromkeys([*record.confirmed, sizes.exact, sizes.alike]))
+            confirmed = (*listed[:2], *listed[2:][-_MAX_CONFIRMED:])
+            record = attrs.evolve(record, depends=self.depends, confirmed=confirmed)
+            self.key_folder.write(name, record.to_json(), Record.from_json)
+
     def resume(self, afresh: bool) -> list[Trial]:
         """The trials that need not be made again. Call it under the key_folder's lock, just before the search."""
         self._started = time.monotonic()
         timeout_s = self._advice.problem.timeout_s
         known: dict[Config, Trial] = {}
         for name, record in self.key_folder.records(self.method).items():
+            if not self.fits(record):
+                continue
             kept = (each for each in record.result.trials if each.status != "timeout" or timeout_s <= record.timeout_s)
             known.update({trial.config: trial for trial in kept})
             if name == f"{self.name}.json":
@@ -101,7 +138,7 @@ class StoredSearch:
         """Store a finished search. The log of any other stays, to be resumed."""
         if result.stopped in ("interrupted", "error"):
             return
-        if not result.ranked:
+        if not result.ranked or result.idle:
             self.key_folder.remove(self._log)
             return
         trials = tuple(self._frozen(trial) for trial in result.trials if trial.status != "rejected")
@@ -117,6 +154,8 @@ class StoredSearch:
             timeout_s=self._advice.problem.timeout_s,
             converged=self._converged or result.stopped == "done",
             result=attrs.evolve(result, trials=trials, default=default, notes=notes, snippet=snippet),
+            depends=self.depends,
+            confirmed=attrs.astuple(Sizes.of(self._advice.problem.arguments)),
         )
         if self.key_folder.write(f"{self.name}.json", record.to_json(), Record.from_json):
             self.key_folder.remove(self._log, *self._outdated)

@@ -36,7 +36,7 @@ class ByVote:
         self._vote: Vote[Config] = Vote(self._ballot.agrees, self._ballot.keep, observer.untouched)
 
     def awaited(self, outputs: Mapping[str, Any]) -> Collection[str]:
-        return () if outputs else self._observer.copies.slots
+        return () if outputs else self._observer.dtypes
 
     def admit(self, candidate: Candidate, outputs: Mapping[str, Any]) -> bool:
         self._voters[candidate.config], self._ballot.tolerance = candidate, candidate.tolerance

@@ -12,8 +12,8 @@ import torch
 
 from .. import data
 from ..compare import Expected
-from .sides import Experiments, Side, between
 from ..tolerance import roundoff_of
+from .sides import Experiments, Side, between
 
 _Axes = tuple[int, ...]
 # The ways in which a host combines partial results, each with the value that stands for no part.

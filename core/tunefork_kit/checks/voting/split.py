@@ -12,9 +12,9 @@ import torch
 from tunefork._model.config import Config
 
 from ...failure import Failure
-from . import partials
 from ..observer import Observer, spoken
 from ..sensitivity import sensitivity
+from . import partials
 from .sides import Experiments, Side, between
 
 # One step of fp32.

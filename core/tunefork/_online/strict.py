@@ -1,0 +1,41 @@
+"""Guesses for a function whose user has said what is right, by `reference=` or `check="bits"`. None is unchecked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+
+import attrs
+
+from .._errors import UsageError
+from .._model.result import Trial, TuningError
+from .._run.plan import Plan
+from .call import Choice
+
+# The first guess is mostly right, and is checked alone. The others are checked so many at a time.
+_BATCH = 8
+
+
+def first_checked(plan: Plan, guesses: Iterator[Choice]) -> Choice:
+    """The first guess that is right for the call. Raises `TuningError` if none is."""
+    confirmer, trials, result = plan.confirmer, list[Trial](), None
+    batch = list(islice(guesses, 1))
+    while batch:
+        if not confirmer.known(batch[0].config) and not confirmer.is_idle:
+            result = confirmer.check([guess.config for guess in batch])
+            trials += result.trials
+        if confirmer.is_idle:
+            return attrs.evolve(batch[0], provisional=True)
+        if (right := next((guess for guess in batch if confirmer.known(guess.config)), None)) is not None:
+            return right
+        batch = list(islice(guesses, _BATCH))
+    assert result is not None
+    raise TuningError(attrs.evolve(result, trials=tuple(trials)))
+
+
+def cannot_check(plan: Plan, where: str) -> UsageError:
+    """The error for a call whose config is in doubt, `where` nothing can be run."""
+    return UsageError(
+        f"{plan.problem.name} has a reference, and no config has been checked against it at these sizes, which cannot "
+        f"be done {where}: first call it once outside, with the same sizes"
+    )

@@ -1,0 +1,138 @@
+"""Checks a config that was chosen at other sizes, or with no check at all, before it is used on this call."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import islice
+
+import attrs
+
+from ..._errors import TuneforkError
+from ..._model.config import Config
+from ..._model.problem import Problem
+from ..._model.result import FAULTY, Result
+from ..._store.sizes import Sizes
+from .stored_search import StoredSearch
+
+# With no reference, a winner is compared with so many other configs, which are picked from so many.
+_VOTERS, _CONSIDERED = 2, 128
+
+
+@attrs.frozen(kw_only=True)
+class Demand:
+    """How sure a caller wants to be of a config, and what it knows already."""
+
+    strict: bool = False
+    """Whether a config must have passed at these very sizes. If not, sizes that are alike will do."""
+    of_all: bool = False
+    """Whether every config of a stored search must pass, and not only its winner."""
+    may_write: bool = True
+    verdicts: dict[tuple[Hashable, Config | None, str], bool] = attrs.Factory(dict)
+    """By key, config and a digest of sizes: whether it passed. Under the config None are the calls with no work."""
+
+
+class Confirmer:
+    """Confirms configs for one call. Its plan makes it, and `check` is that plan's."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        key: Hashable,
+        stored_search: StoredSearch | None,
+        check: Callable[[Sequence[Config]], Result],
+        demand: Demand,
+    ) -> None:
+        self._problem, self._key, self._stored_search = problem, key, stored_search
+        self._check, self._demand = check, demand
+
+    @functools.cached_property
+    def _sizes(self) -> Sizes:
+        return Sizes.of(self._problem.arguments)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether the call is known to have an empty grid."""
+        return (self._key, None, self._sizes.exact) in self._demand.verdicts
+
+    def known(self, config: Config) -> bool | None:
+        """Whether the config is right for this call, as far as this process and the store know. Nothing runs."""
+        sizes, verdicts = self._sizes, self._demand.verdicts
+        wanted = [sizes.exact] if self._demand.strict else [sizes.exact, sizes.alike]
+        for digest in wanted:
+            if (self._key, config, digest) in verdicts:
+                return verdicts[self._key, config, digest]
+        record = self._stored_search.own_record()[1] if self._stored_search else None
+        if self._stored_search and record and self._stored_search.codec.decode(record.result.best.config) == config:
+            return not set(wanted).isdisjoint(record.confirmed) or None
+        return None
+
+    def holds(self, config: Config, won: Result | None) -> bool:
+        """Whether the config, which `won` a search if that is given, may be used. It is checked if need be."""
+        if not self._demand.strict and (won is None or won.checked is None or self._problem.check is False):
+            return True
+        if (verdict := self.known(config)) is not None or self.is_idle:
+            return verdict is not False
+        try:
+            result = self.check([config, *self._witnesses(config, won)])
+        except TuneforkError:
+            if self._demand.strict:
+                raise
+            return True  # A search could not check it either.
+        # A dispute that the stored search did not have.
+        disputed = won is not None and self._problem.reference is None and not {*result.left_out} <= {*won.left_out}
+        has_faults = self._demand.of_all and any(trial.status in (*FAULTY, "crash") for trial in result.trials)
+        if disputed or has_faults:
+            self._remember(config, False)
+        elif self.known(config) and self._stored_search is not None and self._demand.may_write:
+            self._stored_search.add_confirmation(config, self._sizes, result.checked)
+        return self.is_idle or bool(self.known(config))
+
+    def check(self, configs: Sequence[Config]) -> Result:
+        """Check these configs now, and remember the verdicts."""
+        default = self._problem.default
+        baseline = [default] if self._problem.check == "bits" and default is not None else []
+        listed = {each: each for each in (self._problem.space if self._problem.space.explicit else ())}
+        result = self._check([listed.get(config, config) for config in (*baseline, *configs)])
+        self.learn(result, configs)
+        return result
+
+    def learn(self, result: Result, configs: Iterable[Config]) -> None:
+        """Remember what became of some configs in a run on this call."""
+        if result.idle:
+            self._demand.verdicts[self._key, None, self._sizes.exact] = True
+            return
+        passed = {trial.config for trial in result.trials if trial.time_us is not None}
+        for config in configs:
+            self._remember(config, config in passed)
+
+    def _remember(self, config: Config, passed: bool) -> None:
+        verdicts = self._demand.verdicts
+        verdicts[self._key, config, self._sizes.exact] = passed
+        verdicts[self._key, config, self._sizes.alike] = passed
+
+    def _witnesses(self, config: Config, won: Result | None) -> list[Config]:
+        """The configs to check beside it: for a vote, those least like it, which are least apt to share a fault."""
+        space = self._problem.space
+        trials = [trial for trial in (won.trials if won else ()) if trial.config in space and trial.config != config]
+        others = [trial.config for trial in trials if trial.status == "ok"]
+        if self._demand.of_all:
+            return others
+        if self._problem.check == "bits":
+            # If the default does not work, the first that does sets the bits.
+            return [won.baseline.config] if won and won.baseline.config in space else []
+        if self._problem.reference is not None:
+            return []
+        others = others[:_CONSIDERED] or [each for each in islice(space, _CONSIDERED) if each != config]
+        chosen = [config]
+        while others and len(chosen) <= _VOTERS:
+            chosen.append(max(others, key=lambda other: min(_distance(other, each) for each in chosen)))
+            others.remove(chosen[-1])
+        # One that was outvoted may have been the right one, which a split vote can now show.
+        return [*chosen[1:], *[trial.config for trial in trials if trial.status == "wrong"][:1]]
+
+
+def _distance(first: Config, second: Config) -> float:
+    """In how many tunables two configs differ. Launch options, which seldom change an answer, count for little."""
+    differing = [name for name in {*first, *second} if first.get(name) != second.get(name)]
+    return sum(0.1 if name.startswith("num_") else 1.0 for name in differing)
