@@ -88,6 +88,12 @@ class Expected:
         objections = ((path, tolerance.objection(found)) for path, found in self.deviations.items())
         return next((f"{path} {objection}".strip() for path, objection in objections if objection), None)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it holds no array, NaN or infinity."""
+        leaves = self._leaves.values()
+        return not any(is_numeric_array(each) or (type(each) is float and not math.isfinite(each)) for each in leaves)
+
     def arrays(self) -> dict[str, Any]:
         """Its numbers as tensors, by path. All its plain floats make one."""
         found = {path: as_tensor(leaf) for path, leaf in self._leaves.items() if is_numeric_array(leaf)}

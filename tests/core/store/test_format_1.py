@@ -132,7 +132,7 @@ def test_a_report_shows_the_records_and_the_json_result(sample):
 
 
 @pytest.mark.parametrize(("source", "trials", "time_us"), [("store", 4, 37.76387516735021), ("pins.json", 1, 37.764)])
-def test_the_same_calls_find_their_winners_and_run_nothing(sample, source, trials, time_us):
+def test_the_same_calls_find_their_winners_and_only_confirm_them(sample, source, trials, time_us):
     result = sample_store.search(sample / source)
     assert result.best.config == {"rows": 64, "wide": torch.float64, "order": ("n", "m")}
     assert (result.best.time_us, result.reused, len(result.trials)) == (time_us, trials, trials)
@@ -140,7 +140,10 @@ def test_the_same_calls_find_their_winners_and_run_nothing(sample, source, trial
     assert (tuned.best.config, round(tuned.best.time_us, 3)) == ({"block": 256}, 24.194)
     (chosen,) = sample_store.call_chooser(sample / source).results.values()
     assert (chosen.best.config, round(chosen.best.time_us, 4)) == ({"implementation": "sum"}, 6.8873)
-    assert contents(sample) == contents(SAMPLE)
+    now = contents(sample)
+    confirmed = [name for name, data in now.items() if isinstance(data, dict) and data.pop("confirmed", None)]
+    assert [now[name].pop("depends") for name in confirmed] == [""] * (3 if source == "store" else 0)
+    assert now == contents(SAMPLE)
 
 
 def test_the_interrupted_search_resumes(sample):

@@ -113,10 +113,10 @@ def test_a_pin_file_is_shown_but_takes_no_changes(pins, store, capsys):
 
 
 @pytest.mark.parametrize("text", ['{"version": 2, "pins": []}', "[" * 99_999, "", '{"version": 1}'], ids=len)
-def test_a_bad_pin_file_is_a_miss_and_is_not_overwritten(pins, text, caplog):
+def test_a_bad_pin_file_is_refused_and_is_not_overwritten(pins, text):
     pins.write_text(text)
-    assert frozen(pins, 1024) == [1]
-    assert "ignored" in caplog.text
+    with pytest.raises(UsageError, match=r"the pin file .* cannot be used"):
+        frozen(pins, 1024)
     with pytest.raises(UsageError, match="left as it is"):
         write_pins(pins, stored())
     assert pins.read_text() == text
@@ -127,11 +127,18 @@ VALUES = st.sampled_from([None, True, -1, 1e308, "", "../x", [], [1], [{}], {}, 
 
 @settings(max_examples=100, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(data=st.data(), value=VALUES)
-def test_no_value_in_any_field_of_a_pin_raises(pins, data, value):
+def test_any_value_in_any_field_of_a_pin_is_read_or_refused(pins, data, value):
     content = json.loads(pins.read_text())
     group = content["pins"][0]
     part = data.draw(st.sampled_from([content, group, group["hardware"], *group["winners"]]))
     part[data.draw(st.sampled_from([*sorted(part), "wrong", "objective", "metrics"]))] = value
     (changed := pins.with_name("changed.json")).write_text(json.dumps(content))
-    assert frozen(changed, 16)[0] in SPACE.tunables["x"]
-    write_pins(pins.with_name("again.json"), stored(store=changed), replace=True)
+    try:
+        (chosen,) = frozen(changed, 16)
+    except UsageError as error:
+        chosen = str(error)
+    if isinstance(chosen, str):
+        assert "changed.json cannot be used" in chosen
+    else:
+        assert chosen in SPACE.tunables["x"]
+        write_pins(pins.with_name("again.json"), stored(store=changed), replace=True)

@@ -187,9 +187,18 @@ def test_a_traced_call_zeroes_nothing(data):
     assert factor(WAYS["make_fx"](fn, data)) == GUESS
 
 
-def test_a_guess_that_a_reference_has_not_seen_is_a_warning(data, caplog):
-    torch.vmap(autotuned(reference=lambda data: data)[0])(data)
-    assert "is not checked against its reference" in caplog.text
+def test_with_a_reference_a_transformed_call_needs_a_real_one_of_its_sizes_first():
+    @tunefork.autotune(tunefork.Space(times=[3, 2]), key=[], reference=lambda data: 2 * data)
+    def double(data, times):
+        return times * data
+
+    rows = torch.randn(3, 5)
+    with pytest.raises(tunefork.UsageError, match="first call it once outside"):
+        torch.vmap(double)(rows)
+    double(rows[0])
+    assert torch.equal(torch.vmap(double)(rows), 2 * rows)
+    with pytest.raises(tunefork.UsageError, match="at these sizes"):
+        torch.vmap(double)(torch.randn(3, 6))
 
 
 @pytest.mark.parametrize("make", [autotuned, chosen])

@@ -61,8 +61,7 @@ class ByVote:
 
     def conclude(self) -> None:
         """Get more evidence on each output on which the vote has split."""
-        disputed = [name for name in self._vote.outputs if len(self._vote.groups(name)) > 1]
-        if not (disputed := [name for name in disputed if not (is_beyond(name) or self._is_optional(name))]):
+        if not (disputed := [name for name in self._vote.outputs if self._is_in_dispute(name)]):
             return
         from .sides import Side
         from .split import Split
@@ -111,6 +110,13 @@ class ByVote:
         # One config that evidence has left standing agrees with nobody.
         agreed = any(len(self._right_on(name)) > 1 for name in decided if not is_beyond(name))
         return Findings(checked="vote" if agreed else None, left_out=left_out, notes=(*self._notes, *unchecked))
+
+    def _is_in_dispute(self, name: str) -> bool:
+        """Whether its vote has split, and there may be evidence to get. A call with no array has only the count."""
+        groups = self._vote.groups(name)
+        if len(groups) < 2 or is_beyond(name) or self._is_optional(name):
+            return False
+        return bool(self._observer.dtypes) or not all(kept.is_plain for kept, _ in groups)
 
     def _right_on(self, name: str) -> Collection[Config]:
         return self._right[name] if name in self._right else self._vote.majority(name)
