@@ -4,7 +4,7 @@ The rooms of the core are layers. Each imports only those below it, and its `__i
 
     cli, testing   the command line, and contract tests for plugin authors
     kit            the public names of `tunefork_kit`, the library that providers are made of
-    _tools         what is done with stores and with many runs: sweeps, exports, `tunefork check`
+    _tools         what is done with stores and with many runs: sweeps, exports, `tunefork check`, `verify`
     _online        functions that tune themselves as they are called, and the modes
     _run           one search, from `tune` to its result
     _store         the files that keep results
@@ -38,12 +38,15 @@ from ._tools.exchange import import_configs, merge_store, write_pins
 from ._tools.stored import stored
 from ._tools.sweep.results import Cover, Sweep
 from ._tools.sweep.run import sweep
+from ._tools.verify.results import Counterexample, Verification
+from ._tools.verify.run import verify
 
 __all__ = [
     "Adapter",
     "BaselineRun",
     "Binary",
     "Config",
+    "Counterexample",
     "Cover",
     "Device",
     "Diagnosis",
@@ -73,6 +76,7 @@ __all__ = [
     "TuneforkError",
     "TuningError",
     "UsageError",
+    "Verification",
     "autotune",
     "choose",
     "compile_ahead",
@@ -86,5 +90,6 @@ __all__ = [
     "stored",
     "sweep",
     "tune",
+    "verify",
     "write_pins",
 ]

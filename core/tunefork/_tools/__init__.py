@@ -7,4 +7,5 @@ alone, but for `stored`, which the others use, so read that first.
 - `exchange` writes pin files, merges stores, and imports the configs that other tools found.
 - `sweep` tunes one kernel at many shapes.
 - `check` is the command `tunefork check`, which rechecks stored winners.
+- `verify` checks a kernel's configs at awkward shapes.
 """

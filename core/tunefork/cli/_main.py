@@ -19,6 +19,7 @@ from ._run import run
 from ._show.command import show
 from ._stdout import stdout_to_stderr
 from ._tune import tune
+from ._verify import verify
 
 
 class _Commands(click.Group):
@@ -41,7 +42,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[tune, run, prepare, check, show, plugins, doctor],
+    commands=[tune, run, prepare, check, verify, show, plugins, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="tunefork", prog_name="tunefork")
