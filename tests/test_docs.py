@@ -22,7 +22,7 @@ def run_python(source, folder, **variables):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", ["python", "autotune", "search", "checking", "measuring"])
+@pytest.mark.parametrize("page", ["python", "autotune", "search", "checking", "measuring", "verify"])
 def test_the_python_examples_run(page, tmp_path):
     blocks = examples(f"docs/{page}.md", "python", tmp_path)
     assert blocks
@@ -74,7 +74,7 @@ def test_the_readmes_kernel_is_tuned_on_the_gpu(tmp_path):
     assert "matches the reference" in run_python(source, tmp_path)
 
 
-@pytest.mark.parametrize("page", ["cli", "autotune", "production", "store", "search"])
+@pytest.mark.parametrize("page", ["cli", "autotune", "production", "store", "search", "verify"])
 def test_the_commands_run(page, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     if not torch.cuda.is_available():

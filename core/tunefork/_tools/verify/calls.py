@@ -36,6 +36,15 @@ class CaseCall:
     """What the kernel's pruner leaves of its space."""
     default: Config | None
     """The kernel's default config, unless this case rules it out."""
+    is_fixed: bool
+    """Whether every case has these same configs."""
+
+    @property
+    def votes(self) -> bool:
+        return self.plan.problem.reference is None
+
+    def allows(self, config: Config) -> bool:
+        return config in self.space or config == self.default
 
     @property
     def elements(self) -> int:
@@ -62,7 +71,7 @@ class Calls:
             raise Refused(f"the kernel has no configs for it: {describe(error)}") from error
         default = plan.problem.default
         is_fixed = space is plan.problem.space and not (self.kernel.space is None or callable(self.kernel.space))
-        return CaseCall(plan, space, default if is_fixed or default in space else None)
+        return CaseCall(plan, space, default if is_fixed or default in space else None, is_fixed)
 
     def growth(self, case: Case, elements: int, name: str) -> int:
         """The power by which the arguments, which have so many `elements` at this case, grow with one size."""

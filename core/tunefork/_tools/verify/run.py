@@ -14,13 +14,13 @@ from ..._model.arrays import dtype_name
 from ..._model.config import Config, as_config
 from ..._model.contracts import KernelSource, Provider
 from ..._model.kernel import Check, Kernel
-from ..._model.space import Space
 from ..._run.settings import Settings, as_list, read_check, read_shape, whole_number
 from ..._run.targets import build_kernel, full_shape
 from ..._spelling import parse_pairs
-from .calls import Calls, CaseCall, Refused
+from .batches import MAX_BATCH, WITNESSES, Pace, Picker
+from .calls import Calls, Refused
 from .commands import Commands
-from .configs import covered_values, named_configs, pick_configs
+from .configs import covered_values
 from .results import Stop, Verification
 from .shapes import Case, Room, list_cases, tile_sizes
 from .shrink import Sighting, shrink
@@ -28,14 +28,10 @@ from .tally import Tally
 from .verdicts import judge
 
 _BUDGET_S, _MAX_CONFIGS = 60.0, 256
-# The most configs in one run of the judge. The budget is looked at between runs.
-_BATCH = 32
-# So many witnesses join a batch that is too small for a fair vote.
-_WITNESSES = 8
+# A batch should take about this share of the budget.
+_BATCH_SHARE = 0.05
 # Once a config has failed, this share of the budget is kept for shrinking.
 _SHRINKING_SHARE = 0.25
-
-Choice = Mapping[str, Any] | str
 
 
 def verify(
@@ -75,7 +71,7 @@ def verify(
     settings = Settings(provider=provider, budget=budget, seed=seed, store=False, **limits)
     limit = _MAX_CONFIGS if max_configs is None else whole_number("max_configs", max_configs, 1)
     held = {} if shape is None else read_shape(shape)
-    picker = _Picker(
+    picker = Picker(
         wanted=None if config is None else _read_choice(config),
         witnesses=[_read_choice(each) for each in ([witnesses] if isinstance(witnesses, Mapping | str) else witnesses)],
         limit=limit,
@@ -106,7 +102,7 @@ def verify(
     return run.carry_out(default, dtypes)
 
 
-def _read_choice(choice: Choice) -> Mapping[str, Any]:
+def _read_choice(choice: Mapping[str, Any] | str) -> Mapping[str, Any]:
     return parse_pairs(choice) if isinstance(choice, str) else as_config(choice)
 
 
@@ -120,51 +116,13 @@ def _dtypes(kernel: Kernel, dtype: object) -> Sequence[str | None]:
     return [dtype_name(dtype)]
 
 
-@attrs.define(eq=False, kw_only=True)
-class _Picker:
-    """Says which configs one run checks at each call, and which may be their witnesses."""
-
-    wanted: Mapping[str, Any] | None
-    witnesses: Sequence[Mapping[str, Any]]
-    limit: int
-    seed: int
-    sampled: bool = False
-    _last: tuple[Space, list[Config], bool] | None = None
-
-    def configs_at(self, call: CaseCall) -> list[Config]:
-        if not self.wanted:
-            configs, sampled = self._sample(call)
-        else:
-            configs = named_configs(call.space, self.wanted, self.limit + 1)
-            if not configs and call.default is not None:
-                configs = named_configs(Space.of([call.default]), self.wanted, 1)
-            sampled = len(configs) > self.limit
-            del configs[self.limit :]
-        self.sampled |= sampled
-        return configs
-
-    def witnesses_at(self, call: CaseCall) -> list[Config]:
-        if not self.witnesses:
-            return self._sample(call)[0]
-        spaces = [call.space] if call.default is None else [call.space, Space.of([call.default])]
-        return [found for each in self.witnesses for space in spaces for found in named_configs(space, each, 1)]
-
-    def _sample(self, call: CaseCall) -> tuple[list[Config], bool]:
-        if self._last is None or self._last[0] is not call.space:
-            self._last = (call.space, *pick_configs(call.space, self.limit, self.seed))
-        _, configs, sampled = self._last
-        # The space's own object is kept where it has one, as that may carry a hook.
-        first = [] if call.default is None else [next((each for each in configs if each == call.default), call.default)]
-        return list(dict.fromkeys([*first, *configs])), sampled
-
-
 class _Run:
     """One call of `verify`. It decides what runs next, and its tally keeps what came of it."""
 
     def __init__(
         self,
         calls: Calls,
-        picker: _Picker,
+        picker: Picker,
         tally: Tally,
         free: Sequence[str],
         budget_s: float,
@@ -172,6 +130,8 @@ class _Run:
     ) -> None:
         self._calls, self._picker, self._tally, self._progress = calls, picker, tally, progress
         self._free, self._budget_s, self._started = free, budget_s, time.monotonic()
+        self._pace = Pace(_BATCH_SHARE * budget_s)
+        self._space_is_fixed = False
 
     def carry_out(self, default: Case, dtypes: Sequence[str | None]) -> Verification:
         try:
@@ -201,10 +161,8 @@ class _Run:
         except Refused:
             pass  # The search meets the refusal again, and reports it.
         else:
-            known = {*call.space.tunables, *call.plan.problem.space.tunables, *(call.default or ())}
-            for choice in (self._picker.wanted or {}, *self._picker.witnesses):
-                if unknown := [name for name in choice if name not in known]:
-                    raise UsageError(f"there is no tunable {unknown[0]!r}: choose from {', '.join(sorted(known))}")
+            self._picker.refuse_unknown_names(call)
+            self._space_is_fixed = call.is_fixed
             tiles, elements = tile_sizes(value for _, value in covered_values(call.space)), call.elements
             del call
         powers = {name: self._calls.growth(default, elements, name) for name in self._free}
@@ -213,13 +171,13 @@ class _Run:
         return cases
 
     def _search(self, cases: Sequence[Case]) -> Stop:
-        """The first batch of configs leads the way through the cases, the second follows at half its pace, and so on."""
+        """Each case's first batch leads the way. Second batches follow at half that pace, and so on."""
         turns = [(at + 1, at, 0) for at in range(len(cases))]
         while turns:
-            _, at, batch = heapq.heappop(turns)
+            turn, at, start = heapq.heappop(turns)
             try:
-                if self._try(cases[at], batch):
-                    heapq.heappush(turns, ((at + 1) * (batch + 2), at, batch + 1))
+                if (following := self._try(cases[at], start)) is not None:
+                    heapq.heappush(turns, (turn + at + 1, at, following))
             except Refused as refusal:
                 self._tally.skip(cases[at], str(refusal))
             except UsageError as error:
@@ -227,31 +185,27 @@ class _Run:
                     raise
                 self._tally.skip(cases[at], str(error))
             self._report()
+            if self._space_is_fixed and self._tally.all_failed:
+                break
             share = 1 - _SHRINKING_SHARE if self._tally.sightings else 1
             if turns and self._elapsed_s >= share * self._budget_s:
                 return "budget"
-            if self._tally.all_failed and not callable(self._calls.kernel.space) and self._calls.kernel.space:
-                break
         return "done"
 
-    def _try(self, case: Case, batch: int) -> bool:
-        """Check one batch of the case's configs. Returns whether it has a further one."""
+    def _try(self, case: Case, start: int) -> int | None:
+        """Check a batch of the case's configs, from the position `start`. Returns where the next starts, if any."""
         call, failed = self._calls.at(case), self._tally.sightings
         configs = self._picker.configs_at(call)
         self._tally.plan(configs)
         if not configs:
             raise Refused("its space has no such config")
-        count = -(-len(configs) // _BATCH)
-        members = configs[batch * len(configs) // count : (batch + 1) * len(configs) // count]
-        if members := [config for config in members if config not in failed]:
-            others = [each for each in self._picker.witnesses_at(call) if each not in failed and each not in members]
-            if not self._picker.witnesses:
-                # Configs that share the named values may share a fault, so the others must be able to outvote them.
-                del others[max(_WITNESSES, len(members) + 1) if self._picker.wanted else _WITNESSES :]
-                if not self._picker.wanted and len(members) > _WITNESSES:
-                    others = []
-            self._tally.add(case, judge(call.plan, members, others))
-        return batch + 1 < count
+        left = [config for config in configs[start:] if config not in failed]
+        if not left:
+            return None
+        batch, began_s = left[: self._pace.batch_size(call, len(left))], self._elapsed_s
+        self._tally.add(case, judge(call, batch, self._picker.witnesses_for(batch, call, failed)))
+        self._pace.note(call, len(batch), self._elapsed_s - began_s)
+        return configs.index(batch[-1]) + 1 if len(batch) < len(left) else None
 
     def _shrink(self) -> None:
         until_s = max(self._budget_s, self._elapsed_s + _SHRINKING_SHARE * self._budget_s)
@@ -267,21 +221,17 @@ class _Run:
         seen: list[Sighting] = []
         try:
             call = self._calls.at(case)
-
-            def allowed(config: Config) -> bool:
-                return config in call.space or config == call.default
-
-            suspects = [each.trial.config for each in group if allowed(each.trial.config)]
-            sound = dict.fromkeys(config for each in group for config in each.witnesses if allowed(config))
+            suspects = [each.trial.config for each in group if call.allows(each.trial.config)]
+            sound = dict.fromkeys(config for each in group for config in each.witnesses if call.allows(config))
             # Those that failed at no case are the likeliest to be right at this one.
             witnesses = [each for each in sound if each not in self._tally.sightings]
             if len(witnesses) < 2:
                 witnesses = [each for each in sound if each not in suspects]
-            del witnesses[_WITNESSES:]
+            del witnesses[WITNESSES:]
             # In a vote, the suspects of one run must be fewer than the witnesses.
-            step = max(1, len(witnesses) - 1) if call.plan.problem.reference is None else _BATCH
+            step = max(1, len(witnesses) - 1) if call.votes else MAX_BATCH
             for start in range(0, len(suspects), step):
-                verdicts = judge(call.plan, suspects[start : start + step], witnesses)
+                verdicts = judge(call, suspects[start : start + step], witnesses)
                 seen += (Sighting(trial, case, verdicts.sound) for trial in verdicts.failed)
         except (Refused, UsageError):
             pass

@@ -11,13 +11,14 @@ from ..._errors import TuneforkError, UsageError, describe, first_line
 from ..._model.config import Config
 from ..._model.result import FAULTY, Checked, Result, Trial
 from ..._run.plan import Plan
-from .calls import Refused
+from .calls import CaseCall, Refused
 
 # These come from the device or the compiler. Triton's interpreter has no compile step, so it raises them at the launch.
 _CANNOT_RUN = re.compile(
     r"OutOfResources|OutOfMemoryError|OUT_OF_RESOURCES|OUT_OF_MEMORY|out of memory|too many resources requested"
     r"|does not fit the device|CompilationError|CompileTimeAssertionFailure"
     r"|must be a power of 2|exceeds triton maximum tensor numel|Input shapes should have"
+    r"|InterpreterError: .*AssertionError"  # A static_assert, or one of the language's own.
 )
 
 
@@ -39,9 +40,9 @@ class Verdicts:
     left_out: tuple[str, ...] = ()
 
 
-def judge(plan: Plan, configs: Sequence[Config], witnesses: Sequence[Config]) -> Verdicts:
+def judge(call: CaseCall, configs: Sequence[Config], witnesses: Sequence[Config]) -> Verdicts:
     """Raises `Refused` if the reference fails, or the call cannot be run at all."""
-    votes = plan.problem.reference is None
+    plan, votes = call.plan, call.votes
     everyone = list(dict.fromkeys([*witnesses, *configs]))
     result = _check(plan, everyone if votes else configs)
     if len(result.trials) < len(everyone) and any(map(_raised, result.trials)) and not any(map(_ran, result.trials)):
@@ -94,7 +95,7 @@ def _cannot_run(trial: Trial) -> bool:
     error = trial.error or ""
     if trial.status == "launch_error":
         return _CANNOT_RUN.search(error) is not None
-    return trial.status in ("compile_error", "rejected") or (trial.status == "timeout" and error.startswith("cut "))
+    return trial.status in ("compile_error", "rejected") or error.startswith("while compiling:")
 
 
 def _raised(trial: Trial) -> bool:
