@@ -137,7 +137,7 @@ def _conclusion(found: Verification) -> str:
         return f"{counted(len(found.failures), 'config')} of {found.name} failed: {extent}"
     if found.splits:
         return (
-            f"the configs of {found.name} disagree at {counted(len(found.splits), 'shape')}, with no majority: "
+            f"the configs of {found.name} disagree at {counted(len(found.splits), 'shape')}, with no sure majority: "
             "give the kernel a reference, or if they differ only in scratch, name the real --outputs"
         )
     if found.stopped == "interrupted":

@@ -82,7 +82,7 @@ def test_a_triton_fault_is_shrunk_and_its_command_repeats_it(verify):
 def test_the_pruner_of_an_autotuned_kernel_applies(verify, name):
     done = verify(f"kernels.py:{name}")
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "skipped 1 shape, N=1: the kernel has no configs for it: ValueError: too short" in done.stdout
+    assert "skipped 1 shape, N=1: the kernel refuses it: ValueError: too short" in done.stdout
 
 
 def test_users_text_stays_text_and_is_quoted_for_the_shell(verify):

@@ -68,7 +68,7 @@ class Calls:
             cause = error.__cause__
             if isinstance(error, UsageError) and cause and str(error).startswith("cannot make the arguments"):
                 raise Refused(f"make_args refuses it: {describe(cause)}") from error
-            raise Refused(f"the kernel has no configs for it: {describe(error)}") from error
+            raise Refused(f"the kernel refuses it: {describe(error)}") from error
         default = plan.problem.default
         is_fixed = space is plan.problem.space and not (self.kernel.space is None or callable(self.kernel.space))
         return CaseCall(plan, space, default if is_fixed or default in space else None, is_fixed)

@@ -31,7 +31,7 @@ class Counterexample:
 
 @attrs.frozen(kw_only=True)
 class Split:
-    """A shape at which the configs disagree, with no reference and no majority to say which are right."""
+    """A shape at which the configs disagree, with no reference and no sure majority to say which are right."""
 
     shape: Mapping[str, int]
     dtype: str | None

@@ -203,7 +203,8 @@ class _Run:
         if not left:
             return None
         batch, began_s = left[: self._pace.batch_size(call, len(left))], self._elapsed_s
-        self._tally.add(case, judge(call, batch, self._picker.witnesses_for(batch, call, failed)))
+        witnesses = self._picker.witnesses_for(batch, call, failed)
+        self._tally.add(case, judge(call, batch, witnesses, trusted=bool(self._picker.witnesses)))
         self._pace.note(call, len(batch), self._elapsed_s - began_s)
         return configs.index(batch[-1]) + 1 if len(batch) < len(left) else None
 
@@ -231,7 +232,7 @@ class _Run:
             # In a vote, the suspects of one run must be fewer than the witnesses.
             step = max(1, len(witnesses) - 1) if call.votes else MAX_BATCH
             for start in range(0, len(suspects), step):
-                verdicts = judge(call, suspects[start : start + step], witnesses)
+                verdicts = judge(call, suspects[start : start + step], witnesses, trusted=True)
                 seen += (Sighting(trial, case, verdicts.sound) for trial in verdicts.failed)
         except (Refused, UsageError):
             pass

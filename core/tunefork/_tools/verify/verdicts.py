@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import attrs
 
@@ -40,8 +40,11 @@ class Verdicts:
     left_out: tuple[str, ...] = ()
 
 
-def judge(call: CaseCall, configs: Sequence[Config], witnesses: Sequence[Config]) -> Verdicts:
-    """Raises `Refused` if the reference fails, or the call cannot be run at all."""
+def judge(call: CaseCall, configs: Sequence[Config], witnesses: Sequence[Config], *, trusted: bool) -> Verdicts:
+    """Raises `Refused` if the reference fails, or the call cannot be run at all.
+
+    `trusted` says that the witnesses are believed to be right, so that a vote which they win needs no second look.
+    """
     plan, votes = call.plan, call.votes
     everyone = list(dict.fromkeys([*witnesses, *configs]))
     result = _check(plan, everyone if votes else configs)
@@ -58,12 +61,21 @@ def judge(call: CaseCall, configs: Sequence[Config], witnesses: Sequence[Config]
     if votes and result.left_out and len(sound) > 1:
         split = f"no majority agrees on {', '.join(result.left_out)}"
     outvoted = [trial for trial in result.trials if votes and trial.status == "wrong"]
-    if sound and len(outvoted) >= len(sound):
-        # Configs that are wrong alike can be the largest group. So only what a config shows on its own counts here.
-        doubted = [trial for trial in failed if trial in outvoted and not _fails_alone(plan, trial.config)]
+    # Configs that are wrong alike can win a vote. Where that is likely, only what a config shows on its own counts.
+    is_minority = bool(sound) and len(outvoted) >= len(sound)
+    doubted = [
+        trial
+        for trial in failed
+        if trial in outvoted
+        and (is_minority or (not trusted and _alone_has_no_tail(trial.config, sound, plan.problem.shape)))
+        and not _fails_alone(plan, trial.config)
+    ]
+    if doubted:
         failed = [trial for trial in failed if trial not in doubted]
-        if doubted:
+        if is_minority:
             split = f"only {len(sound)} of {len(sound) + len(outvoted)} configs agree on the answer"
+        else:
+            split = f"{doubted[0].config} is outvoted, but only by configs that may all drop the same tail"
     compared = result.checked is not None and not result.idle
     return Verdicts(
         failed=failed,
@@ -84,6 +96,18 @@ def _check(plan: Plan, configs: Sequence[Config]) -> Result:
         if isinstance(error, UsageError) and not str(error).startswith("the reference failed"):
             raise
         raise Refused(describe(error)) from error
+
+
+def _alone_has_no_tail(config: Config, winners: Sequence[Config], shape: Mapping[str, int]) -> bool:
+    """Whether one of its tiles divides a size, and that tile of each winner does not."""
+    sizes = [size for size in shape.values() if type(size) is int]
+    for name, tile in config.items():
+        others = [winner.get(name, 0) for winner in winners]
+        # Powers of two only, so that a tunable which merely numbers its variants is not taken for a tile.
+        are_tiles = bool(others) and all(type(each) is int and each.bit_count() == 1 for each in (tile, *others))
+        if are_tiles and any(size % tile == 0 and all(size % other for other in others) for size in sizes):
+            return True
+    return False
 
 
 def _fails_alone(plan: Plan, config: Config) -> bool:

@@ -117,7 +117,7 @@ def test_refused_shapes_are_skipped_with_their_reasons():
         1: "make_args refuses it",
         3: "the reference failed",
         4: "every config raises",
-        5: "the kernel has no configs for it",
+        5: "the kernel refuses it",
     }
 
 
@@ -145,6 +145,21 @@ def test_a_vote_with_no_majority_accuses_nobody_and_is_not_ok(answers):
     found = verify(target, shape="N=8")
     assert (found.ok, found.failures, len(found.splits)) == (False, (), 1)
     assert again(found.splits[0].command, target).splits
+
+
+def test_configs_that_all_drop_the_same_tail_do_not_convict_the_one_that_has_none():
+    def total(x, BLOCK):
+        return x[: len(x) // BLOCK * BLOCK].sum()
+
+    found = verify(kernel(fn=total, space=Space(BLOCK=[1, 4, 8, 16]), reference=None), budget="5m")
+    assert not found.ok
+    assert found.splits
+    assert {"BLOCK": 1} not in [each.config for each in found.failures]
+
+
+def test_a_numbered_variant_is_not_taken_for_a_tile():
+    target = kernel(fn=lambda x, WAY: x + (WAY == 1), space=Space(WAY=[1, 2, 3, 4]), reference=None)
+    assert [each.config for each in verify(target, shape="N=7").failures] == [{"WAY": 1}]
 
 
 def test_the_seed_decides_the_arguments_and_the_callers_random_state_stays():
