@@ -11,7 +11,7 @@ from .diagnosis import Diagnosis
 
 
 class Describing(Protocol):
-    """What this room knows of a `kit.Tuner`, which lives in a room above it."""
+    """What this layer knows of a `kit.Tuner`, which lives in a layer above it. Only a real one will do."""
 
     def describe(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], grid: Any = None) -> Any: ...
 
@@ -94,7 +94,7 @@ class TakingOver:
         """Take over the autotuner of the module `host`, which has been imported. It may be called twice."""
 
     def tuner(self, value: object) -> Describing | None:
-        """The tuner behind an autotuned function of its kind. None for any other value."""
+        """The `kit.Tuner` behind an autotuned function of its kind. None for any other value."""
         return None
 
     def withhold_launches(self) -> AbstractContextManager[object]:

@@ -18,6 +18,7 @@ import attrs
 from .._errors import TuneforkError, Unrepeatable, UsageError, log, warn_once
 from .._model.config import Config, as_config
 from .._model.result import FAULTY, Interrupted, Result, TuningError
+from .._model.space import Space
 from .._plugins.selection import pick_adapter, why_untunable
 from .._run.dry_pass import in_dry_pass
 from .._run.history.confirming import Demand
@@ -61,6 +62,10 @@ class Tuner(ABC):
     @abstractmethod
     def describe(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], grid: Any = None) -> Call:
         """A call of the function, with its key and the configs that are allowed for it."""
+
+    def pruned(self, space: Space, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any) -> Space:
+        """The configs of another space than its own that the function's pruner allows for a call."""
+        return space
 
     def attempts(self, call: Call) -> Sequence[Attempt]:
         """The ways to search for a call, in order. `search` makes the next that suits whenever one fails."""

@@ -130,6 +130,9 @@ class Copies:
             return None
         import torch
 
+        # On the CPU, one large operation would wake torch's threads.
+        if self._intact.is_cpu and all(map(_same, self._guards, self._intact)):
+            return None
         found = torch.stack(self._guards)
         if _same(found.view(-1), self._intact.view(-1)):
             return None

@@ -19,6 +19,7 @@ from .by_bits import ByBits
 from .by_reference import ByReference
 from .judge import Judge, Truth
 from .observer import Candidate, Observer
+from .tolerance import Tolerance
 from .variations import Variation
 from .voting.by_vote import ByVote
 
@@ -51,7 +52,9 @@ class Checker:
     def conclude(self) -> None:
         """All configs have been inspected. Settle what is in doubt, and try the other data that this run calls for."""
         problem = self._observer.problem
+        self._observer.forget_writes_but(self._round.admitted)
         self._round.conclude()
+        self._observer.forget_writes_but(self._standing())
         if self._standing():
             self._redraw_constant_inputs()
         if problem.check == "bits" and self._standing():
@@ -153,7 +156,11 @@ class Checker:
             before, now = self._round.largest(), trial.largest()
             if now > max(variation.limit, before) or (math.isinf(now) and trial.has_nan() > self._round.has_nan()):
                 return None
-            return _Outcome({**refuted, **trial.dissenters()}, trial.findings(), set(observer.written))
+            refuted.update(trial.dissenters())
+            # A reference may give an answer that was worked out beforehand, for the call's own data.
+            if variation.moves_answer and len(refuted) == len(standing) and trial.expects_the_same_as(self._round):
+                return None
+            return _Outcome(refuted, trial.findings(), observer.written)
 
 
 @attrs.frozen
@@ -191,6 +198,11 @@ class _Round:
     def largest(self) -> float:
         """The greatest magnitude in the right answer."""
         return data.largest(self._arrays())
+
+    def expects_the_same_as(self, other: _Round) -> bool:
+        mine, theirs = (each.judges[0].truth.expected() for each in (self, other))
+        pairs = zip(mine, theirs, strict=False)
+        return len(mine) == len(theirs) and not any(a.mismatch(b.value, Tolerance(exact=True)) for a, b in pairs)
 
     def has_nan(self) -> bool:
         return any(bool((array != array).any()) for array in map(data.widened, self._arrays()))

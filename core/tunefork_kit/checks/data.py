@@ -36,7 +36,9 @@ def constant_inputs(observer: Observer) -> list[str]:
     large = [name for name, array in arrays.items() if math.prod(array.shape) > 1]
     if not large:
         return [name for name, array in arrays.items() if not array.item()]
-    return [name for name in large if _is_constant(arrays[name])]
+    constant = [name for name in large if _is_constant(arrays[name])]
+    # Beside data that is updated in place, a constant array that is written is an output.
+    return constant if constant == large or observer.written.isdisjoint(constant) else []
 
 
 def changes(names: Iterable[str], recipe: Recipe) -> dict[str, Change]:

@@ -53,8 +53,21 @@ class Observer:
     def __init__(self, problem: Problem, copies: Copies, wanted: list[str] | None) -> None:
         self.problem, self.copies, self.wanted = problem, copies, wanted
         self.written_blocks: set[int] = set()
-        self.written: set[str] = set()
+        self._writes: dict[Config | None, set[str]] = {}
+        self._running: Config | None = None
+
+    @property
+    def written(self) -> set[str]:
         """The arrays that some run has changed, wanted or not."""
+        return set().union(*self._writes.values())
+
+    def note_writes(self, names: Iterable[str]) -> None:
+        """The config that ran last writes these arrays."""
+        self._writes = {**self._writes, self._running: {*self._writes.get(self._running, ()), *names}}
+
+    def forget_writes_but(self, candidates: Iterable[Candidate]) -> None:
+        """What a wrong config writes says nothing of which arrays are outputs."""
+        self._writes = {each.config: self._writes.get(each.config, set()) for each in candidates}
 
     @functools.cached_property
     def dtypes(self) -> Mapping[str, str]:
@@ -68,13 +81,12 @@ class Observer:
     @contextlib.contextmanager
     def altered(self, changes: Mapping[str, Change]) -> Iterator[None]:
         """In the block, runs and the reference find other values in some arrays. What they write is then forgotten."""
-        before = self.written, self.written_blocks
-        self.written, self.written_blocks = set(self.written), set(self.written_blocks)
+        before, self.written_blocks = (self._writes, self.written_blocks), set(self.written_blocks)
         try:
             with self._altered(changes):
                 yield
         finally:
-            self.written, self.written_blocks = before
+            self._writes, self.written_blocks = before
 
     def _altered(self, changes: Mapping[str, Change]) -> contextlib.AbstractContextManager[None]:
         return self.copies.altered(changes)
@@ -85,6 +97,7 @@ class Observer:
 
     def run(self, candidate: Candidate, known: Mapping[Trace, object], also_poison: tuple[str, ...] = ()) -> Run:
         """Follow it with `outputs_of`, unless its trace is among the `known`."""
+        self._running = candidate.config
         try:
             if known and (run := candidate.repeat(known)) is not None:
                 return run
@@ -101,7 +114,7 @@ class Observer:
         arrays, blocks = self.copies.written()
         if not poisoned:
             self.written_blocks |= blocks
-            self.written.update(arrays)
+            self.note_writes(arrays)
         return {name: value for name, value in {**arrays, **run.values}.items() if self.is_wanted(name)}
 
     def is_wanted(self, name: str) -> bool:

@@ -65,7 +65,8 @@ class HostObserver(Observer):
         return {name: dtype_name(each.dtype) for name, each in arrays.items() if each.shape and all(each.shape)}
 
     def run(self, candidate: Candidate, known: Mapping[Trace, object], also_poison: tuple[str, ...] = ()) -> Run:
-        self._poisoned = {*self.copies.poisoned, *also_poison} - self._changed.keys() | {*also_poison}
+        self._running = candidate.config
+        self._poisoned = (self.copies.poisoned - self._changed.keys()) | {*also_poison}
         try:
             return candidate.launch()
         finally:
@@ -102,7 +103,7 @@ class HostObserver(Observer):
         for name, value in named.items():
             if name in poison or (name in self._originals and self._originals[name].mismatch(_as_lists(value), _EXACT)):
                 outputs[name] = self._for_judge(value)
-        self.written.update(outputs.keys() - poison.keys())
+        self.note_writes(outputs.keys() - poison.keys())
         if returned is not None:
             outputs[RETURN] = self._for_judge(returned)
         return outputs

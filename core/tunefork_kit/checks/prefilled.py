@@ -49,7 +49,7 @@ class PrefilledOutputs:
             before = kept if name in kept else {name: Expected(self._observer.untouched(name)), **kept}
             if not self._observer.difference(before, again, candidate.tolerance):
                 self._copies.poisoned.add(name)
-                self._observer.written.add(name)
+                self._observer.note_writes([name])
                 found = True
         return found
 

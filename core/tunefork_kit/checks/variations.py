@@ -34,6 +34,8 @@ class Variation:
     """The round does not count if the right answer grows beyond this."""
     allowance: Callable[[Sequence[Candidate]], float] = lambda candidates: 0.0
     """Measures, on the changed arrays, the error that is to pass in any case."""
+    moves_answer: bool = True
+    """Whether it changes inputs, and not only what outputs held before."""
 
 
 def redrawn(names: Sequence[str]) -> Iterator[Variation]:
@@ -53,7 +55,8 @@ def for_verify(
     """Dirty outputs, large inputs and tiny inputs. Of each kind, the first variation that has a sound answer counts."""
     written = [name for name in data.float_arrays(observer) if name in observer.written and name not in zeroed]
     if dirty := [name for name in written if _is_overwritten(observer, candidates, name)]:
-        yield iter([Variation(f"with junk in {', '.join(dirty)} beforehand", data.changes(dirty, data.junk))])
+        label = f"with junk in {', '.join(dirty)} beforehand"
+        yield iter([Variation(label, data.changes(dirty, data.junk), moves_answer=False)])
     if inputs := data.float_inputs(observer):
         limit, allowance = _largest_storable(observer, written), functools.partial(_rounding_error, observer, inputs)
         for factors in (_LARGE, _TINY):

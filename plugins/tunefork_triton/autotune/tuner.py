@@ -29,7 +29,7 @@ class KernelTuner(Tuner):
         """False until the first call shows which arguments are integers, if no key was given."""
 
     def describe(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], grid: Any = None) -> Call:
-        space, key = self.allowed(self.space, args, kwargs, grid), self.key(args, kwargs)
+        space, key = self.pruned(self.space, args, kwargs, grid), self.key(args, kwargs)
         named, default = tuple(self.owner.keys), self._default(space)
         return Call(
             fn=self.owner, args=args, kwargs=kwargs, key=key, named=named, space=space, default=default, grid=grid
@@ -54,7 +54,7 @@ class KernelTuner(Tuner):
                 key[f"{name}.dtype"] = str(dtype).removeprefix("torch.")
         return key
 
-    def allowed(self, space: Space | None, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any) -> Space:
+    def pruned(self, space: Space | None, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any) -> Space:
         with self.lock, unseen() if autotuner.has_pruner(self.owner) else contextlib.nullcontext():
             return configs.allowed(self.owner, space, args, {"grid": grid, "warmup": False, **kwargs})
 
@@ -148,7 +148,7 @@ class KernelTuner(Tuner):
     def _wider(self, call: Call) -> Space | None:
         if not self.widen or self.space is not None or (space := configs.widened(self.owner.configs)) is None:
             return None
-        return self.allowed(space, call.args, call.kwargs, call.grid)
+        return self.pruned(space, call.args, call.kwargs, call.grid)
 
 
 def strays(error: TuneforkError) -> bool:

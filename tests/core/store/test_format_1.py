@@ -143,7 +143,8 @@ def test_the_same_calls_find_their_winners_and_only_confirm_them(sample, source,
     now = contents(sample)
     confirmed = [name for name, data in now.items() if isinstance(data, dict) and data.pop("confirmed", None)]
     assert [now[name].pop("depends") for name in confirmed] == [""] * (3 if source == "store" else 0)
-    assert now == contents(SAMPLE)
+    # A key's own file now has digests in place of text.
+    assert [name for name, data in contents(SAMPLE).items() if now[name] != data and "key.json" not in name] == []
 
 
 def test_the_interrupted_search_resumes(sample):

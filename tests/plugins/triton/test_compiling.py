@@ -90,8 +90,29 @@ def test_the_narrowest_float_type_is_read_from_the_code():
     with compiler(square, (torch.ones(32, 32), torch.ones(32, 32))) as compile_config:
         assert compile_config(PRECISION="tf32").precision == "tfloat32"
         assert compile_config(PRECISION="ieee").precision is None
+        if not triton.__version__.startswith("3.4."):
+            in_three_parts = compile_config(PRECISION="bf16x3")
+            assert (in_three_parts.precision, in_three_parts.product_error) == (None, 5e-4)
     with compiler(square, (torch.ones(32, 32).half(), torch.ones(32, 32))) as compile_config:
         assert compile_config(PRECISION=None).precision == "float16"
+
+
+@triton.jit
+def narrow_sum(X, Out, WIDENS: tl.constexpr):
+    x = tl.load(X + tl.arange(0, 32))
+    tl.store(Out, tl.sum(x.to(tl.float32)) if WIDENS else tl.sum(x))
+
+
+def test_a_value_that_is_rounded_only_to_be_stored_is_no_rounding_on_the_way():
+    with compiler(narrow_sum, (torch.ones(32).bfloat16(), torch.ones(1).bfloat16())) as compile_config:
+        assert [compile_config(WIDENS=widens).rounds_to for widens in (True, False)] == [None, "bfloat16"]
+
+
+def test_a_tensor_with_a_gradient_reaches_a_worker_that_has_no_torch():
+    x, y, n = vectors()
+    x.grad = torch.zeros_like(x)
+    with compiler(scale, (x, y, n)) as compile_config:
+        assert compile_config(BLOCK=128, shift=2).digest
 
 
 def test_a_kernel_from_a_closure_travels_with_what_it_captured():

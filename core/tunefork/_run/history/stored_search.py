@@ -86,7 +86,7 @@ class StoredSearch:
                 return
             if record.depends is None:  # The first release could claim too much.
                 record = attrs.evolve(record, result=attrs.evolve(record.result, checked=checked))
-            listed = list(dict.fromkeys([*record.confirmed, sizes.exact, sizes.alike]))
+            listed = list(dict.fromkeys([*record.confirmed, *(attrs.astuple(sizes) if checked else ())]))
             confirmed = (*listed[:2], *listed[2:][-_MAX_CONFIRMED:])
             record = attrs.evolve(record, depends=self.depends, confirmed=confirmed)
             self.key_folder.write(name, record.to_json(), Record.from_json)
@@ -155,7 +155,7 @@ class StoredSearch:
             converged=self._converged or result.stopped == "done",
             result=attrs.evolve(result, trials=trials, default=default, notes=notes, snippet=snippet),
             depends=self.depends,
-            confirmed=attrs.astuple(Sizes.of(self._advice.problem.arguments)),
+            confirmed=attrs.astuple(Sizes.of(self._advice.problem.arguments)) if result.checked else (),
         )
         if self.key_folder.write(f"{self.name}.json", record.to_json(), Record.from_json):
             self.key_folder.remove(self._log, *self._outdated)

@@ -16,6 +16,7 @@ from ..._model.config import Config
 from ..._model.device import Device
 from ..._model.kernel import Kernel
 from ..._model.space import Space
+from ..._online.tuner import Tuner
 from ..._run.plan import Plan
 from ..._run.settings import Settings
 from ..._run.tune import plan_at_shape
@@ -96,11 +97,10 @@ class Calls:
     def _pruned(self, plan: Plan) -> Space:
         """An autotuned kernel's own configs come pruned. A space that is given beside them does not."""
         problem = plan.as_given
-        allowed = getattr(problem.adapter.tuner(problem.fn), "allowed", None)
-        if self.kernel.space is None or allowed is None:
+        tuner = problem.adapter.tuner(problem.fn)
+        if self.kernel.space is None or not isinstance(tuner, Tuner):
             return problem.space
-        space: Space = allowed(problem.space, problem.args, problem.kwargs, problem.grid)
-        return space
+        return tuner.pruned(problem.space, problem.args, problem.kwargs, problem.grid)
 
 
 def _libraries() -> set[str]:

@@ -50,15 +50,15 @@ def test_one_config_or_none_is_not_tuned(autotune, device, configs):
     assert (y.tolist(), kernel.cache, kernel.best_config.num_warps) == ([11] * N, {}, 4)
 
 
-def test_a_lone_config_is_held_to_a_reference_and_a_guess_warns_that_it_is_not(device, caplog):
+def test_a_lone_config_is_held_to_a_reference_and_so_is_a_guess(device):
     def reference(X, Y, n):
         Y += X
 
     wrong = [triton.Config({"BLOCK": 64, "BUG": 1})]
     with pytest.raises(TuningError, match="wrong"):
         tunefork.autotune(wrong, ["n"], reference=reference)(adder())[grid](*tensors(device), N)
-    tunefork.autotune(wrong, ["n"], reference=reference, mode="frozen")(adder())[grid](*tensors(device), N)
-    assert "add gets a guess in frozen mode, which is not checked" in caplog.text
+    with pytest.raises(TuningError, match="wrong"):
+        tunefork.autotune(wrong, ["n"], reference=reference, mode="frozen")(adder())[grid](*tensors(device), N)
 
 
 def test_a_pruner_on_its_own_is_refused_with_the_way_to_write_it():

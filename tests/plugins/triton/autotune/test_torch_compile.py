@@ -36,9 +36,9 @@ def kernels_are_recognised(monkeypatch):
     torch._dynamo.reset()
 
 
-def store_winner(n, block):
+def store_winner(n, block, fn=double):
     kernel = tunefork.autotune(SPACE, ["n"], provider=Meter(lambda BLOCK, num_warps: abs(BLOCK - block) + num_warps))(
-        double
+        fn
     )
     tuner = tunefork.lookup(Adapter, "triton").tuner(kernel)
     tuner.pick(tuner.describe((torch.ones(n), n), {}, grid))
@@ -88,8 +88,9 @@ def test_a_dynamic_graph_is_kept_for_as_long_as_the_pruner_decides_alike():
 
 
 def test_heuristics_inside_and_outside_are_no_graph_break():
-    store_winner(1024, 64)
     rule, tune = triton.heuristics({"EVEN": lambda named: named["n"] % 64 == 0}), tunefork.autotune(SPACE, ["n"])
+    store_winner(1024, 64)
+    store_winner(1024, 64, rule(double))
     assert compiled(tune(rule(double)), 1024) == [[{"BLOCK": 64, "EVEN": True}]]
     assert compiled(rule(tune(double)), 1024) == [[{"BLOCK": 64}]]
 

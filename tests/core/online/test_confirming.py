@@ -1,0 +1,187 @@
+"""A config runs on the user's data only where it is known to be right: at other sizes, in every mode, on old records."""
+
+import json
+import subprocess
+import sys
+import textwrap
+
+import pytest
+import torch
+
+import tunefork
+from support.command import tunefork as command
+from support.problems import Checking
+from tunefork import Space, TuneforkError, TuningError, UsageError
+
+
+def summer(provider, widths=(64, 8, 4), **settings):
+    """Sums by tiles and drops what is left over. The wider the tile, the faster it is said to be."""
+
+    @tunefork.autotune([{"width": width} for width in widths], key=[], provider=provider, **settings)
+    def total(x, width):
+        return x[: len(x) // width * width].sum()
+
+    return total
+
+
+def data(length):
+    return torch.arange(1.0, length + 1)
+
+
+def is_right(fn, length):
+    return fn(data(length)) == data(length).sum()
+
+
+@pytest.fixture
+def provider():
+    Checking.runs.clear()
+    return Checking()
+
+
+@pytest.mark.parametrize("mode", ["tune", "frozen", "record"])
+def test_with_a_reference_each_size_under_one_key_gets_a_config_that_is_right_for_it(provider, mode):
+    total = summer(provider, reference=torch.sum, mode=mode)
+    assert [is_right(total, length) for length in (128, 72, 12, 128, 72)] == [True] * 5
+    assert total.best_config["width"] == 8
+    Checking.runs.clear()
+    assert is_right(total, 12)
+    assert Checking.runs == []
+    with pytest.raises(TuningError, match="3 wrong"):
+        total(data(3))
+
+
+def test_frozen_checks_a_stored_winner_at_a_new_size_and_writes_nothing(provider, tmp_path):
+    store = tmp_path / "winners"
+    summer(provider, reference=torch.sum, store=store)(data(128))
+    before = {path: path.read_bytes() for path in store.rglob("*.json")}
+    Checking.runs.clear()
+    frozen = summer(provider, reference=torch.sum, store=store, mode="frozen")
+    assert is_right(frozen, 128)
+    assert Checking.runs == []
+    assert is_right(frozen, 256)
+    assert is_right(frozen, 72)
+    assert set(Checking.runs) == {"check"}
+    assert {path: path.read_bytes() for path in store.rglob("*.json")} == before
+
+
+def test_with_no_reference_a_stored_winner_is_confirmed_once_at_sizes_unlike_its_own(provider):
+    def restart(length):
+        Checking.runs.clear()
+        assert is_right(summer(provider), length)
+        return list(Checking.runs)
+
+    assert restart(640) == ["tune"]
+    assert restart(640) == restart(896) == []
+    assert (restart(128), restart(128)) == (["check"], [])
+    assert restart(72) == ["check", "tune"]
+    assert restart(72) == []
+
+
+def test_another_size_in_a_bucket_is_confirmed_too(provider):
+    @tunefork.autotune(Space(width=[64, 8, 4]), bucket="pow2", provider=provider, store=False)
+    def total(x, width):
+        return x[: len(x) // width * width].sum()
+
+    assert is_right(total, 128)
+    assert is_right(total, 72)
+
+
+def test_a_record_of_the_first_release_is_confirmed_and_replaced_if_it_is_wrong(provider, tmp_path):
+    def restart_on_an_old_record(length):
+        for path in (tmp_path / "winners").rglob("*-*.json"):
+            content = json.loads(path.read_text())
+            path.write_text(json.dumps({k: v for k, v in content.items() if k not in ("depends", "confirmed")}))
+        Checking.runs.clear()
+        assert is_right(summer(provider, store=tmp_path / "winners"), length)
+        return list(Checking.runs)
+
+    assert [restart_on_an_old_record(length) for length in (128, 128, 72)] == [["tune"], ["check"], ["check", "tune"]]
+
+
+def test_during_capture_an_unchecked_size_is_an_error_that_says_what_to_do(provider, monkeypatch):
+    total = summer(provider, reference=torch.sum)
+    total(data(128))
+    monkeypatch.setattr(Checking, "capturing", lambda self, device: True)
+    assert is_right(total, 128)
+    assert is_right(summer(provider, reference=torch.sum), 128)
+    with pytest.raises(UsageError, match="during graph capture: first call it once outside, with the same sizes"):
+        total(data(72))
+
+
+def test_a_new_size_under_a_known_key_is_not_zeroed_again(provider):
+    def add(x, total, width=None):
+        total += x.sum()
+
+    tuned = tunefork.autotune(Space(width=[1, 2]), key=[], reset_to_zero=["total"], reference=add, provider=provider)(
+        add
+    )
+    total = torch.full((1,), 99.0)
+    tuned(data(2), total)
+    tuned(data(3), total)
+    assert total == 9
+
+
+@pytest.mark.parametrize("mode", ["tune", "frozen"])
+def test_with_bits_every_size_gets_the_defaults_numbers(provider, mode, monkeypatch):
+    def total(x, width):
+        return sum(part.sum(0) for part in x.split(width))
+
+    def tuned(**settings):
+        return tunefork.autotune(Space(width=[8, 64]), key=[], check="bits", provider=provider, **settings)(total)
+
+    short, long = torch.randn(8, 256), torch.randn(200, 256)
+    first = tuned()
+    first(short)
+    assert first.best_config["width"] == 64
+    later = tuned(mode=mode)
+    assert [torch.equal(later(x), total(x, 8)) for x in (short, long)] == [True, True]
+    monkeypatch.setattr(Checking, "capturing", lambda self, device: True)
+    assert torch.equal(later(long[:99]), total(long[:99], 8))
+
+
+def test_what_a_function_imports_in_its_body_is_part_of_what_is_stored(tmp_path):
+    (tmp_path / "tools").mkdir()
+    (tmp_path / "tools/__init__.py").touch()
+    (tmp_path / "tools/scaling.py").write_text("from .constants import FACTOR\n")
+    program = """
+        import tunefork
+
+        def scale(x, way):
+            from tools import scaling
+            return x * scaling.FACTOR
+
+        print(tunefork.tune(scale, (2,), space={"way": [1, 2]}, provider="cpu:isolate=false", store="store").reused)
+    """
+    (tmp_path / "program.py").write_text(textwrap.dedent(program))
+
+    def reused(constants):
+        (tmp_path / "tools/constants.py").write_text(constants)
+        return int(subprocess.check_output([sys.executable, "-B", "program.py"], cwd=tmp_path))
+
+    assert [reused(text) for text in ("FACTOR = 2", "FACTOR = 2  # A remark.", "FACTOR = 30")] == [0, 2, 0]
+
+
+def test_fail_on_wrong_raises_for_a_faulty_config_also_from_the_store(provider):
+    assert is_right(summer(provider, fail_on="wrong"), 128)
+    for _ in range(2):
+        with pytest.raises(TuneforkError, match="1 of 3 configs of total are faulty: width=64: wrong"):
+            summer(provider, fail_on="wrong")(data(72))
+    with pytest.raises(UsageError, match="fail_on can only be wrong"):
+        summer(provider, fail_on="slow")
+
+
+@pytest.mark.parametrize(("length", "status"), [(128, 0), (72, 1)])
+def test_run_with_fail_on_wrong_fails_even_if_the_program_catches_the_error(tmp_path, length, status):
+    program = f"""
+        import contextlib, tunefork
+
+        @tunefork.autotune(tunefork.Space(width=[64, 8, 4]))
+        def count(n, width):
+            return n // width * width
+
+        with contextlib.suppress(Exception):
+            count({length})
+    """
+    (tmp_path / "program.py").write_text(textwrap.dedent(program))
+    done = command("run", "--fail-on", "wrong", "--", "program.py", cwd=tmp_path)
+    assert (done.returncode, "configs of count are faulty" in done.stderr) == (status, bool(status))

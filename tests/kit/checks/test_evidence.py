@@ -1,0 +1,245 @@
+"""Verdicts that rest on evidence: the tolerance, split votes, weak data, and the default's bits."""
+
+import numpy
+import pytest
+import torch
+
+import tunefork
+from support.problems import Boards
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def tune(fn, args, ways, **settings):
+    space = [{"way": way} for way in ways]
+    return tunefork.tune(fn, args, space=space, **{"provider": "cpu:isolate=false", "store": False, **settings})
+
+
+def barred(result):
+    return [trial.config["way"] for trial in result.trials if trial.status != "ok"]
+
+
+def tiled_sums(x, out, way):
+    """Row sums, by tiles of `way`. It drops what is left over."""
+    out.copy_(sum(x[:, at : at + way].float().sum(1) for at in range(0, x.shape[1] // way * way, way)))
+
+
+@pytest.mark.parametrize("reference", [None, lambda x, out: x.double().sum(1)], ids=["vote", "reference"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float8_e4m3fn], ids=str)
+def test_a_narrow_argument_does_not_loosen_an_fp32_output(dtype, reference):
+    x = (1 + torch.rand(8, 1000)).to(dtype)
+    result = tune(tiled_sums, (x, torch.zeros(8)), [996, 10, 20, 50], reference=reference)
+    assert barred(result) == [996]
+
+
+@pytest.mark.parametrize("reference", [None, lambda x: x.double() * 3], ids=["vote", "reference"])
+def test_a_narrow_output_may_round_but_not_be_two_percent_off(reference):
+    def triple(x, way):
+        return x + x + x if way == "sums" else (x.float() * way).to(x.dtype)
+
+    assert barred(tune(triple, (torch.randn(4096).bfloat16(),), [3.06, 3, "sums"], reference=reference)) == [3.06]
+
+
+def test_an_error_that_every_config_shares_is_taken_for_rounding_within_the_widest_limit():
+    def rounded(x, way):
+        return (x * 1.7).float().sum(1) + way * 1e-6
+
+    x = torch.randn(128, 64).bfloat16()
+    assert barred(tune(rounded, (x,), [0, 1], reference=lambda x: x.double().sum(1) * 1.7)) == []
+
+
+def test_configs_that_differ_only_where_the_problem_is_ill_conditioned_all_pass():
+    def variance(x, way):
+        mean = sum(part.sum(1) for part in x.chunk(abs(way), 1)) / x.shape[1]
+        return sum((part * part).sum(1) for part in x.chunk(abs(way), 1)) / x.shape[1] - mean * mean
+
+    result = tune(variance, (60 + torch.randn(64, 840),), [1, -1, 7, 30])
+    assert (barred(result), result.checked) == ([], "vote")
+
+
+SOFTMAXES = {
+    "stable": lambda x: x.softmax(-1),
+    "divide": lambda x: x.exp() / x.exp().sum(-1, keepdim=True),
+    "multiply": lambda x: x.exp() * x.exp().sum(-1, keepdim=True).reciprocal(),
+}
+
+
+@pytest.mark.parametrize("shift", [100, 86, -200], ids=["all overflow", "some overflow", "underflow"])
+def test_a_finite_answer_beats_a_majority_that_overflows(shift):
+    x = shift + torch.randn(16, 32)
+    assert barred(tune(lambda x, way: SOFTMAXES[way](x), (x,), ["divide", "multiply", "stable"])) == [
+        "divide",
+        "multiply",
+    ]
+
+
+def test_a_config_that_skips_an_element_does_not_beat_the_right_infinity():
+    def logarithm(x, out, way):
+        out[way // 2 :] = x[way // 2 :].log()
+
+    assert barred(tune(logarithm, (torch.arange(8.0), torch.zeros(8)), [2, 0, 1])) == [2]
+
+
+def test_nan_that_comes_from_the_inputs_is_right():
+    x = torch.tensor([1.0, float("nan"), 3.0])
+    assert barred(tune(lambda x, way: x.nan_to_num() if way == 2 else x + 0, (x,), [2, 0, 1])) == [2]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64], ids=str)
+@pytest.mark.parametrize(("ways", "losers"), [([1, 2, 4, 8], [2, 4, 8]), ([2, 1, -1], [1, -1])])
+def test_where_some_add_and_others_overwrite_the_first_config_decides(ways, losers, dtype):
+    def split_sum(x, out, way):
+        if abs(way) == 1:
+            out.zero_()
+        for part in x.chunk(abs(way), 1):
+            out += part.sum(1)
+
+    result = tune(split_sum, ((10 * torch.randn(4, 64)).to(dtype), torch.full((4,), 50, dtype=dtype)), ways)
+    assert barred(result) == losers
+    assert "some configs add to out and others overwrite it" in result.notes[-1] + result.notes[-2]
+
+
+def test_a_majority_that_drops_the_tail_loses_to_the_one_config_that_reads_it():
+    result = tune(tiled_sums, (torch.randn(4, 1100), torch.zeros(4)), [256, 512, 1024, 100])
+    assert barred(result) == [256, 512, 1024]
+    assert "does not depend on the end of x" in result.trials[0].error
+    assert result.checked is None  # Nothing agrees with the one that is left.
+
+
+def test_a_config_that_reads_past_a_length_does_not_win_by_reading_more():
+    def prefix_sum(x, n, way):
+        return x[: -(-n // way) * way].sum()
+
+    assert barred(tune(prefix_sum, (torch.randn(128), 96), [128, 32, 16])) == [128]
+
+
+COMBINED = {"sum": torch.sum, "max": torch.amax, "logsumexp": torch.logsumexp}
+
+
+@pytest.mark.parametrize("start", [torch.zeros, torch.randn], ids=["zeroed", "junk"])
+@pytest.mark.parametrize("how", COMBINED)
+def test_a_result_for_each_tile_is_no_fault_but_a_missing_tile_is(how, start):
+    def by_tile(x, parts, way):
+        tiles = x.split(abs(way), 1)[: -1 if way < 0 else None]
+        for index, tile in enumerate(tiles):
+            parts[:, index] = COMBINED[how](tile, 1)
+
+    result = tune(by_tile, (torch.randn(32, 128), start(32, 8)), [16, 32, 64, 128, -16, -32])
+    assert (barred(result), result.checked) == ([-16, -32], "vote")
+
+
+def test_the_values_of_a_split_are_left_out_beside_their_partial_weights():
+    def split_attention(scores, values, partial, weights, way):
+        for index, (some, theirs) in enumerate(zip(scores.chunk(abs(way), 1), values.chunk(abs(way)), strict=True)):
+            partial[:, index], weights[:, index] = some.softmax(1) @ theirs, some.logsumexp(1)
+
+    args = torch.randn(8, 64), torch.randn(64, 4), torch.zeros(8, 8, 4), torch.zeros(8, 8)
+    result = tune(split_attention, args, [2, -2, 4, 8])
+    assert (barred(result), result.left_out) == ([], ("partial",))
+
+
+def test_rows_that_add_up_to_one_are_not_taken_for_partial_sums():
+    def softmax(x, lengths, out, way):
+        out[:, :way] = x[:, :way].softmax(1)
+
+    assert barred(tune(softmax, (torch.randn(8, 40), torch.tensor([40]), torch.zeros(8, 40)), [32, 64, 128])) == [32]
+
+
+@pytest.mark.parametrize("reference", [None, lambda x, out: x.sum(1)], ids=["vote", "reference"])
+@pytest.mark.parametrize("provider", ["cpu", "cpu:isolate=false", Boards()], ids=["worker", "here", "HostBench"])
+def test_a_call_on_zeros_is_checked_again_on_other_values(provider, reference):
+    args = torch.zeros(4, 100), torch.zeros(4)
+    result = tune(tiled_sums, args, [64, 10, 20], reference=reference, provider=provider)
+    assert (barred(result), result.checked) == ([64], "reference" if reference else "vote")
+    assert result.trials[0].error.startswith("with random values in x, ")
+    assert not any(each.any() for each in args)
+
+
+@pytest.mark.parametrize("make", [torch.ones, numpy.ones, lambda n: torch.ones(1).expand(n).clone()])
+def test_a_constant_weight_beside_real_data_is_redrawn_and_indices_are_not(make):
+    def gather(x, weight, index, way):
+        assert index.tolist() == [0] * 8
+        return x[index] * torch.as_tensor(weight if way else weight[:1])
+
+    assert barred(tune(gather, (torch.randn(8), make(8), torch.zeros(8, dtype=torch.long)), [0, 1, 2])) == [0]
+
+
+def test_an_accumulator_stays_zero_while_inputs_are_redrawn():
+    def total(x, out, way):
+        out += x.sum(1)
+
+    assert barred(tune(total, (torch.zeros(4, 8), torch.zeros(4)), [0, 1], reference=lambda x, out: x.sum(1))) == []
+
+
+def test_zeros_that_are_updated_in_place_are_redrawn():
+    result = tune(lambda x, way: x.mul_(way).shape, (torch.zeros(8),), [3, 2], reference=lambda x: x.mul_(2).shape)
+    assert barred(result) == [3]
+
+
+def test_a_redraw_keeps_to_the_values_that_the_reference_takes():
+    def root(x, way):
+        return (x.sqrt() if way == 0 else x.abs().sqrt()) * (1 + (way == 2))
+
+    assert barred(tune(root, (torch.zeros(64),), [0, 1, 2], reference=torch.sqrt)) == [2]
+
+
+def test_a_reference_that_ignores_its_arguments_bars_nobody_on_other_values_and_claims_no_check():
+    expected = torch.zeros(4)
+    result = tune(tiled_sums, (torch.zeros(4, 100), torch.ones(4)), [10, 20], reference=lambda x, out: expected)
+    assert (barred(result), result.checked) == ([], None)
+    assert any("x held only one value" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("reference", [None, lambda x, out: x.sum(1)], ids=["alone", "with a reference"])
+def test_bits_admits_only_what_the_default_gives_bit_for_bit(reference):
+    def sums(x, out, way):
+        tiled_sums(x, out, abs(way))
+
+    args = torch.randn(64, 1000), torch.zeros(64)
+    result = tune(sums, args, [10, -10, 20, -20, 50], check="bits", default={"way": 20}, reference=reference)
+    assert barred(result) == [10, -10, 50]
+    assert result.checked == ("reference" if reference else "bits")
+    assert "its bits are not the default's" in result.trials[1].error
+
+
+def test_bits_that_agree_by_chance_are_found_out():
+    whole_numbers = torch.arange(64_000.0).reshape(64, 1000) % 7
+    assert barred(tune(tiled_sums, (whole_numbers, torch.zeros(64)), [10, 20], check="bits")) == [20]
+
+
+VERIFIED = {
+    "overflows": (lambda x, out: out.copy_(SOFTMAXES["divide"](x)), "with its inputs times 64"),
+    "adds": (lambda x, out: out.add_(x.softmax(-1)), "with junk in out beforehand"),
+}
+
+
+@pytest.mark.parametrize("fault", VERIFIED)
+def test_verify_tries_large_inputs_and_dirty_outputs(fault):
+    def softmax(x, out, way):
+        VERIFIED[way][0](x, out) if way in VERIFIED else out.copy_(x.softmax(-1))
+
+    kernel = tunefork.Kernel(
+        fn=softmax,
+        space={"way": ["right", fault]},
+        make_args=lambda shape, dtype, place: (torch.randn(4, shape["N"]), torch.zeros(4, shape["N"])),
+        shape={"N": 32},
+        reference=lambda x, out: x.double().softmax(-1),
+        outputs=["out"],
+    )
+    (failure,) = tunefork.verify(kernel, shape={"N": 32}, provider="cpu:isolate=false").failures
+    assert (failure.config["way"], failure.error.partition(",")[0]) == (fault, VERIFIED[fault][1])
+
+
+def test_verify_tries_tiny_inputs():
+    kernel = tunefork.Kernel(
+        fn=lambda x, eps: x * (x.square().mean() + eps).rsqrt(),
+        space={"eps": [1e-6, 0.0]},
+        make_args=lambda shape, dtype, place: (torch.randn(shape["N"]),),
+        shape={"N": 64},
+        reference=lambda x: x * (x.square().mean() + 1e-6).rsqrt(),
+    )
+    (failure,) = tunefork.verify(kernel, shape={"N": 64}, provider="cpu:isolate=false").failures
+    assert failure.config == {"eps": 0.0}
