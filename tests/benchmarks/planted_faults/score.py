@@ -140,8 +140,11 @@ def run_cases(names, judges, verify_budget, jobs):
     for job in range(jobs):
         shares.put(cores[job % len(cores) :: jobs])
     with concurrent.futures.ProcessPoolExecutor(jobs, context, take_cores, (shares,)) as pool:
-        for future in concurrent.futures.as_completed([pool.submit(run_case, *each) for each in work]):
-            yield future.result()
+        try:
+            for future in concurrent.futures.as_completed([pool.submit(run_case, *each) for each in work]):
+                yield future.result()
+        finally:  # After Ctrl-C, no further case starts.
+            pool.shutdown(cancel_futures=True)
 
 
 def share_caught(faults, judge):
@@ -195,12 +198,16 @@ def main():
     jobs = options.jobs or (1 if PLACE == "cpu" else tunefork.kit.usable_cores())
     judges = [REFERENCE, VOTE] if options.skip_verify else [REFERENCE, VOTE, VERIFY]
 
-    started, cases = time.monotonic(), []
-    for case in run_cases(options.only or SUBJECTS, judges, options.verify_budget, jobs):
-        times = ", ".join(f"{step} {seconds:.1f} s" for step, seconds in case.elapsed_s.items())
-        print(f"{case.name:<19} {times}", flush=True)
-        cases.append(case)
-    met = report(sorted(cases, key=lambda case: case.name), judges)
+    started, cases, complete = time.monotonic(), [], True
+    try:
+        for case in run_cases(options.only or SUBJECTS, judges, options.verify_budget, jobs):
+            times = ", ".join(f"{step} {seconds:.1f} s" for step, seconds in case.elapsed_s.items())
+            print(f"{case.name:<19} {times}", flush=True)
+            cases.append(case)
+    except KeyboardInterrupt:
+        print(f"\nInterrupted: these figures cover only the {len(cases)} cases above.")
+        complete = False
+    met = report(sorted(cases, key=lambda case: case.name), judges) and complete
     device = "Triton's interpreter" if PLACE == "cpu" else torch.cuda.get_device_name()
     print(f"\n{time.monotonic() - started:.0f} s on {device}. The goals are {'met' if met else 'not met'}.")
     return not met
