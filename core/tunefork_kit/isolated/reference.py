@@ -34,6 +34,7 @@ def run_reference(
     problem: Problem, packed_call: PackedCall, arena: Arena, timing_worker: TimingWorker | None
 ) -> dict[str, Any]:
     """What the reference wrote and returned, by name. With no `timing_worker` it runs in this process."""
+    poisoned, arena.copies.poisoned = arena.copies.poisoned, set()  # It would pass for something that it wrote.
     try:
         if timing_worker is not None:
             return _refer_in_worker(problem, packed_call, arena, timing_worker)
@@ -47,6 +48,8 @@ def run_reference(
             given = ", ".join(packed_call.names)
             raise UsageError(f"the reference failed on the arguments of {problem.name} ({given}): {cause}") from error
         raise TuneforkError(f"the reference failed: {cause}") from error
+    finally:
+        arena.copies.poisoned = poisoned
 
 
 def _refer_in_worker(

@@ -1,4 +1,4 @@
-"""A config runs on the user's data only where it is known to be right: at other sizes, in every mode, on old records."""
+"""A config runs only where it is known to be right: at other sizes, in every mode, and from old records."""
 
 import json
 import subprocess

@@ -15,7 +15,7 @@ def row_sum():
     @triton.jit
     def total(X, Out, n, BLOCK: tl.constexpr):
         at = tl.arange(0, BLOCK)
-        tl.store(Out, tl.sum(tl.load(X + at, at < n, 0.0)))
+        tl.atomic_add(Out + 0 * at, tl.load(X + at, at < n, 0.0))
 
     return total
 
