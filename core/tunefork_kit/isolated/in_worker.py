@@ -229,7 +229,9 @@ class Runner:
         """Like `launch`, for a Python function's reference, which takes only these of the call's keywords."""
         with self._device():
             args, kwargs = self._unpack(self._job.call)
-            call = functools.partial(self._unpack(reference), *args, **{name: kwargs[name] for name in keywords})
+            call: Callable[[], Any] = functools.partial(
+                self._unpack(reference), *args, **{name: kwargs[name] for name in keywords}
+            )
             call = self._runtime.bind_reference(call)
             seed_all(self._job.seed, self._hardware.device)
             outputs, _ = call_and_watch(call, self._job.names, [*args, *kwargs.values()])
