@@ -82,7 +82,7 @@ class BaselineRun:
 class Findings:
     """What a provider learned about the run as a whole. A later one replaces an earlier one."""
 
-    checked: Checked | None = None
+    checked: Literal["reference", "vote", "bits"] | None = None
     """What the outputs were compared with. None means that the winner is unchecked."""
     left_out: tuple[str, ...] = ()
     """Outputs that were written but could not be checked. "return" is the return value."""
@@ -122,7 +122,7 @@ class Result:
     """How many of the trials came from the store. If all did, nothing ran, and `elapsed_s` is the stored run's."""
     elapsed_s: float = 0.0
     stopped: Literal["done", "budget", "max_trials", "interrupted", "error"] = "done"
-    checked: Checked | None = None
+    checked: Literal["reference", "vote", "bits"] | None = None
     left_out: tuple[str, ...] = ()
     hooked: bool = False
     idle: bool = False

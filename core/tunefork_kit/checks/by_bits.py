@@ -47,6 +47,9 @@ class ByBits:
     def conclude(self) -> None:
         """Bits are equal or they are not."""
 
+    def has_suspects(self) -> bool:
+        return False
+
     def expected(self) -> list[Expected]:
         return list(self._kept.values())
 

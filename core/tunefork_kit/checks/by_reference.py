@@ -81,6 +81,15 @@ class ByReference:
     def conclude(self) -> None:
         """The reference has said all that it can."""
 
+    def has_suspects(self) -> bool:
+        barred = self._inaccurate()
+        for table in filter(None, self._deviations.values()):
+            best = min(table.values(), key=lambda each: each.worst)
+            passed = (config for config in table if config not in barred)
+            if any(self._admitted[config].tolerance.is_suspect(table[config], best) for config in passed):
+                return True
+        return False
+
     def expected(self) -> list[Expected]:
         return list(dict.fromkeys([*self._writes.values(), *filter(None, [self._returned]), *self._values]))
 

@@ -60,8 +60,14 @@ class Checker:
         if problem.check == "bits" and self._standing():
             self._try_first_of(variations.jittered(self._observer))
         if problem.purpose == "verify" and self._standing():
-            for choices in variations.for_verify(self._observer, self._standing(), self._zeroed):
-                self._try_first_of(choices)
+            self._try_first_of(variations.dirty(self._observer, self._standing(), self._zeroed))
+            self._try_other_magnitudes()
+        elif len(self._standing()) > 1 and self._round.judges[0].truth.has_suspects():
+            # An order of summing errs alike at any magnitude. A fault, such as a missing epsilon, does not.
+            before = dict(self._refuted)
+            self._try_other_magnitudes()
+            if not self._standing():  # They are all right on the call's own data, and that is what counts here.
+                self._refuted = before
 
     def confirm(self, candidate: Candidate, runs: int, tolerate_errors: bool = True) -> None:
         """See `Judge.confirm`."""
@@ -123,6 +129,11 @@ class Checker:
             self._redrawn = Findings(
                 checked=second.checked, left_out=tuple(dict.fromkeys(left_out)), notes=tuple(dict.fromkeys(notes))
             )
+
+    def _try_other_magnitudes(self) -> None:
+        for factors in (variations.LARGE, variations.TINY):
+            if self._standing():
+                self._try_first_of(variations.scaled(self._observer, factors))
 
     def _try_first_of(self, choices: Iterator[Variation]) -> _Outcome | None:
         """Judge the standing configs on the first of these variations that has a sound answer."""

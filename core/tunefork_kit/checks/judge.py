@@ -32,6 +32,9 @@ class Truth(Protocol):
     def conclude(self) -> None:
         """All candidates have been admitted. It may run some again, to settle what is in doubt."""
 
+    def has_suspects(self) -> bool:
+        """Whether some config passes, but is much less accurate than another."""
+
     def expected(self) -> list[Expected]:
         """The outputs that it takes for right."""
 

@@ -34,6 +34,8 @@ _ROUNDOFFS = 3
 _TIMES_THE_BEST = 3
 # With fewer elements than this, the most accurate config may owe its accuracy to luck.
 _ENOUGH_ELEMENTS = 64
+# An fp32 error above this, and so many times the best, may be an order of summing or a small fault.
+_FP32_NOISE, _FAR_FROM_BEST = 1e-6, 6
 TF32_ERROR = 8e-3
 """What a matrix product in TF32 may be off by."""
 
@@ -125,6 +127,11 @@ class Tolerance:
         """The rtol for comparing values of these types."""
         own = max(map(rtol_of, dtypes))
         return own and (max(own, self.in_play) if self.rtol is None else self.rtol)
+
+    def is_suspect(self, found: Deviation, best: Deviation | None = None) -> bool:
+        """Whether an fp32 error that passes is large enough to call for a second look."""
+        is_plain = (found.dtype or "").endswith("float32") and not (self.rounding or self.allowance)
+        return is_plain and found.worst > max(_FP32_NOISE, _FAR_FROM_BEST * best.worst if best else 0.0)
 
     def objection(self, found: Deviation, best: Deviation | None = None) -> str | None:
         """Why an error within the widest limit is still too large. `best` is the most accurate config's."""

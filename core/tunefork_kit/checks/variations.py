@@ -16,7 +16,7 @@ from .tolerance import roundoff_of
 
 # An answer beyond this comes from inputs outside the kernel's domain, such as a decay that grows.
 _TAME = 1e12
-_LARGE, _TINY = (64, 8), (2**-10, 2**-5)
+LARGE, TINY = (64, 8), (2**-10, 2**-5)
 # At other magnitudes only gross errors count: over this, and over so many times what a rounding of the inputs moves.
 _GROSS, _TIMES_THE_MOVE = 0.01, 4
 # So many configs are asked, as the first ones may be wrong.
@@ -49,23 +49,21 @@ def jittered(observer: Observer) -> Iterator[Variation]:
         yield Variation("on other inputs", data.changes(inputs, data.jittered(0.25)))
 
 
-def for_verify(
-    observer: Observer, candidates: Sequence[Candidate], zeroed: Collection[str]
-) -> Iterator[Iterator[Variation]]:
-    """Dirty outputs, large inputs and tiny inputs. Of each kind, the first variation that has a sound answer counts."""
+def dirty(observer: Observer, candidates: Sequence[Candidate], zeroed: Collection[str]) -> Iterator[Variation]:
+    """Junk in the outputs, as `torch.empty` may leave there."""
     written = [name for name in data.float_arrays(observer) if name in observer.written and name not in zeroed]
-    if dirty := [name for name in written if _is_overwritten(observer, candidates, name)]:
-        label = f"with junk in {', '.join(dirty)} beforehand"
-        yield iter([Variation(label, data.changes(dirty, data.junk), moves_answer=False)])
+    if names := [name for name in written if _is_overwritten(observer, candidates, name)]:
+        label = f"with junk in {', '.join(names)} beforehand"
+        yield Variation(label, data.changes(names, data.junk), moves_answer=False)
+
+
+def scaled(observer: Observer, factors: Sequence[float]) -> Iterator[Variation]:
+    """Inputs of another magnitude, by `LARGE` or `TINY`."""
     if inputs := data.float_inputs(observer):
-        limit, allowance = _largest_storable(observer, written), functools.partial(_rounding_error, observer, inputs)
-        for factors in (_LARGE, _TINY):
-            yield (
-                Variation(
-                    f"with its inputs times {factor:g}", data.changes(inputs, data.scaled(factor)), limit, allowance
-                )
-                for factor in factors
-            )
+        limit, allowance = _largest_storable(observer), functools.partial(_rounding_error, observer, inputs)
+        for factor in factors:
+            changes = data.changes(inputs, data.scaled(factor))
+            yield Variation(f"with its inputs times {factor:g}", changes, limit, allowance)
 
 
 def _is_overwritten(observer: Observer, candidates: Sequence[Candidate], name: str) -> bool:
@@ -79,11 +77,12 @@ def _is_overwritten(observer: Observer, candidates: Sequence[Candidate], name: s
     return False
 
 
-def _largest_storable(observer: Observer, written: Sequence[str]) -> float:
+def _largest_storable(observer: Observer) -> float:
     """Near the end of a narrow type's range, right configs may differ in what overflows."""
     import torch
 
-    dtypes = {observer.dtypes[name] for name in written or data.float_arrays(observer)}
+    floats = data.float_arrays(observer)
+    dtypes = {observer.dtypes[name] for name in observer.written.intersection(floats) or floats}
     return min(_TAME, *(torch.finfo(getattr(torch, dtype)).max / 2 for dtype in dtypes))
 
 

@@ -243,3 +243,14 @@ def test_verify_tries_tiny_inputs():
     )
     (failure,) = tunefork.verify(kernel, shape={"N": 64}, provider="cpu:isolate=false").failures
     assert failure.config == {"eps": 0.0}
+
+
+@pytest.mark.parametrize(
+    "reference", [None, lambda x: torch.rms_norm(x.double(), [96], eps=1e-5)], ids=["vote", "fp64"]
+)
+def test_an_error_near_rounding_is_a_fault_if_it_grows_at_another_magnitude(reference):
+    def normalise(x, way):
+        squares = sum(part.square().sum(1, keepdim=True) for part in x.split(abs(way), 1))
+        return x * (squares / 96 + (1e-5 if way > 0 else 0)).rsqrt()
+
+    assert barred(tune(normalise, (torch.randn(32, 96),), [-32, 1, 32, 96], reference=reference)) == [-32]

@@ -81,6 +81,9 @@ class ByVote:
             self._barred.update(split.barred)
             self._notes += split.notes
 
+    def has_suspects(self) -> bool:
+        return self._ballot.has_suspects
+
     def expected(self) -> list[Expected]:
         return [
             self._copy_for(name, next(iter(self._right_on(name)))) for name in self._decided() if not is_beyond(name)
@@ -165,9 +168,14 @@ class _Ballot:
     """Compares and copies the outputs of the config that is voting, whose `tolerance` it is given."""
 
     tolerance = Tolerance()
+    has_suspects = False
 
     def agrees(self, value: Any, kept: _Answer) -> bool:
-        return not kept.strict_mismatch(value, attrs.evolve(self.tolerance.beside(kept.tolerance), same_dtype=True))
+        tolerance = attrs.evolve(self.tolerance.beside(kept.tolerance), same_dtype=True)
+        if kept.strict_mismatch(value, tolerance):
+            return False
+        self.has_suspects |= any(map(tolerance.is_suspect, kept.deviations.values()))
+        return True
 
     def keep(self, value: Any) -> _Answer:
         return _Answer(value, self.tolerance)

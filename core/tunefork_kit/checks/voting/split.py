@@ -98,6 +98,7 @@ class Split:
         sides = {side for pair in distances for side in pair}
         is_tie = len(sides) == 2 and len({len(side.members) for side in sides}) == 1
         is_cloud = len(sides) > 2 and len(distances) == len(sides) * (len(sides) - 1) // 2
+        is_cloud = is_cloud and 2 * max(len(side.members) for side in sides) <= _votes(list(sides))
         is_cloud = is_cloud and max(distances.values()) <= _ALIKE * min(distances.values())
         return distances if is_tie or is_cloud else ()
 
