@@ -10,7 +10,7 @@ from tunefork.kit import printable
 
 from .writing import warn
 
-_CHECKS = (None, "vote", "reference")
+_CHECKS = (None, "vote", "bits", "reference")
 
 
 def winners(records: Iterable[Stored]) -> list[Stored]:

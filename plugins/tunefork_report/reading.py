@@ -180,7 +180,7 @@ _RESULT = _record(
         "baseline_runs": _each(_BASELINE_RUN),
         "hooked": _of(bool, "true or false"),
         "stopped": _one_of("done", "budget", "max_trials", "interrupted", "error"),
-        "checked": _one_of("reference", "vote"),
+        "checked": _one_of("reference", "vote", "bits"),
         **dict.fromkeys(["name", "dtype", "target", "provider", "strategy", "objective", "snippet"], _text),
         **dict.fromkeys(["heuristics", "left_out", "notes"], _each(_text)),
         **dict.fromkeys(["space_size", "max_trials", "seed", "reused"], _whole),

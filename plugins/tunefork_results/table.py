@@ -18,6 +18,7 @@ _STOPPED = {
 _CHECKED = {
     "reference": "matches the reference",
     "vote": "agrees with most other configs",
+    "bits": "gives the default's very bits",
     None: "unchecked",
 }
 _MAX_CAUSES = 5

@@ -58,6 +58,13 @@ class TritonAdapter(Adapter):
         is_timed_by_user = owner is not None and (problem.timer or "").startswith("user")
         return [*rules, *(autotuner.own_timers(owner) if is_timed_by_user else ())]
 
+    def is_idle(self, problem: Problem) -> bool:
+        from .grids import Grid
+
+        with contextlib.suppress(Exception):  # A search meets the same error.
+            return 0 in Grid(problem).evaluate(next(iter(problem.space)), problem.arguments)[1]
+        return False
+
     def place(self, fn: Any) -> str:
         """A kernel that is given only addresses runs on the current card, as Triton would launch it."""
         from .internals import autotuner, jit

@@ -100,6 +100,10 @@ class Adapter(Identifying, Serialising, TakingOver, Diagnosing, ABC):
         """The functions that decide a result, but that `identify` leaves out of the problem's own."""
         return ()
 
+    def is_idle(self, problem: Problem) -> bool:
+        """Whether its first config has an empty grid. It is asked only where a like call's grids were all empty."""
+        return False
+
     def place(self, fn: Any) -> str:
         """Where `fn` runs when none of its arguments is an array, spelled as PyTorch spells a device."""
         return "cpu"

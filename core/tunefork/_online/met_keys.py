@@ -11,7 +11,7 @@ from .._store.keys import differences, distance, spell
 from .call import Choice
 
 # A warning names an argument once it has had this many values.
-MANY_VALUES = 8
+MANY_VALUES, MANY_SIZES = 8, 64
 
 
 class MetKeys:
@@ -21,6 +21,8 @@ class MetKeys:
         self._choices: dict[tuple[str, frozenset[tuple[str, Any]]], list[Choice]] = {}
         self._tuned_values: dict[str, set[Any]] = {}
         self._has_warned = False
+        self._sized_values: dict[str, set[Any]] | None = {}
+        """By argument, the integers that have cost a check. It is None once the user has been told."""
 
     def choices_for(self, plan: Plan) -> list[Choice]:
         """The choices of earlier calls in the same bucket. Append to the list to add one."""
@@ -50,3 +52,15 @@ class MetKeys:
             advice = "round them with bucket= or TUNEFORK_BUCKET=pow2"
             parts = " and ".join(restless)
             log.warning("%s has been tuned for %d values of %s: %s", plan.problem.name, MANY_VALUES, parts, advice)
+
+    def count_check(self, plan: Plan) -> None:
+        """Warn, once, when an integer such as a seed keeps setting off checks."""
+        if self._sized_values is None:
+            return
+        for name, value in plan.problem.shape.items():
+            self._sized_values.setdefault(name, set()).add(value)
+            if len(self._sized_values[name]) >= MANY_SIZES:
+                self._sized_values = None
+                advice = "if it is no size, pass it in a tensor"
+                log.warning("%s has been checked for %d values of %s: %s", plan.problem.name, MANY_SIZES, name, advice)
+                return

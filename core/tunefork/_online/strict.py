@@ -24,7 +24,7 @@ def first_checked(plan: Plan, guesses: Iterator[Choice]) -> Choice:
         if not confirmer.known(batch[0].config) and not confirmer.is_idle:
             result = confirmer.check([guess.config for guess in batch])
             trials += result.trials
-        if confirmer.is_idle:
+        if confirmer.is_idle or (result is not None and result.idle):
             return attrs.evolve(batch[0], provisional=True)
         if (right := next((guess for guess in batch if confirmer.known(guess.config)), None)) is not None:
             return right

@@ -117,12 +117,16 @@ class Tuner(ABC):
             if choice is None:
                 choice = self._by_mode(call, plan)
                 _warn_of_doubts(plan, choice, self.mode)
-            if self._searching or choice.provisional or plan.confirmer.is_idle:
+            is_idle = (choice.result is not None and choice.result.idle) or plan.confirmer.is_idle
+            if self._searching or choice.provisional or is_idle:
                 return attrs.evolve(choice, provisional=True)
             if choice not in earlier:
                 earlier.append(choice)
                 self.report(call, choice, elapsed_s=time.monotonic() - started)
-            return attrs.evolve(choice, per_size=True) if self.is_strict else choice
+            if not self.is_strict:
+                return choice
+            self._met.count_check(plan)
+            return attrs.evolve(choice, per_size=True)
 
     def _serves(self, choice: Choice, call: Call, plan: Plan) -> bool:
         """Whether the choice for an earlier call in the same bucket will do for this one."""

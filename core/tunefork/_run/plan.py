@@ -153,8 +153,9 @@ class Plan:
             self._run = _with_note(self._run, f"the result is not stored: {error}")
             return None
 
-    @functools.cached_property
+    @property
     def confirmer(self) -> Confirmer:
+        """It is not kept, as a cycle would keep the call's tensors alive."""
         key = (self.problem.device.name, repr(self.key))
         return Confirmer(self.problem, key, self.stored_search, self.check, self._demand)
 
@@ -220,7 +221,9 @@ class Plan:
         """A digest of what decides a result, but is in neither the key nor the method. It is empty for nothing."""
         problem, digests = self.as_given, self._digests
         others = problem.adapter.dependencies(problem)
-        imports = map(digests.of_imports, [self._code, *filter(callable, [problem.reference, problem.check]), *others])
+        # A reference that is only another config is made anew for each key.
+        reference = problem.reference if problem.reference_checked == "reference" else None
+        imports = map(digests.of_imports, [self._code, *filter(callable, [reference, problem.check]), *others])
         parts = [*map(digests.of, others), *filter(None, imports)]
         return digest(parts) if parts else ""
 

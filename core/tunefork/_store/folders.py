@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
 import math
 import re
@@ -104,17 +105,31 @@ class KeyFolder:
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
         """Hold the key's lock, so that nobody else tunes it. If the store cannot be locked, warn and go on without."""
-        locks = self.root / ".locks"
         with contextlib.ExitStack() as stack:
             try:
-                if not locks.is_dir():
-                    make_store(self.root)
-                    locks.mkdir(exist_ok=True)
-                    (locks / ".gitignore").write_text("*\n")
-                self._wait_for(locks / self.key.id, stack)
+                self._wait_for(self._lock_file(), stack)
             except OSError as error:
                 files.cannot_write(self.root, error)
             yield
+
+    @contextlib.contextmanager
+    def lock_if_free(self) -> Iterator[bool]:
+        """Hold the key's lock if that needs no waiting. Gives whether this thread has it, also from before."""
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(locked(self._lock_file(), timeout_s=0))
+                is_held = True
+            except OSError as error:
+                is_held = error.errno == errno.EDEADLK
+            yield is_held
+
+    def _lock_file(self) -> Path:
+        locks = self.root / ".locks"
+        if not locks.is_dir():
+            make_store(self.root)
+            locks.mkdir(exist_ok=True)
+            (locks / ".gitignore").write_text("*\n")
+        return locks / self.key.id
 
     def is_locked(self) -> bool:
         """Whether some thread or process is tuning this key now."""

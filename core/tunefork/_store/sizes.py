@@ -16,7 +16,7 @@ _MAX_DEPTH, _MAX_LISTED = 4, 16
 
 
 def sizes_of(value: Any, depth: int = 0) -> Any:
-    """What of some arguments may decide whether a config is right, apart from data: shapes, integers and flags.
+    """What of some arguments may decide whether a config is right, apart from data: shapes, types, integers and flags.
 
     It is hashable and quick to make. A symbolic size is fixed to its present value.
     """
@@ -26,7 +26,7 @@ def sizes_of(value: Any, depth: int = 0) -> Any:
         return number if -_MAX_SIZE < (number := int(value)) < _MAX_SIZE else None
     if is_array(value):
         is_number = value.shape == () and type(value).__module__ == "numpy" and value.dtype.kind in "iu"
-        return int(value) if is_number else tuple([int(size) for size in value.shape])
+        return int(value) if is_number else (*[int(size) for size in value.shape], str(value.dtype), _is_dense(value))
     if isinstance(value, list) and len(value) > _MAX_LISTED and not is_array(value[0]):
         return len(value)  # It is data.
     if depth < _MAX_DEPTH and isinstance(value, tuple | list):
@@ -36,6 +36,13 @@ def sizes_of(value: Any, depth: int = 0) -> Any:
     # Any other object stands for the arrays in it. So a tensor descriptor counts as its tensor does.
     shapes = tuple([sizes_of(array) for array in find_arrays([value])])
     return shapes[0] if len(shapes) == 1 else shapes
+
+
+def _is_dense(array: Any) -> bool:
+    if hasattr(array, "flags"):
+        return bool(array.flags.c_contiguous)
+    is_strided = str(getattr(array, "layout", "torch.strided")) == "torch.strided"
+    return is_strided and hasattr(array, "is_contiguous") and bool(array.is_contiguous())
 
 
 @attrs.frozen

@@ -21,6 +21,7 @@ class ByBits:
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
         self._first: Candidate | None = None
+        self._candidates: dict[Config, Candidate] = {}
         self._kept: dict[str, Expected] = {}
         self._differences: dict[Config, str | None] = {}
 
@@ -28,7 +29,7 @@ class ByBits:
         return () if outputs else self._observer.dtypes
 
     def admit(self, candidate: Candidate, outputs: Mapping[str, Any]) -> bool:
-        first = self._first
+        first, self._candidates[candidate.config] = self._first, candidate
         if first is None or candidate.position <= first.position:
             self._first, self._kept, self._differences[candidate.config] = candidate, keep(outputs), None
             return first is not None and candidate.position < first.position
@@ -38,14 +39,20 @@ class ByBits:
     def admit_like(self, candidate: Candidate, twin: Config) -> bool:
         if self._first is not None and candidate.position < self._first.position:
             return False
-        self._differences[candidate.config] = self._differences[twin]
+        self._candidates[candidate.config], self._differences[candidate.config] = candidate, self._differences[twin]
         return True
 
     def withdraw(self, config: Config) -> None:
         self._differences.pop(config, None)
+        self._candidates.pop(config, None)
 
     def conclude(self) -> None:
-        """Bits are equal or they are not."""
+        """The default may have turned out to be a duplicate of a config that was held to another's bits."""
+        in_order = sorted(self._candidates.values(), key=lambda each: each.position)
+        if in_order and in_order[0] is not self._first:
+            self._first, self._differences = None, dict.fromkeys(self._candidates, "they could not be compared")
+            for candidate in in_order:
+                self.admit(candidate, self._observer.observe(candidate))
 
     def has_suspects(self) -> bool:
         return False

@@ -23,6 +23,9 @@ from .tolerance import Tolerance
 from .variations import Variation
 from .voting.by_vote import ByVote
 
+# PyTorch's error for a full device is a RuntimeError.
+_NO_ROOM = (MemoryError, RuntimeError)
+
 
 class Checker:
     """Decides which configs of one run are right. Every bench of the kit makes one, and asks it alone.
@@ -105,23 +108,22 @@ class Checker:
     def _redraw_constant_inputs(self) -> None:
         """On zeros or ones, a config that reads the wrong elements or too few may well give the right answer."""
         observer, first = self._observer, self._round.findings()
-        if not (constant := data.constant_inputs(observer)):
-            return
-        outcome = self._try_first_of(variations.redrawn(constant))
-        # One that was written only now is an output, which may have to start as it did. Or else it is updated in place.
-        outputs = [] if outcome is None else [name for name in constant if name in outcome.written - observer.written]
-        inputs = [name for name in constant if name not in outputs]
-        if outcome is not None and outputs and (inputs or observer.written):
+        constant, outcome = data.constant_inputs(observer), None
+        if constant:
+            outcome = self._try_first_of(variations.redrawn(constant))
+        # One that was written only now is an output, which may have to start as it did. Or it is updated in place.
+        written = observer.written | (outcome.written if outcome else set())
+        inputs = [name for name in constant if name not in written]
+        if (weak := [*inputs, *self._updated_in_place(inputs, written)]) != constant:
             self._refuted.clear()
-            again = self._try_first_of(variations.redrawn(inputs)) if inputs else None
-            if not inputs:
-                return
-            outcome = again if again is None or again.written else self._try_first_of(variations.redrawn(constant))
+            outcome = self._try_first_of(variations.redrawn(weak)) if weak else None
+        if not weak:
+            return
         if outcome is None:
-            has_others = len(constant) < len(data.float_inputs(observer))
-            note = f"{', '.join(constant)} held only one value, and no check was possible on other values"
+            is_telling = not {*data.float_inputs(observer)} <= {*weak} and self._round.largest() > 0
+            note = f"{', '.join(weak)} held only one value, and no check was possible on other values"
             self._redrawn = attrs.evolve(
-                first, checked=first.checked if has_others else None, notes=(*first.notes, note)
+                first, checked=first.checked if is_telling else None, notes=(*first.notes, note)
             )
         else:
             second = outcome.findings
@@ -129,6 +131,13 @@ class Checker:
             self._redrawn = Findings(
                 checked=second.checked, left_out=tuple(dict.fromkeys(left_out)), notes=tuple(dict.fromkeys(notes))
             )
+
+    def _updated_in_place(self, redrawn: Sequence[str], written: Collection[str]) -> list[str]:
+        observer, standing = self._observer, self._standing() or self._round.admitted
+        if names := [name for name in data.may_be_in_place(observer, written) if name not in self._zeroed]:
+            with contextlib.suppress(*_NO_ROOM), observer.altered(data.changes(redrawn, next(data.redraws()))):
+                return [name for name in names if variations.is_updated_in_place(observer, standing, name)]
+        return []
 
     def _try_other_magnitudes(self) -> None:
         for factors in (variations.LARGE, variations.TINY):
@@ -140,10 +149,10 @@ class Checker:
         for variation in choices:
             try:
                 outcome = self._try(variation)
-            except Failure as failure:  # No config is to blame for data that the call never had.
+            except Failure as failure:  # If the first configs all fail so, the data is to blame.
                 if failure.status in ("crash", "timeout"):
                     return None
-            except (TuneforkError, MemoryError, RuntimeError):  # The reference refuses it, or there is no room.
+            except (TuneforkError, *_NO_ROOM):  # The reference refuses it, or there is no room.
                 pass
             else:
                 if outcome is not None:
@@ -155,14 +164,17 @@ class Checker:
         observer, standing, refuted = self._observer, self._standing(), {}
         with observer.altered(variation.changes):
             error = variation.allowance(standing)
-            trial = _Round(observer, self._truths())
+            trial, errors = _Round(observer, self._truths()), []
             for candidate in standing:
                 try:
                     trial.inspect(attrs.evolve(candidate, tolerance=candidate.tolerance.allowing(error)))
                 except Failure as failure:
                     if failure.status not in FAULTY:
-                        raise
-                    refuted[candidate.config] = failure.message
+                        errors.append(failure.status)
+                        if not trial.admitted and len(errors) >= min(2, len(standing)):
+                            raise
+                    if failure.status != "launch_error":  # Such a config may be one that raises now and then.
+                        refuted[candidate.config] = failure.message
             trial.conclude()
             before, now = self._round.largest(), trial.largest()
             if now > max(variation.limit, before) or (math.isinf(now) and trial.has_nan() > self._round.has_nan()):

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .compare import as_tensor, is_numeric_array
@@ -14,6 +15,9 @@ from .tolerance import rtol_of
 
 if TYPE_CHECKING:
     import torch
+
+# A large array is rewritten in parts of about so many elements, as a recipe makes several temporaries.
+_CHUNK = 1 << 26
 
 Recipe = Callable[["torch.Tensor", "torch.Tensor"], "torch.Tensor"]
 """Makes an array's new values from its old ones, and from as many that are drawn evenly from 0 to 1."""
@@ -31,14 +35,22 @@ def float_inputs(observer: Observer) -> list[str]:
 
 
 def constant_inputs(observer: Observer) -> list[str]:
-    """The float inputs whose elements are all the same. Beside larger ones, a single number is a setting."""
-    arrays = {name: _distinct(observer.original(name)) for name in float_inputs(observer)}
-    large = [name for name, array in arrays.items() if math.prod(array.shape) > 1]
-    if not large:
-        return [name for name, array in arrays.items() if not array.item()]
-    constant = [name for name in large if _is_constant(arrays[name])]
-    # Beside data that is updated in place, a constant array that is written is an output.
-    return constant if constant == large or observer.written.isdisjoint(constant) else []
+    """The float arrays that no run has written, and that hold one value. Beside larger ones, a scalar is left out."""
+    inputs = [name for name in float_arrays(observer) if name not in observer.written]
+    if any(_count(observer, name) > 1 for name in inputs):
+        inputs = [name for name in inputs if _count(observer, name) > 1]
+    else:
+        inputs = [name for name in inputs if not _distinct(observer.original(name)).item()]
+    return [name for name in inputs if _is_constant(_distinct(observer.original(name)))]
+
+
+def may_be_in_place(observer: Observer, written: Collection[str]) -> list[str]:
+    """Of the written float arrays, those that hold one value and are the call's largest, as data in place would be."""
+    floats = float_arrays(observer)
+    counts = {name: _count(observer, name) for name in floats}
+    most = max((counts[name] for name in floats if name not in written), default=0)
+    large = (name for name in floats if name in written and counts[name] >= max(2, most))
+    return [name for name in large if _is_constant(_distinct(observer.original(name)))]
 
 
 def changes(names: Iterable[str], recipe: Recipe) -> dict[str, Change]:
@@ -57,6 +69,11 @@ def redraws() -> Iterator[Recipe]:
         return recipe
 
     return iter([around(-0.5, 1.0), around(0.1, 1.0), around(-0.2, -0.01)])
+
+
+def fresh(flipped: bool) -> Recipe:
+    """Values of both signs. The two kinds differ in more than scale, so that a norm tells them apart."""
+    return lambda old, draws: 1 - 1.5 * draws if flipped else 1.5 * draws - 0.5
 
 
 def jittered(share: float) -> Recipe:
@@ -95,17 +112,23 @@ def largest(values: Iterable[Any]) -> float:
 def _rewrite(recipe: Recipe, seed: int, array: Any) -> None:
     import torch
 
-    target = _distinct(array)
-    tensor = as_tensor(target)
-    generator = torch.Generator(tensor.device).manual_seed(seed)
-    old = widened(tensor)
-    new = recipe(old, torch.rand(old.shape, generator=generator, dtype=old.dtype, device=old.device))
-    limit = torch.finfo(tensor.dtype).max
-    new = new.clamp(-limit, limit).where(old.isfinite() | new.isfinite(), new).to(tensor.dtype)
-    if isinstance(target, torch.Tensor):
-        tensor.copy_(new)
-    else:
-        target[...] = new.numpy()
+    whole, generator = _distinct(array), None
+    rows = max(1, _CHUNK // math.prod(whole.shape[1:]))
+    for target in (whole[at : at + rows] for at in range(0, len(whole), rows)) if whole.shape else [whole]:
+        tensor = as_tensor(target)
+        generator = generator or torch.Generator(tensor.device).manual_seed(seed)
+        old = widened(tensor)
+        new = recipe(old, torch.rand(old.shape, generator=generator, dtype=old.dtype, device=old.device))
+        limit = torch.finfo(tensor.dtype).max
+        new = new.clamp(-limit, limit).where(old.isfinite() | new.isfinite(), new).to(tensor.dtype)
+        if isinstance(target, torch.Tensor):
+            tensor.copy_(new)
+        else:
+            target[...] = new.numpy()
+
+
+def _count(observer: Observer, name: str) -> int:
+    return math.prod(_distinct(observer.original(name)).shape)
 
 
 def _distinct(array: Any) -> Any:
@@ -121,5 +144,9 @@ def _is_constant(array: Any) -> bool:
     first, *others = (array[tuple(place)].item() for place in places)
     if any(repr(other) != repr(first) and other != first for other in others):
         return False
-    values = widened(array) if hasattr(array, "detach") else array
-    return bool((values != values).all() if math.isnan(first) else (values == first).all())
+    # As integers, so that a NaN equals itself and no copy is made.
+    if hasattr(array, "detach"):
+        bits = array.view(getattr(sys.modules["torch"], f"int{8 * array.element_size()}"))
+    else:
+        bits = array.view(f"i{array.itemsize}")
+    return bool(bits.min() == bits.max())

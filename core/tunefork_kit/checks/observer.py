@@ -39,8 +39,12 @@ class Candidate:
     repeat: Callable[[Mapping[Trace, object]], Run | None]
     """Runs it from the start of the last of some known traces, if the worker can restore that by itself."""
     tolerance: Tolerance
-    position: int = 0
-    """Its place in the user's order. The lowest is the config that the program would run untuned."""
+    find_position: Callable[[], int]
+
+    @property
+    def position(self) -> int:
+        """Its place in the user's order, or that of an earlier duplicate. The first is what runs with no tuner."""
+        return self.find_position()
 
 
 Change = Callable[[Any], object]

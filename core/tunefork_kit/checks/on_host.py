@@ -57,7 +57,9 @@ class HostObserver(Observer):
 
     def candidate(self, config: Config, call: Call) -> Candidate:
         position = self._positions.setdefault(config, len(self._positions))
-        return Candidate(config, lambda: Run(self._outputs(call), None), lambda known: None, self._tolerance, position)
+        return Candidate(
+            config, lambda: Run(self._outputs(call), None), lambda known: None, self._tolerance, lambda: position
+        )
 
     @functools.cached_property
     def dtypes(self) -> Mapping[str, str]:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 import attrs
 
 from ..failure import Failure
 from . import data
+from .compare import as_tensor
 from .observer import Candidate, Change, Observer, keep
 from .sensitivity import sensitivity
-from .tolerance import roundoff_of
+from .tolerance import roundoff_of, rtol_of
 
 # An answer beyond this comes from inputs outside the kernel's domain, such as a decay that grows.
 _TAME = 1e12
@@ -64,6 +66,28 @@ def scaled(observer: Observer, factors: Sequence[float]) -> Iterator[Variation]:
         for factor in factors:
             changes = data.changes(inputs, data.scaled(factor))
             yield Variation(f"with its inputs times {factor:g}", changes, limit, allowance)
+
+
+def is_updated_in_place(observer: Observer, candidates: Sequence[Candidate], name: str) -> bool:
+    """Whether what a config writes to an array follows from what was there, and not merely as a sum's start does."""
+    for candidate in candidates[:2]:
+        with contextlib.suppress(Failure):
+            (start, end), (other_start, other_end) = (
+                _start_and_end(observer, candidate, name, f) for f in (False, True)
+            )
+            written, moved = (end != start) & end.isfinite() & other_end.isfinite(), other_end - end
+            slack = rtol_of(observer.dtypes[name]) * (1 + end.abs())
+            if all(bool((written & (each.abs() > slack)).any()) for each in (moved, moved - (other_start - start))):
+                return True
+    return False
+
+
+def _start_and_end(observer: Observer, candidate: Candidate, name: str, flipped: bool) -> tuple[Any, Any]:
+    """An array before and after a run that finds random values in it."""
+    with observer.altered(data.changes([name], data.fresh(flipped))):
+        start = data.widened(as_tensor(observer.original(name))).clone()
+        end = observer.observe(candidate).get(name)
+        return start, start if end is None else data.widened(as_tensor(end)).clone()
 
 
 def _is_overwritten(observer: Observer, candidates: Sequence[Candidate], name: str) -> bool:

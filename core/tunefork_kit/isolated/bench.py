@@ -15,11 +15,12 @@ from tunefork._model.result import Findings
 from ..bench import Bench, Build
 from ..checks.checker import Checker
 from ..checks.compare import load_comparison_kernels
-from ..checks.observer import Candidate, Observer, positions
+from ..checks.observer import Candidate, Observer
 from ..checks.tolerance import Tolerance
 from ..failure import Failure
 from .compiles import Compiles
 from .launcher import Launcher
+from .order import Order
 from .reference import run_reference, time_peer
 from .workspace import Workspace
 
@@ -37,7 +38,7 @@ class WorkerBench(Bench):
         self.width = self._compiles.width
         self._tolerance = _tolerance_of(workspace, self._compiles.has_pool)
         self._checker: Checker | None = None
-        self._positions = positions(workspace.problem)
+        self._order = Order(workspace.problem)
         self._notes: list[str] = []
 
     def begin(self) -> None:
@@ -50,8 +51,9 @@ class WorkerBench(Bench):
         return self._compiles.effort(config)
 
     def build(self, config: Config, derived: Mapping[str, Any]) -> Build:
-        self._positions.setdefault(config, len(self._positions))
-        return self._compiles.build(config, derived)
+        build = self._compiles.build(config, derived)
+        self._order.add(config, build)
+        return build
 
     def start(self) -> None:
         workspace, problem = self._workspace, self._workspace.problem
@@ -144,7 +146,7 @@ class WorkerBench(Bench):
             launch=functools.partial(self._launcher.launch, config),
             repeat=functools.partial(self._launcher.repeat, config),
             tolerance=self._tolerance.for_binary(self._compiles.binary(config)),
-            position=self._positions[config],
+            find_position=functools.partial(self._order.position, config),
         )
 
 

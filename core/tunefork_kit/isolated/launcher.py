@@ -55,7 +55,7 @@ class Launcher:
         self._slowest_s = 0.0
         self._metrics: dict[Config, Mapping[str, float]] = {}
         self._failed_samples: Counter[Config] = Counter()
-        self._searching = True
+        self._may_abandon = workspace.problem.check != "bits"  # There, any run may be the one whose bits count.
         self._timed_any = False
 
     def ready(self) -> None:
@@ -178,7 +178,7 @@ class Launcher:
 
     def end_search(self) -> None:
         """From now on, a spent budget abandons no run."""
-        self._searching = False
+        self._may_abandon = False
 
     def _sample(self, config: Config, count: int, written_blocks: Collection[int]) -> Sequence[float]:
         workspace, copies = self._workspace, self._workspace.arena.copies
@@ -222,5 +222,5 @@ class Launcher:
 
     def _watch(self, waited_s: float) -> None:
         """Give up on a slow call to the worker if the budget is spent and some config already has a time."""
-        if self._searching and self._timed_any and waited_s > _GRACE_S and self._workspace.feed.time_left_s == 0:
+        if self._may_abandon and self._timed_any and waited_s > _GRACE_S and self._workspace.feed.time_left_s == 0:
             raise Abandoned

@@ -5,5 +5,5 @@ Words: an *entry* is the configs that share one binary. *Screening* checks each 
 speed. In the *final*, the best entries take turns until their order is settled.
 
 Read `run` first, and then `screening`. `sampling`, `drift` and `final` are the statistics, on plain floats. `entries`
-makes the trials, and `timers` picks a timer from those that plugins offer.
+makes the trials, `timers` picks a timer from those that plugins offer, and `untimed` serves a run that only checks.
 """

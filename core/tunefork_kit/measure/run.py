@@ -54,7 +54,8 @@ def _measure(bench: Bench, problem: Problem, feed: Feed, clock: Callable[[], flo
     with contextlib.closing(bench):
         yield Findings()
         with contextlib.suppress(Abandoned):
-            for _ in _search(contest, feed):
+            # Whose bits count is known only once the first configs have all run or failed.
+            for _ in _search(contest, feed, finishes_all=problem.check == "bits"):
                 yield from news()
         bench.end_search()
         contest.finish()
@@ -72,7 +73,7 @@ def _measure(bench: Bench, problem: Problem, feed: Feed, clock: Callable[[], flo
         yield findings
 
 
-def _search(contest: Contest, feed: Feed) -> Iterator[None]:
+def _search(contest: Contest, feed: Feed, finishes_all: bool) -> Iterator[None]:
     """Yields after each step that changed an entry."""
     bench = contest.bench
     feed.set_width(bench.width)
@@ -96,7 +97,7 @@ def _search(contest: Contest, feed: Feed) -> Iterator[None]:
             pending[future] = (config, position)
             future.add_done_callback(built.put)
         # A budget never costs the only chance of a result.
-        if not pending or (feed.time_left_s == 0 and contest.usable()):
+        if not pending or (feed.time_left_s == 0 and contest.usable() and not finishes_all):
             return
         if not started:
             bench.start()

@@ -217,7 +217,8 @@ class CodePickler(Sender):
 
     def _within(self, key: Hashable, optional: bool, function: Callable[..., Any], *args: Any) -> Deferred:
         """A call that is among the open ones while its arguments are pickled."""
-        call = Deferred(function, *args, on_save=lambda: self._open.append((key, optional)))
+        # The memo keeps it. If it referred to this pickler, that cycle would keep the call's tensors alive.
+        call = Deferred(function, *args, on_save=functools.partial(self._open.append, (key, optional)))
         return Deferred(stand_ins.first, call, Deferred(tuple, on_save=self._open.pop))
 
     def _loose_attributes(self) -> list[Deferred]:

@@ -37,12 +37,13 @@ class AllStreams:
         self._span_us(prepare, joined=False)  # A first call may be slow on the host.
         alone_us = min(self._span_us(prepare, joined=False) for _ in range(2))
         limit_us = alone_us + max(_LEAST_US, _LEAST_SHARE * alone_us)
-        return all(self.spans_us(prepare, 1)[0] + self._idle_us(joined=False) > limit_us for _ in range(3))
+        return all(self.spans_us(prepare, 1)[0] > limit_us for _ in range(3))
 
     def spans_us(self, prepare: Prepare, count: int) -> list[float]:
         spans = [self._span_us(prepare, joined=True) for _ in range(count)]
-        idle_us = self._idle_us(joined=True)
-        return [max(span - idle_us, _SMALLEST_US) for span in spans]
+        # Less only what the waiting adds, so that these compare with the spans of configs that stay on one stream.
+        added_us = self._idle_us(joined=True) - self._idle_us(joined=False)
+        return [max(span - added_us, _SMALLEST_US) for span in spans]
 
     def close(self) -> None:
         for event in (self._start, self._end, self._all):

@@ -98,9 +98,20 @@ class Driver:
         if (config := self.owner.cache.get(key)) is None:
             return None
         chosen, choice = self.choices.get(key, (None, None))
-        if choice is not None and choice.per_size and chosen is config:
+        # A copy of an autotuner has the cache of the original, and none of its checks.
+        if self.has_reference or (choice is not None and choice.per_size and chosen is config):
             return self._by_size.get((key, sizes_of((args, kwargs))))
         return _Decision(config)
+
+    @property
+    def has_reference(self) -> bool:
+        """Whether its decorator gave a reference that configs are held to."""
+        return self.tuner.settings.get("reference") is not None and self.tuner.settings.get("check") is not False
+
+    def refuse_if_unchecked(self) -> None:
+        """Raise for a kernel whose reference cannot be honoured."""
+        if not self.plain and self.has_reference and self.tuner.is_strict:
+            raise UsageError(f"{self._name} cannot be checked: tunefork does not know its inner decorators")
 
     @property
     def has_choice(self) -> bool:
@@ -153,6 +164,7 @@ class Driver:
             if tuner.mode == "off" and tuner.space is None:
                 self.off = True
                 return _LEFT_TO_TRITON
+            self.refuse_if_unchecked()
             if why_untunable(args, kwargs):  # Triton's own procedure would settle the key too.
                 call = tuner.widest(tuner.describe(args, kwargs, how.get("grid")))
                 if not self.plain:
@@ -174,8 +186,6 @@ class Driver:
             raise UsageError(f"Conflicting meta-parameters: {', '.join(clash)} is also set by a config")
         first = tuner.to_triton(call, call.default or configs.first_of(call.space))
         if not self.plain:
-            if tuner.settings.get("reference") is not None and tuner.is_strict:
-                raise UsageError(f"{self._name} cannot be checked: tunefork does not know its inner decorators")
             warn_once(f"{self._name} is launched with its first config: tunefork does not know its inner decorators")
             return _Decision(first, if_it_launches=True)
         if how.get("warmup"):  # Nothing is launched, so nothing can be learned.
@@ -191,8 +201,9 @@ class Driver:
                 raise
             return self._after_failure(key, call, first, error, how)
         config = tuner.to_triton(call, choice.config)
-        decision = _Decision(config, choice=choice if choice.provisional or choice.per_size else None)
-        if choice.per_size:
+        per_size = choice.per_size or self.has_reference
+        decision = _Decision(config, choice=choice if choice.provisional or per_size else None)
+        if per_size and not choice.provisional:
             self._by_size[key, sizes_of((call.args, dict(call.kwargs)))] = decision
         if not (choice.provisional or call.is_repeat):
             self._reset(call, config, how)

@@ -10,7 +10,7 @@ import contextlib
 import contextvars
 import functools
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -75,6 +75,7 @@ def _narrowed(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> An
     if not (isinstance(kernel, Tuned) or (isinstance(kernel, Autotuner) and autotuner.taken_over())):
         return None
     driver = driver_of(kernel)
+    driver.refuse_if_unchecked()
     if not (driver.plain and driver.has_choice) or (driver.tuner.mode == "off" and not driver.tuner.space):
         return None
     try:
@@ -109,7 +110,7 @@ def _configs(driver: Driver, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -
         known = driver.choices[key][1] if key in driver.choices else None
         if tuner.is_strict:
             choices = [tuner.unrunnable(call, "under torch.compile")]
-            if choices[0].config != tuner.untuned(call).config or tuner.settings.get("reference") is not None:
+            if choices[0].config != tuner.untuned(call).config or driver.has_reference:
                 sizes_of((args, dict(kwargs)))  # The graph then holds only for the sizes that were checked.
         elif known is not None and (known.config in call.space or known.config == call.default):
             choices = [known]
@@ -164,6 +165,7 @@ class _Tensor:
     dtype: Any
     shape: tuple[int, ...]
     device: Any
+    is_contiguous: Callable[[], bool]
 
     def data_ptr(self) -> int:
         return 0
@@ -172,5 +174,5 @@ class _Tensor:
 def _example(value: Any) -> Any:
     """What a traced value was in the call that is being traced."""
     if hasattr(value, "dtype") and hasattr(value, "device"):
-        return _Tensor(value.dtype, tuple(map(_example, value.shape)), value.device)
+        return _Tensor(value.dtype, tuple(map(_example, value.shape)), value.device, value.is_contiguous)
     return graph_cache.example_number(value)

@@ -1,9 +1,11 @@
 """A config runs only where it is known to be right: at other sizes, in every mode, and from old records."""
 
+import gc
 import json
 import subprocess
 import sys
 import textwrap
+import weakref
 
 import pytest
 import torch
@@ -185,3 +187,24 @@ def test_run_with_fail_on_wrong_fails_even_if_the_program_catches_the_error(tmp_
     (tmp_path / "program.py").write_text(textwrap.dedent(program))
     done = command("run", "--fail-on", "wrong", "--", "program.py", cwd=tmp_path)
     assert (done.returncode, "configs of count are faulty" in done.stderr) == (status, bool(status))
+
+
+def test_a_call_is_let_go_without_the_cycle_collector():
+    total, x = summer("cpu", reference=torch.sum), data(128)
+    gone = weakref.ref(x)
+    gc.disable()
+    try:
+        total(x)
+        del x
+        assert gone() is None
+    finally:
+        gc.enable()
+
+
+def test_a_transposed_input_is_checked_apart(provider):
+    @tunefork.autotune(Space(width=[2, 1]), key=[], reference=lambda x: x[0], provider=provider)
+    def first_row(x, width):
+        return x.as_strided([4], [1]) if width == 2 else x[0]
+
+    square = torch.randn(4, 4)
+    assert [torch.equal(first_row(x), x[0]) for x in (square, square.T)] == [True, True]

@@ -1,5 +1,7 @@
 """Verdicts that rest on evidence: the tolerance, split votes, weak data, and the default's bits."""
 
+import os
+
 import numpy
 import pytest
 import torch
@@ -254,3 +256,28 @@ def test_an_error_near_rounding_is_a_fault_if_it_grows_at_another_magnitude(refe
         return x * (squares / 96 + (1e-5 if way > 0 else 0)).rsqrt()
 
     assert barred(tune(normalise, (torch.randn(32, 96),), [-32, 1, 32, 96], reference=reference)) == [-32]
+
+
+@pytest.mark.parametrize("start", [torch.zeros, torch.ones])
+def test_constant_data_that_is_normalised_in_place_beside_real_weights_is_redrawn(start):
+    def normalise(x, weight, scales, way=8):
+        scales.copy_((x[:, :way].square().mean(1) + 1).rsqrt())
+        x.mul_(scales[:, None] * weight)
+
+    assert barred(tune(normalise, (start(4, 8), torch.randn(8), torch.zeros(4)), [6, 8, 16])) == [6]
+
+
+def test_logits_that_become_their_own_gradient_are_redrawn_beside_integer_labels():
+    def gradient(logits, labels, way):
+        logits.copy_((logits if way else logits.flip(1)).softmax(1) - torch.eye(8)[labels])
+
+    assert barred(tune(gradient, (torch.zeros(4, 8), torch.arange(4)), [0, 1, 2])) == [0]
+
+
+def test_a_config_that_crashes_on_redrawn_values_does_not_spare_the_others():
+    def total(x, out, way):
+        if way == 1 and x.any():
+            os.abort()
+        tiled_sums(x, out, way)
+
+    assert barred(tune(total, (torch.zeros(4, 100), torch.ones(4)), [1, 64, 10, 20], provider="cpu")) == [1, 64]

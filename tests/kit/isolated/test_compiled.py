@@ -2,6 +2,9 @@
 
 import functools
 import gc
+import threading
+import time
+from concurrent.futures import Future, wait
 
 import pytest
 import torch
@@ -10,6 +13,7 @@ import tunefork
 from support.languages.c_adapter import CProvider
 from support.processes import is_gone
 from tunefork import Space
+from tunefork_kit.isolated.compiles import Compiles
 
 SOURCE = """
 #if FAULT == 1
@@ -112,3 +116,24 @@ def test_no_copy_waits_for_the_garbage_collector(tune, reference):
         assert [each.shape for each in tensors() if id(each) not in before] == []
     finally:
         gc.enable()
+
+
+def test_the_defaults_bits_count_even_if_a_later_duplicate_is_compiled_first(tune, monkeypatch):
+    monkeypatch.setattr(Compiles, "build", late_first_build(Compiles.build))
+    space = [{"FAULT": 0, "PASSES": 1, "UNUSED": 0}, {"FAULT": 4, "PASSES": 1}, {"FAULT": 0, "PASSES": 1, "UNUSED": 1}]
+    assert [trial.status for trial in tune(space, check="bits").trials] == ["ok", "wrong", "duplicate"]
+
+
+def late_first_build(build):
+    """The first config's compile ends only after the last one's."""
+    builds, late = [], Future()
+
+    def delayed(self, config, derived):
+        builds.append(build(self, config, derived))
+        if len(builds) == 3:
+            threading.Thread(
+                target=lambda: [wait(builds), time.sleep(0.2), late.set_result(builds[0].result())]
+            ).start()
+        return late if len(builds) == 1 else builds[-1]
+
+    return delayed

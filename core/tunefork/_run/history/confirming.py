@@ -17,6 +17,7 @@ from .stored_search import StoredSearch
 
 # With no reference, a winner is compared with so many other configs, which are picked from so many.
 _VOTERS, _CONSIDERED = 2, 128
+_MAX_VERDICTS = 100_000
 
 
 @attrs.frozen(kw_only=True)
@@ -53,7 +54,9 @@ class Confirmer:
     @property
     def is_idle(self) -> bool:
         """Whether the call is known to have an empty grid."""
-        return (self._key, None, self._sizes.exact) in self._demand.verdicts
+        was_idle = (self._key, None, self._sizes.exact) in self._demand.verdicts
+        # The grid may follow from more than the arguments.
+        return was_idle and self._problem.adapter.is_idle(self._problem)
 
     def known(self, config: Config) -> bool | None:
         """Whether the config is right for this call, as far as this process and the store know. Nothing runs."""
@@ -84,9 +87,9 @@ class Confirmer:
         has_faults = self._demand.of_all and any(trial.status in (*FAULTY, "crash") for trial in result.trials)
         if disputed or has_faults:
             self._remember(config, False)
-        elif self.known(config) and self._stored_search is not None and self._demand.may_write:
+        elif not result.idle and self.known(config) and self._stored_search is not None and self._demand.may_write:
             self._stored_search.add_confirmation(config, self._sizes, result.checked)
-        return self.is_idle or bool(self.known(config))
+        return result.idle or bool(self.known(config))
 
     def check(self, configs: Sequence[Config]) -> Result:
         """Check these configs now, and remember the verdicts."""
@@ -108,6 +111,8 @@ class Confirmer:
 
     def _remember(self, config: Config, passed: bool) -> None:
         verdicts = self._demand.verdicts
+        if len(verdicts) > _MAX_VERDICTS:
+            verdicts.clear()
         verdicts[self._key, config, self._sizes.exact] = passed
         verdicts[self._key, config, self._sizes.alike] = passed
 

@@ -78,11 +78,11 @@ class StoredSearch:
 
     def add_confirmation(self, winner: Config, sizes: Sizes, checked: Checked | None) -> None:
         """Keep that the winner has passed at these sizes. If that is not possible now, a later run checks again."""
-        if isinstance(self.key_folder, PinnedKeyFolder) or self.key_folder.is_locked():
+        if isinstance(self.key_folder, PinnedKeyFolder):
             return
-        with self.key_folder.lock():
+        with self.key_folder.lock_if_free() as is_held:
             name, record = self.own_record()
-            if record is None or self.codec.decode(record.result.best.config) != winner:
+            if not is_held or record is None or self.codec.decode(record.result.best.config) != winner:
                 return
             if record.depends is None:  # The first release could claim too much.
                 record = attrs.evolve(record, result=attrs.evolve(record.result, checked=checked))

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import importlib
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 _OMP_PAUSE_SOFT = 1
+_library = functools.cache(ctypes.CDLL)
 
 
 @contextlib.contextmanager
@@ -57,4 +59,4 @@ def end_thread_pool() -> None:
     """
     if (torch := sys.modules.get("torch")) is not None:
         with contextlib.suppress(AttributeError):  # This build has no OpenMP.
-            ctypes.CDLL(torch._C.__file__).omp_pause_resource_all(_OMP_PAUSE_SOFT)
+            _library(torch._C.__file__).omp_pause_resource_all(_OMP_PAUSE_SOFT)

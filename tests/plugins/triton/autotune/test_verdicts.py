@@ -1,5 +1,7 @@
 """What an autotuned kernel may launch, and what its results may claim."""
 
+import copy
+
 import pytest
 import torch
 import triton
@@ -37,11 +39,17 @@ def test_with_a_reference_no_size_under_a_key_meets_an_unchecked_config(device, 
     assert [summed(kernel, n, device) for n in lengths] == lengths
 
 
+def test_a_copy_of_a_kernel_checks_its_sizes_for_itself(device):
+    kernel = tunefork.autotune(blocks(64, 256), [], reference=reference, mode="frozen")(row_sum())
+    assert summed(kernel, 48, device) == 48
+    assert summed(copy.copy(kernel), 208, device) == 208
+
+
 def test_an_empty_grid_settles_and_stores_nothing(device, tmp_path):
     kernel = tunefork.autotune(blocks(64, 128), [], store=tmp_path / "winners")(adder())
     x, y = tensors(device)
     for _ in range(2):
-        kernel[grid](x, y, 0)
+        kernel[lambda meta: (0,)](x, y, N)
     assert (kernel.cache, list(tmp_path.rglob("*-*.json"))) == ({}, [])
     kernel[grid](x, y, N)
     assert y.tolist() == [11] * N
