@@ -9,6 +9,7 @@ import attrs
 
 from .._errors import UsageError
 from .._model.result import Trial, TuningError
+from .._run.history.confirming import passed
 from .._run.plan import Plan
 from .call import Choice
 
@@ -21,13 +22,12 @@ def first_checked(plan: Plan, guesses: Iterator[Choice]) -> Choice:
     confirmer, trials, result = plan.confirmer, list[Trial](), None
     batch = list(islice(guesses, 1))
     while batch:
-        if not confirmer.known(batch[0].config) and not confirmer.is_idle:
-            result = confirmer.check([guess.config for guess in batch])
-            trials += result.trials
-        if confirmer.is_idle or (result is not None and result.idle):
-            return attrs.evolve(batch[0], provisional=True)
-        if (right := next((guess for guess in batch if confirmer.known(guess.config)), None)) is not None:
-            return right
+        if confirmer.known(batch[0].config):
+            return batch[0]
+        result = confirmer.check([guess.config for guess in batch])
+        trials += result.trials
+        if (right := next((guess for guess in batch if guess.config in passed(result)), None)) is not None:
+            return attrs.evolve(right, provisional=result.idle)
         batch = list(islice(guesses, _BATCH))
     assert result is not None
     raise TuningError(attrs.evolve(result, trials=tuple(trials)))

@@ -123,7 +123,7 @@ class Tuner(ABC):
             if choice not in earlier:
                 earlier.append(choice)
                 self.report(call, choice, elapsed_s=time.monotonic() - started)
-            if not self.is_strict:
+            if not (self.is_strict or self._policy().fails_on_wrong):
                 return choice
             self._met.count_check(plan)
             return attrs.evolve(choice, per_size=True)
@@ -146,9 +146,10 @@ class Tuner(ABC):
         if policy.conduct.records:
             record_call(plan, functools.partial(self.note_grid, call))
         # A reference that calls the function that it judges must not start the same search again.
-        if self._searching or plan.confirmer.is_idle:
+        is_idle = plan.confirmer.is_idle
+        if self._searching or (is_idle and (plan.capturing or not policy.is_strict)):
             return self.stored(call) or self.guess(call)
-        if policy.conduct.searches and not plan.capturing:
+        if policy.conduct.searches and not (plan.capturing or is_idle):
             return self._search_inside_boundary(call, plan)
         if policy.is_strict and plan.capturing:
             return self.unrunnable(call, "during graph capture")

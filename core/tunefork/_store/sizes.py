@@ -33,9 +33,10 @@ def sizes_of(value: Any, depth: int = 0) -> Any:
         return tuple([sizes_of(item, depth + 1) for item in value])
     if depth < _MAX_DEPTH and isinstance(value, dict):
         return tuple([(name, sizes_of(item, depth + 1)) for name, item in value.items() if isinstance(name, str)])
-    # Any other object stands for the arrays in it. So a tensor descriptor counts as its tensor does.
-    shapes = tuple([sizes_of(array) for array in find_arrays([value])])
-    return shapes[0] if len(shapes) == 1 else shapes
+    # Any other object stands for the arrays and integers in it. So a tensor descriptor counts as its tensor does.
+    numbers = [each for name, each in getattr(value, "__dict__", {}).items() if type(each) is int and name[:1] != "_"]
+    parts = tuple([sizes_of(each) for each in (*find_arrays([value]), *numbers)])
+    return parts[0] if len(parts) == 1 else parts
 
 
 def _is_dense(array: Any) -> bool:

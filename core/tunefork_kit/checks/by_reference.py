@@ -35,6 +35,7 @@ class ByReference:
         lists_arrays = isinstance(returned, list) and bool(returned) and all(map(is_numeric_array, returned))
         if returned is not None and (isinstance(returned, tuple) or lists_arrays):
             self._values = [Expected(value) for value in returned if value is not None]
+        self._values = [value for value in self._values if not value.is_empty]
         self._holders = None if observer.wanted is None else [name for name in observer.wanted if name != RETURN]
         self._covered: set[str] = set()
         self._admitted: dict[Config, Candidate] = {}
@@ -120,10 +121,17 @@ class ByReference:
         )
         left_out = tuple(name for name in unjudged if self._extras[name] and name not in self._covered)
         return Findings(
-            checked="reference" if self._covered else None,
+            checked="reference" if self._covered and not self._needs_a_witness() else None,
             left_out=left_out,
             notes=tuple(f"{spoken(name)} was not checked: the reference does not produce it" for name in left_out),
         )
+
+    def _needs_a_witness(self) -> bool:
+        """Whether a config that is checked alone errs by so much that only other configs could excuse it."""
+        if self._observer.problem.purpose != "check" or len(self._admitted) != 1:
+            return False
+        ((config, candidate),) = self._admitted.items()
+        return any(candidate.tolerance.objection(each[config]) for each in self._deviations.values() if config in each)
 
     def _tables(self) -> list[dict[Config, Any]]:
         """All that is kept by config. The caller is about to change it."""

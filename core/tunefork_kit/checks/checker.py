@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
 
 from tunefork._errors import TuneforkError
+from tunefork._model.arrays import find_arrays
 from tunefork._model.config import Config
 from tunefork._model.result import FAULTY, Findings
 
@@ -60,8 +61,9 @@ class Checker:
         self._observer.forget_writes_but(self._standing())
         if self._standing():
             self._redraw_constant_inputs()
-        if problem.check == "bits" and self._standing():
-            self._try_first_of(variations.jittered(self._observer))
+        for variation in variations.for_bits(self._observer) if problem.check == "bits" else ():
+            if len(self._standing()) > 1:
+                self._try_first_of([variation])
         if problem.purpose == "verify" and self._standing():
             self._try_first_of(variations.dirty(self._observer, self._standing(), self._zeroed))
             self._try_other_magnitudes()
@@ -85,6 +87,8 @@ class Checker:
 
     def findings(self) -> Findings:
         findings = self._redrawn or self._round.findings()
+        if self._round.admitted and self._is_empty():
+            return Findings(idle=True)
         if findings.checked or not self._round.admitted:
             return findings
         why = "no output could be compared" if findings.left_out else "no config changes or returns anything"
@@ -101,6 +105,15 @@ class Checker:
             truths.append(ByBits(observer))
         return truths or [ByVote(observer, self._clobbered)]
 
+    def _is_empty(self) -> bool:
+        """Whether the call is an empty batch: it has an array with no element, and so has all its input or output."""
+        sizes = [math.prod(array.shape) for array in find_arrays(self._observer.problem.arguments.values())]
+        if 0 not in sizes:
+            return False
+        truth = self._round.judges[0].truth
+        has_output = self._observer.written or truth.findings().left_out
+        return not any(sizes) or (not has_output and all(expected.is_empty for expected in truth.expected()))
+
     def _standing(self) -> list[Candidate]:
         barred = self.dissenters()
         return sorted((each for each in self._round.admitted if each.config not in barred), key=lambda c: c.position)
@@ -110,13 +123,13 @@ class Checker:
         observer, first = self._observer, self._round.findings()
         constant, outcome = data.constant_inputs(observer), None
         if constant:
-            outcome = self._try_first_of(variations.redrawn(constant))
+            outcome = self._try_redrawn(constant)
         # One that was written only now is an output, which may have to start as it did. Or it is updated in place.
         written = observer.written | (outcome.written if outcome else set())
         inputs = [name for name in constant if name not in written]
         if (weak := [*inputs, *self._updated_in_place(inputs, written)]) != constant:
             self._refuted.clear()
-            outcome = self._try_first_of(variations.redrawn(weak)) if weak else None
+            outcome = self._try_redrawn(weak) if weak else None
         if not weak:
             return
         if outcome is None:
@@ -132,6 +145,17 @@ class Checker:
                 checked=second.checked, left_out=tuple(dict.fromkeys(left_out)), notes=tuple(dict.fromkeys(notes))
             )
 
+    def _try_redrawn(self, names: Sequence[str]) -> _Outcome | None:
+        """If every config fails on random values, one of the inputs may be meant to hold only 0 and 1."""
+        outcome = self._try_first_of(variations.redrawn(names))
+        refuted = self._refuted
+        for variation in () if outcome and self._standing() else variations.with_a_mask(self._observer, names):
+            self._refuted = {}
+            if (masked := self._try_first_of([variation])) is not None and self._standing():
+                return masked
+        self._refuted = refuted
+        return outcome
+
     def _updated_in_place(self, redrawn: Sequence[str], written: Collection[str]) -> list[str]:
         observer, standing = self._observer, self._standing() or self._round.admitted
         if names := [name for name in data.may_be_in_place(observer, written) if name not in self._zeroed]:
@@ -142,9 +166,9 @@ class Checker:
     def _try_other_magnitudes(self) -> None:
         for factors in (variations.LARGE, variations.TINY):
             if self._standing():
-                self._try_first_of(variations.scaled(self._observer, factors))
+                self._try_first_of(variations.scaled(self._observer, factors, self._round.largest()))
 
-    def _try_first_of(self, choices: Iterator[Variation]) -> _Outcome | None:
+    def _try_first_of(self, choices: Iterable[Variation]) -> _Outcome | None:
         """Judge the standing configs on the first of these variations that has a sound answer."""
         for variation in choices:
             try:
@@ -164,10 +188,11 @@ class Checker:
         observer, standing, refuted = self._observer, self._standing(), {}
         with observer.altered(variation.changes):
             error = variation.allowance(standing)
-            trial, errors = _Round(observer, self._truths()), []
+            trial, errors = _Round(observer, [ByBits(observer)] if variation.only_bits else self._truths()), []
             for candidate in standing:
+                tolerance = attrs.evolve(candidate.tolerance.allowing(error), negligible=variation.negligible)
                 try:
-                    trial.inspect(attrs.evolve(candidate, tolerance=candidate.tolerance.allowing(error)))
+                    trial.inspect(attrs.evolve(candidate, tolerance=tolerance))
                 except Failure as failure:
                     if failure.status not in FAULTY:
                         errors.append(failure.status)

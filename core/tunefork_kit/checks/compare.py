@@ -94,6 +94,11 @@ class Expected:
         leaves = self._leaves.values()
         return not any(is_numeric_array(each) or (type(each) is float and not math.isfinite(each)) for each in leaves)
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether it has no element to compare."""
+        return all(is_numeric_array(each) and not math.prod(each.shape) for each in self._leaves.values())
+
     def arrays(self) -> dict[str, Any]:
         """Its numbers as tensors, by path. All its plain floats make one."""
         found = {path: as_tensor(leaf) for path, leaf in self._leaves.items() if is_numeric_array(leaf)}
@@ -114,8 +119,9 @@ class Expected:
             rtol = tolerance.relative(*("float64" if isinstance(value, float | complex) else "int" for value in pair))
             size = abs(expected) if rtol and cmath.isfinite(expected) else 0
             limit = rtol * max(size, self._scale) if tolerance.atol is None else rtol * size + tolerance.atol
-            if abs(actual - expected) <= limit and not tolerance.exact:
-                self._errors.append(abs(actual - expected) / (max(size, self._scale) or 1))
+            error = abs(actual - expected) - (tolerance.negligible if rtol else 0)
+            if error <= limit and not tolerance.exact:
+                self._errors.append(max(error, 0) / (max(size, self._scale) or 1))
                 return None
         elif all(number or is_numeric_array(value) for number, value in zip(numbers, pair, strict=True)):
             from .tensors import ExpectedTensor

@@ -53,6 +53,15 @@ def may_be_in_place(observer: Observer, written: Collection[str]) -> list[str]:
     return [name for name in large if _is_constant(_distinct(observer.original(name)))]
 
 
+def is_mask(observer: Observer, name: str) -> bool:
+    """Whether an array holds only 0 and 1, so that the code may rely on that."""
+    array = _distinct(observer.original(name))
+    if array[tuple(0 for _ in array.shape)].item() not in (0, 1):
+        return False
+    values = widened(as_tensor(array))
+    return bool(((values == 0) | (values == 1)).all())
+
+
 def changes(names: Iterable[str], recipe: Recipe) -> dict[str, Change]:
     """What `Observer.altered` takes. The draws depend on the names alone, and use no global generator."""
     return {name: functools.partial(_rewrite, recipe, zlib.crc32(name.encode())) for name in names}
@@ -69,6 +78,19 @@ def redraws() -> Iterator[Recipe]:
         return recipe
 
     return iter([around(-0.5, 1.0), around(0.1, 1.0), around(-0.2, -0.01)])
+
+
+def zeros_and_ones(old: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
+    return (draws < 0.75).to(old.dtype)
+
+
+def signs(old: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
+    return (draws - 0.5).sign()
+
+
+def spiky(share: float) -> Recipe:
+    """Small values, and this share of huge ones of either sign. Where those cancel, the order of a sum shows."""
+    return lambda old, draws: (2**14 * (draws - share / 2).sign()).where(draws < share, (draws - 0.4) * 2**-8)
 
 
 def fresh(flipped: bool) -> Recipe:

@@ -44,7 +44,7 @@ class ExpectedTensor:
         if tolerance.exact:
             wrong = (_bytes(actual) != _bytes(expected)).any(dim=1)
         elif rounds and not tolerance.is_users:
-            deviation = self._deviation(actual)
+            deviation = self._deviation(actual, tolerance.negligible)
             if deviation.worst <= tolerance.relative(str(actual.dtype), str(expected.dtype)):
                 self.deviation = deviation
                 return None
@@ -65,7 +65,7 @@ class ExpectedTensor:
         )
         return f"differs in {count:,} of {expected.numel():,} elements: {where}"
 
-    def _deviation(self, actual: torch.Tensor) -> Deviation:
+    def _deviation(self, actual: torch.Tensor, negligible: float) -> Deviation:
         expected, count = self.tensor, actual.numel()
         floats = [str(each.dtype) for each in (actual, expected) if each.is_floating_point() or each.is_complex()]
         dtype = max(floats, key=lambda name: (roundoff_of(name), rtol_of(name)))
@@ -74,7 +74,7 @@ class ExpectedTensor:
         comparable = actual.dtype in _PLAIN_FLOATS
         if comparable and actual.dtype == known.dtype and actual.equal(known):
             return deviation
-        wide, step = _common_type(actual.dtype, expected.dtype), _least_step(actual, expected)
+        wide, step = _common_type(actual.dtype, expected.dtype), _least_step(actual, expected) + negligible
         got, wanted, scales = _rows(actual), _rows(expected), self._row_scales(wide)
         figures = []
         for part in _parts(wanted):
@@ -82,9 +82,9 @@ class ExpectedTensor:
             shares = (a - e).abs().sub_(step).clamp_(min=0)
             same = (shares == 0) | (a == e) | ((a != a) & (e != e))
             shares.div_(_sizes(e).maximum(scales[part[0]])).nan_to_num_(math.inf, math.inf).masked_fill_(same, 0)
-            figures.append(torch.stack([shares.max(), shares.square_().sum()]).tolist())
-        worsts, squares = zip(*figures, strict=True)
-        deviation = Deviation(max(worsts), math.sqrt(sum(squares) / count), count, dtype)
+            figures.append(torch.stack([shares.max(), shares.sum(), shares.square_().sum()]).tolist())
+        worsts, sums, squares = zip(*figures, strict=True)
+        deviation = Deviation(max(worsts), math.sqrt(sum(squares) / count), count, dtype, sum(sums) / count)
         if comparable and count <= _CHUNK and deviation.worst < 1:
             self._passed = (actual.clone(), deviation)
         return deviation
@@ -96,7 +96,7 @@ class ExpectedTensor:
         if tolerance.atol is not None:
             atol = torch.tensor(tolerance.atol, dtype=wide.to_real(), device=expected.device)
         else:
-            atol = self._row_scales(wide) * rtol + _least_step(actual, expected)
+            atol = self._row_scales(wide) * rtol + _least_step(actual, expected) + tolerance.negligible
         got, wanted = _rows(actual), _rows(expected)
         atol = atol.expand(len(wanted), 1)
         wrong = torch.empty(wanted.shape, dtype=torch.bool, device=wanted.device)

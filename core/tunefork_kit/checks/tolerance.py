@@ -36,6 +36,9 @@ _TIMES_THE_BEST = 3
 _ENOUGH_ELEMENTS = 64
 # An fp32 error above this, and so many times the best, may be an order of summing or a small fault.
 _FP32_NOISE, _FAR_FROM_BEST = 1e-6, 6
+# Where the typical error is judged, a single one over this counts too: if the best config has none like it, or if the
+# root mean square is so many times the mean, which it is when few elements are off.
+_GROSS, _CONCENTRATED = 0.02, 3
 TF32_ERROR = 8e-3
 """What a matrix product in TF32 may be off by."""
 
@@ -62,6 +65,7 @@ class Deviation:
     count: int
     dtype: str | None
     """The array's own type. It is None for Python's numbers, which do not show what they were computed in."""
+    mean: float = math.inf
 
 
 @attrs.frozen
@@ -85,6 +89,8 @@ class Tolerance:
     """The roundoff of values that the code rounds and then computes on. None where it may be the output's own."""
     allowance: float = 0.0
     """The error that the config has by design, such as that of products in TF32."""
+    negligible: float = 0.0
+    """An absolute error that does not count."""
 
     @classmethod
     def of(cls, check: object, dtypes: Iterable[str | None]) -> Tolerance:
@@ -139,6 +145,10 @@ class Tolerance:
         least = max(self.allowance, _ROUNDOFFS * own if own else rtol_of(found.dtype or "float32"))
         rounding = self.rounding if self.rounding is not None else own if found.dtype else self.narrowest
         if rounding:
+            is_isolated = self.rounding is None and found.typical > _CONCENTRATED * found.mean
+            gross = max(_GROSS, 2 * least, 2 * _ROUNDOFFS * rounding, _TIMES_THE_BEST * best.worst if best else 0.0)
+            if found.worst > gross and (is_isolated or (best is not None and found.count >= _ENOUGH_ELEMENTS)):
+                return f"is off by {found.worst:.2g} of its size in places, where rounding explains {gross:.2g}"
             # Roundings along the way add up to a few large errors among many elements, so the typical one is judged.
             error, shown = found.typical, best.typical if best else 0.0
             if not shown or found.count < _ENOUGH_ELEMENTS:

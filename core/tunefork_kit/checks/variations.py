@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -21,8 +22,12 @@ _TAME = 1e12
 LARGE, TINY = (64, 8), (2**-10, 2**-5)
 # At other magnitudes only gross errors count: over this, and over so many times what a rounding of the inputs moves.
 _GROSS, _TIMES_THE_MOVE = 0.01, 4
+# A tiny answer may be the difference of terms near 1. It then has their absolute error, which in fp32 is up to this.
+_NOISE = 4e-6
 # So many configs are asked, as the first ones may be wrong.
 _WITNESSES = 4
+# The shares of huge values that suit short, middling and long sums.
+_SPIKES = (2**-4, 2**-7, 2**-10)
 
 
 @attrs.frozen
@@ -38,6 +43,10 @@ class Variation:
     """Measures, on the changed arrays, the error that is to pass in any case."""
     moves_answer: bool = True
     """Whether it changes inputs, and not only what outputs held before."""
+    negligible: float = 0.0
+    """An absolute error that is to pass."""
+    only_bits: bool = False
+    """Whether the data is so ill-conditioned that no reference applies."""
 
 
 def redrawn(names: Sequence[str]) -> Iterator[Variation]:
@@ -45,10 +54,22 @@ def redrawn(names: Sequence[str]) -> Iterator[Variation]:
         yield Variation(f"with random values in {', '.join(names)}", data.changes(names, recipe))
 
 
-def jittered(observer: Observer) -> Iterator[Variation]:
-    """Two orders of summing may give the same bits by chance, but hardly twice."""
+def with_a_mask(observer: Observer, names: Sequence[str]) -> Iterator[Variation]:
+    """As `redrawn`, but each input in turn that may be a mask or labels for the others keeps to 0 and 1."""
+    for name in names if len(data.float_inputs(observer)) > 1 else ():
+        if data.is_mask(observer, name):
+            changes = {**data.changes(names, next(data.redraws())), **data.changes([name], data.zeros_and_ones)}
+            yield Variation(f"with random values in {', '.join(names)}", changes)
+
+
+def for_bits(observer: Observer) -> Iterator[Variation]:
+    """Two orders of summing may give the same bits by chance, and mostly do once they are rounded to a narrow type."""
     if inputs := data.float_inputs(observer):
-        yield Variation("on other inputs", data.changes(inputs, data.jittered(0.25)))
+        yield Variation("on other inputs", data.changes(inputs, data.jittered(0.25)), only_bits=True)
+        largest = max(inputs, key=lambda name: math.prod(observer.original(name).shape))
+        for share in _SPIKES:
+            changes = {**data.changes(inputs, data.signs), **data.changes([largest], data.spiky(share))}
+            yield Variation("on inputs that cancel", changes, only_bits=True)
 
 
 def dirty(observer: Observer, candidates: Sequence[Candidate], zeroed: Collection[str]) -> Iterator[Variation]:
@@ -59,13 +80,14 @@ def dirty(observer: Observer, candidates: Sequence[Candidate], zeroed: Collectio
         yield Variation(label, data.changes(names, data.junk), moves_answer=False)
 
 
-def scaled(observer: Observer, factors: Sequence[float]) -> Iterator[Variation]:
-    """Inputs of another magnitude, by `LARGE` or `TINY`."""
-    if inputs := data.float_inputs(observer):
+def scaled(observer: Observer, factors: Sequence[float], largest: float) -> Iterator[Variation]:
+    """Inputs of another magnitude, by `LARGE` or `TINY`. `largest` is the magnitude of the call's own answer."""
+    if inputs := [name for name in data.float_inputs(observer) if not data.is_mask(observer, name)]:
+        negligible = min(_NOISE, largest / 1000)
         limit, allowance = _largest_storable(observer), functools.partial(_rounding_error, observer, inputs)
         for factor in factors:
             changes = data.changes(inputs, data.scaled(factor))
-            yield Variation(f"with its inputs times {factor:g}", changes, limit, allowance)
+            yield Variation(f"with its inputs times {factor:g}", changes, limit, allowance, negligible=negligible)
 
 
 def is_updated_in_place(observer: Observer, candidates: Sequence[Candidate], name: str) -> bool:

@@ -94,7 +94,7 @@ class WorkerBench(Bench):
         program = self._workspace.program
         judged = self._checker.findings() if self._checker else Findings()
         notes = [note for note in (program.note, self._launcher.worker.obstacle) if note]
-        hooked, idle = program.set_up is not None, self._compiles.are_all_empty
+        hooked, idle = program.set_up is not None, judged.idle or self._compiles.are_all_empty
         return attrs.evolve(judged, hooked=hooked, idle=idle, notes=(*notes, *judged.notes, *self._notes))
 
     def metrics(self, config: Config) -> Mapping[str, float]:

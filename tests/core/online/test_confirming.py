@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import textwrap
+import types
 import weakref
 
 import pytest
@@ -208,3 +209,40 @@ def test_a_transposed_input_is_checked_apart(provider):
 
     square = torch.randn(4, 4)
     assert [torch.equal(first_row(x), x[0]) for x in (square, square.T)] == [True, True]
+
+
+def test_a_config_that_is_checked_alone_does_not_excuse_its_own_error():
+    space = [{"width": width} for width in (64, 8, 4)]
+
+    @tunefork.autotune(space, key=[], reference=lambda x: x.double().sum(0), mode="frozen")
+    def total(x, width):
+        return x[: len(x) // width * width].float().sum(0)
+
+    inputs = [(1 + torch.rand(length, 4)).bfloat16() for length in (1024, 1032)]
+    assert [torch.allclose(total(x), x.float().sum(0)) for x in inputs] == [True, True]
+
+
+@pytest.mark.parametrize("reference", [None, lambda x: x * 2], ids=["vote", "reference"])
+def test_an_empty_batch_settles_nothing_and_is_searched_once(provider, reference):
+    @tunefork.autotune(Space(width=[64, 8, 4]), key=[], reference=reference, provider=provider)
+    def double(x, width):
+        return x * (3 if width == 64 else 2)
+
+    assert [len(double(data(0))) for _ in range(3)] == [0] * 3
+    assert (Checking.runs.count("tune"), double.results) == (1, {})
+    assert double(data(2)).tolist() == [2, 4]
+
+
+def test_an_objects_integers_are_sizes(provider):
+    def first_sum(batch, width=1):
+        return batch.x[: batch.length // width * width].sum()
+
+    tuned = tunefork.autotune(Space(width=[64, 4]), key=[], reference=first_sum, provider=provider)(first_sum)
+    assert [tuned(types.SimpleNamespace(x=torch.ones(128), length=length)) for length in (128, 72)] == [128, 72]
+
+
+def test_fail_on_wrong_tries_each_size_under_a_key(provider):
+    total = summer(provider, fail_on="wrong")
+    assert is_right(total, 128)
+    with pytest.raises(TuneforkError, match="configs of total are faulty"):
+        total(data(72))

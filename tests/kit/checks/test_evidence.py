@@ -281,3 +281,94 @@ def test_a_config_that_crashes_on_redrawn_values_does_not_spare_the_others():
         tiled_sums(x, out, way)
 
     assert barred(tune(total, (torch.zeros(4, 100), torch.ones(4)), [1, 64, 10, 20], provider="cpu")) == [1, 64]
+
+
+def test_a_small_length_is_no_dropped_tail():
+    def first_rows(x, n, way):
+        return x[: n if way else None].sum(0)
+
+    assert barred(tune(first_rows, (torch.randn(64, 16), 5), [0, 1, 2])) == [0]
+
+
+@pytest.mark.parametrize("misplace", [lambda rows: rows % 8, lambda rows: rows // 2 * 2], ids=["first", "even"])
+def test_a_sum_into_the_wrong_rows_is_not_taken_for_partial_sums(misplace):
+    def scatter(x, rows, out, way):
+        out.index_add_(0, rows if way else misplace(rows), x)
+
+    assert barred(tune(scatter, (torch.randn(64, 4), torch.arange(64) % 16, torch.zeros(16, 4)), [0, 1, 2, 3])) == [0]
+
+
+def test_more_splits_than_there_is_work_for_are_partial_sums_too():
+    def split_sum(x, parts, way):
+        for index, tile in enumerate(x.split(16, 1)):
+            parts[:, index % way] += tile.sum(1)
+
+    assert barred(tune(split_sum, (torch.randn(8, 64), torch.zeros(8, 32)), [1, 2, 4, 8, 16, 32])) == []
+
+
+def test_the_counts_of_a_split_are_partial_results_though_no_input_moves_them():
+    def moments(x, counts, means, way):
+        for index, part in enumerate(x.chunk(abs(way), 1)):
+            counts[:, index], means[:, index] = part.shape[1], part.mean(1)
+
+    assert barred(tune(moments, (torch.randn(8, 64), torch.zeros(8, 8), torch.zeros(8, 8)), [2, -2, 4, 8])) == []
+
+
+@pytest.mark.parametrize(("ways", "losers"), [([1, 2, 0], [0]), ([0, 1, 2], [1, 2])])
+def test_whether_an_infinite_input_may_give_nan_is_not_decided_against_the_first_config_and_the_count(ways, losers):
+    x = torch.tensor([1.0, -float("inf"), 3.0])
+    assert barred(tune(lambda x, way: x * 0 if way else (x * 0).nan_to_num(), (x,), ways)) == losers
+
+
+@pytest.mark.parametrize("reference", [None, lambda x: x.double() * 3], ids=["vote", "reference"])
+def test_a_few_narrow_elements_that_are_four_percent_off_are_a_fault(reference):
+    def triple(x, way):
+        return torch.cat([x[:960].float() * 3, x[960:].float() * (3 if way else 3.12)]).to(x.dtype)
+
+    assert barred(tune(triple, ((1 + torch.rand(1000)).bfloat16(),), [0, 1, 2], reference=reference)) == [0]
+
+
+def test_an_optimisers_first_step_is_checked_on_a_state_that_is_not_zero():
+    def step(gradient, momentum, way=1):
+        momentum.mul_(0.9 if way else 0.5).add_(gradient)
+
+    assert barred(tune(step, (torch.randn(64), torch.zeros(64)), [0, 1, 2], reference=step)) == [0]
+
+
+@pytest.mark.parametrize("make", [torch.randn, torch.zeros])
+def test_a_float_mask_of_ones_is_redrawn_as_a_mask(make):
+    def masked(x, mask, way):
+        return (x * (mask if way else mask[:1])).sum(1)
+
+    result = tune(masked, (make(8, 16), torch.ones(8, 16)), [0, 1, 2], reference=lambda x, m: x.where(m != 0, 0).sum(1))
+    assert (barred(result), result.checked) == ([0], "reference")
+
+
+def test_bits_finds_an_order_of_summing_that_a_narrow_output_mostly_hides():
+    def sums(x, way):
+        return sum(part.float().sum(1) for part in x.split(abs(way), 1)).to(x.dtype)
+
+    assert barred(tune(sums, (torch.randn(16, 1024).bfloat16(),), [64, -64, 128, 256], check="bits")) == [128, 256]
+
+
+def divergence(x, y):
+    return (x.softmax(1) * (x.log_softmax(1) - y.log_softmax(1))).sum(1)
+
+
+@pytest.mark.parametrize(
+    ("fn", "reference", "second"),
+    [
+        (divergence, lambda x, y: divergence(x.double(), y.double()), torch.randn),
+        (lambda x, y: x.where(y != 0, 0).sum(1), lambda x, y: (x * y).sum(1), lambda *s: torch.rand(*s).round()),
+    ],
+    ids=["an answer that cancels", "a mask"],
+)
+def test_verify_does_not_accuse_right_code_at_other_magnitudes(fn, reference, second):
+    kernel = tunefork.Kernel(
+        fn=lambda x, y, way: fn(x, y),
+        space={"way": [0, 1]},
+        make_args=lambda shape, dtype, place: (torch.randn(4, shape["N"]), second(4, shape["N"])),
+        shape={"N": 64},
+        reference=reference,
+    )
+    assert not tunefork.verify(kernel, shape={"N": 64}, provider="cpu:isolate=false").failures

@@ -9,6 +9,7 @@ from itertools import islice
 import attrs
 
 from ..._errors import TuneforkError
+from ..._model.arrays import find_arrays
 from ..._model.config import Config
 from ..._model.problem import Problem
 from ..._model.result import FAULTY, Result
@@ -17,6 +18,8 @@ from .stored_search import StoredSearch
 
 # With no reference, a winner is compared with so many other configs, which are picked from so many.
 _VOTERS, _CONSIDERED = 2, 128
+# So many show what accuracy is possible, where a config's error against the reference is in doubt.
+_WITNESSES = 7
 _MAX_VERDICTS = 100_000
 
 
@@ -53,14 +56,18 @@ class Confirmer:
 
     @property
     def is_idle(self) -> bool:
-        """Whether the call is known to have an empty grid."""
-        was_idle = (self._key, None, self._sizes.exact) in self._demand.verdicts
-        # The grid may follow from more than the arguments.
-        return was_idle and self._problem.adapter.is_idle(self._problem)
+        """Whether the call is known to have no work: an empty grid, or an empty batch."""
+        if (self._key, None, self._sizes.exact) not in self._demand.verdicts:
+            return False
+        # A grid may follow from more than the arguments.
+        has_empty_array = any(0 in array.shape for array in find_arrays(self._problem.arguments.values()))
+        return has_empty_array or self._problem.adapter.is_idle(self._problem)
 
     def known(self, config: Config) -> bool | None:
         """Whether the config is right for this call, as far as this process and the store know. Nothing runs."""
         sizes, verdicts = self._sizes, self._demand.verdicts
+        if self.is_idle:
+            return verdicts.get((self._key, config, f"idle {sizes.exact}"))
         wanted = [sizes.exact] if self._demand.strict else [sizes.exact, sizes.alike]
         for digest in wanted:
             if (self._key, config, digest) in verdicts:
@@ -74,7 +81,7 @@ class Confirmer:
         """Whether the config, which `won` a search if that is given, may be used. It is checked if need be."""
         if not self._demand.strict and (won is None or won.checked is None or self._problem.check is False):
             return True
-        if (verdict := self.known(config)) is not None or self.is_idle:
+        if (verdict := self.known(config)) is not None or (self.is_idle and not self._demand.strict):
             return verdict is not False
         try:
             result = self.check([config, *self._witnesses(config, won)])
@@ -89,32 +96,40 @@ class Confirmer:
             self._remember(config, False)
         elif not result.idle and self.known(config) and self._stored_search is not None and self._demand.may_write:
             self._stored_search.add_confirmation(config, self._sizes, result.checked)
-        return result.idle or bool(self.known(config))
+        return config in passed(result) if result.idle else bool(self.known(config))
 
     def check(self, configs: Sequence[Config]) -> Result:
         """Check these configs now, and remember the verdicts."""
-        default = self._problem.default
-        baseline = [default] if self._problem.check == "bits" and default is not None else []
-        listed = {each: each for each in (self._problem.space if self._problem.space.explicit else ())}
-        result = self._check([listed.get(config, config) for config in (*baseline, *configs)])
+        result = self._run_checks(configs)
+        if self._problem.reference is not None and result.ranked and not (result.checked or result.idle):
+            others = [each for each in islice(self._problem.space, _CONSIDERED) if each not in configs]
+            if len(configs) <= _WITNESSES and others:
+                result = self._run_checks([*configs, *_unlike(configs[0], others, _WITNESSES)])
         self.learn(result, configs)
         return result
 
     def learn(self, result: Result, configs: Iterable[Config]) -> None:
         """Remember what became of some configs in a run on this call."""
-        if result.idle:
-            self._demand.verdicts[self._key, None, self._sizes.exact] = True
-            return
-        passed = {trial.config for trial in result.trials if trial.time_us is not None}
-        for config in configs:
-            self._remember(config, config in passed)
+        right, verdicts, exact = passed(result), self._demand.verdicts, self._sizes.exact
+        if result.idle and right:
+            verdicts[self._key, None, exact] = True
+            verdicts.update({(self._key, config, f"idle {exact}"): config in right for config in configs})
+        else:
+            for config in configs:
+                self._remember(config, config in right)
 
-    def _remember(self, config: Config, passed: bool) -> None:
+    def _run_checks(self, configs: Sequence[Config]) -> Result:
+        default = self._problem.default
+        baseline = [default] if self._problem.check == "bits" and default is not None else []
+        listed = {each: each for each in (self._problem.space if self._problem.space.explicit else ())}
+        return self._check([listed.get(config, config) for config in (*baseline, *configs)])
+
+    def _remember(self, config: Config, is_right: bool) -> None:
         verdicts = self._demand.verdicts
         if len(verdicts) > _MAX_VERDICTS:
             verdicts.clear()
-        verdicts[self._key, config, self._sizes.exact] = passed
-        verdicts[self._key, config, self._sizes.alike] = passed
+        verdicts[self._key, config, self._sizes.exact] = is_right
+        verdicts[self._key, config, self._sizes.alike] = is_right
 
     def _witnesses(self, config: Config, won: Result | None) -> list[Config]:
         """The configs to check beside it: for a vote, those least like it, which are least apt to share a fault."""
@@ -129,12 +144,21 @@ class Confirmer:
         if self._problem.reference is not None:
             return []
         others = others[:_CONSIDERED] or [each for each in islice(space, _CONSIDERED) if each != config]
-        chosen = [config]
-        while others and len(chosen) <= _VOTERS:
-            chosen.append(max(others, key=lambda other: min(_distance(other, each) for each in chosen)))
-            others.remove(chosen[-1])
         # One that was outvoted may have been the right one, which a split vote can now show.
-        return [*chosen[1:], *[trial.config for trial in trials if trial.status == "wrong"][:1]]
+        return [*_unlike(config, others, _VOTERS), *[trial.config for trial in trials if trial.status == "wrong"][:1]]
+
+
+def passed(result: Result) -> set[Config]:
+    return {trial.config for trial in result.trials if trial.time_us is not None}
+
+
+def _unlike(config: Config, others: Sequence[Config], count: int) -> list[Config]:
+    """So many of the others, as far from the config and from each other as they can be."""
+    chosen, left = [config], list(others)
+    while left and len(chosen) <= count:
+        chosen.append(max(left, key=lambda other: min(_distance(other, each) for each in chosen)))
+        left.remove(chosen[-1])
+    return chosen[1:]
 
 
 def _distance(first: Config, second: Config) -> float:

@@ -39,10 +39,12 @@ def footprints(experiments: Experiments, sides: Sequence[Side]) -> dict[Side, to
 def same_totals(experiments: Experiments, used: Mapping[Side, torch.Tensor]) -> list[tuple[Side, Side]]:
     """The pairs of sides that cut the same result into different numbers of parts. `used` has their footprints.
 
-    The result must follow the inputs: rows that always add up to one, as a softmax's do, prove nothing.
+    If the parts follow the inputs, so must the result: rows that always add up to one prove nothing.
     """
     counts = {side: int(mask.count_nonzero()) for side, mask in used.items()}
-    pairs = [(a, b) for a, b in itertools.combinations(used, 2) if 0 != counts[a] != counts[b] != 0]
+    by_count = sorted(used, key=counts.__getitem__)
+    pairs = [(a, b) for a, b in itertools.combinations(by_count, 2) if 0 < counts[a] < counts[b]]
+    pairs = [(a, b) for a, b in pairs if _is_finer_cut(b, a, used)]
     pairs = [(a, b) for a, b in pairs if _differ_where_both_write(experiments, a, b, used[a] & used[b])]
     if not pairs:
         return []
@@ -58,10 +60,23 @@ def same_totals(experiments: Experiments, used: Mapping[Side, torch.Tensor]) -> 
         if found and moved:
             second = {side: combine(value, used[side]) for side, value in moved.items()}
             found = [(a, b) for a, b in found if agree(a, b, second[a], second[b])]
-            found = [(a, b) for a, b in found if not agree(a, a, first[a], second[a])]
+            found = [(a, b) for a, b in found if not agree(a, a, first[a], second[a]) or given[a].equal(moved[a])]
         if found:
             return found
     return []
+
+
+def _is_finer_cut(fine: Side, coarse: Side, used: Mapping[Side, torch.Tensor]) -> bool:
+    """Whether a tunable explains why one side fills more places. A sum into the wrong rows has the right total too."""
+    mine, theirs = used[fine], used[coarse].to(used[fine].device)
+    if bool((theirs & ~mine).any()):
+        return False
+    first, other = fine.speaker.config, coarse.speaker.config
+    if any(first[name] != other.get(name) and all(c.get(name) == first[name] for c in fine.members) for name in first):
+        return True
+    # Several numbers of splits give one answer when there is too little work for them. The last places then stay free.
+    rows = (mine.movedim(axis, 0).reshape(size, -1).any(1) for axis, size in enumerate(mine.shape))
+    return any(not each[-1] and each[: int(each.sum())].all() for each in (mine.reshape(-1), *rows))
 
 
 def _combinations(

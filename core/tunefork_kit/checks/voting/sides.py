@@ -19,7 +19,7 @@ from ..tolerance import Tolerance
 
 # An integer argument above this may be a length. Smaller ones are taken for axes and flags.
 _SMALL = 8
-_MAX_ENDS = 6
+_MAX_ENDS, _MAX_LENGTHS = 6, 8
 
 
 @attrs.define(eq=False)
@@ -64,8 +64,11 @@ class Experiments:
         spoilt = {side: not math.isfinite(data.largest(side.kept.arrays().values())) for side in sides}
         if not any(spoilt.values()):
             return []
-        given = [as_tensor(self.observer.original(name)) for name in self.inputs]
-        if any(bool(data.widened(each).isnan().any()) for each in given):
+        given = [data.widened(as_tensor(self.observer.original(name))) for name in self.inputs]
+        if any(bool(each.isnan().any()) for each in given):
+            return []
+        # An infinite input may be a mask, or an overflow that must show. The first config says which.
+        if spoilt[sides[0]] and any(bool(each.isinf().any()) for each in given):
             return []
         return [side for side in sides if spoilt[side] and any(self._is_finite_twin(each, side) for each in sides)]
 
@@ -91,9 +94,19 @@ class Experiments:
             if 0 < len(deaf) < len(sides):
                 # Right code may leave out one last element, as a shift does. A tile leaves out one only if it fits.
                 two = self._ignoring(deaf, name, axis, size - 2)
-                if droppers := [side for side in deaf if side in two or _has_tile_of(side, size - 1)]:
+                droppers = [side for side in deaf if side in two or _has_tile_of(side, size - 1)]
+                if droppers and not self._is_told_to_stop(droppers, name, axis, size):
                     return droppers, name
         return [], ""
+
+    def _is_told_to_stop(self, sides: Sequence[Side], name: str, axis: int, size: int) -> bool:
+        """Whether one of these sides reads an axis just as far as an integer argument says."""
+        lengths = {each for each in self.observer.problem.arguments.values() if type(each) is int and 0 <= each < size}
+        for length in sorted(lengths)[:_MAX_LENGTHS]:
+            deaf = self._ignoring(sides, name, axis, length)
+            if len(deaf) > (len(self._ignoring(deaf, name, axis, length - 1)) if length else 0):
+                return True
+        return False
 
     def _follows_the_start(self, side: Side, on_junk: Expected) -> bool:
         """Whether the elements that a side changes come out otherwise when the output starts with junk."""

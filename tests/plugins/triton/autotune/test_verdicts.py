@@ -56,6 +56,24 @@ def test_an_empty_grid_settles_and_stores_nothing(device, tmp_path):
     assert [result.checked for result in kernel.results.values()] == ["vote"]
 
 
+@pytest.mark.parametrize("mode", ["tune", "frozen"])
+def test_a_config_whose_own_grid_is_empty_is_wrong_and_an_empty_batch_is_not(device, mode):
+    @triton.jit
+    def double(X, Y, n, BLOCK: tl.constexpr):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(Y + at, 2 * tl.load(X + at))
+
+    def doubled(n):
+        x, y = torch.arange(1.0, n + 1, device=device), torch.zeros(n, device=device)
+        kernel[lambda meta: (n // meta["BLOCK"],)](x, y, n)
+        return torch.equal(y, 2 * x)
+
+    kernel = tunefork.autotune(blocks(256, 16), [], reference=lambda X, Y, n: 2 * X, mode=mode)(double)
+    assert [doubled(n) for n in (0, 0, 512, 32, 32, 0)] == [True] * 6
+    with pytest.raises(tunefork.TuningError):
+        doubled(8)
+
+
 def test_a_widened_winner_claims_no_more_than_the_vote_that_it_was_held_to(device):
     kernel = tunefork.autotune(blocks(64, 128), ["n"], widen=True, max_trials=4)(adder())
     kernel[grid](*tensors(device), N)
