@@ -100,7 +100,10 @@ def is_updated_in_place(observer: Observer, candidates: Sequence[Candidate], nam
             written, moved = (end != start) & end.isfinite() & other_end.isfinite(), other_end - end
             slack = rtol_of(observer.dtypes[name]) * (1 + end.abs())
             if all(bool((written & (each.abs() > slack)).any()) for each in (moved, moved - (other_start - start))):
-                return True
+                # A race moves the answer too.
+                again = _start_and_end(observer, candidate, name, False)[1]
+                if not bool((written & ((again - end).abs() > slack)).any()):
+                    return True
     return False
 
 

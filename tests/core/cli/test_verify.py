@@ -36,13 +36,13 @@ given = Kernel(fn=tuned, space=space, **common)
 """
 
 PLAIN = """
-import os, signal
+import signal
 from tunefork import Kernel, Space
 
 def make_args(shape, dtype, device):
     print("making")
     if shape["N"] == 1:
-        os.kill(os.getpid(), signal.SIGINT)
+        signal.default_int_handler(signal.SIGINT, None)
     return (shape["N"],)
 
 def fn(n, WAY):
