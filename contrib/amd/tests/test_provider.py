@@ -105,13 +105,13 @@ def test_triton_fails_on_the_options_that_are_rejected_unseen(tensors_on_card):
     assert [trial.status for trial in unadvised] == ["ok", "compile_error", "compile_error", "launch_error"]
 
 
-def test_it_takes_the_options_of_cuda_and_passes_them_on():
+def test_it_takes_the_options_of_cuda():
     def options(name):
         return {field.name: field.default for field in attrs.fields(type(lookup(Provider, name))) if field.init}
 
     assert options("amd") == options("cuda")
-    inner = lookup(Provider, "amd:workers=3,cut=false,linger_s=0.5,isolate=false")._isolated()
-    assert (inner.workers, inner.cut, inner.linger_s, inner.isolate) == (3, False, 0.5, False)
+    provider = lookup(Provider, "amd:workers=3,cut=false,linger_s=0.5,isolate=false")
+    assert (provider.workers, provider.cut, provider.linger_s, provider.isolate) == (3, False, 0.5, False)
 
 
 def test_the_device_is_described_from_torch(card):

@@ -96,8 +96,8 @@ def test_an_autotuned_triton_kernel_travels_with_its_hooks():
 
 
 def test_what_cannot_travel_is_refused_before_ray_starts():
-    with pytest.raises(tunefork.UsageError, match=r"cannot be sent to the Ray cluster.*lock"):
-        tunefork.tune(lambda lock, x: x, (threading.Lock(),), space={"x": [1]}, provider="ray")
+    with pytest.raises(tunefork.UsageError, match=r"cannot be sent to the Ray cluster.*generator"):
+        tunefork.tune(lambda numbers, x: x, ((n for n in range(3)),), space={"x": [1]}, provider="ray")
 
 
 def test_torchs_switches_reach_another_thread():

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import triton
+import triton.language as tl
 from triton.runtime.autotuner import Autotuner
 
 import tunefork
@@ -54,6 +55,20 @@ def device(request, monkeypatch):
     if request.param == "cpu":
         monkeypatch.setenv("TRITON_INTERPRET", "1")
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def unpatched_language():
+    """Triton 3.4's interpreter leaves the language patched, so that nothing compiles afterwards."""
+    owners = (tl, tl.core, tl.math, tl.tensor, tl.dtype, tl.core.tensor_descriptor_base)
+    saved = {owner: dict(vars(owner)) for owner in owners}
+    yield
+    for owner, before in saved.items():
+        for name, value in list(vars(owner).items()):
+            if name in before and value is not before[name]:
+                setattr(owner, name, before[name])
+            elif name not in before and isinstance(owner, type):
+                delattr(owner, name)
 
 
 @pytest.fixture

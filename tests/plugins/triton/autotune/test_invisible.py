@@ -12,7 +12,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from hypothesis import HealthCheck, example, given, settings
+from hypothesis import HealthCheck, assume, example, given, settings
 from hypothesis import strategies as st
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 from triton.runtime.autotuner import Autotuner
@@ -212,6 +212,7 @@ def test_tensors_gradients_and_random_state_are_those_of_one_plain_launch(device
     monkeypatch.setenv("TUNEFORK_STORE", "off")
     kernel = make_kernel(recipe.kind)
     if "pre_run" in recipe.hooks:
+        assume(hasattr(kernel, "add_pre_run_hook"))  # Triton 3.4's interpreter has none.
         kernel.add_pre_run_hook(lambda *args, **kwargs: args[2].fill_(7))
     tuner = autotuned(recipe, kernel)
     tuned = in_its_thread(recipe, lambda: train(recipe, device, lambda grid, *args: tuner[grid](*args)))
