@@ -111,8 +111,10 @@ class Singletons:
             self._paths[key] = {
                 id(item): f"{scope['__name__']}:{name}"
                 for scope in scopes
+                if key or object in map(type, list(scope.values()))
+                if is_registered(scope) and not self._is_users(scope)
                 for name, item in list(scope.items())
-                if (key or type(item) is object) and is_registered(scope) and not self._is_users(scope)
+                if key or type(item) is object
             }
         path = self._paths[key].get(id(value))
         return path if path and is_constant(value) else None
