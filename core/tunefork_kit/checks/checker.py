@@ -65,8 +65,9 @@ class Checker:
             if len(self._standing()) > 1:
                 self._try_first_of([variation])
         if problem.purpose == "verify" and self._standing():
-            self._try_first_of(variations.dirty(self._observer, self._standing(), self._zeroed))
-            self._try_other_magnitudes()
+            outputs = variations.overwritten(self._observer, self._standing(), self._zeroed)
+            self._try_first_of(variations.dirty(outputs))
+            self._try_other_magnitudes(outputs)
         elif len(self._standing()) > 1 and self._round.judges[0].truth.has_suspects():
             # An order of summing errs alike at any magnitude. A fault, such as a missing epsilon, does not.
             before = dict(self._refuted)
@@ -163,10 +164,10 @@ class Checker:
                 return [name for name in names if variations.is_updated_in_place(observer, standing, name)]
         return []
 
-    def _try_other_magnitudes(self) -> None:
-        for factors in (variations.LARGE, variations.TINY):
+    def _try_other_magnitudes(self, dirty_outputs: Sequence[str] | None = None) -> None:
+        for choices in variations.magnitudes(self._observer, self._round.largest(), dirty_outputs):
             if self._standing():
-                self._try_first_of(variations.scaled(self._observer, factors, self._round.largest()))
+                self._try_first_of(choices)
 
     def _try_first_of(self, choices: Iterable[Variation]) -> _Outcome | None:
         """Judge the standing configs on the first of these variations that has a sound answer."""

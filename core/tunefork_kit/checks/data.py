@@ -62,6 +62,11 @@ def is_mask(observer: Observer, name: str) -> bool:
     return bool(((values == 0) | (values == 1)).all())
 
 
+def has_both_signs(observer: Observer, name: str) -> bool:
+    values = widened(as_tensor(_distinct(observer.original(name))))
+    return bool(values.min() < 0 < values.max())
+
+
 def changes(names: Iterable[str], recipe: Recipe) -> dict[str, Change]:
     """What `Observer.altered` takes. The draws depend on the names alone, and use no global generator."""
     return {name: functools.partial(_rewrite, recipe, zlib.crc32(name.encode())) for name in names}
@@ -105,6 +110,11 @@ def jittered(share: float) -> Recipe:
 
 def scaled(factor: float) -> Recipe:
     return lambda old, draws: old * factor
+
+
+def far_below_zero(old: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
+    """Where an exponential is 0, so that a maximum which starts at 0 shows."""
+    return -64 * (2 + old.abs())
 
 
 def within_one(old: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:

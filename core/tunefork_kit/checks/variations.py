@@ -19,7 +19,8 @@ from .tolerance import roundoff_of, rtol_of
 
 # An answer beyond this comes from inputs outside the kernel's domain, such as a decay that grows.
 _TAME = 1e12
-LARGE, TINY = (64, 8), (2**-10, 2**-5)
+_LARGE, _TINY = (64, 8), (2**-10, 2**-5)
+_MAX_SIGNED = 2
 # At other magnitudes only gross errors count: over this, and over so many times what a rounding of the inputs moves.
 _GROSS, _TIMES_THE_MOVE = 0.01, 4
 # A tiny answer may be the difference of terms near 1. It then has their absolute error, which in fp32 is up to this.
@@ -72,22 +73,39 @@ def for_bits(observer: Observer) -> Iterator[Variation]:
             yield Variation("on inputs that cancel", changes, only_bits=True)
 
 
-def dirty(observer: Observer, candidates: Sequence[Candidate], zeroed: Collection[str]) -> Iterator[Variation]:
-    """Junk in the outputs, as `torch.empty` may leave there."""
+def overwritten(observer: Observer, candidates: Sequence[Candidate], zeroed: Collection[str]) -> list[str]:
+    """The outputs whose earlier contents must not matter."""
     written = [name for name in data.float_arrays(observer) if name in observer.written and name not in zeroed]
-    if names := [name for name in written if _is_overwritten(observer, candidates, name)]:
-        label = f"with junk in {', '.join(names)} beforehand"
-        yield Variation(label, data.changes(names, data.junk), moves_answer=False)
+    return [name for name in written if _is_overwritten(observer, candidates, name)]
 
 
-def scaled(observer: Observer, factors: Sequence[float], largest: float) -> Iterator[Variation]:
-    """Inputs of another magnitude, by `LARGE` or `TINY`. `largest` is the magnitude of the call's own answer."""
-    if inputs := [name for name in data.float_inputs(observer) if not data.is_mask(observer, name)]:
-        negligible = min(_NOISE, largest / 1000)
-        limit, allowance = _largest_storable(observer), functools.partial(_rounding_error, observer, inputs)
-        for factor in factors:
-            changes = data.changes(inputs, data.scaled(factor))
-            yield Variation(f"with its inputs times {factor:g}", changes, limit, allowance, negligible=negligible)
+def dirty(outputs: Sequence[str]) -> Iterator[Variation]:
+    """Junk in the outputs, as `torch.empty` may leave there."""
+    if outputs:
+        label = f"with junk in {', '.join(outputs)} beforehand"
+        yield Variation(label, data.changes(outputs, data.junk), moves_answer=False)
+
+
+def magnitudes(observer: Observer, largest: float, outputs: Sequence[str] | None) -> Iterator[list[Variation]]:
+    """Large inputs and tiny ones, each as a list of choices. `largest` is the magnitude of the call's own answer.
+
+    `verify` gives the `overwritten` outputs, which then start with junk. It also gets very negative inputs.
+    """
+    if not (inputs := [name for name in data.float_inputs(observer) if not data.is_mask(observer, name)]):
+        return
+    limit, allowance = _largest_storable(observer), functools.partial(_rounding_error, observer, inputs)
+    junk = data.changes(outputs or (), data.junk)
+
+    def variation(label: str, names: Sequence[str], recipe: data.Recipe) -> Variation:
+        changes = {**junk, **data.changes(names, recipe)}
+        label += f", and junk in {', '.join(junk)} beforehand" if junk else ""
+        return Variation(label, changes, limit, allowance, negligible=min(_NOISE, largest / 1000))
+
+    for factors in (_LARGE, _TINY):
+        yield [variation(f"with its inputs times {factor:g}", inputs, data.scaled(factor)) for factor in factors]
+    signed = [] if outputs is None else [name for name in inputs if data.has_both_signs(observer, name)]
+    for name in signed[:_MAX_SIGNED]:
+        yield [variation(f"with {name} far below zero", [name], data.far_below_zero)]
 
 
 def is_updated_in_place(observer: Observer, candidates: Sequence[Candidate], name: str) -> bool:

@@ -215,6 +215,11 @@ def test_bits_that_agree_by_chance_are_found_out():
 VERIFIED = {
     "overflows": (lambda x, out: out.copy_(SOFTMAXES["divide"](x)), "with its inputs times 64"),
     "adds": (lambda x, out: out.add_(x.softmax(-1)), "with junk in out beforehand"),
+    "skips zeros": (lambda x, out: out.copy_(x.softmax(-1).where(x.softmax(-1) > 0, out)), "with its inputs times 64"),
+    "starts at zero": (
+        lambda x, out: out.copy_(SOFTMAXES["divide"](x - x.amax(-1, keepdim=True).clamp(min=0))),
+        "with x far below zero",
+    ),
 }
 
 

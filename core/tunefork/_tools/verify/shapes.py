@@ -102,7 +102,12 @@ def _shapes(room: Room, tiles: Sequence[int], rng: random.Random) -> Iterator[Sh
     yield default
     yield ragged
     yield {**default, **dict.fromkeys(names, 1)}
-    yield {**default, **{name: _SMALL_PRIMES[at % len(_SMALL_PRIMES)] for at, name in enumerate(names)}}
+    small = {**default, **{name: _SMALL_PRIMES[at % len(_SMALL_PRIMES)] for at, name in enumerate(names)}}
+    yield small
+    # With many sizes, `ragged` has no room to take each past the largest tile.
+    for name in names:
+        if ragged[name] <= 2 * tiles[-1]:
+            yield {**small, name: _prime_from(2 * tiles[-1] + 1, set())}
     # A kernel that refuses odd values of one size has refused all of those, so each size also goes alone.
     for name in names:
         yield room.around(name, ragged[name])
