@@ -17,6 +17,8 @@ MAX_BATCH = 32
 WITNESSES = 8
 # A GPU's configs compile side by side, so a small batch saves little there.
 _MIN_BATCH_ON_CPU, _MIN_BATCH = 4, 16
+# However small the arguments, a config is expected to take this share of its time in the last batch.
+_FIXED_SHARE = 0.25
 _VOTERS = 16
 
 
@@ -84,7 +86,7 @@ class Pace:
         if self._last is None:
             return min(left, least)
         each_s, elements = self._last
-        expected_s = each_s * max(1, call.elements / max(1, elements))
+        expected_s = each_s * max(_FIXED_SHARE, call.elements / max(1, elements))
         return min(left, MAX_BATCH, max(least, int(self._slice_s / max(expected_s, 1e-6))))
 
     def note(self, call: CaseCall, configs: int, taken_s: float) -> None:

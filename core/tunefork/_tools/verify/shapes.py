@@ -100,14 +100,13 @@ def _shapes(room: Room, tiles: Sequence[int], rng: random.Random) -> Iterator[Sh
     default, names = room.default, list(room.powers)
     ragged = _ragged(room, tiles)
     yield default
-    yield ragged
     yield {**default, **dict.fromkeys(names, 1)}
     small = {**default, **{name: _SMALL_PRIMES[at % len(_SMALL_PRIMES)] for at, name in enumerate(names)}}
     yield small
-    # With many sizes, `ragged` has no room to take each past the largest tile.
-    for name in names:
-        if ragged[name] <= 2 * tiles[-1]:
-            yield {**small, name: _prime_from(2 * tiles[-1] + 1, set())}
+    # One long size at a time is quick to run. And with many sizes, `ragged` has no room to make each long.
+    for name in reversed(names):
+        yield {**small, name: _prime_from(2 * tiles[-1] + 1, set())}
+    yield ragged
     # A kernel that refuses odd values of one size has refused all of those, so each size also goes alone.
     for name in names:
         yield room.around(name, ragged[name])

@@ -10,8 +10,9 @@ def shapes(default, tiles, powers=None, seed=0):
     return [case.shape for case in list_cases(room, tiles, [None], seed)]
 
 
-def test_the_default_comes_first_then_primes_past_two_tiles_then_ones():
-    assert shapes({"M": 256, "N": 256}, [16, 64])[:3] == [{"M": 256, "N": 256}, {"M": 131, "N": 137}, {"M": 1, "N": 1}]
+def test_the_default_comes_first_then_small_shapes_then_primes_past_two_tiles():
+    first = [(each["M"], each["N"]) for each in shapes({"M": 256, "N": 256}, [16, 64])[:6]]
+    assert first == [(256, 256), (1, 1), (7, 5), (7, 131), (131, 5), (131, 137)]
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 15, 16, 17, 31, 32, 33, 48, 63, 64, 65, 127, 128, 129])
