@@ -101,7 +101,7 @@ def test_where_some_add_and_others_overwrite_the_first_config_decides(ways, lose
 
     result = tune(split_sum, ((10 * torch.randn(4, 64)).to(dtype), torch.full((4,), 50, dtype=dtype)), ways)
     assert barred(result) == losers
-    assert "some configs add to out and others overwrite it" in result.notes[-1] + result.notes[-2]
+    assert "some configs add to out and others overwrite it" in " ".join(result.notes)
 
 
 def test_a_majority_that_drops_the_tail_loses_to_the_one_config_that_reads_it():
