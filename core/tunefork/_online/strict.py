@@ -26,8 +26,9 @@ def first_checked(plan: Plan, guesses: Iterator[Choice]) -> Choice:
             return batch[0]
         result = confirmer.check([guess.config for guess in batch])
         trials += result.trials
-        if (right := next((guess for guess in batch if guess.config in passed(result)), None)) is not None:
-            return attrs.evolve(right, provisional=result.idle)
+        right = passed(result)
+        if (first := next((guess for guess in batch if guess.config in right), None)) is not None:
+            return attrs.evolve(first, provisional=result.idle)
         batch = list(islice(guesses, _BATCH))
     assert result is not None
     raise TuningError(attrs.evolve(result, trials=tuple(trials)))

@@ -145,8 +145,8 @@ class Tuner(ABC):
         policy = self._policy()
         if policy.conduct.records:
             record_call(plan, functools.partial(self.note_grid, call))
-        # A reference that calls the function that it judges must not start the same search again.
         is_idle = plan.confirmer.is_idle
+        # A reference that calls the function that it judges must not start the same search again.
         if self._searching or (is_idle and (plan.capturing or not policy.is_strict)):
             return self.stored(call) or self.guess(call)
         if policy.conduct.searches and not (plan.capturing or is_idle):

@@ -9,7 +9,6 @@ from itertools import islice
 import attrs
 
 from ..._errors import TuneforkError
-from ..._model.arrays import find_arrays
 from ..._model.config import Config
 from ..._model.problem import Problem
 from ..._model.result import FAULTY, Result
@@ -23,6 +22,22 @@ _WITNESSES = 7
 _MAX_VERDICTS = 100_000
 
 
+@attrs.frozen
+class Verdicts:
+    """What one function's checks have shown in this process. Once it is too much, all is forgotten."""
+
+    passed: dict[tuple[Hashable, Config, str], bool] = attrs.Factory(dict)
+    """By key, config and a digest of sizes."""
+    idle: dict[tuple[Hashable, str], bool] = attrs.Factory(dict)
+    """The calls that had no work, by key and exact sizes: True for an empty grid, and False for an empty batch."""
+
+    def add(self, key: Hashable, config: Config, digests: Iterable[str], is_right: bool) -> None:
+        if len(self.passed) > _MAX_VERDICTS:
+            self.passed.clear()
+            self.idle.clear()
+        self.passed.update({(key, config, digest): is_right for digest in digests})
+
+
 @attrs.frozen(kw_only=True)
 class Demand:
     """How sure a caller wants to be of a config, and what it knows already."""
@@ -32,8 +47,7 @@ class Demand:
     of_all: bool = False
     """Whether every config of a stored search must pass, and not only its winner."""
     may_write: bool = True
-    verdicts: dict[tuple[Hashable, Config | None, str], bool] = attrs.Factory(dict)
-    """By key, config and a digest of sizes: whether it passed. Under the config None are the calls with no work."""
+    verdicts: Verdicts = attrs.Factory(Verdicts)
 
 
 class Confirmer:
@@ -57,15 +71,13 @@ class Confirmer:
     @property
     def is_idle(self) -> bool:
         """Whether the call is known to have no work: an empty grid, or an empty batch."""
-        if (self._key, None, self._sizes.exact) not in self._demand.verdicts:
-            return False
-        # A grid may follow from more than the arguments.
-        has_empty_array = any(0 in array.shape for array in find_arrays(self._problem.arguments.values()))
-        return has_empty_array or self._problem.adapter.is_idle(self._problem)
+        for_its_grid = self._demand.verdicts.idle.get((self._key, self._sizes.exact))
+        # A batch is empty by its sizes, but a grid may follow from more than the arguments.
+        return for_its_grid is not None and (not for_its_grid or self._problem.adapter.is_idle(self._problem))
 
     def known(self, config: Config) -> bool | None:
         """Whether the config is right for this call, as far as this process and the store know. Nothing runs."""
-        sizes, verdicts = self._sizes, self._demand.verdicts
+        sizes, verdicts = self._sizes, self._demand.verdicts.passed
         if self.is_idle:
             return verdicts.get((self._key, config, f"idle {sizes.exact}"))
         wanted = [sizes.exact] if self._demand.strict else [sizes.exact, sizes.alike]
@@ -112,8 +124,9 @@ class Confirmer:
         """Remember what became of some configs in a run on this call."""
         right, verdicts, exact = passed(result), self._demand.verdicts, self._sizes.exact
         if result.idle and right:
-            verdicts[self._key, None, exact] = True
-            verdicts.update({(self._key, config, f"idle {exact}"): config in right for config in configs})
+            for config in configs:
+                verdicts.add(self._key, config, [f"idle {exact}"], config in right)
+            verdicts.idle[self._key, exact] = self._problem.adapter.is_idle(self._problem)
         else:
             for config in configs:
                 self._remember(config, config in right)
@@ -125,11 +138,7 @@ class Confirmer:
         return self._check([listed.get(config, config) for config in (*baseline, *configs)])
 
     def _remember(self, config: Config, is_right: bool) -> None:
-        verdicts = self._demand.verdicts
-        if len(verdicts) > _MAX_VERDICTS:
-            verdicts.clear()
-        verdicts[self._key, config, self._sizes.exact] = is_right
-        verdicts[self._key, config, self._sizes.alike] = is_right
+        self._demand.verdicts.add(self._key, config, [self._sizes.exact, self._sizes.alike], is_right)
 
     def _witnesses(self, config: Config, won: Result | None) -> list[Config]:
         """The configs to check beside it: for a vote, those least like it, which are least apt to share a fault."""

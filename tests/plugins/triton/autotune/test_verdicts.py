@@ -134,3 +134,26 @@ def test_work_on_any_stream_is_timed(timer):
     result = tunefork.tune(fill, (y,), space={"stream": ["current", "default", "side"]}, timer=timer)
     # Half a GiB cannot be written faster by any card, so this is a test of what is counted, and not of speed.
     assert [trial.time_us > 30 for trial in result.trials] == [True] * 3, [each.time_us for each in result.trials]
+
+
+@pytest.mark.parametrize("mode", ["tune", "frozen"])
+def test_an_empty_placeholder_does_not_make_a_call_with_a_grid_idle(device, mode):
+    @triton.jit
+    def total(X, Unused, Out, n, BLOCK: tl.constexpr):
+        at = tl.arange(0, BLOCK)
+        tl.atomic_add(Out + 0 * at, tl.load(X + at, at < n, 0.0))
+
+    def summed_by(programs):
+        out = torch.zeros(1, device=device)
+        kernel[(programs,)](x, torch.empty(0, device=device), out, 200)
+        return int(out)
+
+    def right(X, Unused, Out, n):
+        if programs:
+            Out += X[:n].sum()
+
+    x, sums = torch.ones(256, device=device), []
+    kernel = tunefork.autotune(blocks(64, 256), [], reference=right, mode=mode)(total)
+    for programs in (0, 0, 1, 0, 1):
+        sums.append(summed_by(programs))
+    assert sums == [0, 0, 200, 0, 200]
