@@ -59,11 +59,8 @@ class TritonRuntime(Runtime):
         return _binary(compiled, launch, all(event["cache_hit"] for event in events))
 
     def export(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> bytes | None:
-        if _lowered(launch).ir is None:  # Its files are on the caller's host.
-            return None
-        with jit.watch_cache() as events:
-            compiled = self._compiled(launch)
-        return cache_archive.pack(compiled.hash, events[-1]["metadata_group"]) if events else None
+        compiled, unit = self._compiled(launch), pickle.loads(_lowered(launch).unit)
+        return cache_archive.pack(compiled.hash, back_end.files_of(compiled, unit.name))
 
     def recall(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Binary | None:
         try:

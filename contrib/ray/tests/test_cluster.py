@@ -206,12 +206,14 @@ class Hopper(tunefork.Provider):
             yield tunefork.Trial(config, "ok", 1, metrics={**metrics, "gpu": int(os.environ["CUDA_VISIBLE_DEVICES"])})
 
 
-def test_a_caller_without_a_gpu_tunes_a_triton_kernel_whose_binary_arrives_ready(cluster):
+def test_a_caller_without_a_gpu_tunes_a_triton_kernel_whose_binary_arrives_ready(cluster, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     config = {"BM": 16, "BN": 32, "BK": 32, "GROUP_M": 1, "num_warps": 2, "num_stages": 2}
-    result = tunefork.tune("matmul", shape="M=64,N=64,K=64", space=[config], default=config, provider=Ray(Hopper()))
+    settings = {"shape": "M=64,N=64,K=64", "space": [config], "default": config, "provider": Ray(Hopper())}
+    result = tunefork.tune("matmul", **settings)
     assert (result.device.name, result.best.device.rpartition("/")[2]) == ("H100", "cuda:0")
     assert result.best.metrics == {"before": 1, "after": 1, "gpu": 0}
-    assert len([*(cluster.folder / "head").rglob("*.cubin")]) == 1
+    assert len([*(cluster.folder / "head").rglob("*.cubin")]) == len([*tmp_path.rglob("*.cubin")]) == 1
 
 
 def test_a_node_killed_midway_loses_no_trial_and_counts_none_twice(cluster, tmp_path):

@@ -15,6 +15,7 @@ from tunefork._model.problem import Problem
 from ..arguments.packed_call import PackedCall
 from ..failure import Failure
 from ..processes.worker import Worker
+from ..resolve import resolve
 from .in_worker import COMPILER, Job, obstacle_of
 
 
@@ -30,16 +31,23 @@ def precompiler(problem: Problem) -> Callable[[Mapping[str, Any]], Callable[[], 
     if obstacle_of(program, packed_call):
         return None
     job = Job.to_compile(program, packed_call, problem.device)
+    runtime = resolve(program.runtime)(program.fn, problem.device) if program.self_contained else None
 
     def task_for(kwargs: Mapping[str, Any]) -> Callable[[], bytes | None]:
         try:
-            return functools.partial(
-                _compile, problem.device, job, packed_call.pack(program.launch(kwargs)), problem.timeout_s
-            )
+            launch = program.launch(kwargs)
+            # A binary that this host has is packed here: the launch may name files that no other host can see.
+            if runtime is not None and launch.call is not None and runtime.recall(*launch.call, launch) is not None:
+                return functools.partial(_give, runtime.export(*launch.call, launch))
+            return functools.partial(_compile, problem.device, job, packed_call.pack(launch), problem.timeout_s)
         except Failure as failure:
             return functools.partial(_fail, failure)
 
     return task_for
+
+
+def _give(package: bytes | None) -> bytes | None:
+    return package
 
 
 def _fail(failure: Failure) -> None:

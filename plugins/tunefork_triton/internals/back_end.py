@@ -12,6 +12,7 @@ import attrs
 import triton
 from triton.compiler import ASTSource, CompiledKernel
 from triton.runtime import driver
+from triton.runtime.cache import get_cache_manager
 
 from . import ir_text
 
@@ -61,6 +62,12 @@ def compile_unit(unit: Unit, ir: bytes | None, target: Any) -> Any:
         key, files = unit.files
         return CompiledKernel(source, dict(files), key)
     return triton.compile(source, target, dict(unit.options))
+
+
+def files_of(compiled: Any, name: str) -> dict[str, str]:
+    """The paths of a compiled kernel's files in Triton's cache, by their names."""
+    group = getattr(compiled, "metadata_group", None)  # Triton 3.4 keeps none.
+    return dict(group or get_cache_manager(compiled.hash).get_group(f"{name[:150]}.json"))
 
 
 def build_launcher(unit: Unit, target: Any) -> None:

@@ -10,7 +10,6 @@ import contextlib
 import contextvars
 import copy
 import functools
-import importlib
 import inspect
 import os
 import threading
@@ -27,7 +26,7 @@ from triton.runtime import driver
 from triton.runtime.jit import TensorWrapper
 
 from . import ir_text
-from .back_end import NotCompiled, Unit
+from .back_end import NotCompiled, Unit, files_of
 from .stock import is_stock
 
 _TAKES_TARGET = "target" in inspect.signature(triton.compiler.ASTSource.make_ir).parameters  # Since 3.5.
@@ -169,9 +168,7 @@ def _cached(source: Any, target: Any, options: Mapping[str, Any]) -> Any:
 
 
 def _with_files(unit: Unit, compiled: Any) -> Unit:
-    cache = importlib.import_module("triton.runtime.cache").get_cache_manager(compiled.hash)
-    files = getattr(compiled, "metadata_group", None) or cache.get_group(f"{unit.name[:150]}.json")
-    return attrs.evolve(unit, options={}, files=(compiled.hash, dict(files)))
+    return attrs.evolve(unit, options={}, files=(compiled.hash, files_of(compiled, unit.name)))
 
 
 def _is_plain(value: Any) -> bool:

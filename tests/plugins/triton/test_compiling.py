@@ -189,6 +189,23 @@ def test_a_binary_travels_to_a_host_that_shares_no_files(tmp_path, monkeypatch):
         assert [compile_config(BLOCK=block, shift=1).cached for block in (64, 128)] == [True, False]
 
 
+def test_a_binary_that_the_caller_has_already_travels_too(tmp_path, monkeypatch):
+    def is_cached():
+        with compiler(triton.jit(square.fn), args) as compile_config:  # A new kernel, as in a later process.
+            return compile_config(PRECISION="ieee").cached
+
+    args = torch.ones(32, 32), torch.ones(32, 32)
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "here"))
+    assert not is_cached()
+    problem = make_problem(adapter="triton", fn=triton.jit(square.fn), args=args, grid=(1,))
+    problem = attrs.evolve(problem, space=tunefork.Space(PRECISION=["ieee"]), parameters=tuple(square.arg_names))
+    task = pickle.dumps(tunefork.lookup(tunefork.Provider, "cuda").precompiler(problem)({"PRECISION": "ieee"}))
+    shutil.rmtree(tmp_path / "here")
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "there"))
+    problem.adapter.adopt(pickle.loads(task)())
+    assert is_cached()
+
+
 def test_a_compiler_that_aborts_takes_only_its_worker(tmp_path, monkeypatch):
     for name, path in touchy_ptxas(tmp_path).items():
         monkeypatch.setenv(name, path)
