@@ -13,6 +13,7 @@ from tunefork_amd.diagnosis import without_device
 import tunefork
 from tunefork import Device, Provider, UsageError, lookup
 from tunefork.testing import ProviderContract
+from tunefork_kit.isolated import opening
 
 
 @triton.jit
@@ -105,13 +106,19 @@ def test_triton_fails_on_the_options_that_are_rejected_unseen(tensors_on_card):
     assert [trial.status for trial in unadvised] == ["ok", "compile_error", "compile_error", "launch_error"]
 
 
-def test_it_takes_the_options_of_cuda():
+def test_it_takes_the_options_of_cuda_and_passes_them_on(tensors_on_card, monkeypatch):
     def options(name):
         return {field.name: field.default for field in attrs.fields(type(lookup(Provider, name))) if field.init}
 
+    def open_bench(*args, **options):
+        given.update(options)
+        return real(*args, **options)
+
     assert options("amd") == options("cuda")
-    provider = lookup(Provider, "amd:workers=3,cut=false,linger_s=0.5,isolate=false")
-    assert (provider.workers, provider.cut, provider.linger_s, provider.isolate) == (3, False, 0.5, False)
+    given, real = {}, opening.open_bench
+    monkeypatch.setattr(opening, "open_bench", open_bench)
+    assert tune([{"BLOCK": 256}], provider="amd:workers=1,cut=false,linger_s=0.5").best.config["BLOCK"] == 256
+    assert (given["compilers"], given["cut"], given["linger_s"], given["isolate"]) == (1, False, 0.5, True)
 
 
 def test_the_device_is_described_from_torch(card):

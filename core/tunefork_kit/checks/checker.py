@@ -164,7 +164,7 @@ class Checker:
                 return [name for name in names if variations.is_updated_in_place(observer, standing, name)]
         return []
 
-    def _try_other_magnitudes(self, dirty_outputs: Sequence[str] | None = None) -> None:
+    def _try_other_magnitudes(self, dirty_outputs: Sequence[str] = ()) -> None:
         for choices in variations.magnitudes(self._observer, self._round.largest(), dirty_outputs):
             if self._standing():
                 self._try_first_of(choices)

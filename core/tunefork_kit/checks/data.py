@@ -37,8 +37,8 @@ def float_inputs(observer: Observer) -> list[str]:
 def constant_inputs(observer: Observer) -> list[str]:
     """The float arrays that no run has written, and that hold one value. Beside larger ones, a scalar is left out."""
     inputs = [name for name in float_arrays(observer) if name not in observer.written]
-    if any(_count(observer, name) > 1 for name in inputs):
-        inputs = [name for name in inputs if _count(observer, name) > 1]
+    if any(count(observer, name) > 1 for name in inputs):
+        inputs = [name for name in inputs if count(observer, name) > 1]
     else:
         inputs = [name for name in inputs if not _distinct(observer.original(name)).item()]
     return [name for name in inputs if _is_constant(_distinct(observer.original(name)))]
@@ -47,7 +47,7 @@ def constant_inputs(observer: Observer) -> list[str]:
 def may_be_in_place(observer: Observer, written: Collection[str]) -> list[str]:
     """Of the written float arrays, those that hold one value and are the call's largest, as data in place would be."""
     floats = float_arrays(observer)
-    counts = {name: _count(observer, name) for name in floats}
+    counts = {name: count(observer, name) for name in floats}
     most = max((counts[name] for name in floats if name not in written), default=0)
     large = (name for name in floats if name in written and counts[name] >= max(2, most))
     return [name for name in large if _is_constant(_distinct(observer.original(name)))]
@@ -159,7 +159,8 @@ def _rewrite(recipe: Recipe, seed: int, array: Any) -> None:
             target[...] = new.numpy()
 
 
-def _count(observer: Observer, name: str) -> int:
+def count(observer: Observer, name: str) -> int:
+    """How many places in memory an array has."""
     return math.prod(_distinct(observer.original(name)).shape)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -67,7 +66,7 @@ def for_bits(observer: Observer) -> Iterator[Variation]:
     """Two orders of summing may give the same bits by chance, and mostly do once they are rounded to a narrow type."""
     if inputs := data.float_inputs(observer):
         yield Variation("on other inputs", data.changes(inputs, data.jittered(0.25)), only_bits=True)
-        largest = max(inputs, key=lambda name: math.prod(observer.original(name).shape))
+        largest = max(inputs, key=functools.partial(data.count, observer))
         for share in _SPIKES:
             changes = {**data.changes(inputs, data.signs), **data.changes([largest], data.spiky(share))}
             yield Variation("on inputs that cancel", changes, only_bits=True)
@@ -86,26 +85,27 @@ def dirty(outputs: Sequence[str]) -> Iterator[Variation]:
         yield Variation(label, data.changes(outputs, data.junk), moves_answer=False)
 
 
-def magnitudes(observer: Observer, largest: float, outputs: Sequence[str] | None) -> Iterator[list[Variation]]:
+def magnitudes(observer: Observer, largest: float, dirtied: Sequence[str] = ()) -> Iterator[list[Variation]]:
     """Large inputs and tiny ones, each as a list of choices. `largest` is the magnitude of the call's own answer.
 
-    `verify` gives the `overwritten` outputs, which then start with junk. It also gets very negative inputs.
+    The outputs in `dirtied` start with junk. `verify` also gets very negative inputs.
     """
     if not (inputs := [name for name in data.float_inputs(observer) if not data.is_mask(observer, name)]):
         return
     limit, allowance = _largest_storable(observer), functools.partial(_rounding_error, observer, inputs)
-    junk = data.changes(outputs or (), data.junk)
+    junk = next(dirty(dirtied), None)
 
     def variation(label: str, names: Sequence[str], recipe: data.Recipe) -> Variation:
-        changes = {**junk, **data.changes(names, recipe)}
-        label += f", and junk in {', '.join(junk)} beforehand" if junk else ""
+        changes = data.changes(names, recipe)
+        if junk is not None:
+            label, changes = f"{label}, and {junk.label.removeprefix('with ')}", {**junk.changes, **changes}
         return Variation(label, changes, limit, allowance, negligible=min(_NOISE, largest / 1000))
 
     for factors in (_LARGE, _TINY):
         yield [variation(f"with its inputs times {factor:g}", inputs, data.scaled(factor)) for factor in factors]
-    signed = [] if outputs is None else [name for name in inputs if data.has_both_signs(observer, name)]
-    for name in signed[:_MAX_SIGNED]:
-        yield [variation(f"with {name} far below zero", [name], data.far_below_zero)]
+    if observer.problem.purpose == "verify":
+        for name in [name for name in inputs if data.has_both_signs(observer, name)][:_MAX_SIGNED]:
+            yield [variation(f"with {name} far below zero", [name], data.far_below_zero)]
 
 
 def is_updated_in_place(observer: Observer, candidates: Sequence[Candidate], name: str) -> bool:

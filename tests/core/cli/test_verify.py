@@ -42,7 +42,8 @@ from tunefork import Kernel, Space
 def make_args(shape, dtype, device):
     print("making")
     if shape["N"] == 1:
-        signal.default_int_handler(signal.SIGINT, None)
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it ignored.
+        signal.raise_signal(signal.SIGINT)
     return (shape["N"],)
 
 def fn(n, WAY):

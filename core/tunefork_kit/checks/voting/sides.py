@@ -101,8 +101,7 @@ class Experiments:
 
     def _is_told_to_stop(self, sides: Sequence[Side], name: str, axis: int, size: int) -> bool:
         """Whether one of these sides reads an axis just as far as an integer argument says."""
-        lengths = {each for each in self.observer.problem.arguments.values() if type(each) is int and 0 <= each < size}
-        for length in sorted(lengths)[:_MAX_LENGTHS]:
+        for length in sorted(each for each in self._integers() if 0 <= each < size)[:_MAX_LENGTHS]:
             deaf = self._ignoring(sides, name, axis, length)
             if len(deaf) > (len(self._ignoring(deaf, name, axis, length - 1)) if length else 0):
                 return True
@@ -140,12 +139,15 @@ class Experiments:
         """The axes of inputs that the call means to be read to their end, each with its input's name and its size."""
         if len(data.float_arrays(self.observer)) < len(self.observer.dtypes):  # Integers may hold lengths or indices.
             return
-        lengths = {each for each in self.observer.problem.arguments.values() if type(each) is int and each > _SMALL}
+        lengths = {each for each in self._integers() if each > _SMALL}
         for name in self.inputs:
             shape = tuple(self.observer.original(name).shape)
             for axis in reversed(range(len(shape))):
                 if shape[axis] > 2 and (not lengths or lengths & {shape[axis], math.prod(shape)}):
                     yield name, axis, shape[axis]
+
+    def _integers(self) -> set[int]:
+        return {each for each in self.observer.problem.arguments.values() if type(each) is int}
 
     def _ignoring(self, sides: Sequence[Side], name: str, axis: int, index: int) -> list[Side]:
         """The sides whose answer stays as it is when one slice of an input becomes large."""
