@@ -15,7 +15,7 @@ The rooms of the core are layers. Each imports only those below it, and its `__i
 The engine is `_model`, `_plugins` and `_run`. Read it in that order, or start at `_run/tune.py` and follow the call.
 """
 
-from ._errors import TuneforkError, UsageError
+from ._errors import Miss, TuneforkError, UsageError
 from ._model.config import Config
 from ._model.contracts import Feed, Handler, Heuristic, KernelSource, Provider, Strategy
 from ._model.device import Device
@@ -28,11 +28,11 @@ from ._model.result import BaselineRun, Findings, Interrupted, Result, Status, T
 from ._model.search import Related, Search
 from ._model.space import Space, pow2
 from ._model.stored import Exporter, Stored
+from ._online.background import compile_ahead, wait
 from ._online.decorators import autotune, choose
 from ._online.takeover import install
 from ._plugins.hookspecs import hookimpl
 from ._plugins.registry import installed, lookup
-from ._run.dry_pass import compile_ahead
 from ._run.tune import tune
 from ._tools.exchange import import_configs, merge_store, write_pins
 from ._tools.stored import stored
@@ -59,6 +59,7 @@ __all__ = [
     "Kernel",
     "KernelSource",
     "Launch",
+    "Miss",
     "Problem",
     "Program",
     "Provider",
@@ -91,5 +92,6 @@ __all__ = [
     "sweep",
     "tune",
     "verify",
+    "wait",
     "write_pins",
 ]

@@ -31,6 +31,10 @@ class Unrepeatable(UsageError):
     """A call can change something that can be neither copied nor put back, so no config may be tried on it."""
 
 
+class Miss(TuneforkError):
+    """A winner or a binary is missing, and `on_miss="error"` forbids making up for it."""
+
+
 @functools.lru_cache(maxsize=4096)
 def warn_once(message: str) -> None:
     """Log a warning, unless this process has already logged the same."""

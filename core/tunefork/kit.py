@@ -6,6 +6,7 @@ Most come from `tunefork_kit`, whose `__init__` is the map. docs/stability.md sa
 from tunefork_kit.arguments.addresses import find_addresses
 from tunefork_kit.arguments.backup import Backup, tensors_in
 from tunefork_kit.arguments.randomness import Randomness
+from tunefork_kit.arguments.snapshot import Snapshot
 from tunefork_kit.bench import Bench
 from tunefork_kit.checks.voting.vote import Vote
 from tunefork_kit.failure import Abandoned, Failure
@@ -25,8 +26,10 @@ from tunefork_kit.wrapped import WrappedBench, WrappedProvider
 
 from ._boot._tunefork_imports import after_import
 from ._errors import Unrepeatable, warn_once
-from ._model.arrays import is_array
+from ._model.adapter_jobs import Binaries, BundledEntry
+from ._model.arrays import find_arrays, is_array
 from ._model.hardware import Hardware
+from ._online.bundling import connect_bundle
 from ._online.call import Attempt, Call, Choice
 from ._online.tuner import Tuner
 from ._plugins.selection import why_untunable
@@ -37,6 +40,7 @@ from ._system.boundary import boundary
 from ._system.decoding import decode_text, read_text
 from ._system.files import editing
 from ._system.locks import locked
+from ._system.slices import slices
 from ._text import columns, duration, is_terminal, printable, progress_line, render_lines, table_lines
 
 __all__ = [
@@ -45,6 +49,8 @@ __all__ = [
     "Backup",
     "Bench",
     "BenchProvider",
+    "Binaries",
+    "BundledEntry",
     "Call",
     "Choice",
     "CompilePool",
@@ -57,6 +63,7 @@ __all__ = [
     "Recording",
     "RecordingProvider",
     "RecordingSource",
+    "Snapshot",
     "Tuner",
     "Unpacker",
     "Unrepeatable",
@@ -69,11 +76,13 @@ __all__ = [
     "after_import",
     "boundary",
     "columns",
+    "connect_bundle",
     "csv_text",
     "decode_text",
     "duration",
     "editing",
     "find_addresses",
+    "find_arrays",
     "forbid_users_modules",
     "is_array",
     "is_terminal",
@@ -90,6 +99,7 @@ __all__ = [
     "resolve",
     "select",
     "sizes_of",
+    "slices",
     "table_lines",
     "tensors_in",
     "tile_names",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from typing import Any
 
 import attrs
@@ -86,10 +87,10 @@ class HardwareProvider(BenchProvider):
 
         return precompiler(problem)
 
-    def compile_ahead(self, problem: Problem, configs: Mapping[Config, Mapping[str, Any]]) -> None:
+    def compile_ahead(self, problem: Problem, configs: Mapping[Config, Mapping[str, Any]]) -> Future[Any] | None:
         from .isolated.backlog import backlog
 
-        backlog().add(problem, configs, self._hardware(), self._compilers(), self.cut)
+        return backlog().add(problem, configs, self._hardware(), self._compilers(), self.cut)
 
     def _hardware(self) -> type[Hardware]:
         try:

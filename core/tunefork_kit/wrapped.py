@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 import attrs
@@ -47,8 +48,8 @@ class WrappedProvider(BenchProvider):
     def precompiler(self, problem: Problem) -> Callable[[Mapping[str, Any]], Callable[[], bytes | None]] | None:
         return self.wrapped.precompiler(problem)
 
-    def compile_ahead(self, problem: Problem, configs: Mapping[Config, Mapping[str, Any]]) -> None:
-        self.wrapped.compile_ahead(problem, configs)
+    def compile_ahead(self, problem: Problem, configs: Mapping[Config, Mapping[str, Any]]) -> Future[Any] | None:
+        return self.wrapped.compile_ahead(problem, configs)
 
     def diagnose(self) -> Iterable[Diagnosis]:
         return self.wrapped.diagnose()

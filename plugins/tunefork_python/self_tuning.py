@@ -11,8 +11,8 @@ from typing import Any
 
 import attrs
 
-from tunefork import Config, Result, Space, TuneforkError
-from tunefork.kit import Call, Choice, Tuner, boundary, sizes_of
+from tunefork import Config, Problem, Result, Space, TuneforkError
+from tunefork.kit import Call, Choice, Snapshot, Tuner, boundary, find_arrays, sizes_of, slices
 
 from . import recursion
 from .internals import dynamo, tracing
@@ -37,6 +37,16 @@ class CallTuner(Tuner):
     @abstractmethod
     def guard(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Show symbolic sizes to the rules that forbid configs, so that the graph holds only where they agree."""
+
+    def detach(self, call: Call, problem: Problem) -> Callable[[], Call]:
+        snapshot, blank = Snapshot(problem), attrs.evolve(call, args=(), kwargs={}, key={})
+        plain = {name: value for name, value in call.key.items() if not any(True for _ in find_arrays([value]))}
+
+        def restore() -> Call:
+            args, kwargs = snapshot.arguments()
+            return attrs.evolve(blank, args=tuple(args), kwargs=kwargs, key={**self.keys.named(args, kwargs), **plain})
+
+        return restore
 
     def running(self) -> contextlib.AbstractContextManager[object]:
         table = {**_outer_searches(), self.name: None}
@@ -78,13 +88,15 @@ class SelfTuning(ABC):
     @property
     def results(self) -> Mapping[Hashable, Result]:
         """The `Result` behind each key that was tuned or stored."""
-        return {key: choice.result for key, choice in self._choices.items() if choice.result}
+        return {key: choice.result for key, choice in self._choices.items() if choice.result and not choice.interim}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         interpreted = dynamo.is_tracing()
         if interpreted and (exported := dynamo.ask_if_exporting(self, "_exported", args, kwargs)) is not None:
             fn, added = self._bind(exported)
             return fn(*args, **kwargs, **added)
+        if not interpreted and slices.wanted:
+            dynamo.untraced(self.tuner.give_slice)()
         running = {} if interpreted else recursion.running()
         choice = self._known(args, kwargs, running) if interpreted or not tracing.active_tracer() else None
         if choice is None:
@@ -108,7 +120,9 @@ class SelfTuning(ABC):
 
     def _settled(self, key: Hashable, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Choice | None:
         choice = self._choices.get(key)
-        return self._by_size.get((key, sizes_of((args, kwargs)))) if choice is not None and choice.per_size else choice
+        if choice is not None and choice.per_size:
+            choice = self._by_size.get((key, sizes_of((args, kwargs))))
+        return None if choice is not None and choice.holds_while is not None and not choice.holds_while() else choice
 
     def _decide(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Choice:
         if reason := tracing.why_untunable([*args, *kwargs.values()]):
@@ -137,18 +151,31 @@ class SelfTuning(ABC):
         return running
 
     def _settle(self, key: Hashable, call: Call) -> Choice:
-        call = attrs.evolve(call, nested=bool(_outer_searches()), is_repeat=key in self._choices)
+        on_winner = functools.partial(self._take_over, key)
+        call = attrs.evolve(call, nested=bool(_outer_searches()), is_repeat=key in self._choices, on_winner=on_winner)
         with self.tuner.deciding():
             choice = self.tuner.pick(call)
             if not self.tuner.capturing(call):
                 with boundary():  # A recomputation of this call would not repeat it.
                     self.tuner.reset_to_zero(call)
         if not choice.provisional:
-            if choice.per_size:
-                self._by_size[key, sizes_of((call.args, call.kwargs))] = choice
-            self._choices.setdefault(key, choice)
-            self._unsettled.clear()
+            self._keep(key, call, choice)
         return choice
+
+    def _keep(self, key: Hashable, call: Call, choice: Choice) -> None:
+        if choice.per_size:
+            self._by_size[key, sizes_of((call.args, call.kwargs))] = choice
+        if key not in self._choices or self._choices[key].interim:
+            self._choices[key] = choice
+        self._unsettled.clear()
+
+    def _take_over(self, key: Hashable, call: Call, choice: Choice) -> None:
+        """Hear of the end of a search in the background."""
+        with self.tuner.lock:
+            if not choice.provisional:
+                self._keep(key, call, choice)
+            elif self._choices[key].interim:
+                self._choices[key] = self._choices[key].lapsed()
 
     def _inner(
         self, key: Hashable, args: tuple[Any, ...], kwargs: Mapping[str, Any], outer: Mapping[str, Any] | None
@@ -188,7 +215,7 @@ class SelfTuning(ABC):
                 choice = tuner.unrunnable(call, "under a tracer or a transform")
             else:
                 config = None if known is None else _as_allowed(call, known.config)
-                choice = tuner.guess(call) if config is None else tuner.fixed(call, config)
+                choice = tuner.unless_missing(call, tuner.guess(call)) if config is None else tuner.fixed(call, config)
             if repeated and not is_strict:
                 self._unsettled[key, tracing.TRANSFORMED] = choice
             elif choice.derive is not None:

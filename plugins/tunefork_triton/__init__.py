@@ -9,7 +9,8 @@ in a worker. An *autotuner* is Triton's own object, and *stock* means as Triton 
     configs, sources    `triton.Config`s as a space, and a kernel's source as the store identifies it
     autotune/           the drop-in
     internals/          every use of Triton's and PyTorch's private names
-    pickling, private_cache, record, doctor
+    last_launches       compiles the launches of the program's last run early
+    pickling, private_folder, private_cache, record, doctor
 
 Another kernel language is another adapter, in a package of its own.
 """

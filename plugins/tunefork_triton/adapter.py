@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 from tunefork import Adapter, Config, Diagnosis, Problem, Program, UsageError
-from tunefork.kit import Tuner
+from tunefork.kit import Binaries, BundledEntry, Tuner
 
 from .doctor import require_supported, triton_in_use
 
@@ -112,10 +112,22 @@ class TritonAdapter(Adapter):
         autotuner.take_over(dropin.run, dropin.with_grid, dropin.bench)
         torch_compile.watch()
 
-    def withhold_launches(self) -> contextlib.AbstractContextManager[object]:
-        from .autotune.dry_pass import compiling_ahead
+    def collect_binaries(self, keep: Callable[[str, BundledEntry], None]) -> None:
+        require_supported()
+        from .internals import binaries
 
-        return compiling_ahead()
+        binaries.collect(keep)
+
+    def serve_binaries(self, binaries: Binaries, strict: bool) -> None:
+        require_supported()
+        from .internals.binaries import serve
+
+        serve(binaries, strict)
+
+    def rebuild_launch(self, digest: str, data: Any) -> Any:
+        from .last_launches import LastLaunch
+
+        return LastLaunch.find(digest, data)
 
     def tuner(self, value: object) -> Tuner | None:
         if self.priority(value) is None:
@@ -159,9 +171,12 @@ class TritonAdapter(Adapter):
     def program(self, problem: Problem) -> Program:
         from .hooks import Hooks
         from .internals import autotuner, jit
+        from .last_launches import LastLaunch
         from .launches import Launches
         from .sources import makes_pointers
 
+        if isinstance(problem.fn, LastLaunch):
+            return problem.fn.program(problem.device)
         kernel = autotuner.layers(problem.fn)[-1]
         if problem.grid is None:
             raise UsageError(f"the Triton kernel {problem.name} needs grid=: a tuple, or a function of its arguments")
@@ -177,6 +192,7 @@ class TritonAdapter(Adapter):
             runtime=f"{__package__}.runtime:{'InterpretedRuntime' if interpreted else 'TritonRuntime'}",
             launch=launches.launch,
             launch_on=launches.launch_on,
+            outline=None if interpreted else launches.outline,
             compiled=not interpreted,
             self_contained=not interpreted,
             by_address=True,

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import itertools
 import math
 import pickle
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
 
 from tunefork import Launch, Problem
-from tunefork.kit import Failure
+from tunefork.kit import Failure, Unrepeatable
 
 from .configs import OPTIONS
 from .hooks import Hooks
-from .internals import autotuner, jit
+from .internals import autotuner, jit, source_keys
 from .internals.back_end import Unit, compile_unit
 from .internals.build_key import BuildKey
 from .internals.front_end import FrontEnd
@@ -69,13 +70,18 @@ class Launches:
         launch = self._make(config, args, kwargs)
         return launch if launch.call else attrs.evolve(launch, call=(args, kwargs))
 
+    def outline(self, config: Mapping[str, Any]) -> Callable[[], Launch | None]:
+        """No hook and no grid function runs for it, as they may write to the program's tensors."""
+        problem, front_end = self._problem, self._front_end
+        assert front_end is not None
+        request = front_end.request(
+            problem.args, autotuner.with_heuristics(problem.fn, problem.args, {**problem.kwargs, **config})
+        )
+        source_keys.remember(self._kernel)
+        return functools.partial(launch_to_compile, front_end, self._build_key, *request)
+
     def effort(self, config: Mapping[str, Any]) -> float:
-        """Compile time grows with the elements that each thread handles, as its code is unrolled."""
-        sides = extents(parse(self._kernel))
-        sizes = {name: value for name, value in config.items() if type(value) is int and name not in OPTIONS}
-        # A large value is probably a side too, of a tile that a called function or a descriptor makes.
-        tile = math.prod(size for name, size in sizes.items() if size >= 16 or (name in sides and size > 0))
-        return tile / int(config.get("num_warps") or 4)
+        return effort_of(self._kernel, config)
 
     def writes(self, config: Mapping[str, Any]) -> list[Any] | None:
         """The tensors and descriptors that a config may write through, by its code. None if that cannot be read."""
@@ -98,6 +104,8 @@ class Launches:
         build_key = self._build_key.get()
         try:
             lowered = self._front_end.lower(args, {**kwargs, **added})
+        except Unrepeatable:
+            raise
         except Exception as error:
             raise Failure("compile_error", jit.compile_error_text(error)) from None
         parameters = zip(lowered.unit.signature, lowered.arguments, strict=True)
@@ -110,8 +118,29 @@ class Launches:
             unit=_pickled(lowered.unit),
             ir=lowered.ir,
             build_key=build_key,
+            variables=self._front_end.variables,
             hook=id(self._hooks.of(config)),
         )
+
+
+def effort_of(kernel: Any, config: Mapping[str, Any]) -> float:
+    """Compile time grows with the elements that each thread handles, as its code is unrolled."""
+    sides = extents(parse(kernel))
+    sizes = {name: value for name, value in config.items() if type(value) is int and name not in OPTIONS}
+    # A large value is probably a side too, of a tile that a called function or a descriptor makes.
+    tile = math.prod(size for name, size in sizes.items() if size >= 16 or (name in sides and size > 0))
+    return tile / int(config.get("num_warps") or 4)
+
+
+def launch_to_compile(front_end: FrontEnd, build_key: BuildKey, source: Any, options: Any) -> Launch | None:
+    """A launch that has no arguments and no grid. None if its binary exists."""
+    key = build_key.get()
+    if (lowered := front_end.lower_later(source, options)) is None:
+        return None
+    unit, ir = lowered
+    return LoweredLaunch(
+        {}, call=((), {}), passed={}, unit=_pickled(unit), ir=ir, build_key=key, variables=front_end.variables, hook=0
+    )
 
 
 def _pickled(unit: Unit) -> bytes:

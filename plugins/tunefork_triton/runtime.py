@@ -10,7 +10,7 @@ import attrs
 import triton
 
 from tunefork import Binary, Device, Launch, Runtime
-from tunefork.kit import Failure
+from tunefork.kit import Failure, connect_bundle
 
 from .internals import back_end, build_key, cache_archive, jit
 from .internals.precision import read_precision
@@ -26,6 +26,8 @@ class LoweredLaunch(Launch):
     """A pickled `back_end.Unit`, which is also the binary's name within a worker."""
     ir: bytes | None
     build_key: tuple[str, str]
+    variables: Mapping[str, str]
+    """The environment variables that the IR was made under."""
     hook: int
     """Configs with one binary are not the same if their hooks differ."""
 
@@ -47,11 +49,12 @@ class TritonRuntime(Runtime):
         super().__init__(fn, device)
         self._stream: int | None = None
         self._target = jit.target_of(device)
-        self._kernels: dict[bytes, Any] = {}
+        self._kernels: dict[tuple[Any, ...], Any] = {}
 
     @classmethod
     def preload(cls) -> None:
         jit.prepare_for_compiles()
+        connect_bundle()
 
     def compile(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Binary:
         with jit.watch_cache() as events:
@@ -89,10 +92,11 @@ class TritonRuntime(Runtime):
 
     def _compiled(self, launch: Launch) -> Any:
         launch = _lowered(launch)
-        if (key := launch.unit) not in self._kernels:
+        if (key := (launch.unit, *launch.variables.items())) not in self._kernels:
             build_key.adopt(*launch.build_key)
+            jit.adopt_variables(launch.variables)
             try:
-                self._kernels[key] = back_end.compile_unit(pickle.loads(key), launch.ir, self._target)
+                self._kernels[key] = back_end.compile_unit(pickle.loads(launch.unit), launch.ir, self._target)
             except Exception as error:
                 raise Failure("compile_error", jit.compile_error_text(error)) from None
         return self._kernels[key]

@@ -92,7 +92,7 @@ class Advisor(Tuner):
         return Call(fn=gemm.template, args=(), kwargs={"left": left, **sizes}, key=gemm.key, space=gemm.space)
 
     def offer(self, gemm: Gemm) -> Offer:
-        call, tuning = self.describe((gemm,), {}), self.mode == "tune"
+        call, tuning = self.describe((gemm,), {}), self.searches
         with self.lock:
             choice = self._known(gemm, call) if tuning else self._guessed(gemm, call)
             if choice is not None:

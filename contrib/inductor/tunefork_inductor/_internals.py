@@ -96,7 +96,7 @@ class Hooks:
         stock(details, *args, **kwargs)
         with _or_else("Inductor's cache may mix graphs compiled with and without tunefork"):
             if (advisor := self._active()) is not None:
-                details.tunefork = (advisor.mode == "tune", advisor.candidates, repr(advisor.settings["heuristics"]))
+                details.tunefork = (advisor.searches, advisor.candidates, repr(advisor.settings["heuristics"]))
 
     def _active(self) -> Advisor | None:
         config, advisor = _inductor("config"), self._advisor

@@ -14,6 +14,8 @@ def _take_over() -> None:
 
         take_over()
     except Exception as error:  # This Python may be another than the one that has tunefork.
+        if type(error).__name__ == "BadBundle":  # Going on would compile, which the bundle was named to prevent.
+            raise
         print(f"tunefork cannot take over in {sys.executable}: {type(error).__name__}: {error}", file=sys.stderr)
 
 

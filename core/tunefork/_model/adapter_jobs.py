@@ -1,10 +1,11 @@
-"""The four optional jobs of an `Adapter`, a base class for each. Every method has a default that does nothing."""
+"""The five optional jobs of an `Adapter`, a base class for each. Every method has a default that does nothing."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, Protocol, TypedDict
+
+import attrs
 
 from .._errors import UsageError
 from .diagnosis import Diagnosis
@@ -30,6 +31,28 @@ class AutotuneOptions(TypedDict):
     use_cuda_graph: bool
     do_bench: Callable[..., object] | None
     cache_results: bool
+
+
+@attrs.frozen
+class BundledEntry:
+    """One binary or launcher for a bundle."""
+
+    about: Mapping[str, str]
+    """What it was made from. `tunefork show` prints the fields "name" and "target"."""
+    files: Mapping[str, bytes]
+    """By their plain names."""
+
+
+@attrs.frozen(kw_only=True)
+class Binaries:
+    """The entries that one adapter has put into a bundle."""
+
+    origin: str
+    """The bundle's path, for messages."""
+    about: Mapping[str, Mapping[str, str]]
+    """By the entry's name."""
+    files: Callable[[str], Mapping[str, bytes]]
+    """Gives the files of an entry, once they have matched their digests."""
 
 
 class Identifying:
@@ -97,12 +120,25 @@ class TakingOver:
         """The `kit.Tuner` behind an autotuned function of its kind. None for any other value."""
         return None
 
-    def withhold_launches(self) -> AbstractContextManager[object]:
-        """Carry out `tunefork.compile_ahead`: until this ends, its kernels go to their tuner and do not run."""
-        return nullcontext()
-
     def why_untunable(self, values: Sequence[Any]) -> str | None:
         """Why no function of any kind can be tuned on these arguments in this thread now, as under a tracer."""
+        return None
+
+
+class Deploying:
+    """Spares a later start its compiles. Each method is called only once the module `host` has been imported."""
+
+    def collect_binaries(self, keep: Callable[[str, BundledEntry], None]) -> None:
+        """From now on, give `keep` each binary and launcher that this process loads, under a plain name of its own."""
+
+    def serve_binaries(self, binaries: Binaries, strict: bool) -> None:
+        """From now on, load these in place of compiling. If `strict`, raise `Miss` for any other."""
+
+    def rebuild_launch(self, digest: str, data: Any) -> Any:
+        """A function whose `Program.outline` compiles the launch that `Tuner.note_launch` was given.
+
+        None if that is not needed, or not possible yet. The data comes from a file, so trust none of it.
+        """
         return None
 
 

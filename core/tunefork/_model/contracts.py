@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any, ClassVar
 
 from .config import Config
@@ -93,11 +94,13 @@ class Provider(ABC):
         """
         return None
 
-    def compile_ahead(self, problem: Problem, configs: Mapping[Config, Mapping[str, Any]]) -> None:  # noqa: B027
+    def compile_ahead(self, problem: Problem, configs: Mapping[Config, Mapping[str, Any]]) -> Future[Any] | None:
         """Begin to compile configs, each with its derived arguments, that a later run will want. Return at once.
 
-        The problem's arguments are from a dry pass, and hold no real data.
+        The problem's arguments are the program's own, so change none and keep none. It may return a future that is done
+        when the compiles have ended, well or not.
         """
+        return None
 
     def diagnose(self) -> Iterable[Diagnosis]:
         """Check what it needs of this machine, for `tunefork doctor`."""

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import attrs
 
-from .adapter_jobs import Diagnosing, Identifying, Serialising, TakingOver
+from .adapter_jobs import Deploying, Diagnosing, Identifying, Serialising, TakingOver
 from .config import Config
 from .device import Device
 from .kernel import Check
@@ -73,7 +73,7 @@ def integers(arguments: Mapping[str, Any]) -> dict[str, int]:
     return {name: value for name, value in arguments.items() if type(value) is int}
 
 
-class Adapter(Identifying, Serialising, TakingOver, Diagnosing, ABC):
+class Adapter(Identifying, Serialising, TakingOver, Deploying, Diagnosing, ABC):
     """Knows one kind of function: a kernel language, or plain Python. The registry makes one whenever it is needed.
 
     Its one required job is here: to claim a function, and to prepare it for workers as a `Program`. Each base class is

@@ -59,6 +59,12 @@ class Program:
     """Turns a config, with its derived arguments, into a launch."""
     launch_on: Callable[[Mapping[str, Any], Sequence[Any], Mapping[str, Any]], Launch] | None = None
     """The same for (config, args, kwargs), where those are copies that may differ from the problem's own."""
+    outline: Callable[[Mapping[str, Any]], Callable[[], Launch | None]] | None = None
+    """For compiling ahead: does the quick part of `launch`, and gives a function for the slow part.
+
+    That function holds none of the arguments, and may be called later on any thread. Its launch is only compiled, and
+    it gives None if there is nothing to compile.
+    """
     self_contained: bool = False
     """Whether every launch has its `call`, so that the problem's own arguments need not reach a worker."""
     compiled: bool = False

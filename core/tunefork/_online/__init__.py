@@ -2,13 +2,17 @@
 
 Words: a *key* is the values of a call that decide its config, with sizes rounded to *buckets*. A *tuner* makes one
 *choice* for each key. The *mode* says how: by a search, or with a *guess*, which is a config chosen without timing. An
-*attempt* is one way to search. A *takeover* puts tunefork in place of another library's autotuner.
+*attempt* is one way to search. An *interim* config runs until the winner is known.
+A *takeover* puts tunefork in place of another library's autotuner.
 
     decorators    hand a function to its adapter, which makes a tuner for it
     tuner         `pick` decides a new key. Read it first.
     modes         what each mode may do
     call          `Call`, `Attempt` and `Choice`, which an adapter and its tuner exchange
     policy        the settings, and how they make a key and a plan of a call
+    background    `wait`, `compile_ahead`, and the searches that a call does not wait for
+    last_run      compiles the winners of the program's last run early
+    bundling      connects a process to a bundle
     strict        guesses that must pass a check first
     guesses, record, buckets, met_keys, faults
     takeover      `install`, with `run_session`, which carries settings and the summary between processes

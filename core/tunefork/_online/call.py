@@ -39,6 +39,12 @@ class Call:
     """The arguments that the user named in `key=`. The store keeps their text, and a digest of any other."""
     nested: bool = False
     """Whether another search is waiting for this call, which therefore must not wait for a lock of the store."""
+    on_winner: Callable[[Call, Choice], None] | None = None
+    """Given by an adapter that can change a key's config later, and may therefore get an `interim` choice.
+
+    A search in the background calls it with its copy of the call and its choice, while a call of the program waits.
+    If that choice is `provisional`, the call had no work to judge configs by, and the key's next call should ask again.
+    """
 
 
 @attrs.frozen(eq=False)
@@ -69,6 +75,18 @@ class Choice:
     )
     """If heuristics add arguments to the config: gives them for (args, kwargs). Use it for every call."""
     provisional: bool = attrs.field(default=False, kw_only=True)
-    """Whether it is for this one call: one in a dry pass, under a tracer, or inside a search. Do not keep it."""
+    """Whether it is for this one call: one with no work, under a tracer, or inside a search. Do not keep it."""
     per_size: bool = attrs.field(default=False, kw_only=True)
     """Whether it holds only for calls with the same `kit.sizes_of`. For any other, ask the tuner again."""
+    interim: bool = attrs.field(default=False, kw_only=True)
+    """Whether it stands in for a winner that is still to be found."""
+    holds_while: Callable[[], bool] | None = attrs.field(default=None, kw_only=True)
+    """If set: once this gives False, ask the tuner again, with `is_repeat`, and keep the new choice for the key."""
+
+    @property
+    def has_lapsed(self) -> bool:
+        return self.holds_while is not None and not self.holds_while()
+
+    def lapsed(self) -> Choice:
+        """The same, but no longer in force."""
+        return attrs.evolve(self, holds_while=lambda: False)

@@ -10,6 +10,7 @@ from .._errors import UsageError, warn_once
 from .._model.adapter_jobs import AutotuneOptions
 from .._model.space import Space
 from .._plugins.selection import pick_adapter
+from .bundling import connect_bundle
 from .policy import Policy
 
 
@@ -36,7 +37,8 @@ def autotune(
         configs: A list of configs, or a `Space`.
         key: The arguments whose values call for a new tuning. The dtypes of all tensors count too. By default, all
             integer arguments of a kernel, and all arguments of a function.
-        settings: Those of `tune`, such as `reference=`, `budget=` or `store=`. Also `mode=`, `bucket=` and `widen=`.
+        settings: Those of `tune`, such as `reference=`, `budget=` or `store=`. Also `mode=`, `bucket=`, `widen=`
+            and `on_miss=`.
     """
     if callable(configs):
         raise UsageError("autotune needs configs: write @tunefork.autotune(space, key=[...])")
@@ -66,6 +68,7 @@ def autotune(
             names = options["key"] or inspect.signature(adapter.unwrap(fn)).parameters
             if unknown := [name for name in bucket if name not in names]:
                 raise UsageError(f"bucket names {unknown[0]!r}, which is not part of the key")
+        connect_bundle()
         return adapter.autotune(fn, given, options, settings)
 
     return decorate
@@ -95,6 +98,7 @@ def choose(
     if "default" in settings:
         raise UsageError("choose has no setting 'default': the first implementation is the baseline")
     Policy.read(settings, "choose")
+    connect_bundle()
     adapters = [pick_adapter(fn) for fn in implementations.values()]
     if len(set(map(type, adapters))) > 1:
         raise UsageError("choose takes functions of one kind: wrap each kernel's launch in a Python function")

@@ -1,9 +1,13 @@
-"""`fail_on="wrong"`: a config that is wrong, unstable or crashes is an error, even though another has won."""
+"""Errors that the user asks for: a faulty config, by `fail_on="wrong"`, and a key with no winner, by `on_miss`."""
 
 from __future__ import annotations
 
-from .._errors import TuneforkError, first_line
+from .._errors import Miss, TuneforkError, first_line
+from .._model.arrays import find_arrays
 from .._model.result import FAULTY, Result
+from .._run.history.misses import explain_miss
+from .._run.plan import Plan
+from .._store.keys import spell
 from . import run_session
 
 _MAX_NAMED = 3
@@ -22,3 +26,16 @@ def fail_on_faults(result: Result) -> None:
     message += "; ".join(named[:_MAX_NAMED])
     run_session.report_fault(message)
     raise FaultyConfigs(message)
+
+
+def fail_on_miss(plan: Plan) -> None:
+    """Raise `Miss`, unless the call has no work: an empty grid, or for a function with no grid, an empty array."""
+    problem = plan.problem
+    if problem.grid is None and any(0 in array.shape for array in find_arrays(problem.arguments.values())):
+        return
+    if problem.adapter.is_idle(problem):
+        return
+    if plan.stored_search is None:
+        raise Miss(f"{problem.name} has no winner, and on_miss is error: no store can hold its key")
+    call, why = spell(plan.stored_search.key_folder.key.call), explain_miss(plan.stored_search)
+    raise Miss(f"{problem.name} has no winner for {call}, and on_miss is error: {why}")

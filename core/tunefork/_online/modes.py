@@ -13,6 +13,8 @@ class Conduct:
 
     searches: bool = False
     """Whether it times configs, and writes what it learns to the store. If not, it takes a stored winner or a guess."""
+    defers: bool = False
+    """Whether it searches in the background, while the call runs with a guess."""
     records: bool = False
     """Whether it saves the call for `tunefork prepare`."""
     stands_aside: bool = False
@@ -21,6 +23,7 @@ class Conduct:
 
 CONDUCT: dict[Mode, Conduct] = {
     "tune": Conduct(searches=True),
+    "background": Conduct(searches=True, defers=True),
     "record": Conduct(records=True),
     "frozen": Conduct(),
     "off": Conduct(stands_aside=True),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -11,19 +12,22 @@ from .._errors import UsageError
 from .._model.kernel import Kernel
 from .._plugins import defaults
 from .._run.describe import describe_call
-from .._run.environment import Mode, preference, read_mode, session
+from .._run.environment import Mode, fails_on_miss, preference, read_bundle, read_mode, refuse_missing, session
 from .._run.history.confirming import Demand
 from .._run.plan import Plan
 from .._run.settings import Settings, read_check
+from .._store.bundles import open_bundle
 from .._store.digest import Digests, Unidentifiable
 from .._store.keys import call_key
+from .._system.workers import in_worker
+from . import bundling
 from .buckets import Buckets
 from .call import Call
 from .modes import CONDUCT, Conduct
 
 # The settings that describe the function, those of the policy itself, and those of a search.
 _OF_KERNEL = ("reference", "default", "check", "outputs", "op")
-_OWN = ("mode", "bucket", "widen", "fail_on")
+_OWN = ("mode", "bucket", "widen", "fail_on", "on_miss")
 _OF_SEARCH = tuple(field.name for field in attrs.fields(Settings))
 # A long silence looks like a hang.
 _HANDLERS = (f"{defaults.PROGRESS}:after_s=10",)
@@ -37,6 +41,8 @@ class Policy:
     buckets: Buckets
     widen: bool
     fails_on_wrong: bool
+    fails_on_miss: bool
+    bundle: Path | None
     kernel: Mapping[str, Any]
     """Fields of a `Kernel`."""
     settings: Settings
@@ -48,21 +54,29 @@ class Policy:
         if unknown := [name for name in given if name not in valid]:
             raise UsageError(f"{caller} has no setting {unknown[0]!r}: its settings are {', '.join(valid)}")
         given = {name: value for name, value in given.items() if value is not None}
-        values = {"handlers": _HANDLERS, "timer": timer, **session().get("settings", {}), **given}
+        bundle = read_bundle()
+        bundled = open_bundle(bundle).settings if bundle else {}
+        named = {**session().get("settings", {}), **given}
+        values = {"timer": timer, **bundled, **named}
         if "check" in values:
             values["check"] = read_check(values["check"])
         if "reference" in values and not callable(values["reference"]):
             raise UsageError(f"reference must be a function of the arguments, not {values['reference']!r}")
-        mode = read_mode(values.get("mode"))
         if values.get("fail_on", "wrong") != "wrong":
             raise UsageError(f"fail_on can only be wrong, not {values['fail_on']!r}")
+        mode = _mode_in_effect(values)
+        if not CONDUCT[mode].defers:
+            values.setdefault("handlers", _HANDLERS)
         if CONDUCT[mode].stands_aside:
-            values["store"] = False
+            values["store"], bundle = False, None
+        bucket, origin = preference("bucket", named.get("bucket"))
         return cls(
             mode=mode,
-            buckets=Buckets.read(*preference("bucket", values.get("bucket"))),
+            buckets=Buckets.read(bundled.get("bucket") if bucket is None else bucket, origin),
             widen=bool(values.get("widen")),
             fails_on_wrong="fail_on" in values,
+            fails_on_miss=fails_on_miss(values.get("on_miss")) and not CONDUCT[mode].stands_aside,
+            bundle=bundle,
             kernel={name: values[name] for name in _OF_KERNEL if name in values},
             settings=Settings(**{name: values[name] for name in _OF_SEARCH if name in values}),
         )
@@ -94,11 +108,40 @@ class Policy:
         return key
 
     def plan(self, call: Call, digests: Digests | None = None, demand: Demand | None = None) -> Plan:
-        key = self.key_of(call)
-        settings = attrs.evolve(self.settings, store=False) if key is None else self.settings
+        self.require_store()
+        key, settings, bundle = self.key_of(call), self.settings, self.bundle
+        if key is None:
+            settings, bundle = attrs.evolve(settings, store=False), None
+        elif settings.store is None and not self.conduct.stands_aside and (spare := bundling.spare_store()):
+            settings = attrs.evolve(settings, store=spare)
         kernel = Kernel(fn=call.fn, space=call.space, grid=call.grid, **{**self.kernel, "default": call.default})
         problem = describe_call(kernel, call.args, call.kwargs, settings)
         problem = attrs.evolve(problem, whole_storages=call.whole_storages, reference_checked=call.reference_checked)
-        return Plan(
-            kernel, problem, settings, key=key, named=call.named, adjustable=False, digests=digests, demand=demand
+        plan = Plan(
+            kernel,
+            problem,
+            settings,
+            key=key,
+            named=call.named,
+            adjustable=False,
+            digests=digests,
+            demand=demand,
+            bundle=bundle,
         )
+        bundling.note_key(plan)
+        return plan
+
+    def require_store(self) -> None:
+        if self.mode == "frozen":
+            refuse_missing(self.settings.store)
+
+
+def _mode_in_effect(values: Mapping[str, Any]) -> Mode:
+    """The mode that was asked for, unless another setting or the process's role rules it out."""
+    mode = read_mode(values.get("mode"))
+    if CONDUCT[mode].searches and fails_on_miss(values.get("on_miss")):
+        return "frozen"
+    # A test must meet its faults, a bundle needs its winners, and a worker times what it calls.
+    if CONDUCT[mode].defers and ("fail_on" in values or bundling.is_collecting() or in_worker()):
+        return "tune"
+    return mode

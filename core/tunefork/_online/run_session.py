@@ -23,7 +23,7 @@ from .._boot._tunefork_exit import is_open
 from .._model.problem import Adapter
 from .._model.result import Result
 from .._plugins.registry import installed
-from .._run.environment import SESSION, read_store, session
+from .._run.environment import SESSION, read_bundle, read_store, session
 from .._text import columns, printable
 
 _BOOT = str(Path(__file__).parents[1] / "_boot")
@@ -35,6 +35,8 @@ def begin(settings: Mapping[str, Any]) -> bool:
     first = not current
     if "store" in settings:  # Children may start in another folder.
         settings = {**settings, "store": str(read_store(settings["store"]) or "off")}
+    if settings.get("bundle"):
+        settings = {**settings, "bundle": str(read_bundle(settings["bundle"]))}
     if first:
         name = uuid.uuid4().hex
         hosts = [adapter.host for adapter in installed(Adapter).values() if adapter.host]
@@ -44,6 +46,11 @@ def begin(settings: Mapping[str, Any]) -> bool:
     entries = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
     os.environ["PYTHONPATH"] = os.pathsep.join([_BOOT, *(entry for entry in entries if entry != _BOOT)])
     return first
+
+
+def collect_in(folder: Path) -> None:
+    """Have the session's processes leave what a bundle needs in `folder`."""
+    os.environ[SESSION] = json.dumps({**session(), "collect": str(folder)})
 
 
 def _new_file(name: str) -> str | None:

@@ -14,8 +14,10 @@ from .._boot._tunefork_imports import after_import
 from .._errors import UsageError, describe, warn_once
 from .._model.problem import Adapter
 from .._plugins.registry import installed
-from .._run.environment import session
+from .._run.environment import read_bundle, session
+from .._store.bundles import open_bundle
 from . import run_session
+from .bundling import connect_bundle
 from .policy import Policy
 
 _ONE_KERNELS = ("reference", "default", "outputs", "op")
@@ -27,6 +29,7 @@ def install(*, summary: bool = True, **settings: Any) -> None:
     Args:
         summary: Print a line for each kernel on stderr when this process ends.
         settings: Those of `autotune` that hold for any kernel. Give plugins by name, as they pass to children.
+            Also `bundle=`, a file from `tunefork bundle`, whose winners and binaries are then used.
     """
     if begin_takeover(settings):
         owner, path = os.getpid(), session()["choices"]
@@ -42,7 +45,7 @@ def install(*, summary: bool = True, **settings: Any) -> None:
 @contextlib.contextmanager
 def taken_over(settings: Mapping[str, Any]) -> Iterator[None]:
     """A takeover with no summary, for a command that imports the user's modules from the working folder."""
-    is_first = begin_takeover(settings)
+    is_first = begin_takeover({"on_miss": "guess", "bundle": False, **settings})
     try:
         take_over_on_import()
         sys.path.insert(0, os.getcwd())
@@ -62,10 +65,12 @@ def begin_takeover(settings: Mapping[str, Any]) -> bool:
     """Validate the settings, and pass them on to child processes. Returns whether no takeover had begun before."""
     if specific := [name for name in settings if name in _ONE_KERNELS]:
         raise UsageError(f"{specific[0]}= is about one kernel: give it to @tunefork.autotune")
-    Policy.read(settings, "install")
+    if (bundle := read_bundle(settings.get("bundle"))) is not None:
+        open_bundle(bundle).verify()
+    Policy.read({name: value for name, value in settings.items() if name != "bundle"}, "install").require_store()
     for name, value in settings.items():
         try:
-            json.dumps(None if name == "store" else value)
+            json.dumps(None if name in ("store", "bundle") else value)
         except (TypeError, ValueError):
             raise UsageError(f"{name}= must reach child processes, so give it as text, not {value!r}") from None
     return run_session.begin({name: value for name, value in settings.items() if value is not None})
@@ -79,3 +84,4 @@ def take_over() -> None:
                 adapter.install()
             except Exception as error:
                 warn_once(f"{name}'s own autotuner stays in place: {describe(error)}")
+    connect_bundle()

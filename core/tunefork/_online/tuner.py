@@ -9,28 +9,34 @@ import threading
 import time
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any
 
 import attrs
 
-from .._errors import TuneforkError, Unrepeatable, UsageError, log, warn_once
+from .._errors import Miss, TuneforkError, Unrepeatable, UsageError, log, warn_once
 from .._model.config import Config, as_config
+from .._model.problem import Adapter, Problem
 from .._model.result import FAULTY, Interrupted, Result, TuningError
 from .._model.space import Space
+from .._plugins.registry import installed
 from .._plugins.selection import pick_adapter, why_untunable
-from .._run.dry_pass import in_dry_pass
+from .._run.environment import MissingStore
 from .._run.history.confirming import Demand
 from .._run.plan import Plan
+from .._store.bundles import BadBundle
 from .._store.digest import Digests
 from .._store.folders import RECORD
+from .._store.launches import NotedLaunch
 from .._store.pins import DamagedPins
 from .._system.boundary import boundary
-from . import run_session
+from .._system.slices import slices
+from . import background, run_session
 from .call import Attempt, Call, Choice, Origin
-from .faults import FaultyConfigs, fail_on_faults
+from .faults import FaultyConfigs, fail_on_faults, fail_on_miss
 from .guesses import guesses
+from .last_run import last_run
 from .met_keys import MetKeys
 from .policy import Policy
 from .record import record_call
@@ -54,7 +60,7 @@ class Tuner(ABC):
         self._decision = _Decision()
         self._digests, self._demand = Digests(), Demand()
         self._met = MetKeys()
-        self._searching = False
+        self._has_begun = False
         _TUNERS.add(self)
 
     # What a subclass fills in.
@@ -102,38 +108,58 @@ class Tuner(ABC):
         """A grid like the one whose data `note_grid` gave."""
         return None
 
+    def compile_effort(self, call: Call, choice: Choice) -> float:
+        """A guess, in any unit, at how long the config takes to compile for this call. 0 if it is ready to launch."""
+        return 0.0
+
+    def detach(self, call: Call, problem: Problem) -> Callable[[], Call]:
+        """Copy what a search needs of the call as it is now. The result gives a call on those copies, later.
+
+        It must hold nothing of the program's tensors. Raise `Unrepeatable` if a later search would be wrong or unsafe.
+        """
+        raise Unrepeatable("its adapter cannot copy a call")
+
     # The way in.
 
     def pick(self, call: Call) -> Choice:
         """The config for a call whose key the adapter has not met. It may tune, on copies of the arguments."""
         with self.deciding():
-            if in_dry_pass():
-                return attrs.evolve(self.guess(call), provisional=True)
             if why_untunable(call.args, call.kwargs):
                 return attrs.evolve(self.unrunnable(call), provisional=True)
-            started, plan = time.monotonic(), self._plan(call)
-            earlier = self._met.choices_for(plan)
-            choice = next((each for each in earlier if self._serves(each, call, plan)), None)
-            if choice is None:
-                choice = self._by_mode(call, plan)
-                _warn_of_doubts(plan, choice, self.mode)
-            is_idle = (choice.result is not None and choice.result.idle) or plan.confirmer.is_idle
-            if self._searching or choice.provisional or is_idle:
-                return attrs.evolve(choice, provisional=True)
-            if choice not in earlier:
-                earlier.append(choice)
-                self.report(call, choice, elapsed_s=time.monotonic() - started)
-            if not (self.is_strict or self._policy().fails_on_wrong):
-                return choice
-            self._met.count_check(plan)
-            return attrs.evolve(choice, per_size=True)
+            plan = self._plan(call)
+            if not self._has_begun:
+                self._has_begun = True
+                last_run().begin(plan, self.searches)
+            return (self._without_waiting(call, plan) if self._defers(call, plan) else None) or self._settle(call)
+
+    def _settle(self, call: Call, known: Choice | None = None) -> Choice:
+        """Decide for good, unless the choice is `known`, and remember the choice for the call's bucket."""
+        started, plan = slices.clock(), self._plan(call)
+        earlier = self._met.choices_for(plan)
+        choice = known or next((each for each in earlier if self._serves(each, call, plan)), None)
+        if choice is None:
+            choice = self._by_mode(call, plan)
+            _warn_of_doubts(plan, choice)
+        is_idle = (choice.result is not None and choice.result.idle) or plan.confirmer.is_idle
+        if self._decision.searching or choice.provisional or is_idle:
+            return attrs.evolve(choice, provisional=True)
+        if choice not in earlier:
+            earlier.append(choice)
+            self.report(call, choice, elapsed_s=slices.clock() - started)
+        if not (self.is_strict or self._policy().fails_on_wrong):
+            return choice
+        self._met.count_check(plan)
+        return attrs.evolve(choice, per_size=True)
+
+    def _allows(self, choice: Choice, plan: Plan) -> bool:
+        return choice.config == plan.problem.default or choice.config in plan.problem.space
 
     def _serves(self, choice: Choice, call: Call, plan: Plan) -> bool:
         """Whether the choice for an earlier call in the same bucket will do for this one."""
-        problem, policy = plan.problem, self._policy()
-        if not (choice.config == problem.default or choice.config in problem.space) or not self.usable(call, choice):
+        policy = self._policy()
+        if not self._allows(choice, plan) or not self.usable(call, choice):
             return False
-        if self._searching or not (policy.is_strict or policy.conduct.searches):
+        if self._decision.searching or not (policy.is_strict or policy.conduct.searches):
             return True
         if plan.capturing:
             return not policy.is_strict or bool(plan.confirmer.known(choice.config))
@@ -147,13 +173,15 @@ class Tuner(ABC):
             record_call(plan, functools.partial(self.note_grid, call))
         is_idle = plan.confirmer.is_idle
         # A reference that calls the function that it judges must not start the same search again.
-        if self._searching or (is_idle and (plan.capturing or not policy.is_strict)):
+        if self._decision.searching or (is_idle and (plan.capturing or not policy.is_strict)):
             return self.stored(call) or self.guess(call)
         if policy.conduct.searches and not (plan.capturing or is_idle):
             return self._search_inside_boundary(call, plan)
         if policy.is_strict and plan.capturing:
             return self.unrunnable(call, "during graph capture")
-        choice = self.stored(call) or self.guess(call)
+        if policy.fails_on_miss and plan.stored() is None:  # Before a guess is compiled.
+            self.unless_missing(call, next(self._guesses(call), None) or self.fixed(call, next(iter(call.space))))
+        choice = self.unless_missing(call, self.stored(call) or self.guess(call))
         if policy.fails_on_wrong and choice.result is not None:
             fail_on_faults(choice.result)
         if policy.is_strict:
@@ -185,34 +213,113 @@ class Tuner(ABC):
     @contextlib.contextmanager
     def _trying(self, call: Call | None) -> Iterator[None]:
         """Configs may run in this block. For a check of `call`, it also does what `search` does by itself."""
-        self._searching = True
+        self._decision.searching = True
         try:
             with boundary(), contextlib.nullcontext() if call is None else self.running():
                 if call is not None:
                     self.reset_to_zero(call)
                 yield
         finally:
-            self._searching = False
+            self._decision.searching = False
+
+    def _defers(self, call: Call, plan: Plan) -> bool:
+        """Whether the call is to run with an interim config, if its winner is not at hand."""
+        policy = self._policy()
+        is_asked = policy.conduct.defers or (policy.conduct.searches and background.in_block())
+        is_awaited = self._decision.searching or call.nested or slices.in_job
+        return is_asked and call.on_winner is not None and not (is_awaited or plan.capturing or plan.confirmer.is_idle)
+
+    def _without_waiting(self, call: Call, plan: Plan) -> Choice | None:
+        """A winner that needs no run, or else an interim choice. None if the call has to be tuned now."""
+        started, policy = time.monotonic(), self._policy()
+        # With `widen`, the winner of the given configs is only a step on the way.
+        result = None if policy.widen else plan.stored()
+        for choice in (*self._met.choices_for(plan), *([_winner(plan, result)] if result else [])):
+            is_sure = self._allows(choice, plan) and plan.confirmer.is_sure(choice.config, choice.result)
+            if is_sure and not policy.fails_on_wrong and self.usable(call, choice):
+                return self._settle(call, choice)
+        with boundary():
+            if plan.problem.adapter.is_idle(plan.problem):
+                return attrs.evolve(self._interim(call, plan), provisional=True)
+            restore = None
+            if policy.conduct.defers:
+                try:
+                    restore = self.detach(call, plan.problem)
+                except Unrepeatable as error:
+                    warn_once(f"{plan.problem.name} cannot be tuned in the background, so its call waits: {error}")
+                    return None
+            self._compile_ahead_quietly(call)
+            choice = attrs.evolve(self._interim(call, plan), interim=True, per_size=policy.is_strict)
+        if restore is None or choice.provisional:
+            return attrs.evolve(choice, holds_while=background.in_block)
+        if choice.origin != "stored":
+            self.report(call, choice, elapsed_s=time.monotonic() - started)
+        settle, must_raise = functools.partial(self._settle_later, policy), self.must_raise
+        slices.add(background.Search(plan, choice, restore, settle, must_raise))
+        return choice
+
+    def _interim(self, call: Call, plan: Plan) -> Choice:
+        """The guess that can run soonest. With a reference, it has passed its check."""
+        policy = self._policy()
+        if policy.is_strict and not policy.has_reference:  # Its bits are the ones that count.
+            return self.untuned(call)
+        met = [attrs.evolve(each, origin="stored") for each in self._met.choices_for(plan) if self._allows(each, plan)]
+        possible = (each for each in chain(met, self._guesses(call)) if plan.confirmer.known(each.config) is not False)
+        ordered = background.quickest_first(
+            possible, functools.partial(self.compile_effort, call), plan.problem.default
+        )
+        usable = (choice for choice in ordered if self.usable(call, choice))
+        first = next(usable, None) or self.guess(call)
+        if not policy.is_strict:
+            return first
+        with self._trying(call):
+            return first_checked(plan, chain([first], usable))
+
+    def _compile_ahead_quietly(self, call: Call) -> None:
+        try:
+            self.compile_ahead(call)
+        except Exception as error:  # The search meets the same error, and reports it.
+            log.debug("%s is not compiled ahead: %r", self._plan(call).problem.name, error)
+
+    def _settle_later(self, policy: Policy, call: Call) -> Choice:
+        """`_settle`, under the settings of the time of the call. It takes no lock that calls would wait for."""
+        with self._deciding_by(policy):
+            choice = self._settle(call)
+            self.usable(call, choice)  # This loads it, so that a graph can be captured next.
+            return choice
 
     # What `pick` is made of.
 
     @contextlib.contextmanager
     def deciding(self) -> Iterator[None]:
         """Hold the lock while one key is decided. Inside, the settings are read once, and each call is planned once."""
+        with self.lock, slices.unbroken(), self._deciding_by(self._policy()):
+            yield
+
+    @contextlib.contextmanager
+    def _deciding_by(self, policy: Policy) -> Iterator[None]:
         decision = self._decision
-        with self.lock:
-            if decision.policy is not None:
-                yield
-                return
-            decision.policy = self._policy()
-            try:
-                yield
-            finally:
-                decision.policy, decision.plans = None, {}
+        if decision.policy is not None:
+            yield
+            return
+        decision.policy = policy
+        try:
+            yield
+        finally:
+            decision.policy, decision.plans = None, {}
+
+    def give_slice(self) -> None:
+        """Call it at the start of a call, if `kit.slices.wanted`. The background gets its time from that."""
+        background.give_slice()
 
     @property
     def mode(self) -> str:
         return self._policy().mode
+
+    @property
+    def searches(self) -> bool:
+        """Whether its mode times configs, at once or in the background."""
+        return self._policy().conduct.searches
 
     @property
     def widen(self) -> bool:
@@ -233,8 +340,10 @@ class Tuner(ABC):
         With a reference, it raises `UsageError` if there is none.
         """
         with self.deciding():
-            if not self.is_strict or self._searching:
+            if self._decision.searching:
                 return self.guess(call)
+            if not self.is_strict:
+                return self.unless_missing(call, self.guess(call))
             plan = self._plan(call)
             for choice in (*self._met.choices_for(plan), *filter(None, [self.stored(call)])):
                 if plan.confirmer.known(choice.config):
@@ -242,6 +351,13 @@ class Tuner(ABC):
             if self._policy().has_reference:
                 raise cannot_check(plan, where)
             return self.untuned(call)
+
+    def unless_missing(self, call: Call, choice: Choice) -> Choice:
+        """The choice. With `on_miss="error"`, it raises `Miss` for one that is only a guess."""
+        if choice.origin not in ("nearest", "heuristic") or not self._policy().fails_on_miss:
+            return choice
+        fail_on_miss(self._plan(call))
+        return attrs.evolve(choice, provisional=True)  # The call has no work, so no warm-up could have tuned it.
 
     def untuned(self, call: Call) -> Choice:
         """The config that the program would run with no tuner: the default, or else the first that works."""
@@ -292,14 +408,17 @@ class Tuner(ABC):
 
     def guesses(self, call: Call) -> Iterator[Choice]:
         """Usable configs, best first, found without timing: stored ones, the nearest shapes', then unmeasured ones."""
+        return (choice for choice in self._guesses(call) if self.usable(call, choice))
+
+    def _guesses(self, call: Call) -> Iterator[Choice]:
         plan = self._plan(call)
         seen: set[Config] = set()
         for config, origin, result in guesses(plan):
-            if config not in seen and len(seen) < _MAX_GUESSES:
+            if len(seen) >= _MAX_GUESSES:
+                return
+            if config not in seen:
                 seen.add(config)
-                choice = _choice(plan, config, origin, result)
-                if self.usable(call, choice):
-                    yield choice
+                yield _choice(plan, config, origin, result)
 
     def guess(self, call: Call) -> Choice:
         """The first of `guesses`. If there is none, the first config, whose launch will show what is wrong."""
@@ -315,10 +434,29 @@ class Tuner(ABC):
         plan = self._plan(call, settings)
         if (result := plan.stored()) is not None:
             plan.compile_ahead([result.best.config])
-        elif (conduct := self._policy(settings).conduct).searches or conduct.stands_aside:
+        elif self._policy(settings).conduct.searches:
             plan.compile_ahead(plan.first_configs())
         else:
             plan.compile_ahead([config for config, _, _ in islice(guesses(plan), 1)])
+
+    def note_launch(self, fn: Any, digest: str, describe: Callable[[], Any]) -> None:
+        """Tell of a winner's launch, so that the program's next start can compile it early.
+
+        `digest` names the binary. `describe` gives JSON data for `Adapter.rebuild_launch`, or None.
+        """
+
+        def noted() -> NotedLaunch | None:
+            adapter = pick_adapter(fn)
+            name = next(name for name, each in installed(Adapter).items() if type(each) is type(adapter))
+            return None if (data := describe()) is None else NotedLaunch(name, adapter.unwrap(fn).__name__, data)
+
+        if last_run().is_news(digest) and (policy := self._policy()).conduct.searches:
+            with contextlib.suppress(Exception):  # The launch has been made, and the list is only a hint.
+                last_run().note(policy.settings.store, digest, noted)
+
+    def await_launch(self, name: str, describe: Callable[[], Any]) -> None:
+        """Call it before compiling a launch of the function `name`. It waits if that compile was begun early."""
+        last_run().await_launch(name, describe)
 
     def report(self, call: Call, choice: Choice, *, elapsed_s: float = 0.0) -> None:
         """Count a choice in the summary of `tunefork run`. `pick` does this itself."""
@@ -327,7 +465,10 @@ class Tuner(ABC):
 
     def must_raise(self, error: TuneforkError) -> bool:
         """Whether a failed search is the user's to hear of, as going on would overrule one of their settings."""
-        if isinstance(error, FaultyConfigs | DamagedPins) or self._policy().has_reference:
+        if (
+            isinstance(error, FaultyConfigs | DamagedPins | BadBundle | MissingStore | Miss)
+            or self._policy().has_reference
+        ):
             return True
         given = {name for name, value in self.settings.items() if value is not None}
         if isinstance(error, TuningError):
@@ -410,6 +551,8 @@ class _Decision(threading.local):
     def __init__(self) -> None:
         self.policy: Policy | None = None
         self.plans: dict[Call, Plan] = {}
+        self.searching = False
+        """Whether configs are being tried, so that a call of the function comes from one of them or the reference."""
         self.refining = False
         """Whether the configs under search are the tuner's own ideas, whose faults are not the user's."""
 
@@ -422,13 +565,11 @@ def _choice(plan: Plan, config: Config, origin: Origin, result: Result | None) -
     return Choice(config, origin, result=result, derive=plan.advice.deriver(config))
 
 
-def _warn_of_doubts(plan: Plan, choice: Choice, mode: str) -> None:
-    result, store = choice.result, plan.settings.store
+def _warn_of_doubts(plan: Plan, choice: Choice) -> None:
+    result = choice.result
     if result is not None and result.checked is None and result.left_out and len(result.ranked) > 1:
         name, outputs = plan.problem.name, ", ".join(result.left_out)
         warn_once(f"the configs of {name} disagree on {outputs}, and the fastest is used: give reference=")
-    if mode == "frozen" and store is not None and not os.path.exists(store):
-        warn_once(f"the store {store} does not exist, so frozen mode can only guess")
 
 
 def _release_tuners() -> None:
@@ -437,7 +578,7 @@ def _release_tuners() -> None:
         if tuner.lock.acquire(blocking=False):
             tuner.lock.release()
         else:
-            tuner.lock, tuner._searching = threading.RLock(), False
+            tuner.lock = threading.RLock()
 
 
 _TUNERS: weakref.WeakSet[Tuner] = weakref.WeakSet()

@@ -13,5 +13,5 @@ Read these from the top down:
 
 They lean on `settings` and `environment` (the values, and where unset ones come from), `heuristics`, `targets`,
 `checking` (a run that times nothing), `inputs` (files that must not be overwritten), `rematch` and `history`
-(what a search takes from the store), and `dry_pass` (`compile_ahead`).
+(what a search takes from the store).
 """

@@ -14,13 +14,19 @@ from .._errors import UsageError, warn_once
 from .._store.location import close_to_others, default_store
 from .._system.decoding import decode_text
 
-Mode = Literal["tune", "record", "frozen", "off"]
+Mode = Literal["tune", "background", "record", "frozen", "off"]
 
 MODES: tuple[Mode, ...] = get_args(Mode)
-NAMES = ("store", "mode", "bucket", "explain")
+NAMES = ("store", "mode", "bucket", "explain", "on_miss")
+# A bundle is code, so a pyproject.toml that merely lies above the working folder may not name one.
+_VARIABLES = (*NAMES, "bundle")
 SESSION = "TUNEFORK_RUN"
 _MAX_PROJECT_BYTES = 1 << 20
 _NO, _YES = ("0", "false", "no", "off"), ("1", "true", "yes", "on")
+
+
+class MissingStore(UsageError):
+    """A store that was named, and that nothing will create, does not exist."""
 
 
 def session() -> dict[str, Any]:
@@ -36,6 +42,8 @@ def preference(name: str, given: Any) -> tuple[Any, str]:
         return value, name
     if text := os.environ.get(variable := f"TUNEFORK_{name.upper()}", "").strip():
         return text, variable
+    if name not in NAMES:
+        return None, name
     try:
         path, table = _project(os.getcwd())
     except FileNotFoundError:
@@ -48,8 +56,13 @@ def preference(name: str, given: Any) -> tuple[Any, str]:
 
 def read_mode(given: object = None) -> Mode:
     for name in os.environ:
-        if name.startswith("TUNEFORK_") and name != SESSION and name.removeprefix("TUNEFORK_").lower() not in NAMES:
-            warn_once(f"{name} is no setting: there are {', '.join(f'TUNEFORK_{each.upper()}' for each in NAMES)}")
+        if (
+            name.startswith("TUNEFORK_")
+            and name != SESSION
+            and name.removeprefix("TUNEFORK_").lower() not in _VARIABLES
+        ):
+            known = ", ".join(f"TUNEFORK_{each.upper()}" for each in _VARIABLES)
+            warn_once(f"{name} is no setting: there are {known}")
     value, origin = preference("mode", given)
     if (mode := "tune" if value is None else str(value).lower()) not in MODES:
         raise UsageError(f"{origin} must be one of {', '.join(MODES)}, not {value!r}")
@@ -61,6 +74,24 @@ def read_explain(given: object = None) -> bool:
     if value is not None and str(value).lower() not in (*_YES, *_NO):
         raise UsageError(f"{origin} must be true or false, not {value!r}")
     return str(value).lower() in _YES
+
+
+def fails_on_miss(given: object = None) -> bool:
+    """Whether `on_miss` is "error"."""
+    value, origin = preference("on_miss", given)
+    if (word := "guess" if value is None else str(value).lower()) not in ("guess", "error"):
+        raise UsageError(f"{origin} must be guess or error, not {value!r}")
+    return word == "error"
+
+
+def read_bundle(given: object = None) -> Path | None:
+    """The path of the bundle that was named, if any."""
+    value, origin = preference("bundle", given)
+    if value is None or value is False:
+        return None
+    if not isinstance(value, str | os.PathLike) or not str(value) or "\0" in str(value):
+        raise UsageError(f"{origin} must be a file, not {value!r}")
+    return Path(os.path.abspath(os.path.expanduser(value)))
 
 
 def read_store(given: object = None) -> Path | None:
@@ -90,8 +121,14 @@ def existing_store(given: object) -> Path:
     """The store to read. One that the caller named must exist, and the usual one may not have been made yet."""
     root = required_store(given)
     if given is not None and not root.exists():
-        raise UsageError(f"the store {root} does not exist")
+        raise MissingStore(f"the store {root} does not exist")
     return root
+
+
+def refuse_missing(store: Path | None) -> None:
+    """For frozen mode. A mistyped path must not pass for a store that knows nothing."""
+    if store is not None and store != default_store() and not os.path.exists(store):
+        raise MissingStore(f"the store {store} does not exist, and frozen mode would only guess")
 
 
 @functools.cache

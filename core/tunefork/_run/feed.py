@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import random
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
@@ -14,6 +13,7 @@ from .._model.config import Config, as_config
 from .._model.contracts import Feed, Strategy
 from .._model.result import Result, Trial
 from .._model.search import Related, Search
+from .._system.slices import slices
 from .heuristics import Advice
 from .rematch import Rematch
 
@@ -41,7 +41,7 @@ class RunFeed(Feed):
         related: Callable[[], Sequence[Related]] = tuple,
     ) -> None:
         self._run, self._advice, self._strategy, self._publish = run, advice, strategy, publish
-        self._started, self._spent_s = time.monotonic(), spent_s
+        self._started, self._spent_s = slices.clock(), spent_s
         self._rematch = Rematch(earlier, run.objective)
         for trial in earlier:
             advice.observe(trial)
@@ -114,7 +114,7 @@ class RunFeed(Feed):
     def _left_s(self) -> float | None:
         if self._run.budget_s is None:
             return None
-        return max(0.0, self._run.budget_s - self._spent_s - (time.monotonic() - self._started))
+        return max(0.0, self._run.budget_s - self._spent_s - (slices.clock() - self._started))
 
     def _propose(self) -> Iterator[Config | None]:
         if (default := self._advice.problem.default) is not None:
@@ -135,7 +135,7 @@ class RunFeed(Feed):
         if config not in self._derived:
             raise TuneforkError(f"it reported a config that it was not given: {config}")
         earlier = search.trials.get(config)
-        finished_s = earlier.finished_s if earlier else round(self._spent_s + time.monotonic() - self._started, 3)
+        finished_s = earlier.finished_s if earlier else round(self._spent_s + slices.clock() - self._started, 3)
         trial = attrs.evolve(trial, derived=trial.derived or self._derived[config], finished_s=finished_s)
         # A config counts towards `max_trials` from when it is taken, and for as long as it is not rejected.
         was_counted = earlier is None or earlier.status != "rejected"
@@ -157,6 +157,6 @@ class RunFeed(Feed):
             self._run,
             trials=tuple(finished[config] for config in self._derived if config in finished),
             reused=self._rematch.reused,
-            elapsed_s=time.monotonic() - self._started,
+            elapsed_s=slices.clock() - self._started,
             stopped="budget" if cut else self._stopped,
         )

@@ -11,6 +11,7 @@ from .._model.contracts import Handler, Provider, Strategy
 from .._model.problem import Problem
 from .._model.result import Findings, Interrupted, Result, Trial, TuningError
 from .._model.search import Related
+from .._system.slices import slices
 from .feed import RunFeed
 from .heuristics import Advice
 from .history.stored_search import StoredSearch
@@ -89,6 +90,7 @@ def run_loop(
                     findings = item
                 elif isinstance(item, Trial):
                     feed.report(item)
+                    slices.pause()
                 else:
                     raise TypeError(f"run() must yield trials, not {item!r}")
         finally:

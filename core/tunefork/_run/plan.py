@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
 import attrs
 
-from .._errors import UsageError, log
+from .._errors import UsageError, log, warn_once
 from .._model.config import Config
 from .._model.contracts import Handler, Provider, Strategy
 from .._model.kernel import Kernel
@@ -20,11 +22,10 @@ from .._model.search import Related, Search
 from .._plugins.registry import label, lookup
 from .._plugins.selection import pick_provider
 from .._store.digest import Digests, Unidentifiable, digest
-from .._store.folders import key_folder_at
+from .._store.folders import RECORD, BundledKeyFolder, KeyFolder, key_folder_at
 from .._store.keys import Key, call_key, spell
 from .._system.boundary import boundary
 from .checking import run_checks
-from .dry_pass import in_dry_pass
 from .environment import session
 from .feed import RunFeed
 from .heuristics import Advice, named_heuristics
@@ -56,6 +57,7 @@ class Plan:
         adjustable: Whether heuristics may change the arguments.
         digests: For a caller that remembers those of its code and its space.
         demand: When a stored winner must be checked again.
+        bundle: A bundle whose winners come before the store's.
     """
 
     def __init__(
@@ -70,8 +72,9 @@ class Plan:
         adjustable: bool = True,
         digests: Digests | None = None,
         demand: Demand | None = None,
+        bundle: Path | None = None,
     ) -> None:
-        self.kernel, self.settings = kernel, settings
+        self.kernel, self.settings, self._bundle = kernel, settings, bundle
         self.advice = Advice(problem, named_heuristics(settings.heuristics), adjustable)
         self.problem = self.advice.problem
         """The problem, with any change that a heuristic has made to its arguments."""
@@ -98,8 +101,6 @@ class Plan:
             return replay_result(result, handlers)
         if self.capturing:
             raise UsageError(f"{self._run.name} cannot be tuned during graph capture: tune it before")
-        if in_dry_pass():
-            raise UsageError(f"{self._run.name} cannot be tuned inside compile_ahead(), whose data is not real")
         with boundary():
             return self._search(handlers, nested)
 
@@ -118,7 +119,7 @@ class Plan:
     def capturing(self) -> bool:
         """Whether this thread is recording a graph on the problem's device."""
         try:
-            return self._provider[1].capturing(self._run.device)
+            return self.provider.capturing(self._run.device)
         except UsageError:  # No provider knows the device.
             return False
 
@@ -129,8 +130,12 @@ class Plan:
         feed.set_width(_FIRST_WAVE)
         return list(islice(feed, _MAX_AHEAD))
 
-    def compile_ahead(self, configs: Sequence[Config]) -> None:
-        self._provider[1].compile_ahead(self.problem, {config: self.advice.derive(config) for config in configs})
+    @property
+    def provider(self) -> Provider:
+        return self._provider[1]
+
+    def compile_ahead(self, configs: Sequence[Config]) -> Future[Any] | None:
+        return self.provider.compile_ahead(self.problem, {config: self.advice.derive(config) for config in configs})
 
     def explain(self) -> None:
         """Log why the store has no answer, if the user has asked for that."""
@@ -143,12 +148,17 @@ class Plan:
     @functools.cached_property
     def stored_search(self) -> StoredSearch | None:
         """This search's place in the store. None if the store is off, or cannot tell this problem from another."""
-        if self.settings.store is None:
+        if self.settings.store is None and self._bundle is None:
             return None
         try:
-            key_folder = key_folder_at(self.settings.store, self._store_key())
-            space = self._digests.of(self.problem.space)
-            return StoredSearch(key_folder, self.advice, self._run, self._method(), space, self._depends())
+            key, space = self._store_key(), self._digests.of(self.problem.space)
+            method, depends = self._method(), self._depends()
+
+            def search_in(key_folder: KeyFolder) -> StoredSearch:
+                return StoredSearch(key_folder, self.advice, self._run, method, space, depends)
+
+            own = None if self.settings.store is None else search_in(key_folder_at(self.settings.store, key))
+            return own if self._bundle is None else self._either(search_in(BundledKeyFolder(self._bundle, key)), own)
         except Unidentifiable as error:
             self._run = _with_note(self._run, f"the result is not stored: {error}")
             return None
@@ -159,9 +169,22 @@ class Plan:
         key = (self.problem.device.name, repr(self.key))
         return Confirmer(self.problem, key, self.stored_search, self.check, self._demand)
 
+    def _either(self, bundled: StoredSearch, own: StoredSearch | None) -> StoredSearch:
+        """The search in the bundle if that has its winner, or if the store is not needed and knows no more."""
+        key_folder = bundled.key_folder
+        assert isinstance(key_folder, BundledKeyFolder)
+        _warn_if_foreign(key_folder)
+        if own is None or (bundled.own_record()[1] is not None and not self.settings.retune):
+            return bundled
+        if self._demand.may_write or own.own_record()[1] is not None:
+            return own
+        if not key_folder.names(RECORD) and own.key_folder.names(RECORD):
+            return own
+        return bundled if key_folder.key.edition in key_folder.pins or not own.key_folder.path.parent.exists() else own
+
     def _confirmed(self) -> Result | None:
         """The stored result, unless its winner turns out to be wrong for this call."""
-        if (result := self.stored()) is None or in_dry_pass() or self.capturing:
+        if (result := self.stored()) is None or self.capturing:
             return result
         if self.confirmer.holds(result.best.config, result):
             return attrs.evolve(result, idle=self.confirmer.is_idle)
@@ -261,6 +284,17 @@ def _empty_result(kernel: Kernel, problem: Problem, settings: Settings, heuristi
         bytes_moved=moved(problem.shape) * problem.itemsize if moved and problem.itemsize else None,
         notes=(kernel.note,) if kernel.note else (),
     )
+
+
+def _warn_if_foreign(bundled: BundledKeyFolder) -> None:
+    """Say so if a bundle has winners for this kernel, but only from other devices or toolchains."""
+    key = bundled.key
+    if key.edition not in bundled.pins:
+        others = (next(iter(next(iter(keys.values())).values())).key for keys in bundled.pins.values())
+        made_for = {f"{other.device}, {other.toolchain}" for other in others if other.kernel == key.kernel}
+        if made_for and (here := f"{key.device}, {key.toolchain}") not in made_for:
+            there = " and ".join(each.rstrip(", ") for each in sorted(made_for))
+            warn_once(f"the bundle {bundled.root} has winners for {there}, and none for {here.rstrip(', ')}")
 
 
 def _with_note(run: Result, note: str) -> Result:

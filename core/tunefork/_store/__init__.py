@@ -9,6 +9,7 @@ never an error in the user's program. Its words are:
 - recorded call: the arguments of a real call, kept by the mode `record` so that it can be tuned later.
 - portable value: a hashable value that JSON keeps whole. Any other value is stored as a label and a digest.
 - pin file: a single file with only the winners, which serves as a read-only store.
+- bundle: a single file with winners and binaries. It is code, and never part of a store.
 - import: configs that another tool found, which searches try early.
 
 Read `keys`, `records` and `folders` first. `files` does the reading and writing, and `digest` hashes code and values.

@@ -48,11 +48,17 @@ def read(path: Path, parse: Callable[[Any], T]) -> T | None:
 def read_strictly(path: Path, parse: Callable[[Any], T]) -> T:
     """Read a file that the user has named. Unlike `read`, this raises a `ValueError` for any fault."""
     try:
-        return _parse(_text(path), parse)
-    except _Newer as newer:
-        raise ValueError(f"it has format {newer}, from a newer tunefork than this one") from None
+        return parse_strictly(_text(path), parse)
     except OSError as error:
         raise ValueError(error.strerror) from None
+
+
+def parse_strictly(text: str, parse: Callable[[Any], T]) -> T:
+    """What `parse` makes of a file's text. It raises a `ValueError` for any fault."""
+    try:
+        return _parse(text, parse)
+    except _Newer as newer:
+        raise ValueError(f"it has format {newer}, from a newer tunefork than this one") from None
     except KeyError as error:
         raise ValueError(f"the field {error} is missing") from None
     except _MALFORMED as error:

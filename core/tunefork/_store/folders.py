@@ -15,11 +15,13 @@ import attrs
 
 from .._errors import log, warn_once
 from .._system.locks import locked
+from .._system.slices import slices
 from .._text import short_hash
 from . import files
+from .bundles import open_bundle
 from .keys import Key, distance
 from .location import make_store
-from .pins import is_pin_file, read_pins
+from .pins import Pins, bundled_records, by_key, is_pin_file, read_pins
 from .records import Record
 
 CALL = "call.json"
@@ -105,9 +107,10 @@ class KeyFolder:
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
         """Hold the key's lock, so that nobody else tunes it. If the store cannot be locked, warn and go on without."""
-        with contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as stack, slices.if_left_alone(stack.close):
             try:
-                self._wait_for(self._lock_file(), stack)
+                with slices.unattended():
+                    self._wait_for(self._lock_file(), stack)
             except OSError as error:
                 files.cannot_write(self.root, error)
             yield
@@ -173,8 +176,13 @@ class PinnedKeyFolder(KeyFolder):
     """A key's lines in a pin file, read as if they were a folder. Here `root` is the file, and nothing is written."""
 
     @functools.cached_property
+    def pins(self) -> Pins:
+        """All that the file holds."""
+        return read_pins(self.root)
+
+    @functools.cached_property
     def _records(self) -> Mapping[str, Record]:
-        return read_pins(self.root).get(self.key.edition, {}).get(self.key.id, {})
+        return self.pins.get(self.key.edition, {}).get(self.key.id, {})
 
     def path_of(self, name: str) -> Path:
         return self.root
@@ -197,7 +205,25 @@ class PinnedKeyFolder(KeyFolder):
         yield
 
     def siblings(self) -> Iterator[KeyFolder]:
-        return (key_folder for key_folder in _pinned(self.root, self.key.edition) if key_folder.key.id != self.key.id)
+        keys = _pinned_keys(self.pins, self.key.edition)
+        return (type(self)(self.root, key) for key in keys if key.id != self.key.id)
+
+
+@attrs.frozen(slots=False)
+class BundledKeyFolder(PinnedKeyFolder):
+    """A key's winners in the bundle that this process uses. They stay with their binaries if the file is replaced."""
+
+    @functools.cached_property
+    def pins(self) -> Pins:
+        return _bundled_pins(self.root)
+
+    def open(self) -> bool:
+        return False
+
+
+@functools.cache
+def _bundled_pins(path: Path) -> Pins:
+    return by_key(bundled_records(open_bundle(path)))
 
 
 def key_folder_at(root: Path, key: Key) -> KeyFolder:
@@ -205,10 +231,8 @@ def key_folder_at(root: Path, key: Key) -> KeyFolder:
     return (PinnedKeyFolder if is_pin_file(root) else KeyFolder)(root, key)
 
 
-def _pinned(root: Path, edition: str) -> Iterator[KeyFolder]:
-    """The keys that the pin file `root` has for one edition."""
-    for records in read_pins(root).get(edition, {}).values():
-        yield PinnedKeyFolder(root, next(iter(records.values())).key)
+def _pinned_keys(pins: Pins, edition: str) -> Iterator[Key]:
+    return (next(iter(records.values())).key for records in pins.get(edition, {}).values())
 
 
 def key_folders(root: Path, kernel: str | None = None, but: str | None = None) -> Iterator[KeyFolder]:
@@ -218,9 +242,9 @@ def key_folders(root: Path, kernel: str | None = None, but: str | None = None) -
 
 
 def _all_pinned(root: Path, but: str | None) -> Iterator[KeyFolder]:
-    for edition in read_pins(root):
+    for edition in (pins := read_pins(root)):
         if edition != but:
-            yield from _pinned(root, edition)
+            yield from (PinnedKeyFolder(root, key) for key in _pinned_keys(pins, edition))
 
 
 def _all_on_disk(root: Path, kernel: str | None, but: str | None) -> Iterator[KeyFolder]:

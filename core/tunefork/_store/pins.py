@@ -1,4 +1,7 @@
-"""The pin file: a store's winners, one to a line. It reads as a store that cannot be written."""
+"""The pin file: a store's winners, one to a line. It reads as a store that cannot be written.
+
+So do the winners in a bundle, whose code is then left alone.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,7 @@ from typing import Any
 from .._errors import UsageError
 from .._model.result import FAULTY
 from . import files
+from .bundles import Bundle, is_bundle
 from .keys import OF_EDITION, Key, to_json
 from .records import Record
 
@@ -44,15 +48,30 @@ def read_pins(path: Path) -> Pins:
 
 @functools.lru_cache(maxsize=4)
 def _cached(path: Path, stamp: object) -> Pins:
+    return by_key(_read(path))
+
+
+def by_key(records: Iterable[tuple[str, Record]]) -> Pins:
     pins: dict[str, dict[str, dict[str, Record]]] = {}
-    for name, record in _read(path):
+    for name, record in records:
         pins.setdefault(record.key.edition, {}).setdefault(record.key.id, {})[name] = record
     return pins
+
+
+def bundled_records(bundle: Bundle) -> list[tuple[str, Record]]:
+    """The winners of a bundle, each with the name that its file would have in a folder."""
+    text = bundle.pins()
+    try:
+        return files.parse_strictly(text, from_json)
+    except ValueError as error:
+        raise DamagedPins(f"the winners in the bundle {bundle.path} cannot be used: {error}") from None
 
 
 def _read(path: Path) -> list[tuple[str, Record]]:
     if not os.path.lexists(path):
         return []
+    if is_bundle(path):
+        return bundled_records(Bundle(path))
     try:
         return files.read_strictly(path, from_json)
     except ValueError as error:
@@ -100,8 +119,11 @@ def _record(group: Any, line: Any) -> Record:
     )
 
 
-def spell_pins(records: Iterable[tuple[str, Record]]) -> str:
-    """The text of a pin file for records and their file names. The same records always give the same text."""
+def spell_pins(records: Iterable[tuple[str, Record]], *, all_sizes: bool = False) -> str:
+    """The text of a pin file for records and their file names. The same records always give the same text.
+
+    Without `all_sizes`, a winner counts as confirmed only for the tuned call, so that use leaves its line alone.
+    """
     groups = []
     for _, members in groupby(sorted(records, key=_order), key=lambda item: item[1].key.edition):
         listed = list(members)
@@ -111,7 +133,7 @@ def spell_pins(records: Iterable[tuple[str, Record]]) -> str:
             "definition": first.definition,
             "hardware": {name: getattr(first.result.device, name) for name in _OF_DEVICE},
         }
-        lines = ",\n".join(f"  {json.dumps(line, allow_nan=False)}" for line in _lines(listed))
+        lines = ",\n".join(f"  {json.dumps(line, allow_nan=False)}" for line in _lines(listed, all_sizes))
         open_head = json.dumps(head).removesuffix("}")
         groups.append(f'{open_head}, "winners": [\n{lines}\n]}}')
     return f'{{"version": {files.VERSION}, "pins": [\n' + ",\n".join(groups) + "\n]}\n"
@@ -124,7 +146,7 @@ def _order(item: tuple[str, Record]) -> tuple[Any, ...]:
     return *(getattr(key, name) for name in OF_EDITION), sizes, json.dumps(to_json(key.call)), item[0]
 
 
-def _lines(records: list[tuple[str, Record]]) -> Iterator[dict[str, Any]]:
+def _lines(records: list[tuple[str, Record]], all_sizes: bool) -> Iterator[dict[str, Any]]:
     """The lines for the records of one edition. Optional fields that are empty or false are left out."""
     winners = {record.result.best.config for _, record in records}
     for name, record in records:
@@ -141,7 +163,7 @@ def _lines(records: list[tuple[str, Record]]) -> Iterator[dict[str, Any]]:
             "metrics": {result.objective: best.metrics[result.objective]} if result.objective else None,
             **faulty,
             "depends": record.depends,
-            "confirmed": record.confirmed[:2],  # Only the tuned call's, so that a line does not change with use.
+            "confirmed": record.confirmed if all_sizes else record.confirmed[:2],
             "partial": not record.converged and len(result.trials) < result.space_size,
         }
         yield {

@@ -44,6 +44,11 @@ def boundary() -> Iterator[None]:
         _TUNING.discard(thread)
 
 
+def in_boundary() -> bool:
+    """Whether this thread is tuning."""
+    return threading.get_ident() in _TUNING
+
+
 class _Signalled(KeyboardInterrupt):
     """Stands for what a signal handler raised. Tuning ends on it as on Ctrl-C, and never takes it for its own fault."""
 

@@ -11,6 +11,7 @@ import click
 
 from .._errors import TuneforkError, UsageError, describe, log
 from .._plugins.registry import registry
+from ._bundle import bundle
 from ._check import check
 from ._doctor import doctor
 from ._plugins import plugins
@@ -42,7 +43,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[tune, run, prepare, check, verify, show, plugins, doctor],
+    commands=[tune, run, prepare, bundle, check, verify, show, plugins, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="tunefork", prog_name="tunefork")

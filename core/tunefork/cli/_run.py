@@ -40,6 +40,8 @@ class _NotFound(click.ClickException):
 @bucket_flag
 @widen_flag
 @click.option("--fail-on", type=click.Choice(["wrong"]), help="Fail if any config is wrong, unstable or crashes.")
+@click.option("--on-miss", type=click.Choice(["guess", "error"]), help="With error, fail on what is not stored.")
+@click.option("--bundle", metavar="FILE", help="Use the winners and binaries in a file from tunefork bundle.")
 @search_flags
 @click.option("-m", "module", is_flag=True, help="COMMAND is a module for this Python to run.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
@@ -49,10 +51,7 @@ def run(command: tuple[str, ...], module: bool, **flags: Any) -> None:
     It reaches every Python process below the command, and ends with a summary per kernel. The command takes the place
     of this process, so its pid, signals and exit status are its own.
     """
-    if module:
-        command = ("-m", *command)
-    if command[0] == "-m" or _needs_python(command[0]):
-        command = (sys.executable, *command)
+    command = complete_command(command, module)
     summary_pid = None
     if begin_takeover(given_settings(flags)) and session()["choices"] and sys.stderr is not None:
         summary_pid = start_summary_process()
@@ -61,10 +60,21 @@ def run(command: tuple[str, ...], module: bool, **flags: Any) -> None:
     except OSError as error:
         if summary_pid is not None:
             os.kill(summary_pid, signal.SIGKILL)
-        message = f"cannot run {command[0]}: {error.strerror}"
-        if isinstance(error, FileNotFoundError):
-            raise _NotFound(printable(message + _hint(command[0]))) from None
-        raise _CannotRun(printable(message)) from None
+        raise cannot_run(command[0], error) from None
+
+
+def complete_command(command: tuple[str, ...], is_module: bool) -> tuple[str, ...]:
+    """The command, with this Python in front if it is a module or a script."""
+    if is_module:
+        command = ("-m", *command)
+    return (sys.executable, *command) if command[0] == "-m" or _needs_python(command[0]) else command
+
+
+def cannot_run(program: str, error: OSError) -> click.ClickException:
+    message = f"cannot run {program}: {error.strerror}"
+    if isinstance(error, FileNotFoundError):
+        return _NotFound(printable(message + _hint(program)))
+    return _CannotRun(printable(message))
 
 
 def _needs_python(program: str) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 from tunefork._errors import TuneforkError
 from tunefork._model.device import Device
 from tunefork._model.hardware import Hardware
+from tunefork._system.slices import slices
 
 from .copies import Copies
 from .layout import Block
@@ -72,7 +73,8 @@ class Arena:
                 _free(here, self.address)
             else:
                 weakref.finalize(storage, _free, here, self.address).atexit = False
-        if _cached_bytes(here.device) > self._cached_bytes:
+        # In the background, the growth may be the program's own.
+        if not slices.in_helper and _cached_bytes(here.device) > self._cached_bytes:
             sys.modules["torch"].cuda.empty_cache()
 
 

@@ -56,6 +56,7 @@ class PackedCall:
             labels = {id(item): f"{name}.{key}" for key, item in extras_of(value).items()} | {id(value): name}
             arrays.update({labels.get(id(item), f"{name}[{i}]"): item for i, item in enumerate(found.values())})
         arrays.update(reached)
+        self.arrays = list(arrays.values())
         self.layout = Layout.plan(arrays.values(), place, subclasses, problem.whole_storages)
         self.slots: dict[str, Slot] = {}
         """By the argument's name. The arrays inside an argument are numbered, as in `pair[1]`, or named: `p.grad`."""

@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tunefork._model.device import Device
+from tunefork._system.slices import slices
 
 
 class _Own(threading.local):
@@ -70,6 +71,7 @@ class Randomness:
     @contextlib.contextmanager
     def _redirected(self, timed: bool) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
+            stack.enter_context(slices.unbroken())  # The program must not go on with stand-ins in its libraries.
             stack.callback(setattr, _OWN, "generators", _OWN.generators)
             _OWN.generators = _Generators(0)
             stack.enter_context(_SWITCHBOARD.connected())

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tunefork._model.arrays import is_array
+from tunefork._system.slices import slices
 
 from ..arguments.copies import spare_copy
 from .tolerance import Deviation, Tolerance, rtol_of
@@ -49,6 +50,7 @@ def load_comparison_kernels(dtypes: frozenset[str], place: str) -> None:
         # NaN is not equal to itself, so no shortcut is taken.
         few = torch.full((4, 4), cmath.nan, dtype=getattr(torch, dtype), device=place)
         Expected(few).mismatch(few, Tolerance())
+        slices.pause()
 
 
 class Expected:

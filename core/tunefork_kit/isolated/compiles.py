@@ -15,6 +15,7 @@ import attrs
 from tunefork._errors import Unrepeatable
 from tunefork._model.config import Config
 from tunefork._model.program import Binary, Launch
+from tunefork._system.slices import slices
 
 from ..arguments.arena import NoMemory
 from ..arguments.packed_call import Arguments
@@ -98,6 +99,8 @@ class Compiles:
         if first:
             self._prepare_to_recall()
         self._builds[config] = finished_build()
+        if slices.in_helper:
+            self._lower_aside(Config({**config, **derived}))
         try:
             with self._workspace.randomness.apart():
                 launch, self._workspace.launches[config] = self._make_launch(Config({**config, **derived}))
@@ -139,6 +142,15 @@ class Compiles:
         if self._pool is not None:
             self._workspace.cleanup.callback(self._pool.close)
         self.stop()
+
+    def _lower_aside(self, config: Config) -> None:
+        """Do the slow part of making a launch while the program runs. The adapter remembers what it has done."""
+        if (outline := self._workspace.program.outline) is not None:
+            with contextlib.suppress(Exception):  # The launch meets the same error.
+                with self._workspace.randomness.apart():
+                    lower = outline(config)
+                with slices.unattended(), slices.computing():
+                    lower()
 
     def _make_launch(self, config: Config) -> tuple[Launch, bytes]:
         """A config's launch, and the same packed for workers."""
@@ -201,5 +213,6 @@ class Compiles:
 
     def _await(self, futures: Sequence[Future[Any]]) -> None:
         """Wait until they are done, or the budget is spent."""
-        while wait(futures, 0.05).not_done and self._workspace.feed.time_left_s != 0:
-            pass
+        with slices.unattended():
+            while wait(futures, 0.05).not_done and self._workspace.feed.time_left_s != 0:
+                pass

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from tunefork._model.config import Config
 from tunefork._model.program import Binary
 from tunefork._system.internals.torch_state import end_thread_pool
+from tunefork._system.slices import slices
 
 from ..arguments.packed_call import Arguments, unpack_outputs
 from ..checks.observer import Run
@@ -94,7 +94,7 @@ class Launcher:
         with workspace.around(config):
             self.load(config)
             workspace.arena.synchronize()
-            started = time.monotonic()
+            started = slices.clock()
             outputs, trace = self._call("launch", config, timeout_s=self._timeout_s)
         self._has_run(config, started)
         try:
@@ -110,7 +110,7 @@ class Launcher:
         if not self._state.is_clean():
             return None
         self._state.mark_dirty()
-        started = time.monotonic()
+        started = slices.clock()
         start_checksum, _ = list(known)[-1]
         trace = self._call("repeat", config, start_checksum, timeout_s=self._timeout_s)
         if trace is None:
@@ -135,7 +135,8 @@ class Launcher:
         if self._workspace.hooked or not self._state.is_clean():
             self._state.mark_dirty()
             self._sample(config, 1, written_blocks)  # It sets up the resets.
-        runs: int = self._call("sustain", config, seconds, timeout_s=self._timeout_s + 2 * seconds)
+        with slices.unbroken():
+            runs: int = self._call("sustain", config, seconds, timeout_s=self._timeout_s + 2 * seconds)
         return runs
 
     def fresh_call(self) -> Arguments:
@@ -212,7 +213,7 @@ class Launcher:
         return samples
 
     def _has_run(self, config: Config, started: float) -> None:
-        self._launch_s[config] = time.monotonic() - started
+        self._launch_s[config] = slices.clock() - started
         self._slowest_s = max(self._slowest_s, self._launch_s[config])
         self._state.mark_warm(config)
 

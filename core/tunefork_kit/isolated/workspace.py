@@ -13,6 +13,7 @@ from tunefork._model.config import Config
 from tunefork._model.contracts import Feed
 from tunefork._model.hardware import Hardware, Timer
 from tunefork._model.problem import Problem
+from tunefork._system.slices import slices
 
 from ..arguments.arena import Arena
 from ..arguments.packed_call import PackedCall
@@ -89,6 +90,7 @@ class Workspace:
         """Run the program's steps before and after the block, if it has any."""
         with contextlib.ExitStack() as stack:
             if self.hooked:
+                stack.enter_context(slices.unbroken())
                 stack.enter_context(self.randomness.apart())
                 stack.enter_context(self.hooks.around(self.completed(config)))
             yield

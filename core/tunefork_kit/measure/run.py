@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import queue
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any
@@ -15,6 +14,7 @@ from tunefork._model.config import Config
 from tunefork._model.contracts import Feed
 from tunefork._model.problem import Problem
 from tunefork._model.result import BaselineRun, Findings, Trial
+from tunefork._system.slices import slices
 
 from ..bench import Bench
 from ..failure import Abandoned, Failure
@@ -24,11 +24,13 @@ from .untimed import Repeated, Untimed
 
 # Configs taken ahead, for each compile process. Compiles then go on while this thread is busy, longest first.
 _LOOKAHEAD = 4
+# In the background, each return from a wait costs the program a slice.
+_LONG_WAIT_S = 5.0
 _CONTESTS = {"tune": Contest, "check": Untimed, "verify": Repeated}
 
 
 def measure(
-    bench: Bench, problem: Problem, feed: Feed, *, clock: Callable[[], float] = time.monotonic
+    bench: Bench, problem: Problem, feed: Feed, *, clock: Callable[[], float] = slices.clock
 ) -> Iterator[Trial | Findings]:
     """What `Provider.run` yields: each config is timed as its compile ends, and a final follows the search.
 
@@ -89,6 +91,7 @@ def _search(contest: Contest, feed: Feed, finishes_all: bool) -> Iterator[None]:
             taken += 1
         # The run's first config is its baseline. After it, compiles that take longest start first.
         for position, config in sorted(batch, key=lambda each: (each[0] > 0, -bench.effort(each[1]))):
+            slices.pause()
             future: Future[Any] = Future()
             try:
                 future = bench.build(config, feed.derived(config))
@@ -103,7 +106,7 @@ def _search(contest: Contest, feed: Feed, finishes_all: bool) -> Iterator[None]:
             bench.start()
             started = True
         try:
-            future = built.get(timeout=0.05)
+            future = _next_built(built, has_budget=feed.time_left_s is not None)
         except queue.Empty:
             continue
         config, position = pending.pop(future)
@@ -121,3 +124,9 @@ def _search(contest: Contest, feed: Feed, finishes_all: bool) -> Iterator[None]:
                     by_digest[binary.digest] = entry
                 contest.screen(entry)
         yield
+
+
+def _next_built(built: queue.SimpleQueue[Future[Any]], has_budget: bool) -> Future[Any]:
+    """The next compile to end. It raises `queue.Empty` after a moment."""
+    with slices.unattended():
+        return built.get(timeout=_LONG_WAIT_S if slices.in_helper and not has_budget else 0.05)

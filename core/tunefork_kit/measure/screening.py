@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import math
 import statistics
-import time
 from collections.abc import Callable, Iterator, Sequence
 
 from tunefork._model.config import Config
+from tunefork._system.slices import slices
 
 from ..bench import Bench
 from ..failure import Failure
@@ -31,7 +31,7 @@ _MARK_EVERY_S = 0.1
 class Contest:
     """Measures the entries of one run on its bench. Those that it changes collect in `changed`, to become trials."""
 
-    def __init__(self, bench: Bench, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, bench: Bench, clock: Callable[[], float] = slices.clock) -> None:
         self.bench, self._clock = bench, clock
         self.entries: dict[Config, Entry] = {}
         self.changed: dict[Entry, None] = {}
@@ -108,8 +108,14 @@ class Contest:
         leader_us = self._leader.time_us if self._leader else None
         samples: list[float] = []
         while wanted := samples_wanted(samples, leader_us):
-            samples += self.bench.sample(entry.config, wanted)
+            samples += self._samples(entry.config, wanted)
         entry.samples_us, entry.time_us, entry.stretch = samples, statistics.median(samples), self.drift.stretch
+
+    def _samples(self, config: Config, count: int) -> Sequence[float]:
+        """In the background, the program waits while they are taken."""
+        slices.pause()
+        with slices.unbroken():
+            return self.bench.sample(config, count)
 
     def _mark(self) -> None:
         baseline = self._baseline
@@ -123,7 +129,7 @@ class Contest:
 
     def _measure_baseline(self, baseline: Entry) -> float:
         count = max(FIRST_SAMPLES, _turn(baseline)) if baseline.time_us < 1e5 else 1
-        return steady_mean(self.bench.sample(baseline.config, count))
+        return steady_mean(self._samples(baseline.config, count))
 
     def _correct_drift(self) -> None:
         """Scale each time to the device's usual speed. Measure again the contenders whose stretch saw a change."""
@@ -168,7 +174,7 @@ class Contest:
             for entry in finalists[:: -1 if final.rounds % 2 else 1]:
                 if entry.usable and entry not in final.resting:
                     with self._blame(entry):
-                        turn = self.bench.sample(entry.config, _turn(entry))
+                        turn = self._samples(entry.config, _turn(entry))
                         samples[entry] += turn
                         times[entry] = steady_mean(turn)
             final.add_round(times)
@@ -216,6 +222,7 @@ class Contest:
     @contextlib.contextmanager
     def _blame(self, entry: Entry) -> Iterator[None]:
         try:
+            slices.pause()
             yield
         except Failure as failure:
             # A fresh object: the caught one's traceback would keep tensors alive.

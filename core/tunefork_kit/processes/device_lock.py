@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tunefork._system.locks import locked
+from tunefork._system.slices import slices
 
 
 class DeviceLock:
@@ -22,7 +23,8 @@ class DeviceLock:
     def take(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             try:
-                if self._path is not None:
+                # A search in the background would hold it while its program runs, and make that program wait for it.
+                if self._path is not None and not slices.in_helper:
                     stack.enter_context(locked(self._path, timeout_s=self._patience_s))
             except OSError:  # Its holder is stopped, or there is no folder for it. Timings may suffer, and no more.
                 self._path = None

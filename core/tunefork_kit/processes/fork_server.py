@@ -18,6 +18,8 @@ import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
+from tunefork._system.workers import become_worker
+
 from ..failure import Failure
 from ..resolve import resolve
 from .channel import adopt, receive, send
@@ -34,6 +36,7 @@ def serve(requests_fd: int, parent: int, preload: list[str]) -> NoReturn:
     The server kills a worker when the other end of its leash closes, and writes the exit code to the leash.
     """
     _reset_signals()
+    become_worker()
     for path in preload:
         # A worker that needs what failed here meets the same error, and can report it.
         with contextlib.suppress(Exception):

@@ -13,6 +13,8 @@ from typing import Any
 
 import attrs
 
+from tunefork._system.slices import slices
+
 from ..failure import Abandoned, Failure
 from .worker import Worker, WorkerUnavailable
 
@@ -83,8 +85,9 @@ class CompilePool:
 
     def close(self) -> None:
         self.stop()
-        for thread in self._threads:
-            thread.join()
+        with slices.unattended():
+            for thread in self._threads:
+                thread.join()
 
     def _serve(self) -> None:
         worker: Worker | None = None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import json
 import os
@@ -16,6 +15,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from tunefork._errors import TuneforkError
+from tunefork._system.slices import slices
 
 from ..failure import Failure
 from .channel import receive, send, send_fds, socket_pair
@@ -142,7 +142,8 @@ class Worker:
         with contextlib.suppress(OSError):
             self._leash.shutdown(socket.SHUT_WR)
         if self._ready:  # Otherwise the server may still be importing, and it kills the worker as soon as it forks.
-            readable([self._leash], 30)
+            with slices.unattended():
+                readable([self._leash], 30)
         self._leash.close()
         self._output.close()
 
@@ -163,6 +164,10 @@ class Worker:
         return self._receive(timeout_s, watch)
 
     def _receive(self, timeout_s: float, watch: Callable[[float], None] | None) -> Any:
+        with slices.unattended():
+            return self._reply(timeout_s, watch)
+
+    def _reply(self, timeout_s: float, watch: Callable[[float], None] | None) -> Any:
         started = time.monotonic()
         try:
             while not (ready := readable([self._calls, self._leash], min(_TICK_S, timeout_s), self._eager)):
@@ -301,5 +306,5 @@ class _Depot:
 
 
 _DEPOT = _Depot()
-atexit.register(_DEPOT.stop)
+slices.at_exit.append(_DEPOT.stop)
 os.register_at_fork(after_in_child=_DEPOT.forget)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,10 +11,10 @@ from typing import Any, NamedTuple
 import attrs
 
 from tunefork import Space, TuneforkError, TuningError, UsageError
-from tunefork.kit import Call, Choice, Unrepeatable, boundary, sizes_of, tensors_in, warn_once, why_untunable
+from tunefork.kit import Call, Choice, Unrepeatable, boundary, sizes_of, slices, tensors_in, warn_once, why_untunable
 
 from .. import configs
-from ..internals import autotuner, intercept
+from ..internals import autotuner
 from ..internals.launch_cache import Extra, LaunchCache
 from .timings import timings_for_subclass, timings_of
 from .tuner import KernelTuner, strays
@@ -65,11 +67,11 @@ class Driver:
 
     def launch(self, args: tuple[Any, ...], kwargs: dict[str, Any], how: dict[str, Any]) -> Any:
         """A launch that the launch cache does not know. `how` has the grid and `warmup`, if they were given."""
+        if slices.wanted:
+            self.tuner.give_slice()
         owner = self.owner
         named = self.tuner.named(args, kwargs)
         key, decision = None, _Decision(owner.configs[0])
-        if report := intercept.reporter():  # Through a `kernel[grid]` that was made before.
-            return report(owner, args, kwargs, how.get("grid"))
         if self.has_choice and not self.off:
             key = autotuner.key_of(owner, named)
             decision = self._known(key, args, kwargs) or self._decide(key, args, kwargs, how)
@@ -87,7 +89,13 @@ class Driver:
                 config.pre_hook({**named, **how, **config.all_kwargs()})
         values = config.all_kwargs()  # The hook may have changed them.
         derive = choice.derive if choice else self._deriver(key, config, args, kwargs)
-        compiled = owner.fn.run(*args, **kwargs, **how, **values, **(derive(args, kwargs) if derive else {}))
+        added = {**values, **derive(args, kwargs)} if derive else values
+        if self.plain:
+            self.tuner.await_binary(args, {**kwargs, **added})
+        compiled = owner.fn.run(*args, **kwargs, **how, **added)
+        kept = choice or self.choices.get(key, (None, None))[1]
+        if self.plain and not (kept is not None and (kept.interim or kept.provisional)):
+            self.tuner.note_binary(compiled, args, {**kwargs, **added})
         if if_it_launches:
             owner.cache.setdefault(key, config)
         if self.plain and choice is None and not how.get("warmup"):
@@ -100,8 +108,12 @@ class Driver:
         chosen, choice = self.choices.get(key, (None, None))
         # A copy of an autotuner has the cache of the original, and none of its checks.
         if self.has_reference or (choice is not None and choice.per_size and chosen is config):
-            return self._by_size.get((key, sizes_of((args, kwargs))))
-        return _Decision(config)
+            decision = self._by_size.get((key, sizes_of((args, kwargs))))
+        elif choice is not None and choice.holds_while is not None and chosen is config:
+            decision = _Decision(config, choice=choice)
+        else:
+            return _Decision(config)
+        return None if decision is None or (decision.choice is not None and decision.choice.has_lapsed) else decision
 
     @property
     def has_reference(self) -> bool:
@@ -194,23 +206,50 @@ class Driver:
             if autotuner.TIMES_A_LONE_CONFIG:
                 self._reset(call, first, how)
             return _Decision(owner.cache.setdefault(key, first))
+        call = attrs.evolve(call, on_winner=functools.partial(self._take_over, key, time.monotonic()))
         try:
-            choice = tuner.pick(call if tuner.mode == "tune" else tuner.widest(call))
+            choice = tuner.pick(call if tuner.searches else tuner.widest(call))
         except TuneforkError as error:
             if tuner.must_raise(error):
                 raise
+            if self._has_interim(key):  # It stays, or each call would search again.
+                self.choices[key] = (self.choices[key][0], attrs.evolve(self.choices[key][1], holds_while=None))
             return self._after_failure(key, call, first, error, how)
         config = tuner.to_triton(call, choice.config)
-        per_size = choice.per_size or self.has_reference
-        decision = _Decision(config, choice=choice if choice.provisional or per_size else None)
-        if per_size and not choice.provisional:
-            self._by_size[key, sizes_of((call.args, dict(call.kwargs)))] = decision
         if not (choice.provisional or call.is_repeat):
             self._reset(call, config, how)
-            owner.configs_timings, owner.bench_time = timings_of(tuner, call, choice), time.monotonic() - started
+        return self._keep(key, call, choice, started, is_new=not call.is_repeat)
+
+    def _keep(self, key: Key, call: Call, choice: Choice, started: float, is_new: bool) -> _Decision:
+        """Keep a choice for the call's sizes if it holds only for those, and for the key unless that has its winner."""
+        owner, config = self.owner, self.tuner.to_triton(call, choice.config)
+        per_size = choice.per_size or self.has_reference
+        decision = _Decision(config, choice=choice if choice.provisional or per_size or choice.holds_while else None)
+        if choice.provisional:
+            return decision
+        if per_size:
+            self._by_size[key, sizes_of((call.args, dict(call.kwargs)))] = decision
+        if is_new or self._has_interim(key):
+            owner.configs_timings, owner.bench_time = timings_of(self.tuner, call, choice), time.monotonic() - started
             self.choices[key], owner.cache[key] = (config, choice), config
-            autotuner.announce(owner, key, choice.origin == "tuned")
+            if not choice.interim:
+                autotuner.announce(owner, key, choice.origin == "tuned")
         return decision
+
+    def _has_interim(self, key: Key) -> bool:
+        """Whether the key's config is one that stands in for a winner, and the user has not put in another."""
+        config, choice = self.choices.get(key, (None, None))
+        return choice is not None and choice.interim and self.owner.cache.get(key) is config
+
+    def _take_over(self, key: Key, started: float, call: Call, choice: Choice) -> None:
+        """Hear of the end of a search in the background."""
+        with self.tuner.lock:
+            if not choice.provisional:
+                self._keep(key, call, choice, started, is_new=False)
+            elif self._has_interim(key):
+                # A copy, so that the launch cache lets the next call through.
+                config = self.owner.cache[key] = copy.copy(self.choices[key][0])
+                self.choices[key] = (config, self.choices[key][1].lapsed())
 
     def _after_failure(self, key: Key, call: Call, first: Any, error: TuneforkError, how: dict[str, Any]) -> _Decision:
         """What to launch when every attempt at a search has failed."""
@@ -234,7 +273,7 @@ class Driver:
     def _triton_can_tune(self) -> bool:
         """Whether Triton's own procedure may run: it needs a list of configs, and it times them at once."""
         tuner = self.tuner
-        return tuner.mode == "tune" and tuner.space is None and not tuner.is_strict and not is_capturing()
+        return tuner.searches and tuner.space is None and not tuner.is_strict and not is_capturing()
 
     @property
     def _name(self) -> str:

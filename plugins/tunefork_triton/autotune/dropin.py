@@ -58,7 +58,7 @@ class Tuned(Autotuner):  # type: ignore[misc]
         return {
             key: choice.result
             for key, (_, choice) in driver_of(self).choices.items()
-            if key is not None and choice.result
+            if key is not None and choice.result and not choice.interim
         }
 
 

@@ -107,7 +107,8 @@ def _configs(driver: Driver, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -
     key = autotuner.key_of(owner, tuner.named(call.args, call.kwargs))
     call = attrs.evolve(call, key=tuner.key(call.args, call.kwargs))
     with tuner.deciding():
-        known = driver.choices[key][1] if key in driver.choices else None
+        # An interim config is not worth keeping for the life of a graph.
+        known = driver.choices[key][1] if key in driver.choices and not driver.choices[key][1].interim else None
         if tuner.is_strict:
             choices = [tuner.unrunnable(call, "under torch.compile")]
             if choices[0].config != tuner.untuned(call).config or driver.has_reference:
@@ -117,7 +118,8 @@ def _configs(driver: Driver, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -
         else:
             found = tuner.guesses(call)
             choices = list(islice(found, 1)) or [tuner.guess(call)]
-            if choices[0].origin != "stored" and tuner.mode == "tune":
+            tuner.unless_missing(call, choices[0])
+            if choices[0].origin != "stored" and tuner.searches:
                 choices += islice(found, SHORTLIST - 1)
                 warn_once(f"{owner.base_fn.__name__} has no winner for a compiled graph: call it once outside of one")
             if tuner.mode == "record":

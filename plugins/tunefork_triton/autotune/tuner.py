@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
 
-from tunefork import Config, Space, TuneforkError, TuningError
+from tunefork import Config, Problem, Space, TuneforkError, TuningError
 from tunefork.kit import Attempt, Call, Choice, Tuner, find_addresses, tensors_in
 
-from .. import configs, record, sources
+from .. import configs, last_launches, record, sources
 from ..internals import autotuner, jit
+from ..launches import effort_of
+from .detaching import detach
 from .unseen import unseen
 
 _IN_PLACE = {"timer": "user:copies=false"}
@@ -69,8 +71,36 @@ class KernelTuner(Tuner):
         config = self.to_triton(call, choice.config)
         if config.pre_hook is not None:  # It may be needed to compile, and may write.
             return True
+        kwargs = self._launch_kwargs(call, choice)
+        self.await_binary(call.args, kwargs)
+        return autotuner.load_error(self.owner, call.args, kwargs) is None
+
+    def compile_effort(self, call: Call, choice: Choice) -> float:
+        if jit.is_interpreted(self._kernel):
+            return 0.0
+        with contextlib.suppress(Exception):  # Its launch meets the same error.
+            kwargs = autotuner.with_heuristics(self.owner, call.args, self._launch_kwargs(call, choice))
+            if jit.holds_binary(self._kernel, call.args, kwargs):
+                return 0.0
+        # Each stage of a pipeline adds a little.
+        return effort_of(self._kernel, choice.config) * (1 + 0.1 * int(choice.config.get("num_stages") or 3))
+
+    def detach(self, call: Call, problem: Problem) -> Callable[[], Call]:
+        with unseen():
+            return detach(call, self.widest(call), problem)
+
+    def await_binary(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """Wait if this launch's compile was begun at the program's first kernel."""
+        self.await_launch(self._kernel.fn.__name__, lambda: last_launches.describe(self.owner, args, kwargs))
+
+    def note_binary(self, binary: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """Tell the store of a launch with a settled config."""
+        if isinstance(digest := getattr(binary, "hash", None), str):
+            self.note_launch(self.owner, digest, lambda: last_launches.describe(self.owner, args, kwargs))
+
+    def _launch_kwargs(self, call: Call, choice: Choice) -> dict[str, Any]:
         derived = choice.derive(call.args, call.kwargs) if choice.derive else {}
-        return autotuner.load_error(self.owner, call.args, {**call.kwargs, **config.all_kwargs(), **derived}) is None
+        return {**call.kwargs, **self.to_triton(call, choice.config).all_kwargs(), **derived}
 
     def attempts(self, call: Call) -> list[Attempt]:
         """On copies. Then, by why that failed: on copies of whole storages, on copies with no check, or in place."""

@@ -4,7 +4,9 @@ front_end, back_end       the two halves of `triton.compile`, with `ir_text`, `s
 autotuner, jit            Triton's autotuner, and its jitted functions and driver
 launch_cache              a known key's launch, with `launch_codegen` for the commonest calls
 writes, tensors           which arguments a kernel or a grid function writes
-intercept                 stops launches during a dry pass
+source_keys               a kernel's hash, for a compile that is made before or after its launch
+specialisation            what a binary is compiled from, as data and in words
+binaries                  collects binaries for a bundle, and serves them from one
 cache_archive             a binary's files, packed for another host
 graph_cache               the key of PyTorch's cache of compiled graphs
 """

@@ -15,6 +15,8 @@ from typing import Any
 import triton
 from triton.runtime.autotuner import Autotuner, Heuristics
 
+from tunefork import TuneforkError
+
 from . import jit
 
 # As they are before `take_over`. Another library may have wrapped them already.
@@ -84,6 +86,14 @@ def defaults(kernel: Any) -> dict[str, Any]:
 def rules(fn: Any) -> list[tuple[str, Callable[[Any], Any]]]:
     """Each parameter that a heuristic fills in, and its function, in the order in which Triton calls them."""
     return [rule for layer in layers(fn)[:-1] for rule in getattr(layer, "values", {}).items()]
+
+
+def with_heuristics(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """The keyword arguments as the kernel itself gets them."""
+    completed, positional = dict(kwargs), dict(zip(fn.arg_names, args, strict=False))
+    for name, rule in rules(fn):
+        completed[name] = rule({**positional, **completed})
+    return completed
 
 
 def supplied(fn: Any) -> set[str]:
@@ -233,6 +243,8 @@ def load_error(tuner: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Ex
         launcher = tuner.fn.run(*args, **{**kwargs, "grid": None, "warmup": True}).run
         if isinstance(launcher, functools.partial):
             launcher()
+    except TuneforkError:  # It comes from a bundle, and is no fault of the config's.
+        raise
     except Exception as error:
         return error
     return None

@@ -12,7 +12,6 @@ import attrs
 import triton
 from triton.compiler import ASTSource, CompiledKernel
 from triton.runtime import driver
-from triton.runtime.cache import get_cache_manager
 
 from . import ir_text
 
@@ -36,7 +35,7 @@ class NotCompiled(LookupError):
     """The binary is not in Triton's cache, and there is no IR to make it from."""
 
 
-class _Source(ASTSource):  # type: ignore[misc]
+class UnitSource(ASTSource):  # type: ignore[misc]
     """Passes for the caller's kernel, so that Triton files the binary where the caller will look for it."""
 
     def __init__(self, unit: Unit, ir: bytes | None) -> None:
@@ -57,7 +56,7 @@ class _Source(ASTSource):  # type: ignore[misc]
 
 def compile_unit(unit: Unit, ir: bytes | None, target: Any) -> Any:
     """The compiled kernel, from the cache if it is there."""
-    source = _Source(unit, ir)
+    source = UnitSource(unit, ir)
     if unit.files is not None:
         key, files = unit.files
         return CompiledKernel(source, dict(files), key)
@@ -67,7 +66,9 @@ def compile_unit(unit: Unit, ir: bytes | None, target: Any) -> Any:
 def files_of(compiled: Any, name: str) -> dict[str, str]:
     """The paths of a compiled kernel's files in Triton's cache, by their names."""
     group = getattr(compiled, "metadata_group", None)  # Triton 3.4 keeps none.
-    return dict(group or get_cache_manager(compiled.hash).get_group(f"{name[:150]}.json"))
+    return dict(
+        group or sys.modules[CompiledKernel.__module__].get_cache_manager(compiled.hash).get_group(f"{name[:150]}.json")
+    )
 
 
 def build_launcher(unit: Unit, target: Any) -> None:
@@ -80,4 +81,4 @@ def build_launcher(unit: Unit, target: Any) -> None:
     descriptors = repr(unit.signature).count("tensordesc") if keeps_descriptors else 0
     metadata = types.SimpleNamespace(warp_size=target.warp_size, tensordesc_meta=[{}] * descriptors)
     with contextlib.suppress(Exception):  # Once the module is built, it asks for what only a real launch has.
-        launcher(_Source(unit, None), metadata)
+        launcher(UnitSource(unit, None), metadata)

@@ -20,12 +20,13 @@ from typing import Any
 
 import attrs
 import triton
-from triton._C.libtriton import get_cache_invalidating_env_vars
 from triton._C.libtriton import ir as mlir
 from triton.runtime import driver
 from triton.runtime.jit import TensorWrapper
 
-from . import ir_text
+from tunefork.kit import Unrepeatable, slices
+
+from . import ir_text, jit, source_keys
 from .back_end import NotCompiled, Unit, files_of
 from .stock import is_stock
 
@@ -33,6 +34,8 @@ _TAKES_TARGET = "target" in inspect.signature(triton.compiler.ASTSource.make_ir)
 # Each kernel's IR, by all that names a binary in Triton's own cache. It spares a new shape the front end.
 _LOWERED: weakref.WeakKeyDictionary[Any, dict[tuple[Any, ...], bytes]] = weakref.WeakKeyDictionary()
 _LOCK = threading.RLock()
+_AIMING: list[type] = []
+"""The class that `triton.runtime.driver` has otherwise, once for each lowering that is under way."""
 _TARGET: contextvars.ContextVar[Any] = contextvars.ContextVar("target", default=None)
 
 
@@ -48,12 +51,13 @@ class Lowered:
 
 
 class FrontEnd:
-    """Lowers the launches of one kernel for one target."""
+    """Lowers the launches of one kernel for one target, under the environment variables that it was made with."""
 
     def __init__(self, kernel: Any, target: Any) -> None:
         self._kernel, self._target = kernel, target
         self._stand_in: Any = None
-        self._compile: Any = None
+        self._compile: Any = triton.compiler.compile
+        self.variables, self._settings = jit.compiler_variables(), _settings()
         self._lowered = _LOWERED.setdefault(kernel, {})
         self._made: dict[str, list[tuple[dict[str, Any], bytes]]] = {}
         """By the source's hash: each IR, with the launch options that the front end read to make it."""
@@ -63,9 +67,9 @@ class FrontEnd:
         """Raises what Triton raises for a kernel that does not compile."""
         with _aimed_at(self._target):
             source, options = self._request(args, kwargs)
-            unit = Unit(source.name, source.hash(), source.language, source.ext, _signature(source.signature), options)
+            unit = _unit(source, options)
             if self._workers_agree and _is_plain(tuple(options.values())):
-                unit, ir = self._for_workers(unit, source)
+                unit, ir = self._for_workers(unit, source, is_late=slices.in_job)
             else:
                 unit, ir = _with_files(unit, self._compile(source, target=self._target, options=options)), None
         values = zip(unit.signature.values(), self._bound.values(), strict=True)
@@ -76,14 +80,32 @@ class FrontEnd:
         with _aimed_at(self._target):
             source, options = self._request(args, kwargs)
             if self._shared(digest := source.hash(), options) is None:
-                self._make_ir(digest, source, options)
+                self._make_ir(digest, source, options, is_late=slices.in_job)
 
-    def _for_workers(self, unit: Unit, source: Any) -> tuple[Unit, bytes | None]:
+    def request(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """The source and the options that a launch would be compiled from. It is quick, and holds no tensor."""
+        try:
+            with _aimed_at(self._target):
+                return self._request(args, kwargs)
+        finally:
+            self._bound = {}
+
+    def lower_later(self, source: Any, options: Mapping[str, Any]) -> tuple[Unit, bytes] | None:
+        """The rest of `lower` for a `request`, on any thread. None if there is nothing for a worker to do."""
+        with _aimed_at(self._target):
+            if not (self._workers_agree and _is_plain(tuple(options.values()))):
+                return None
+            if _cached(source, self._target, options) is not None:
+                return None
+            unit, ir = self._for_workers(_unit(source, options), source, is_late=True)
+        return None if ir is None else (unit, ir)
+
+    def _for_workers(self, unit: Unit, source: Any, is_late: bool) -> tuple[Unit, bytes | None]:
         key = (unit.digest, self._target, self._settings, repr(unit.options))
         ir = self._lowered.get(key) or self._shared(unit.digest, unit.options)
         if ir is None and (compiled := _cached(source, self._target, unit.options)) is not None:
             return _with_files(unit, compiled), None
-        self._lowered[key] = ir or self._make_ir(unit.digest, source, unit.options)
+        self._lowered[key] = ir or self._make_ir(unit.digest, source, unit.options, is_late)
         return unit, self._lowered[key]
 
     def _shared(self, digest: str, options: Mapping[str, Any]) -> bytes | None:
@@ -93,8 +115,8 @@ class FrontEnd:
                 return ir
         return None
 
-    def _make_ir(self, digest: str, source: Any, options: Mapping[str, Any]) -> bytes:
-        """The first step of `triton.compile`."""
+    def _make_ir(self, digest: str, source: Any, options: Mapping[str, Any], is_late: bool) -> bytes:
+        """The first step of `triton.compile`. If it `is_late`, the program has gone on since the launch."""
         backend, context = triton.compiler.make_backend(self._target), mlir.context()
         mlir.load_dialects(context)
         backend.load_dialects(context)
@@ -102,16 +124,16 @@ class FrontEnd:
         watched = _Watched(backend.parse_options(dict(options)), read)
         parts = (watched, backend.get_codegen_implementation(watched), backend.get_module_map(), context)
         ir = ir_text.write(source.make_ir(self._target, *parts) if _TAKES_TARGET else source.make_ir(*parts))
+        if is_late:
+            source_keys.refuse_if_changed(self._kernel)
+            if _settings() != self._settings:
+                raise Unrepeatable("the program has changed Triton's environment variables meanwhile")
         self._made.setdefault(digest, []).append((read, ir))
         return ir
 
     @functools.cached_property
     def _workers_agree(self) -> bool:
         return is_stock(triton.compiler.make_backend(self._target), self._compile)
-
-    @functools.cached_property
-    def _settings(self) -> tuple[Any, ...]:
-        return (*get_cache_invalidating_env_vars().items(), triton.knobs.compilation.disable_line_info)
 
     def _request(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
         """What the kernel's own `run` asks of the compiler."""
@@ -151,6 +173,19 @@ class FrontEnd:
 
 class _Request(Exception):
     """Leaves Triton's `run` with the source and the options that it was about to compile."""
+
+
+def is_lowering() -> bool:
+    """Whether this thread is in a front end, and so compiles for tuning and not for a launch."""
+    return _TARGET.get() is not None
+
+
+def _settings() -> tuple[Any, ...]:
+    return (*jit.compiler_variables().items(), triton.knobs.compilation.disable_line_info)
+
+
+def _unit(source: Any, options: Mapping[str, Any]) -> Unit:
+    return Unit(source.name, source.hash(), source.language, source.ext, _signature(source.signature), options)
 
 
 def _cached(source: Any, target: Any, options: Mapping[str, Any]) -> Any:
@@ -207,13 +242,17 @@ class _AimedDrivers(type(driver)):  # type: ignore[misc]
 def _aimed_at(target: Any) -> Iterator[None]:
     """Triton's `run` and `tl.target_info` ask the driver for its target, which this host may not even have."""
     with _LOCK:
-        token, kind = _TARGET.set(target), type(driver)
+        _AIMING.append(_AIMING[0] if _AIMING else type(driver))
         driver.__class__ = _AimedDrivers
-        try:
-            yield
-        finally:
-            driver.__class__ = kind
-            _TARGET.reset(token)
+    token = _TARGET.set(target)
+    try:
+        yield
+    finally:
+        _TARGET.reset(token)
+        with _LOCK:
+            kind = _AIMING.pop()
+            if not _AIMING:
+                driver.__class__ = kind
 
 
 def _signature(kinds: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import importlib
 import inspect
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import triton
+from triton._C.libtriton import get_cache_invalidating_env_vars
 from triton.backends import backends
 from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
@@ -21,7 +24,7 @@ from tunefork import Device
 _jit = importlib.import_module("triton.runtime.jit")
 _SINCE_3_5 = hasattr(_jit, "JITCallable")
 # The base that kernels share with constexpr functions.
-_SOURCE_CARRIER = _jit.JITCallable if _SINCE_3_5 else _jit.JITFunction
+SOURCE_CARRIER = _jit.JITCallable if _SINCE_3_5 else _jit.JITFunction
 _JIT_OPTIONS = ("version", "do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
 
 
@@ -35,7 +38,7 @@ def is_kernel(value: object) -> bool:
 
 
 def is_jitted(value: object) -> bool:
-    return isinstance(value, _SOURCE_CARRIER) or is_interpreted(value)
+    return isinstance(value, SOURCE_CARRIER) or is_interpreted(value)
 
 
 def source_of(jitted: Any) -> tuple[list[str], int]:
@@ -90,21 +93,33 @@ def prepare_for_compiles() -> None:
     _ = triton.knobs.nvidia.ptxas
 
 
-@contextlib.contextmanager
-def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    """An attribute of a class. If someone else replaces it in turn, theirs stays."""
-    earlier = vars(owner).get(name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        if vars(owner)[name] is value:
-            delattr(owner, name) if earlier is None else setattr(owner, name, earlier)
+def holds_binary(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Whether this process has compiled the kernel for such a launch. Nothing is compiled to find out."""
+
+    def refuse(*_: Any, **__: Any) -> None:
+        raise LookupError
+
+    if not kernel.device_caches:
+        return False
+    stand_in = copy.copy(kernel)
+    vars(stand_in).pop("run", None)  # It would be bound to the kernel itself.
+    vars(stand_in).update(_pack_args=refuse, _call_hook=refuse, pre_run_hooks=[])
+    with contextlib.suppress(Exception):
+        return triton.JITFunction.run(stand_in, *args, grid=None, warmup=True, **kwargs) is not None
+    return False
 
 
-def specialisation(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
-    """Equal for the calls of a kernel that share a binary."""
-    return repr(kernel.device_caches[driver.active.get_current_device()][-1](*args, **kwargs)[1:])
+def compiler_variables() -> dict[str, str]:
+    """The environment variables that are part of a binary's name in Triton's cache."""
+    return dict(get_cache_invalidating_env_vars())
+
+
+def adopt_variables(wanted: Mapping[str, str]) -> None:
+    """In a worker, take over the caller's. It may have changed them since the worker started."""
+    if (present := compiler_variables()) != wanted and isinstance(driver.active, _DetachedDriver):
+        for name in present.keys() - wanted.keys():
+            del os.environ[name]
+        os.environ.update(wanted)
 
 
 @functools.cache

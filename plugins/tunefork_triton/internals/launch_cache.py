@@ -17,6 +17,8 @@ from triton import knobs
 from triton.runtime import driver
 from triton.runtime.jit import create_function_from_signature
 
+from tunefork.kit import slices
+
 from .autotuner import layers
 from .launch_codegen import GeneratedLaunch, Pattern, pattern_of
 
@@ -64,7 +66,8 @@ class _Route:
         """Whether nothing has changed that would make Triton's own launch do anything else."""
         tuner, kernel, config = self.tuner, self.kernel, self.config
         return bool(
-            kernel.device_caches[device] is self.caches
+            not slices.wanted  # The long way gives the background its time.
+            and kernel.device_caches[device] is self.caches
             and self.caches[0].get(self.witness[0]) is self.witness[1]
             and (configs := tuner.configs) is self.configs
             and len(configs) == self.count

@@ -1,8 +1,7 @@
-"""Run with a scripted libcuda: `compile_ahead`, from the pass to the tuning that finds its binaries."""
+"""Run with a scripted libcuda: `compile_ahead` and mode `background`, from the first launch to the winner."""
 
 import os
 import tempfile
-import time
 from concurrent.futures import Future
 from pathlib import Path
 
@@ -13,13 +12,25 @@ import triton.language as tl
 
 import tunefork
 from support.card.scripted_card import plug_in
+from support.processes import wait_until
+from tunefork import kit
 from tunefork_kit.isolated.backlog import backlog
+
+
+@triton.jit
+def same(value):
+    return value
+
+
+@triton.jit
+def negated(value):
+    return -value
 
 
 @triton.jit
 def fill(X, n, VALUE: tl.constexpr, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(X + at, VALUE, at < n)
+    tl.store(X + at, same(VALUE), at < n)
 
 
 def configs(*blocks):
@@ -28,70 +39,66 @@ def configs(*blocks):
 
 def compiled(folder):
     """How many binaries there are, once the background has nothing left to do."""
-    until = time.monotonic() + 300
-    while backlog()._unfinished and time.monotonic() < until:
-        time.sleep(0.02)
+    assert wait_until(lambda: not backlog()._unfinished, 300)
     return len(list(Path(folder).rglob("*.cubin")))
 
 
-def main(cache, store):
-    plug_in()
-    os.environ["TRITON_CACHE_DIR"] = cache
-    tunefork.install(summary=False, store=store)
-    log, x = Path(os.environ["DRIVER_LOG"]), torch.zeros(256)
-    ours, lone = tunefork.autotune(configs(32, 64), ["n"])(fill), triton.autotune(configs(16), [])(fill)
-    broken = tunefork.autotune(configs(3, 128), ["n"])(fill)
-    early = ours[(1,)]
-    lone[(1,)](x, 256, 0)  # It has a shortcut from now on.
+def blocks_of(kernel):
+    return [config.kwargs["BLOCK"] for config in kernel.cache.values()]
 
-    log.write_text("")
+
+def ahead(cache, log, x):
+    ours, broken = (tunefork.autotune(configs(*blocks), ["n"])(fill) for blocks in ((64, 32), (3, 128)))
     with tunefork.compile_ahead():
+        for kernel in (ours, ours, broken):
+            kernel[(1,)](x, 256, 1)
+    assert (log.read_text().count("launch"), blocks_of(ours), blocks_of(broken)) == (3, [32], [128])
+    assert tunefork.stored() == []
 
-        class OwnRun(triton.runtime.Autotuner):
-            def run(self, *args, **kwargs):
-                self.cache["key"] = "picked from launches that did nothing"
-
-        own, kept = OwnRun(fill, fill.arg_names, configs(32, 64), [], None, None), fill.run
-        tunefork.install()
-        assert ours[(1,)](x, 256, 1) is early(x, 256, 1) is None
-        for _ in range(2):
-            launches = [ours[(1,)](x, 256, 1), lone[(1,)](x, 256, 0), fill[(1,)](x, 256, 2, 8), own[(1,)](x, 256, 3)]
-            assert launches == [None] * 4
-        broken[(1,)](x, 256, 1)
-        fill[(1,)](x)  # The real call will report this.
-        with pytest.raises(tunefork.UsageError, match="inside compile_ahead"):
-            tunefork.tune(fill, (x, 256, 1), space=configs(32), grid=(1,))
-    assert "launch" not in log.read_text()
-    assert (ours.cache, own.cache, tunefork.stored(store=store)) == ({}, {}, [])
-
-    # Other sizes that specialise alike, while the compiles are still under way.
+    # Other sizes that specialise alike, while the compiles may still be under way.
     ours[(1,)](torch.zeros(512), 512, 1)
-    assert [(trial.status, trial.compile_s) for trial in ours.results[512, "torch.float32"].trials] == [
-        ("ok", None)
-    ] * 2
+    trials = ours.results[512, "torch.float32"].trials
+    assert [(trial.status, trial.compile_s) for trial in trials] == [("ok", None)] * 2
     broken[(1,)](x, 256, 1)
     assert [trial.status for trial in broken.results[256, "torch.float32"].trials] == ["compile_error", "ok"]
-    assert compiled(cache) == 1 + 2 + 1 + 2 + 1
-    log.write_text("")
-    assert kept(x, 256, 2, 8, grid=(1,), warmup=False) is fill[(1,)](x, 256, 2, 8)
-    assert log.read_text().count("launch") == 2
-    own[(1,)](x, 256, 3)
-    assert own.cache
-    assert compiled(cache) == 7
+    assert compiled(cache) == 3
 
     # A budget is not spent on waiting for what is queued behind other kernels.
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(backlog(), "pending", lambda *_: [Future()])
-        result = tunefork.tune(fill, (x, 256, 4), space=configs(32, 64), grid=(1,), budget=60, store=False)
+        result = tunefork.tune(fill, (x, 256, 1), space=configs(32, 64), grid=(1,), budget=60, store=False)
     assert ([trial.status for trial in result.trials], result.stopped) == (["ok", "ok"], "done")
 
-    # With a stored winner, only that is compiled.
-    os.environ["TRITON_CACHE_DIR"] = f"{cache}/second"
-    with tunefork.compile_ahead():
-        tunefork.autotune(configs(32, 64), ["n"])(fill)[(1,)](torch.zeros(512), 512, 1)
-    assert compiled(f"{cache}/second") == 1
+
+def background(cache, x):
+    """All take the same time on this card, so the first wins."""
+    kernel = tunefork.autotune(configs(128, 64, 32), ["n"], mode="background", store=False)(fill)
+    before = compiled(cache)
+    kernel[(1,)](x, 256, 2)
+    assert (blocks_of(kernel), compiled(cache)) == ([32], before + 3)
+    # A new key gets the binary that is loaded, and the launch cache lets calls through to give slices.
+    kernel[(1,)](x, 128, 2)
+    assert wait_until(lambda: kernel[(1,)](x, 256, 2) and len(kernel.results) == 2, 300)
+    assert (blocks_of(kernel), compiled(cache), kit.slices.is_busy) == ([128, 128], before + 3, False)
+
+
+def changed_code(cache, x):
+    """The program swaps a function that the kernel calls, after the launch and before the other configs are lowered."""
+    global same
+    kernel = tunefork.autotune(configs(128, 32), ["n"], mode="background", store=False)(fill)
+    before = compiled(cache)
+    with kit.slices.computing():
+        kernel[(1,)](x, 256, 3)
+        same = negated
+    tunefork.wait()
+    assert (blocks_of(kernel), kernel.results, compiled(cache)) == ([32], {}, before + 1)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryDirectory() as store:
-        main(cache, store)
+    with tempfile.TemporaryDirectory() as cache:
+        plug_in()
+        os.environ["TRITON_CACHE_DIR"] = cache
+        (log := Path(os.environ["DRIVER_LOG"])).write_text("")
+        ahead(cache, log, torch.zeros(256))
+        background(cache, torch.zeros(256))
+        changed_code(cache, torch.zeros(256))

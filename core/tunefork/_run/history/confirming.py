@@ -89,9 +89,14 @@ class Confirmer:
             return not set(wanted).isdisjoint(record.confirmed) or None
         return None
 
+    def is_sure(self, config: Config, won: Result | None) -> bool:
+        """Whether `holds` is true without a check."""
+        is_unchecked = won is None or won.checked is None or self._problem.check is False
+        return (is_unchecked and not self._demand.strict) or bool(self.known(config))
+
     def holds(self, config: Config, won: Result | None) -> bool:
         """Whether the config, which `won` a search if that is given, may be used. It is checked if need be."""
-        if not self._demand.strict and (won is None or won.checked is None or self._problem.check is False):
+        if self.is_sure(config, won):
             return True
         if (verdict := self.known(config)) is not None or (self.is_idle and not self._demand.strict):
             return verdict is not False

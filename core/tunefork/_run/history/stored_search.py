@@ -19,6 +19,7 @@ from ..._store.causes import storable_error, without_details
 from ..._store.folders import LOG, KeyFolder, PinnedKeyFolder
 from ..._store.records import ConfigCodec, Record, trial_from_json, trial_to_json
 from ..._store.sizes import Sizes
+from ..._system.slices import slices
 from ..._text import short_hash
 from ..heuristics import Advice
 
@@ -51,7 +52,7 @@ class StoredSearch:
         self._outdated: list[str] = []
         self._converged = False
         self.spent_s = 0.0
-        self._started = time.monotonic()
+        self._started = slices.clock()
 
     def settled(self, since: float = 0.0) -> Result | None:
         """The stored result, if this very search was finished after the time `since` and no more is asked of it."""
@@ -93,7 +94,7 @@ class StoredSearch:
 
     def resume(self, afresh: bool) -> list[Trial]:
         """The trials that need not be made again. Call it under the key_folder's lock, just before the search."""
-        self._started = time.monotonic()
+        self._started = slices.clock()
         timeout_s = self._advice.problem.timeout_s
         known: dict[Config, Trial] = {}
         for name, record in self.key_folder.records(self.method).items():
@@ -198,4 +199,4 @@ class StoredSearch:
         return trial if same else attrs.evolve(trial, config=config, error=error)
 
     def _spent_s(self) -> float:
-        return self.spent_s + time.monotonic() - self._started
+        return self.spent_s + slices.clock() - self._started

@@ -7,7 +7,7 @@ import ctypes
 import functools
 import importlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 _OMP_PAUSE_SOFT = 1
@@ -23,6 +23,39 @@ def set_aside() -> Iterator[None]:
             _suspend_modes(torch, stack)
             _suspend_recorders(torch, stack)
         yield
+
+
+def carried() -> Callable[[], contextlib.AbstractContextManager[object]]:
+    """Notes what of this thread's state decides an answer. The result sets that up again, later and on any thread."""
+    if (torch := sys.modules.get("torch")) is None:
+        return contextlib.nullcontext
+    is_inference, has_grad, default = (
+        torch.is_inference_mode_enabled(),
+        torch.is_grad_enabled(),
+        torch.get_default_device(),
+    )
+    card = torch.cuda.current_device() if torch.cuda.is_initialized() else None
+    casts = [(kind, torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)) for kind in ("cpu", "cuda")]
+
+    @contextlib.contextmanager
+    def again() -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(torch.inference_mode(is_inference))
+            stack.enter_context(torch.set_grad_enabled(has_grad))
+            # Autograd's own thread may be the one that is waiting for this one.
+            stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+            if default != torch.get_default_device():
+                stack.enter_context(default)
+            if card is not None:
+                stack.enter_context(torch.cuda.device(card))
+            for kind, is_enabled, dtype in casts:
+                stack.callback(torch.set_autocast_enabled, kind, torch.is_autocast_enabled(kind))
+                stack.callback(torch.set_autocast_dtype, kind, torch.get_autocast_dtype(kind))
+                torch.set_autocast_enabled(kind, is_enabled)
+                torch.set_autocast_dtype(kind, dtype)
+            yield
+
+    return again
 
 
 def _suspend_modes(torch: Any, stack: contextlib.ExitStack) -> None:

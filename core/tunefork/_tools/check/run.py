@@ -213,8 +213,9 @@ def _not_run(entry: Entry, error: BaseException) -> Outcome:
 @contextlib.contextmanager
 def _frozen() -> Iterator[None]:
     """A self-tuning function that an import or a candidate calls must not write to a store either."""
-    saved = {name: os.environ.get(name) for name in ("TUNEFORK_MODE", SESSION, "PYTHONPATH")}
-    os.environ["TUNEFORK_MODE"] = "frozen"
+    variables = {"TUNEFORK_MODE": "frozen", "TUNEFORK_ON_MISS": "guess"}
+    saved = {name: os.environ.get(name) for name in (*variables, SESSION, "PYTHONPATH")}
+    os.environ.update(variables)
     try:
         yield
     finally:

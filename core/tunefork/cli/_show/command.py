@@ -13,6 +13,7 @@ from ..._errors import UsageError
 from ..._run.environment import existing_store
 from ..._run.settings import duration_s
 from ..._store import files
+from ..._store.bundles import Bundle, is_bundle
 from ..._store.pins import is_pin_file
 from ..._text import render_lines
 from ..._tools.stored import named
@@ -25,7 +26,7 @@ _LONGEST_AGE_S = 1e11
 
 
 @click.command()
-@click.argument("names", nargs=-1, metavar="[KERNEL | ID]...")
+@click.argument("names", nargs=-1, metavar="[BUNDLE] [KERNEL | ID]...")
 @store_flag
 @click.option("--older-than", metavar="TIME", help="Only what is older than this, such as 30d.")
 @click.option("--superseded", is_flag=True, help="Only what a later source or toolchain has replaced.")
@@ -43,11 +44,22 @@ def show(
     prune: bool,
     as_json: bool,
 ) -> None:
-    """List the store's records, or those of some kernels. Given an ID, explain that record."""
+    """List the store's records, or those of some kernels. Given an ID, explain that record.
+
+    Given a bundle's file, list its winners and its binaries. None of its code is loaded.
+    """
+    if names and store is None and (is_bundle(Path(names[0])) or names[0].endswith(".bundle")):
+        Bundle(Path(names[0]))  # If it is none, this says why.
+        store, names = names[0], names[1:]
     if prune and not (names or older_than or superseded or imported or everything):
         raise UsageError("say what to prune: a kernel, an ID, --older-than, --superseded, --imported or --all")
     age = _read_age(older_than)
     root = existing_store(store)
+    bundle = Bundle(root) if is_bundle(root) else None
+    if bundle is not None:
+        bundle.verify()
+        if prune:
+            raise UsageError(f"{root} is a bundle, and cannot be pruned: make it again")
     if prune and is_pin_file(root):
         raise UsageError(f"{root} is a pin file: delete its lines, or export it again with --replace")
 
@@ -65,7 +77,8 @@ def show(
         entries, imports = _prune(root, entries, imports)
 
     if as_json:
-        click.echo(json.dumps(views.json_object(root, entries, imports), allow_nan=False))
+        more = {} if bundle is None else {"settings": bundle.settings, "binaries": bundle.listing()}
+        click.echo(json.dumps({**views.json_object(root, entries, imports), **more}, allow_nan=False))
         return
     if prune:
         lines = [*views.listing(entries, imports), f"pruned {views.totals(entries, imports)} from {root}"]
@@ -73,6 +86,8 @@ def show(
         lines = views.explanations(entries, imports)
     else:
         lines = [*views.listing(entries, imports), f"{views.totals(entries, imports)} in {root}"]
+        if bundle is not None and not names:
+            lines = [*views.bundle_lines(bundle), *lines]
     click.echo(render_lines(lines, sys.stdout))
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ..._errors import first_line
 from ..._model.result import JSON_VERSION
+from ..._store.bundles import Bundle
 from ..._store.keys import spell, to_json
 from ..._store.records import Record
 from ..._text import columns, counted, duration, table_lines
@@ -27,6 +28,15 @@ def listing(entries: list[KeyEntry], imports: list[ImportEntry]) -> list[str]:
     if imports:
         tables.append(table_lines([_IMPORT_HEADER, *map(_import_row, imports)], left=len(_IMPORT_HEADER)))
     return _spaced(tables)
+
+
+def bundle_lines(bundle: Bundle) -> list[str]:
+    """A bundle's settings, and a table of its binaries."""
+    counts = Counter((about.get("name", ""), about.get("target", "")) for about in bundle.listing())
+    rows = [[name, target, str(count)] for (name, target), count in sorted(counts.items())]
+    settings = ", ".join(f"{name}={value}" for name, value in bundle.settings.items())
+    table = [*table_lines([("binary", "target", "variants"), *rows], left=2), ""] if rows else []
+    return [f"settings: {settings or 'the defaults'}", "", *table]
 
 
 def totals(entries: list[KeyEntry], imports: list[ImportEntry]) -> str:

@@ -1,0 +1,121 @@
+"""A start with an empty cache: from a store alone, and from a bundle."""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import attrs
+import pytest
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+
+from support.command import tunefork
+from tunefork._store.bundles import Bundle, write_bundle
+from tunefork_triton import private_folder
+from tunefork_triton.internals import source_keys, specialisation
+
+TESTS = Path(__file__).parents[2]
+HOPPER = GPUTarget("cuda", 90, 32)
+
+
+@pytest.fixture(params=["scripted", pytest.param("real", marks=pytest.mark.gpu)])
+def start(request, tmp_path, monkeypatch):
+    """Runs `support.card.model` under a command of tunefork's, with a cache of Triton's in a folder of this name."""
+    if request.param == "scripted":
+        request.getfixturevalue("library")
+        monkeypatch.setenv("DRIVER_LOG", str(tmp_path / "log"))
+
+    def start(cache, *command, value=7):
+        monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / cache))
+        return tunefork(*command, "--", sys.executable, "-m", "support.card.model", value, cwd=TESTS)
+
+    return start
+
+
+def compiled(done):
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_a_start_with_an_empty_cache_waits_for_fewer_compiles_with_a_store_and_none_with_a_bundle(
+    start, store, tmp_path, monkeypatch
+):
+    bundle = tmp_path / "app.bundle"
+    assert compiled(start("build", "bundle", "-o", bundle)) == ["plain"]
+    about = Bundle(bundle).listing()
+    assert sorted(each["name"] for each in about if each["kind"] == "kernel") == ["first", "plain", "second"]
+
+    before = {path: path.read_bytes() for path in store.rglob("*.json")}
+    assert compiled(start("fresh", "run", "--mode", "frozen")) == ["plain"]
+    assert len(list((tmp_path / "fresh").rglob("*.cubin"))) == 3
+    assert {path: path.read_bytes() for path in store.rglob("*.json")} == before
+
+    # No store, no C compiler, no program `file`, and a cache that cannot be made.
+    shutil.rmtree(store)
+    (tmp_path / "file").touch()
+    strictly = ["run", "--mode", "frozen", "--no-store", "--on-miss", "error", "--bundle", bundle]
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", str(tmp_path / "nothing"))
+        done = start("file/cache", *strictly)
+        assert (compiled(done), "0 tuned, 2 stored, 0 guessed" in done.stderr) == ([], True)
+        missed = start("build", *strictly, value=8)
+    assert (
+        "has no binary for plain, and on_miss is error: against the closest, the argument VALUE is 8, not 7"
+        in missed.stderr
+    )
+
+    contents = Bundle(bundle).contents()
+    entries = {
+        (adapter, f"0{key}"): attrs.evolve(entry, about={**entry.about, "target": "sm_70, triton 3.0.0"})
+        for (adapter, key), entry in contents.entries.items()
+    }
+    pins = contents.pins.replace(f"triton {triton.__version__}", "triton 3.0.0")
+    write_bundle(bundle, attrs.evolve(contents, pins=pins, entries=entries))
+    foreign = start("build", "run", "--mode", "frozen", "--no-store", "--bundle", bundle, value=9)
+    assert "plain" in compiled(foreign)
+    assert "triton 3.0.0, and none for" in foreign.stderr
+    assert "it was made for sm_70, triton 3.0.0, not for sm_" in foreign.stderr
+
+
+def test_a_folder_that_a_killed_process_has_left_is_removed_and_a_living_ones_is_not(tmp_path, monkeypatch):
+    monkeypatch.setattr(private_folder, "_SHARED_MEMORY", str(tmp_path))
+    (left := tmp_path / f"tunefork-bundle-{os.getuid()}-left" / "entry").mkdir(parents=True)
+    paths = private_folder._Folder().unpack("entry", {"add.cubin": b"code"})
+    private_folder._Folder()
+    assert (left.exists(), Path(paths["add.cubin"]).read_bytes()) == (False, b"code")
+
+
+def test_a_module_loads_from_a_folder_that_allows_no_code(tmp_path, monkeypatch):
+    monkeypatch.setattr(private_folder, "_SHARED_MEMORY", str(tmp_path))
+    monkeypatch.setattr(os, "statvfs", lambda path: os.statvfs_result([0] * 8 + [os.ST_NOEXEC, 0]))
+    path = Path(private_folder._Folder().unpack("entry", {"launcher.so": b"code"})["launcher.so"])
+    assert (path.read_bytes(), os.readlink(os.readlink(path)).startswith("/memfd:")) == (b"code", True)
+
+
+@triton.jit
+def helper(value):
+    return value
+
+
+@triton.jit
+def flagged(X, FLAG: tl.constexpr):
+    if FLAG:
+        tl.store(X, helper(1))
+
+
+def test_a_hash_that_is_worked_out_early_is_tritons_and_fixes_nothing():
+    early = source_keys.present_key(flagged)
+    assert (flagged.hash, helper.hash) == (None, None)
+    assert flagged.cache_key == early
+
+
+@pytest.mark.parametrize("constant", ["0", "False", "None", "fp16", "1-2", {"dtype": "0"}, [[0]]])
+def test_a_stored_constant_that_reads_like_another_is_refused(constant):
+    data = {"signature": [["X", "*fp32"], ["FLAG", "constexpr"]], "attributes": [], "options": {"num_warps": 2}}
+    source, options = specialisation.from_data({**data, "constants": [[[1], 0]]}, flagged, HOPPER)
+    assert specialisation.to_data(source, options)["constants"] == [[[1], 0]]
+    with pytest.raises(ValueError, match="a constant is of type"):
+        specialisation.from_data({**data, "constants": [[[1], constant]]}, flagged, HOPPER)
