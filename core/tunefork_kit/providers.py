@@ -16,6 +16,7 @@ from tunefork._model.device import Device
 from tunefork._model.hardware import Hardware
 from tunefork._model.problem import Problem
 from tunefork._model.result import Findings, Trial
+from tunefork._system.slices import slices
 
 from .bench import Bench
 from .measure.run import measure
@@ -68,9 +69,10 @@ class HardwareProvider(BenchProvider):
     isolate: bool = attrs.field(default=True, metadata={"help": "false runs candidates in the caller's process"})
 
     def open(self, problem: Problem, feed: Feed) -> Bench:
-        from .isolated.opening import open_bench
+        with slices.aside():  # The first time, these imports take longer than a slice.
+            from .isolated.opening import open_bench
 
-        hardware = self._hardware()
+            hardware = self._hardware()
         return open_bench(
             problem,
             feed,

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
+import triton
 
 from tunefork import Launch, Problem
 from tunefork.kit import Failure, Unrepeatable
@@ -20,9 +21,9 @@ from tunefork.kit import Failure, Unrepeatable
 from .configs import OPTIONS
 from .hooks import Hooks
 from .internals import autotuner, jit, source_keys
-from .internals.back_end import Unit, compile_unit
+from .internals.back_end import Unit, build_launcher, compile_unit
 from .internals.build_key import BuildKey
-from .internals.front_end import FrontEnd
+from .internals.front_end import FrontEnd, unit_of
 from .internals.writes import written_pointers
 from .runtime import LoweredLaunch
 from .sources import extents, parse
@@ -130,6 +131,20 @@ def effort_of(kernel: Any, config: Mapping[str, Any]) -> float:
     # A large value is probably a side too, of a tile that a called function or a descriptor makes.
     tile = math.prod(size for name, size in sizes.items() if size >= 16 or (name in sides and size > 0))
     return tile / int(config.get("num_warps") or 4)
+
+
+def start_launcher(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Callable[[], object]:
+    """Begin to build a launch's launcher, which Triton would do only after its compile. The result waits for that."""
+    if jit.is_interpreted(kernel := autotuner.layers(fn)[-1]):
+        return lambda: None
+    with contextlib.suppress(Exception):  # The launch meets the same error.
+        completed, active = autotuner.with_heuristics(fn, args, kwargs), triton.runtime.driver.active
+        if not jit.holds_binary(kernel, args, completed):
+            unit = unit_of(*FrontEnd(kernel, target := active.get_current_target()).request(args, completed))
+            build = functools.partial(build_launcher, active.launcher_cls, unit, target)
+            (building := threading.Thread(target=build, name="tunefork-launcher")).start()
+            return building.join
+    return lambda: None
 
 
 def launch_to_compile(front_end: FrontEnd, build_key: BuildKey, source: Any, options: Any) -> Launch | None:

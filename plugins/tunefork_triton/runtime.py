@@ -78,7 +78,8 @@ class TritonRuntime(Runtime):
 
     def anticipate(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> None:
         jit.aim_at(self.device)
-        back_end.build_launcher(pickle.loads(_lowered(launch).unit), self._target)
+        launcher = triton.runtime.driver.active.vendors("Launcher")
+        back_end.build_launcher(launcher, pickle.loads(_lowered(launch).unit), self._target)
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Callable[[], Any]:
         compiled = self._compiled(launch)

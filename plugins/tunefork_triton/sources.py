@@ -81,14 +81,19 @@ def makes_pointers(jitted: Any) -> bool:
     todo, seen = [jitted], {id(jitted)}
     while todo:
         function = parse(current := todo.pop())
-        body = "\n".join(map(ast.unparse, function.body))
-        if "pointer_type" in body or "pi32_t" in body:
+        if _casts_to_pointer(function):
             return True
         for value in _references(current, function).values():
             if jit.is_jitted(value) and id(value) not in seen and not is_tritons(value.fn.__module__):
                 seen.add(id(value))
                 todo.append(value)
     return False
+
+
+@functools.lru_cache(maxsize=256)
+def _casts_to_pointer(function: ast.FunctionDef) -> bool:
+    body = "\n".join(map(ast.unparse, function.body))
+    return "pointer_type" in body or "pi32_t" in body
 
 
 def _references(jitted: Any, function: ast.FunctionDef) -> dict[str, Any]:

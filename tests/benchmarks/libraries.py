@@ -87,7 +87,7 @@ def work(name, path, ahead=False):
     torch.manual_seed(0)
     parts = [make() for make in WORKLOADS[name]]
 
-    def step(parts=parts):
+    def step():
         seconds, results = stopwatch(), []
         for fn, inputs in parts:
             wanted = [each.requires_grad_() for each in inputs if each.is_floating_point()]
@@ -98,7 +98,7 @@ def work(name, path, ahead=False):
     seconds = stopwatch()
     if ahead:
         with tunefork.compile_ahead():
-            step([(fn, [each.clone() for each in inputs]) for fn, inputs in parts])
+            step()
     pass_s, results, first_s = seconds(), step()[1], seconds()
     torch.save(results, path)
     steady_ms = 1000 * statistics.median(step()[0] for _ in range(200))

@@ -1,4 +1,4 @@
-"""Races tunefork against its peers. It needs a GPU, fla-core 0.6.2, helion 1.5.0 and optuna, and about 25 minutes.
+"""Races tunefork against its peers. It needs a GPU, fla-core 0.6.2, helion 1.5.0 and optuna, and about an hour.
 
     python tests/benchmarks/race.py [RACE...] [--cores 16 2] [--repeats 2] [--no-peers]
 
@@ -15,6 +15,7 @@ import libraries
 import race_lists
 import race_ready
 import race_search
+import race_start
 import torch
 import triton
 from neutral import in_fresh_process
@@ -23,6 +24,9 @@ RACES = {
     "cold": race_lists.cold,
     "warm": race_lists.warm,
     "fla": libraries.race,
+    "background": race_start.background,
+    "deploying": race_start.deploying,
+    "serving": race_start.serving,
     "search": race_search.race,
     "helion": race_ready.against_helion,
     "shapes": race_ready.over_shapes,

@@ -86,10 +86,7 @@ def over_shapes(options):
 
 def compare_winners(winners):
     """The tutorial gets the best of its configs at each shape, by the timer that judges."""
-    kernel, calls = ready("matmul"), [matmul_arguments(**shape) for shape, _ in winners]
-    with tunefork.compile_ahead():
-        for args, (_, config) in zip(calls, winners, strict=True):
-            kernel.fn[kernel.grid](*args, **config)
+    calls = [matmul_arguments(**shape) for shape, _ in winners]
     fitting = [
         trial.config for trial in tunefork.tune(plain_matmul, calls[0], space=TUTORIAL, grid=tiles, store=False).ranked
     ]

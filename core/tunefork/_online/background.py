@@ -11,10 +11,10 @@ import contextvars
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from .._errors import TuneforkError, UsageError, describe, first_line, log, warn_once
+from .._model.config import Config
 from .._model.contracts import Provider
 from .._model.device import Device
 from .._model.result import FAULTY
@@ -82,18 +82,24 @@ def _is_importing() -> bool:
     return any(frame.f_code.co_filename.startswith("<frozen importlib") for frame, _ in frames)
 
 
-def quickest_first(guesses: Iterable[Choice], effort: Callable[[Choice], float], default: Any) -> Iterator[Choice]:
+def quickest_first(
+    guesses: Iterable[Choice], effort: Callable[[Choice], float], used: Collection[Config], default: Config | None
+) -> Iterator[Choice]:
     """Guesses in the order for an interim config: compiled ones, measured ones and the default, then the simplest.
 
-    A config that won somewhere is worth its compile, and is often in the compiler's cache.
+    A config that won somewhere is worth its compile, and is often in the compiler's cache. Of the others, only those
+    that were `used` before can be compiled already.
     """
-    uncompiled: list[tuple[float, Choice]] = []
+    favoured: list[Choice] = []
+    others: list[Choice] = []
     for guess in guesses:
-        if not (needed := effort(guess)):
+        is_favoured = guess.origin != "heuristic" or guess.config == default
+        if (is_favoured or guess.config in used or not (favoured or others)) and not effort(guess):
             yield guess
         else:
-            uncompiled.append((0.0 if guess.origin != "heuristic" or guess.config == default else needed, guess))
-    yield from (guess for _, guess in sorted(uncompiled, key=lambda each: each[0]))
+            (favoured if is_favoured else others).append(guess)
+    yield from favoured
+    yield from sorted(others, key=effort)
 
 
 class Search:

@@ -60,6 +60,7 @@ class Tuner(ABC):
         self._decision = _Decision()
         self._digests, self._demand = Digests(), Demand()
         self._met = MetKeys()
+        self._interims: set[Config] = set()
         self._has_begun = False
         _TUNERS.add(self)
 
@@ -248,8 +249,7 @@ class Tuner(ABC):
                 except Unrepeatable as error:
                     warn_once(f"{plan.problem.name} cannot be tuned in the background, so its call waits: {error}")
                     return None
-            self._compile_ahead_quietly(call)
-            choice = attrs.evolve(self._interim(call, plan), interim=True, per_size=policy.is_strict)
+            choice = attrs.evolve(self._interim(call, plan, with_others=True), interim=True, per_size=policy.is_strict)
         if restore is None or choice.provisional:
             return attrs.evolve(choice, holds_while=background.in_block)
         if choice.origin != "stored":
@@ -258,28 +258,30 @@ class Tuner(ABC):
         slices.add(background.Search(plan, choice, restore, settle, must_raise))
         return choice
 
-    def _interim(self, call: Call, plan: Plan) -> Choice:
-        """The guess that can run soonest. With a reference, it has passed its check."""
+    def _interim(self, call: Call, plan: Plan, with_others: bool = False) -> Choice:
+        """The guess that can run soonest. With a reference, it has passed its check.
+
+        `with_others` has the other configs start to compile before this thread compiles that one.
+        """
         policy = self._policy()
-        if policy.is_strict and not policy.has_reference:  # Its bits are the ones that count.
-            return self.untuned(call)
         met = [attrs.evolve(each, origin="stored") for each in self._met.choices_for(plan) if self._allows(each, plan)]
         possible = (each for each in chain(met, self._guesses(call)) if plan.confirmer.known(each.config) is not False)
-        ordered = background.quickest_first(
-            possible, functools.partial(self.compile_effort, call), plan.problem.default
-        )
-        usable = (choice for choice in ordered if self.usable(call, choice))
+        effort = functools.partial(self.compile_effort, call)
+        ordered = background.quickest_first(possible, effort, self._interims, plan.problem.default)
+        likeliest = list(islice(ordered, 1))
+        # Where a binary fits, an earlier key has asked for the others. The search makes up for any that it has not.
+        if with_others and not (policy.conduct.defers and likeliest and not effort(likeliest[0])):
+            _compile_others(plan, policy, [choice.config for choice in likeliest])
+        if policy.is_strict and not policy.has_reference:  # Its bits are the ones that count.
+            return self.untuned(call)
+        marked = (attrs.evolve(choice, interim=True) for choice in chain(likeliest, ordered))
+        usable = (choice for choice in marked if self.usable(call, choice))
         first = next(usable, None) or self.guess(call)
+        self._interims.add(first.config)
         if not policy.is_strict:
             return first
         with self._trying(call):
             return first_checked(plan, chain([first], usable))
-
-    def _compile_ahead_quietly(self, call: Call) -> None:
-        try:
-            self.compile_ahead(call)
-        except Exception as error:  # The search meets the same error, and reports it.
-            log.debug("%s is not compiled ahead: %r", self._plan(call).problem.name, error)
 
     def _settle_later(self, policy: Policy, call: Call) -> Choice:
         """`_settle`, under the settings of the time of the call. It takes no lock that calls would wait for."""
@@ -432,12 +434,7 @@ class Tuner(ABC):
     def compile_ahead(self, call: Call, **settings: Any) -> None:
         """Have the provider begin to compile what `pick` will need for a call like this. Nothing runs or is stored."""
         plan = self._plan(call, settings)
-        if (result := plan.stored()) is not None:
-            plan.compile_ahead([result.best.config])
-        elif self._policy(settings).conduct.searches:
-            plan.compile_ahead(plan.first_configs())
-        else:
-            plan.compile_ahead([config for config, _, _ in islice(guesses(plan), 1)])
+        plan.compile_ahead(_needed(plan, self._policy(settings)))
 
     def note_launch(self, fn: Any, digest: str, describe: Callable[[], Any]) -> None:
         """Tell of a winner's launch, so that the program's next start can compile it early.
@@ -555,6 +552,20 @@ class _Decision(threading.local):
         """Whether configs are being tried, so that a call of the function comes from one of them or the reference."""
         self.refining = False
         """Whether the configs under search are the tuner's own ideas, whose faults are not the user's."""
+
+
+def _needed(plan: Plan, policy: Policy) -> list[Config]:
+    """The configs that `pick` will compile first."""
+    if (result := plan.stored()) is not None:
+        return [result.best.config]
+    return plan.first_configs() if policy.conduct.searches else [config for config, _, _ in islice(guesses(plan), 1)]
+
+
+def _compile_others(plan: Plan, policy: Policy, own: Sequence[Config]) -> None:
+    try:
+        plan.compile_ahead([config for config in _needed(plan, policy) if config not in own])
+    except Exception as error:  # The search meets the same error, and reports it.
+        log.debug("%s is not compiled ahead: %r", plan.problem.name, error)
 
 
 def _winner(plan: Plan, result: Result) -> Choice:

@@ -151,6 +151,13 @@ class Slices:
             self._role.is_bound = was_bound
 
     @contextlib.contextmanager
+    def aside(self) -> Iterator[None]:
+        """`unattended`, for a block that is `computing`."""
+        is_free = self._role.is_helper and not self._role.is_bound
+        with self.unattended(), self.computing() if is_free else contextlib.nullcontext():
+            yield
+
+    @contextlib.contextmanager
     def if_left_alone(self, release: Callable[[], object]) -> Iterator[None]:
         """If the program stops giving slices within the block, the helper calls `release`. That must use no device."""
         releases = self._when_alone if self._role.is_helper else []

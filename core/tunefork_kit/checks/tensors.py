@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+import numpy
 import torch
 
 from .tolerance import Deviation, Tolerance, roundoff_of, rtol_of
@@ -56,7 +57,8 @@ class ExpectedTensor:
         if not (count := int(wrong.count_nonzero())):
             return None
         first = int(wrong.view(torch.uint8).argmax())
-        index = tuple(int(part) for part in torch.unravel_index(torch.tensor(first), expected.shape or (1,)))
+        # PyTorch's function of this name imports SymPy, which takes most of a second.
+        index = tuple(int(part) for part in numpy.unravel_index(first, tuple(expected.shape) or (1,)))
         got, wanted = (tensor.reshape(expected.shape or (1,))[index].item() for tensor in (actual, expected))
         where = (
             f"at {list(index)} it is {got:.6g}, not {wanted:.6g}"

@@ -11,6 +11,7 @@ import os
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -29,6 +30,15 @@ from .in_worker import Compiler, Job, obstacle_of
 
 # They yield to the compiles of a run that is under way.
 _NICENESS = 15
+
+
+def give_way() -> None:
+    """Run in the backlog's own fork server.
+
+    Outside a cgroup, Linux may share the cores among sessions first, and a server has a session of its own. A worker's
+    niceness would then count only against the other workers.
+    """
+    Path("/proc/self/autogroup").write_text(str(_NICENESS))
 
 
 class Compilers:
@@ -107,7 +117,7 @@ class Backlog:
         if obstacle_of(program, packed_call) or not (lowerers := _lowerers(program, packed_call, configs)):
             return None
         job = Job.to_compile(program, packed_call, problem.device)
-        preload, futures = job.preload(hardware), list[Future[Any]]()
+        preload, futures = (*job.preload(hardware), f"{__name__}:give_way"), list[Future[Any]]()
         with self._lock:
             if preload not in self._pools:
                 start = functools.partial(Worker, f"{__name__}:Compilers", preload=preload, niceness=_NICENESS)

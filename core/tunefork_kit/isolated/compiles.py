@@ -149,7 +149,7 @@ class Compiles:
             with contextlib.suppress(Exception):  # The launch meets the same error.
                 with self._workspace.randomness.apart():
                     lower = outline(config)
-                with slices.unattended(), slices.computing():
+                with slices.aside():
                     lower()
 
     def _make_launch(self, config: Config) -> tuple[Launch, bytes]:

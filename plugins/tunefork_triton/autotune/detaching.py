@@ -26,6 +26,8 @@ from ..internals import autotuner, jit, source_keys
 _LIBRARIES = frozenset({"numpy", "torch", "triton", *sys.stdlib_module_names})
 _IMMUTABLE = (type(None), bool, int, float, complex, str, bytes, range, enum.Enum)
 _NAMED_IMMUTABLE = ("dtype", "device", "constexpr")
+# What the hooks that Triton makes use of their autotuner.
+_OF_HOOKS = frozenset({"reset_to_zero", "restore_value", "restore_copies"})
 _MAX_DEPTH = 6
 
 
@@ -33,7 +35,7 @@ def detach(call: Call, widest: Call, problem: Problem) -> Callable[[], Call]:
     """See `Tuner.detach`. `widest` is the call with every config that may be tried."""
     kernel = autotuner.layers(call.fn)[-1]
     for role, function in _users_functions(widest, problem):
-        if _frozen(function) is None:
+        if not _is_closed(function, call.fn):
             raise Unrepeatable(f"its {role} uses more than its arguments")
     grid, is_compiled = _frozen_grid(widest, problem), not jit.is_interpreted(kernel)
     memory: list[Any] = []
@@ -91,8 +93,18 @@ def _users_functions(call: Call, problem: Problem) -> Iterator[tuple[str, Any]]:
     yield from (("pre_hook", hook) for hook in hooks.values())
     yield from ((name, hook) for name in ("pre_hook", "post_hook") if autotuner.is_users(hook := getattr(owner, name)))
     yield from (("pre-run hook", hook) for hook in getattr(autotuner.layers(owner)[-1], "pre_run_hooks", ()))
-    yield from (("do_bench", timer) for timer in autotuner.own_timers(owner))
     yield from (("reference", problem.reference),) if problem.reference is not None else ()
+
+
+def _is_closed(function: Any, owner: Any) -> bool:
+    """Whether it reaches nothing of the program's. A hook may use its autotuner as Triton's own hooks do."""
+    is_method = isinstance(function, types.MethodType) and function.__self__ is owner
+    if type(plain := function.__func__ if is_method else function) is not types.FunctionType:
+        return _frozen(function) is not None
+    named = {step.argval for step in _instructions(plain.__code__) if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
+    if any(hasattr(owner, name) for name in named - _OF_HOOKS):
+        return _frozen(function) is not None
+    return _frozen_function(plain, 0, allowed=owner) is not None
 
 
 def _frozen_grid(call: Call, problem: Problem) -> Any:
@@ -126,7 +138,7 @@ def _frozen(value: Any, depth: int = 0) -> tuple[Any] | None:
     return _frozen_function(value, depth) if type(value) is types.FunctionType else None
 
 
-def _frozen_function(function: Any, depth: int) -> tuple[Any] | None:
+def _frozen_function(function: Any, depth: int, allowed: object = None) -> tuple[Any] | None:
     steps = list(_instructions(function.__code__))
     outer = {"STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME"}
     if any(step.opname in outer or step.argval == "distributed" for step in steps):
@@ -135,9 +147,10 @@ def _frozen_function(function: Any, depth: int) -> tuple[Any] | None:
         return None
     names = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"} & function.__globals__.keys()
     try:
-        cells = [_frozen(cell.cell_contents, depth + 1) for cell in function.__closure__ or ()]
+        values = [cell.cell_contents for cell in function.__closure__ or ()]
     except ValueError:  # A variable that is not set yet.
         return None
+    cells = [(each,) if each is allowed else _frozen(each, depth + 1) for each in values]
     scope = {name: _frozen(function.__globals__[name], depth + 1) for name in names}
     defaults = _frozen((function.__defaults__, tuple((function.__kwdefaults__ or {}).values())), depth + 1)
     if defaults is None or any(each is None for each in (*cells, *scope.values())):

@@ -13,7 +13,7 @@ from tunefork.kit import Attempt, Call, Choice, Tuner, find_addresses, tensors_i
 
 from .. import configs, last_launches, record, sources
 from ..internals import autotuner, jit
-from ..launches import effort_of
+from ..launches import effort_of, start_launcher
 from .detaching import detach
 from .unseen import unseen
 
@@ -73,6 +73,9 @@ class KernelTuner(Tuner):
             return True
         kwargs = self._launch_kwargs(call, choice)
         self.await_binary(call.args, kwargs)
+        if choice.interim:
+            launcher_built = start_launcher(self.owner, call.args, kwargs)
+            return autotuner.load_error(self.owner, call.args, kwargs, launcher_built) is None
         return autotuner.load_error(self.owner, call.args, kwargs) is None
 
     def compile_effort(self, call: Call, choice: Choice) -> float:

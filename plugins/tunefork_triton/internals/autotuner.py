@@ -230,7 +230,9 @@ def announce(tuner: Any, key: tuple[Any, ...], tuned: bool) -> None:
         )
 
 
-def load_error(tuner: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Exception | None:
+def load_error(
+    tuner: Any, args: Sequence[Any], kwargs: Mapping[str, Any], once_compiled: Callable[[], object] = lambda: None
+) -> Exception | None:
     """What a launch would raise, as it does not compile or fit the device. With no device to ask, None."""
     if jit.is_interpreted(layers(tuner)[-1]):
         return None
@@ -239,8 +241,10 @@ def load_error(tuner: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Ex
     except Exception:
         return None
     try:
+        compiled = tuner.fn.run(*args, **{**kwargs, "grid": None, "warmup": True})
+        once_compiled()
         # Asking for the launcher loads the binary. Unlike a second load, calling it raises a first one's error again.
-        launcher = tuner.fn.run(*args, **{**kwargs, "grid": None, "warmup": True}).run
+        launcher = compiled.run
         if isinstance(launcher, functools.partial):
             launcher()
     except TuneforkError:  # It comes from a bundle, and is no fault of the config's.

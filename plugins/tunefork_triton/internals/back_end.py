@@ -11,7 +11,6 @@ from typing import Any
 import attrs
 import triton
 from triton.compiler import ASTSource, CompiledKernel
-from triton.runtime import driver
 
 from . import ir_text
 
@@ -71,9 +70,8 @@ def files_of(compiled: Any, name: str) -> dict[str, str]:
     )
 
 
-def build_launcher(unit: Unit, target: Any) -> None:
+def build_launcher(launcher: Any, unit: Unit, target: Any) -> None:
     """Older Tritons build a C module for each signature. That is as slow as a compile, and can run beside one."""
-    launcher = driver.active.vendors("Launcher")
     if not hasattr(sys.modules[launcher.__module__], "make_launcher"):
         return
     # The module depends only on whether descriptors stay whole, as they do from Hopper on.

@@ -67,7 +67,7 @@ class FrontEnd:
         """Raises what Triton raises for a kernel that does not compile."""
         with _aimed_at(self._target):
             source, options = self._request(args, kwargs)
-            unit = _unit(source, options)
+            unit = unit_of(source, options)
             if self._workers_agree and _is_plain(tuple(options.values())):
                 unit, ir = self._for_workers(unit, source, is_late=slices.in_job)
             else:
@@ -97,7 +97,7 @@ class FrontEnd:
                 return None
             if _cached(source, self._target, options) is not None:
                 return None
-            unit, ir = self._for_workers(_unit(source, options), source, is_late=True)
+            unit, ir = self._for_workers(unit_of(source, options), source, is_late=True)
         return None if ir is None else (unit, ir)
 
     def _for_workers(self, unit: Unit, source: Any, is_late: bool) -> tuple[Unit, bytes | None]:
@@ -184,7 +184,7 @@ def _settings() -> tuple[Any, ...]:
     return (*jit.compiler_variables().items(), triton.knobs.compilation.disable_line_info)
 
 
-def _unit(source: Any, options: Mapping[str, Any]) -> Unit:
+def unit_of(source: Any, options: Mapping[str, Any]) -> Unit:
     return Unit(source.name, source.hash(), source.language, source.ext, _signature(source.signature), options)
 
 
@@ -231,7 +231,7 @@ class _AimedDrivers(type(driver)):  # type: ignore[misc]
 
     def __getattribute__(self, name: str) -> Any:
         if name != "active" or (target := _TARGET.get()) is None:
-            return super().__getattribute__(name)
+            return object.__getattribute__(self, name)  # By now, another thread may have put the class back.
         zero: Callable[..., int] = lambda *_: 0  # noqa: E731
         return types.SimpleNamespace(
             get_current_target=lambda: target, get_current_device=zero, get_current_stream=zero

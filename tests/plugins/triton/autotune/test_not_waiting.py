@@ -10,7 +10,7 @@ import tunefork
 from support.kernels.small_kernels import N, adder, blocks, grid, statuses, tensors
 from support.processes import wait_until
 from tunefork import kit
-from tunefork_triton.autotune.detaching import _frozen
+from tunefork_triton.autotune.detaching import _frozen, _is_closed
 
 
 @pytest.fixture(autouse=True)
@@ -66,6 +66,16 @@ def test_only_a_function_that_reaches_nothing_of_the_programs_counts_as_closed()
     reaching = [lambda named: tensor, tensor.zero_, log.append, lambda _: log, counting, lambda _, own=tensor: 0]
     reaching += [functools.partial(grid, tensor), lambda _: torch.distributed.barrier(), lambda _: tunefork.wait()]
     assert not any(map(_frozen, reaching))
+
+
+def test_a_hook_may_keep_copies_on_its_autotuner_as_flas_do_but_reach_no_tensor_through_it():
+    owner = triton.autotune(blocks(32, 64), [], restore_value=["Y"])(adder())
+    owner.workspace = torch.ones(1)
+
+    def keep(named, reset_only=False):
+        owner.restore_copies = {name: named[name].clone() for name in owner.restore_value}
+
+    assert (_is_closed(keep, owner), _is_closed(lambda named: owner.workspace.zero_(), owner)) == (True, False)
 
 
 def test_a_first_step_in_compile_ahead_is_real_and_the_next_tunes_without_resetting(device):

@@ -1,0 +1,125 @@
+"""Starts that do not wait: mode `background`, a store with no binaries, a bundle, and a server that meets new keys."""
+
+import functools
+import math
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import libraries
+import torch
+import triton
+from kernels import LISTS, matmul_arguments, plain_matmul, tiles
+from neutral import floor_of, in_fresh_process, over_floor, stopwatch
+
+import tunefork
+from tunefork import kit
+
+WORKLOADS = ("gated_delta_rule", "gla")
+NEW_KEYS, CALLS_BETWEEN = 50, 200
+
+
+def under(*arguments):
+    return [sys.executable, "-m", "tunefork", *map(str, arguments), "--"]
+
+
+def steps(name, path):
+    """Steps until nothing is pending. The first one's results are saved, and each later one's is compared with them."""
+    torch.manual_seed(0)
+    ((fn, inputs),) = (make() for make in libraries.WORKLOADS[name])
+    wanted = [each.requires_grad_() for each in inputs]
+
+    def step():
+        output = fn(*inputs)
+        return [output.detach(), *torch.autograd.grad(output, wanted, output.detach())]
+
+    seconds = stopwatch()
+    first, first_s, count, worst = step(), seconds(), 1, 0.0
+    while kit.slices.is_busy:
+        differences = [(a.float() - b.float()).norm() / b.float().norm() for a, b in zip(step(), first, strict=True)]
+        count, worst = count + 1, max(worst, torch.stack(differences).nan_to_num(1).max().item())
+    outcome = {"first_s": first_s, "tuned_s": seconds(), "steps": count, "worst": worst}
+    torch.save(first, path)
+    return outcome
+
+
+def winners_against(other):
+    """For each stored key, the time of its winner by the trials of another store, over that store's best."""
+    theirs = {(each.kernel, repr(each.key)): each.result for each in tunefork.stored(store=other)}
+    ratios = []
+    for each in tunefork.stored():
+        result = theirs[each.kernel, repr(each.key)]
+        (trial,) = (trial for trial in result.trials if trial.config == each.result.best.config)
+        ratios.append((trial.time_us or math.inf) / result.best.time_us)
+    return {"ratios": ratios, "floor": floor_of(theirs.values())}
+
+
+def background(options):
+    """Mode `tune` runs first. It gives the compile floor, and the times by which the winners are judged."""
+    for name in WORKLOADS:
+        with tempfile.TemporaryDirectory() as top:
+            run = functools.partial(in_fresh_process, steps, name)
+            stock_s = run(f"{top}/stock.pt")["first_s"] if options.peers else math.nan
+            tune_s = run(f"{top}/tune.pt", folder=f"{top}/tune", prefix=under("run"))["first_s"]
+            yield f"{name}: the first step takes {stock_s:.1f} s with stock Triton, and {tune_s:.1f} s in mode tune"
+            for cores in options.cores:
+                how = {"cores": cores, "folder": f"{top}/{cores}"}
+                ours = run(f"{top}/{cores}.pt", prefix=under("run", "--mode", "background"), **how)
+                judged = in_fresh_process(winners_against, f"{top}/tune/tunefork_store", **how)
+                differ = max(ours["worst"], libraries.difference(Path(top)))
+                assert differ <= libraries.MAX_DIFFERENCE
+                yield (
+                    f"{name}, {cores} cores: first step {ours['first_s']:.1f} s, {stock_s / ours['first_s']:.1f}x; "
+                    f"tuned after {ours['steps']} steps, at {over_floor(ours['tuned_s'], judged['floor'])}; results "
+                    f"differ by {differ:.0e}; the worst winner is {max(judged['ratios']) - 1:+.1%}"
+                )
+
+
+def deploying(options):
+    for name in WORKLOADS:
+        with tempfile.TemporaryDirectory() as top:
+            run, bundle = functools.partial(in_fresh_process, steps, name), f"{top}/app.bundle"
+            run(f"{top}/built.pt", folder=f"{top}/built", prefix=under("bundle", "-o", bundle))
+            store = ["--mode", "frozen", "--store", f"{top}/built/tunefork_store"]
+            run(f"{top}/warm.pt", folder=f"{top}/built", prefix=under("run", *store))  # It builds the usual launchers.
+            warm_s = run(f"{top}/warm.pt", folder=f"{top}/built", prefix=under("run", *store))["first_s"]
+            store_s = run(f"{top}/store.pt", prefix=under("run", *store))["first_s"]
+            strictly = ["--mode", "frozen", "--no-store", "--on-miss", "error", "--bundle", bundle]
+            bundle_s = run(f"{top}/bundle.pt", prefix=under("run", *strictly))["first_s"]
+            assert libraries.difference(Path(top)) <= libraries.MAX_DIFFERENCE
+            yield (
+                f"{name}: warm restart {warm_s:.2f} s, a store alone {store_s:.2f} s, a bundle of "
+                f"{Path(bundle).stat().st_size / 1e6:.1f} MB {bundle_s:.2f} s ({bundle_s / warm_s:.2f} of the first)"
+            )
+
+
+def serve(who):
+    """The time that each call takes on the host, with the GPU idle before it. M is a multiple of 16 throughout."""
+    autotune = triton.autotune if who == "triton" else functools.partial(tunefork.autotune, mode=who)
+    kernel, new_ms, known_ms = autotune(LISTS["matmul"], ["M"])(plain_matmul), [], []
+
+    def call_ms(args):
+        torch.cuda.synchronize()
+        started = time.perf_counter()
+        kernel[tiles](*args)
+        return 1000 * (time.perf_counter() - started)
+
+    for key in range(1, NEW_KEYS + 1):
+        new_ms.append(call_ms(args := matmul_arguments(M=16 * key)))
+        known_ms += [call_ms(args) for _ in range(CALLS_BETWEEN)]
+    while kit.slices.is_busy:
+        known_ms.append(call_ms(args))
+    return {"first_ms": new_ms[0], "new_ms": new_ms[1:], "stalls_ms": [each for each in known_ms if each > 1] or [0]}
+
+
+def serving(options):
+    for who in ["triton"] * options.peers + ["tune", "background"]:
+        outcome = in_fresh_process(serve, who)
+        new, stalls = outcome["new_ms"], outcome["stalls_ms"]
+        yield (
+            f"{who}: the first call {outcome['first_ms']:.0f} ms; a new key {statistics.median(new):.0f} ms, at worst "
+            f"{max(new):.0f}; {len(stalls)} other calls over 1 ms, median {statistics.median(stalls):.0f}, at worst "
+            f"{max(stalls):.0f}, {sum(each > 50 for each in stalls)} over 50"
+        )
