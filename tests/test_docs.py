@@ -63,9 +63,9 @@ def test_the_quick_start_prints_what_it_shows(tmp_path, monkeypatch, capsys):
     assert (tmp_path / "tunefork-report.html").exists()
 
 
-def test_the_pass_on_throwaway_data_runs_under_the_interpreter(tmp_path):
-    source = examples("docs/production.md", "python", tmp_path)[-1].replace('"cuda"', '"cpu"')
-    assert run_python(source + "print(len(negate.results))", tmp_path, TRITON_INTERPRET="1") == "1\n"
+def test_the_examples_of_not_waiting_run_under_the_interpreter(tmp_path):
+    source = "\n".join(examples("docs/waiting.md", "python", tmp_path)).replace('"cuda"', '"cpu"')
+    assert run_python(source + "print(len(kernel.results))", tmp_path, TRITON_INTERPRET="1") == "1\n"
 
 
 @pytest.mark.gpu
@@ -74,7 +74,7 @@ def test_the_readmes_kernel_is_tuned_on_the_gpu(tmp_path):
     assert "matches the reference" in run_python(source, tmp_path)
 
 
-@pytest.mark.parametrize("page", ["cli", "autotune", "production", "store", "search", "verify"])
+@pytest.mark.parametrize("page", ["cli", "autotune", "production", "store", "search", "verify", "waiting"])
 def test_the_commands_run(page, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     if not torch.cuda.is_available():

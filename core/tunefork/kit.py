@@ -29,8 +29,8 @@ from ._errors import Unrepeatable, warn_once
 from ._model.adapter_jobs import Binaries, BundledEntry
 from ._model.arrays import find_arrays, is_array
 from ._model.hardware import Hardware
-from ._online.bundling import connect_bundle
 from ._online.call import Attempt, Call, Choice
+from ._online.deploying.bundling import connect_bundle
 from ._online.tuner import Tuner
 from ._plugins.selection import why_untunable
 from ._run.inputs import refuse_overwriting

@@ -89,7 +89,7 @@ class TritonAdapter(Adapter):
         return [value.choice.config] if isinstance(value, Winner) else identify(value)
 
     def adopt(self, package: bytes) -> None:
-        from .internals import cache_archive
+        from .internals.cache import cache_archive
 
         cache_archive.unpack(package)
 
@@ -114,13 +114,13 @@ class TritonAdapter(Adapter):
 
     def collect_binaries(self, keep: Callable[[str, BundledEntry], None]) -> None:
         require_supported()
-        from .internals import binaries
+        from .internals.cache import binaries
 
         binaries.collect(keep)
 
     def serve_binaries(self, binaries: Binaries, strict: bool) -> None:
         require_supported()
-        from .internals.binaries import serve
+        from .internals.cache.binaries import serve
 
         serve(binaries, strict)
 

@@ -13,8 +13,9 @@ import triton
 
 from tunefork import Device, Launch, Program
 
-from .internals import autotuner, binaries, jit, source_keys, specialisation
+from .internals import autotuner, jit, source_keys
 from .internals.build_key import BuildKey
+from .internals.cache import binaries, specialisation
 from .internals.front_end import FrontEnd
 from .launches import launch_to_compile
 

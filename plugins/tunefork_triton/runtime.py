@@ -12,7 +12,8 @@ import triton
 from tunefork import Binary, Device, Launch, Runtime
 from tunefork.kit import Failure, connect_bundle
 
-from .internals import back_end, build_key, cache_archive, jit
+from .internals import back_end, build_key, jit
+from .internals.cache import cache_archive
 from .internals.precision import read_precision
 
 

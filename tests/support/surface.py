@@ -163,8 +163,8 @@ def _options(path, cls):
 
 
 def _settings():
+    yield from (f"setting variable TUNEFORK_{name.upper()}" for name in environment.VARIABLES)
     for name in environment.NAMES:
-        yield f"setting variable TUNEFORK_{name.upper()}"
         yield f"setting [tool.tunefork] {name}"
     yield from (f"setting mode {mode}" for mode in environment.MODES)
     for name in (*policy._OF_KERNEL, *policy._OWN, *attrs.fields_dict(Settings)):

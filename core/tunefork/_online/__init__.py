@@ -11,8 +11,7 @@ A *takeover* puts tunefork in place of another library's autotuner.
     call          `Call`, `Attempt` and `Choice`, which an adapter and its tuner exchange
     policy        the settings, and how they make a key and a plan of a call
     background    `wait`, `compile_ahead`, and the searches that a call does not wait for
-    last_run      compiles the winners of the program's last run early
-    bundling      connects a process to a bundle
+    deploying/    bundles, and early compiles from a store
     strict        guesses that must pass a check first
     guesses, record, buckets, met_keys, faults
     takeover      `install`, with `run_session`, which carries settings and the summary between processes

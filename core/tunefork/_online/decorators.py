@@ -10,7 +10,7 @@ from .._errors import UsageError, warn_once
 from .._model.adapter_jobs import AutotuneOptions
 from .._model.space import Space
 from .._plugins.selection import pick_adapter
-from .bundling import connect_bundle
+from .deploying.bundling import connect_bundle
 from .policy import Policy
 
 

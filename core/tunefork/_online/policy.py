@@ -20,9 +20,9 @@ from .._store.bundles import open_bundle
 from .._store.digest import Digests, Unidentifiable
 from .._store.keys import call_key
 from .._system.workers import in_worker
-from . import bundling
 from .buckets import Buckets
 from .call import Call
+from .deploying import bundling
 from .modes import CONDUCT, Conduct
 
 # The settings that describe the function, those of the policy itself, and those of a search.

@@ -17,7 +17,7 @@ from .._plugins.registry import installed
 from .._run.environment import read_bundle, session
 from .._store.bundles import open_bundle
 from . import run_session
-from .bundling import connect_bundle
+from .deploying.bundling import connect_bundle
 from .policy import Policy
 
 _ONE_KERNELS = ("reference", "default", "outputs", "op")

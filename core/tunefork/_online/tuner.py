@@ -34,9 +34,9 @@ from .._system.boundary import boundary
 from .._system.slices import slices
 from . import background, run_session
 from .call import Attempt, Call, Choice, Origin
+from .deploying.last_run import last_run
 from .faults import FaultyConfigs, fail_on_faults, fail_on_miss
 from .guesses import guesses
-from .last_run import last_run
 from .met_keys import MetKeys
 from .policy import Policy
 from .record import record_call

@@ -19,7 +19,7 @@ Mode = Literal["tune", "background", "record", "frozen", "off"]
 MODES: tuple[Mode, ...] = get_args(Mode)
 NAMES = ("store", "mode", "bucket", "explain", "on_miss")
 # A bundle is code, so a pyproject.toml that merely lies above the working folder may not name one.
-_VARIABLES = (*NAMES, "bundle")
+VARIABLES = (*NAMES, "bundle")
 SESSION = "TUNEFORK_RUN"
 _MAX_PROJECT_BYTES = 1 << 20
 _NO, _YES = ("0", "false", "no", "off"), ("1", "true", "yes", "on")
@@ -56,12 +56,8 @@ def preference(name: str, given: Any) -> tuple[Any, str]:
 
 def read_mode(given: object = None) -> Mode:
     for name in os.environ:
-        if (
-            name.startswith("TUNEFORK_")
-            and name != SESSION
-            and name.removeprefix("TUNEFORK_").lower() not in _VARIABLES
-        ):
-            known = ", ".join(f"TUNEFORK_{each.upper()}" for each in _VARIABLES)
+        if name.startswith("TUNEFORK_") and name != SESSION and name.removeprefix("TUNEFORK_").lower() not in VARIABLES:
+            known = ", ".join(f"TUNEFORK_{each.upper()}" for each in VARIABLES)
             warn_once(f"{name} is no setting: there are {known}")
     value, origin = preference("mode", given)
     if (mode := "tune" if value is None else str(value).lower()) not in MODES:

@@ -12,7 +12,8 @@ from typing import Any
 import click
 
 from .._errors import TuneforkError, UsageError
-from .._online import bundling, run_session
+from .._online import run_session
+from .._online.deploying import bundling
 from .._online.takeover import begin_takeover
 from .._run.environment import preference, session
 from .._store import files

@@ -5,8 +5,6 @@ autotuner, jit            Triton's autotuner, and its jitted functions and drive
 launch_cache              a known key's launch, with `launch_codegen` for the commonest calls
 writes, tensors           which arguments a kernel or a grid function writes
 source_keys               a kernel's hash, for a compile that is made before or after its launch
-specialisation            what a binary is compiled from, as data and in words
-binaries                  collects binaries for a bundle, and serves them from one
-cache_archive             a binary's files, packed for another host
+cache/                    binaries for bundles, for other hosts and for early compiles
 graph_cache               the key of PyTorch's cache of compiled graphs
 """

@@ -15,7 +15,8 @@ from triton.backends.compiler import GPUTarget
 from support.command import tunefork
 from tunefork._store.bundles import Bundle, write_bundle
 from tunefork_triton import private_folder
-from tunefork_triton.internals import source_keys, specialisation
+from tunefork_triton.internals import source_keys
+from tunefork_triton.internals.cache import specialisation
 
 TESTS = Path(__file__).parents[2]
 HOPPER = GPUTarget("cuda", 90, 32)

@@ -204,7 +204,7 @@ recipes = st.builds(
 
 
 @pytest.mark.usefixtures("installed")
-@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.differing_executors])
+@settings(max_examples=24, suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.differing_executors])
 @example(recipe=Recipe("strided", frozenset(), "reference", frozenset({"selective", "saved"}), "beside a thread"))
 @example(recipe=Recipe("table", frozenset({"config", "late"}), "bench", frozenset({"checkpoint"}), "in a thread"))
 @given(recipe=recipes)

@@ -18,10 +18,10 @@ from triton.compiler import ASTSource, CompiledKernel
 from tunefork import Miss
 from tunefork.kit import Binaries, BundledEntry, warn_once
 
-from ..private_folder import unpacked
+from ...private_folder import unpacked
+from ..back_end import UnitSource
+from ..front_end import is_lowering
 from . import specialisation
-from .back_end import UnitSource
-from .front_end import is_lowering
 
 _COMPILER = importlib.import_module("triton.compiler.compiler")
 _BUILD = importlib.import_module("triton.runtime.build")

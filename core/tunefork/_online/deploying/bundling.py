@@ -13,19 +13,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .._model.adapter_jobs import BundledEntry
-from .._model.problem import Adapter
-from .._plugins.registry import installed
-from .._run.environment import fails_on_miss, read_bundle, session
-from .._run.plan import Plan
-from .._store import files
-from .._store.bundles import Contents, open_bundle
-from .._store.folders import key_folder_at
-from .._store.keys import Key
-from .._store.pins import spell_pins
-from .._system.files import replace_file
-from .._system.workers import in_worker
-from .._text import short_hash
+from ..._model.adapter_jobs import BundledEntry
+from ..._model.problem import Adapter
+from ..._plugins.registry import installed
+from ..._run.environment import fails_on_miss, read_bundle, session
+from ..._run.plan import Plan
+from ..._store import files
+from ..._store.bundles import Contents, open_bundle
+from ..._store.folders import key_folder_at
+from ..._store.keys import Key
+from ..._store.pins import spell_pins
+from ..._system.files import replace_file
+from ..._system.workers import in_worker
+from ..._text import short_hash
 
 
 def connect_bundle() -> None:

@@ -13,15 +13,15 @@ from typing import Any
 
 import attrs
 
-from .._errors import log
-from .._model.config import Config
-from .._model.problem import Adapter
-from .._model.space import Space
-from .._plugins.registry import installed
-from .._run.plan import Plan
-from .._store.folders import PinnedKeyFolder
-from .._store.launches import MAX_LAUNCHES, NotedLaunch, read_launches, write_launches
-from .._system.workers import in_worker
+from ..._errors import log
+from ..._model.config import Config
+from ..._model.problem import Adapter
+from ..._model.space import Space
+from ..._plugins.registry import installed
+from ..._run.plan import Plan
+from ..._store.folders import PinnedKeyFolder
+from ..._store.launches import MAX_LAUNCHES, NotedLaunch, read_launches, write_launches
+from ..._system.workers import in_worker
 
 # A call waits this long for a compile that was begun early. Then it compiles for itself.
 _PATIENCE_S = 30.0
