@@ -54,9 +54,9 @@ def test_tune_mode_trusts_a_pin_and_keeps_nothing_new(pins, caplog):
     assert "is a pin file, so nothing new is kept" in caplog.text
 
 
-def test_a_missing_pin_file_is_named_and_does_not_become_a_folder(tmp_path, caplog):
-    assert frozen(tmp_path / "none.json", 16) == [1]
-    assert "none.json does not exist" in caplog.text
+def test_a_missing_pin_file_is_named_and_does_not_become_a_folder(tmp_path):
+    with pytest.raises(tunefork.UsageError, match=r"none\.json does not exist"):
+        frozen(tmp_path / "none.json", 16)
     tuned(16, 2, store=tmp_path / "none.json")
     assert not list(tmp_path.iterdir())
 

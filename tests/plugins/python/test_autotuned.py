@@ -245,8 +245,8 @@ def test_ctrl_c_is_a_plain_keyboard_interrupt(caplog):
     assert "interrupted, and will resume" in caplog.text
 
 
-def test_slips_that_would_pass_unnoticed_are_warnings(monkeypatch, tmp_path, caplog):
+def test_slips_that_would_pass_unnoticed_are_warnings(monkeypatch, caplog):
     monkeypatch.setenv("TUNEFORK_MOD", "off")
-    make(mode="frozen", store=tmp_path / "typo", prune_configs_by={"early": print})[0](1)
-    for fact in ("TUNEFORK_MOD is no setting", "prune_configs_by ignores 'early'", "typo does not exist"):
+    make(mode="frozen", prune_configs_by={"early": print})[0](1)
+    for fact in ("TUNEFORK_MOD is no setting", "prune_configs_by ignores 'early'"):
         assert fact in caplog.text
