@@ -30,6 +30,7 @@ from ._model.space import Space, pow2
 from ._model.stored import Exporter, Stored
 from ._online.background import compile_ahead, wait
 from ._online.decorators import autotune, choose
+from ._online.deploying.bundling import connect_if_named as _connect_if_named
 from ._online.takeover import install
 from ._plugins.hookspecs import hookimpl
 from ._plugins.registry import installed, lookup
@@ -95,3 +96,5 @@ __all__ = [
     "wait",
     "write_pins",
 ]
+
+_connect_if_named()

@@ -20,6 +20,8 @@ from .keys import Keys
 
 # How often a thread that waits for a search looks whether that search is waiting for it.
 _POLL_S = 0.002
+# How an implementation says, before it has done anything, that it is not for this call.
+_DECLINING = (NotImplementedError, ImportError)
 
 
 class CallTuner(Tuner):
@@ -103,10 +105,30 @@ class SelfTuning(ABC):
             choice = dynamo.untraced(self._decide)(args, kwargs)
         self._announce(choice.config)
         fn, added = self._bind({**choice.config, **choice.derive(args, kwargs)} if choice.derive else choice.config)
+        if choice.interim and not (interpreted or running or choice.per_size):
+            return self._try(choice, functools.partial(fn, *args, **kwargs, **added), args, kwargs)
         if not running:
             return fn(*args, **kwargs, **added)
         with recursion.entered({self.tuner.name: choice.config, **running}):
             return fn(*args, **kwargs, **added)
+
+    def _try(self, interim: Choice, run: Callable[[], Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        """Run an interim config. If it fails and has left no trace, tune now: a search would have passed it over."""
+        arrays = list(find_arrays([*args, *kwargs.values()]))
+        before = tracing.versions(arrays)
+        try:
+            return run()
+        except Exception as error:
+            is_traceless = before is not None and before == tracing.versions(arrays)
+            if not (is_traceless or isinstance(error, _DECLINING)):
+                raise
+        self.tuner.give_up(interim)
+        with self.tuner.lock:
+            call = self.tuner.describe(args, kwargs)
+            choice = self._settle(self.tuner.keys.quick(args, kwargs), call, at_once=True)
+        self._announce(choice.config)
+        fn, added = self._bind({**choice.config, **choice.derive(args, kwargs)} if choice.derive else choice.config)
+        return fn(*args, **kwargs, **added)
 
     def _known(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], running: recursion.Running) -> Choice | None:
         try:
@@ -116,7 +138,7 @@ class SelfTuning(ABC):
             return None
         if choice is None and self.tuner.name in running:
             return self._unsettled.get((key, _frozen(running[self.tuner.name])))
-        return choice
+        return None if choice is not None and choice.interim else choice  # Each use of one must be seen.
 
     def _settled(self, key: Hashable, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Choice | None:
         choice = self._choices.get(key)
@@ -132,9 +154,10 @@ class SelfTuning(ABC):
         if running := self._lock_unless_awaited():
             return self._settled(key, args, kwargs) or self._inner(key, args, kwargs, running.get(tuner.name))
         try:
-            return self._settled(key, args, kwargs) or self._settle(key, tuner.describe(args, kwargs))
+            choice = self._settled(key, args, kwargs) or self._settle(key, tuner.describe(args, kwargs))
         finally:
             tuner.lock.release()
+        return self._decide(args, kwargs) if choice.interim and tuner.before_interim() else choice
 
     def _lock_unless_awaited(self) -> recursion.Running:
         """Take the tuner's lock and give an empty table, or give the table of the search that waits for this call."""
@@ -150,8 +173,8 @@ class SelfTuning(ABC):
                 return {}
         return running
 
-    def _settle(self, key: Hashable, call: Call) -> Choice:
-        on_winner = functools.partial(self._take_over, key)
+    def _settle(self, key: Hashable, call: Call, at_once: bool = False) -> Choice:
+        on_winner = None if at_once else functools.partial(self._take_over, key)
         call = attrs.evolve(call, nested=bool(_outer_searches()), is_repeat=key in self._choices, on_winner=on_winner)
         with self.tuner.deciding():
             choice = self.tuner.pick(call)
@@ -159,23 +182,29 @@ class SelfTuning(ABC):
                 with boundary():  # A recomputation of this call would not repeat it.
                     self.tuner.reset_to_zero(call)
         if not choice.provisional:
-            self._keep(key, call, choice)
+            self._keep(key, sizes_of((call.args, call.kwargs)) if choice.per_size else None, choice)
         return choice
 
-    def _keep(self, key: Hashable, call: Call, choice: Choice) -> None:
+    def _keep(self, key: Hashable, sizes: Hashable, choice: Choice) -> None:
         if choice.per_size:
-            self._by_size[key, sizes_of((call.args, call.kwargs))] = choice
+            self._by_size[key, sizes] = choice
         if key not in self._choices or self._choices[key].interim:
             self._choices[key] = choice
         self._unsettled.clear()
 
-    def _take_over(self, key: Hashable, call: Call, choice: Choice) -> None:
-        """Hear of the end of a search in the background."""
-        with self.tuner.lock:
-            if not choice.provisional:
-                self._keep(key, call, choice)
-            elif self._choices[key].interim:
-                self._choices[key] = self._choices[key].lapsed()
+    def _take_over(self, key: Hashable, call: Call, choice: Choice) -> Callable[[], None]:
+        """Hear of the end of a search in the background. See `Call.on_winner`."""
+        sizes = sizes_of((call.args, call.kwargs))
+
+        def change() -> None:
+            with self.tuner.lock:
+                if not choice.provisional:
+                    self._keep(key, sizes, choice)
+                elif self._choices[key].interim:
+                    self._choices[key] = self._choices[key].lapsed()
+                    self._by_size.pop((key, sizes), None)
+
+        return change
 
     def _inner(
         self, key: Hashable, args: tuple[Any, ...], kwargs: Mapping[str, Any], outer: Mapping[str, Any] | None
@@ -207,7 +236,8 @@ class SelfTuning(ABC):
             except TuneforkError:
                 raise
             except Exception:  # The key or the pruner reads data, or even the shapes are unknown.
-                return (tuner.unrunnable if is_strict else tuner.guess)(tuner.describe_blindly())
+                call = tuner.describe_blindly()
+                return tuner.unrunnable(call) if is_strict else tuner.unless_missing(call, tuner.guess(call))
             with contextlib.suppress(Exception):  # A rule need not take symbolic sizes.
                 tuner.guard(args, kwargs)
             if is_strict:
@@ -230,9 +260,10 @@ class SelfTuning(ABC):
 
     def _copy(self, attributes: Mapping[str, Any]) -> tuple[Any, ...]:
         """What `__reduce__` gives for a copy with these attributes. The choices go along, and the handlers do not."""
-        plain = {key: each for key, each in self._choices.items() if each.derive is None}
+        plain = {key: each for key, each in self._choices.items() if each.derive is None and not each.interim}
         choices = {key: Choice(each.config, "stored", per_size=each.per_size) for key, each in plain.items()}
-        by_size = {key: Choice(each.config, "stored") for key, each in self._by_size.items() if each.derive is None}
+        sized = {key: each for key, each in self._by_size.items() if each.derive is None and not each.interim}
+        by_size = {key: Choice(each.config, "stored") for key, each in sized.items()}
         settings = {name: value for name, value in self._settings.items() if name != "handlers"}
         state = {
             "_recipe": self._recipe,

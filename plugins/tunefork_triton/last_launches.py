@@ -19,8 +19,7 @@ from .internals.cache import binaries, specialisation
 from .internals.front_end import FrontEnd
 from .launches import launch_to_compile
 
-# They hash the kernels in the order of their launches, as Triton's hash of one may depend on those before it.
-_STAND_INS = source_keys.Copies(afresh=False)
+_STAND_INS = source_keys.LastingCopies()
 
 
 def describe(owner: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -59,8 +58,11 @@ class LastLaunch:
         )
 
     def _lower(self, target: Any) -> Launch | None:
+        if _STAND_INS.are_outdated_for(self.kernel):
+            _STAND_INS.clear()
         with _STAND_INS.in_use():
             kernel = _STAND_INS.of(self.kernel)
             source_keys.remember(kernel)
             source, options = specialisation.from_data(self.data, kernel, target)
-            return launch_to_compile(FrontEnd(kernel, target), BuildKey(), source, options)
+            launch = launch_to_compile(FrontEnd(kernel, target), BuildKey(), source, options)
+        return None if _STAND_INS.are_outdated_for(self.kernel) else launch

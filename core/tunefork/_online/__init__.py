@@ -7,6 +7,7 @@ A *takeover* puts tunefork in place of another library's autotuner.
 
     decorators    hand a function to its adapter, which makes a tuner for it
     tuner         `pick` decides a new key. Read it first.
+    decider       its base class, which decides while the call waits
     modes         what each mode may do
     call          `Call`, `Attempt` and `Choice`, which an adapter and its tuner exchange
     policy        the settings, and how they make a key and a plan of a call

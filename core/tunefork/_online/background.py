@@ -11,7 +11,10 @@ import contextvars
 import os
 import sys
 import traceback
+import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator
+
+import attrs
 
 from .._errors import TuneforkError, UsageError, describe, first_line, log, warn_once
 from .._model.config import Config
@@ -22,13 +25,21 @@ from .._plugins.selection import why_untunable
 from .._run.plan import Plan
 from .._system.boundary import boundary, in_boundary
 from .._system.internals import torch_state
-from .._system.slices import slices
+from .._system.slices import Withdrawn, slices
 from .call import Call, Choice
 
 _BLOCKS: set[object] = set()
 """The open blocks of `compile_ahead`. They hold for all threads, as PyTorch runs a backward pass on one of its own."""
 _PROVIDERS: dict[tuple[str, str], tuple[Device, Provider]] = {}
 """For each device that has had a job, who knows whether a graph is being captured on it."""
+_RECOMPUTING: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
+"""The saved-tensor hooks of graphs in which an interim config has run.
+
+Activation checkpointing runs such a call again, and pairs the tensors of the two runs by their order alone. So no
+config may change while one of these graphs is alive.
+"""
+_DUE: list[Callable[[], None]] = []
+"""The changes of config that are waiting for that."""
 _ERRORS: list[TuneforkError] = []
 """Those that the next `wait` is to raise."""
 
@@ -51,16 +62,43 @@ def in_block() -> bool:
     return bool(_BLOCKS)
 
 
+def holds_interims() -> bool:
+    """Whether the interim configs of a block are still in force."""
+    return bool(_BLOCKS or _RECOMPUTING)
+
+
+def before_interim() -> bool:
+    """Called before each use of an interim config. Returns whether configs have changed, so that it may be none now."""
+    if _DUE and not (in_boundary() or _is_capturing()) and _make_due_changes():
+        return True
+    if (hook := torch_state.unpack_hook()) is not None:
+        with contextlib.suppress(TypeError):  # A built-in function recomputes nothing.
+            _RECOMPUTING[id(hook)] = hook
+    return False
+
+
+def _make_due_changes() -> bool:
+    if _RECOMPUTING:
+        return False
+    with contextlib.suppress(IndexError):  # Another thread may be at it too.
+        while True:
+            _DUE.pop(0)()
+    return True
+
+
 def wait() -> None:
     """Finish all the tuning that mode `background` has pending in this process, and put the winners in place.
+
+    Between a checkpointed forward pass and its backward pass, they take over only after that.
 
     Raises:
         UsageError: This thread is capturing a graph.
         TuneforkError: A search failed in a way that mode `tune` would have raised at the call.
     """
-    if slices.is_busy and _is_capturing():
+    if (slices.is_busy or _DUE) and _is_capturing():
         raise UsageError("wait() cannot be called during graph capture: call it before")
     slices.finish()
+    _make_due_changes()
     if _ERRORS:
         first, _ERRORS[:] = _ERRORS[0], []
         raise first
@@ -102,25 +140,25 @@ def quickest_first(
     yield from sorted(others, key=effort)
 
 
+@attrs.frozen(kw_only=True)
+class Later:
+    """What a tuner hands over with a call that is to be tuned later."""
+
+    restore: Callable[[], Call]
+    """Gives the call again, on copies."""
+    settle: Callable[[Call], Choice]
+    """Does what mode `tune` would do for it."""
+    is_outdated: Callable[[], bool]
+    """Whether the user's functions no longer see what they saw at the call."""
+    must_raise: Callable[[TuneforkError], bool]
+
+
 class Search:
-    """The job that tunes one call in the background. It is made at the call, and holds none of the program's tensors.
+    """The job that tunes one call in the background. It holds none of the program's tensors."""
 
-    Args:
-        restore: Gives the call again, on copies.
-        settle: Does what mode `tune` would do for it.
-        must_raise: Whether an error is the user's to hear of.
-    """
-
-    def __init__(
-        self,
-        plan: Plan,
-        interim: Choice,
-        restore: Callable[[], Call],
-        settle: Callable[[Call], Choice],
-        must_raise: Callable[[TuneforkError], bool],
-    ) -> None:
+    def __init__(self, plan: Plan, interim: Choice, later: Later) -> None:
         self._name, self._device, self._provider = plan.problem.name, plan.problem.device, plan.provider
-        self._interim, self._restore, self._settle, self._must_raise = interim.config, restore, settle, must_raise
+        self._interim, self._later, self._may_be_outdated = interim.config, later, True
         self._context, self._torch_state = contextvars.copy_context(), torch_state.carried()
         _PROVIDERS[self._device.kind, self._device.place] = (self._device, self._provider)
 
@@ -130,21 +168,32 @@ class Search:
                 self._context.run(self._run)
             except Exception as error:
                 warn_once(f"{self._name} keeps the config that it was started with, unchecked: {describe(error)}")
-                if isinstance(error, TuneforkError) and self._must_raise(error):
+                if isinstance(error, TuneforkError) and self._later.must_raise(error):
                     traceback.clear_frames(error.__traceback__)  # They hold the copies.
                     _ERRORS.append(error)
 
     def resume(self) -> None:
-        self._provider.synchronize(self._device)
+        self._may_be_outdated = True
+        with contextlib.suppress(Exception):  # The search meets the same error.
+            self._provider.synchronize(self._device)
+
+    def check(self) -> None:
+        has_program_run, self._may_be_outdated = self._may_be_outdated, False
+        if has_program_run and self._later.is_outdated():
+            raise Withdrawn
 
     def _run(self) -> None:
         with self._torch_state():
-            self.resume()
-            call = self._restore()
-            choice = self._settle(call)
+            call = self._later.restore()
+            try:
+                self.check()
+                choice = self._later.settle(call)
+            except Withdrawn:
+                choice = Choice(self._interim, "heuristic", provisional=True)
             self._warn_if_refuted(choice)
             assert call.on_winner is not None
-            call.on_winner(call, choice)
+            _DUE.append(call.on_winner(call, choice))
+        _make_due_changes()
 
     def _warn_if_refuted(self, choice: Choice) -> None:
         for trial in choice.result.trials if choice.result else ():
@@ -157,7 +206,7 @@ class Search:
 
 def _forget() -> None:
     """A forked child, such as a data loader's worker, would never come to the end of a block."""
-    for state in (_BLOCKS, _PROVIDERS, _ERRORS):
+    for state in (_BLOCKS, _PROVIDERS, _DUE, _ERRORS):
         state.clear()
 
 

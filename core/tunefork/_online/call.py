@@ -39,11 +39,11 @@ class Call:
     """The arguments that the user named in `key=`. The store keeps their text, and a digest of any other."""
     nested: bool = False
     """Whether another search is waiting for this call, which therefore must not wait for a lock of the store."""
-    on_winner: Callable[[Call, Choice], None] | None = None
+    on_winner: Callable[[Call, Choice], Callable[[], None]] | None = None
     """Given by an adapter that can change a key's config later, and may therefore get an `interim` choice.
 
-    A search in the background calls it with its copy of the call and its choice, while a call of the program waits.
-    If that choice is `provisional`, the call had no work to judge configs by, and the key's next call should ask again.
+    A search in the background calls it with its copy of the call and its choice. It gives a function that makes the
+    change, which is called once that is safe. A `provisional` choice means that the key's next call should ask again.
     """
 
 
@@ -79,7 +79,7 @@ class Choice:
     per_size: bool = attrs.field(default=False, kw_only=True)
     """Whether it holds only for calls with the same `kit.sizes_of`. For any other, ask the tuner again."""
     interim: bool = attrs.field(default=False, kw_only=True)
-    """Whether it stands in for a winner that is still to be found."""
+    """Whether it stands in for a winner that is still to be found. Call `Tuner.before_interim` at each use."""
     holds_while: Callable[[], bool] | None = attrs.field(default=None, kw_only=True)
     """If set: once this gives False, ask the tuner again, with `is_repeat`, and keep the new choice for the key."""
 

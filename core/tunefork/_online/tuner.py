@@ -1,113 +1,55 @@
-"""The part of `autotune` that is the same for every kind of function: modes, attempts, the store and threads."""
+"""The way into a self-tuning function's choices, and what spares its calls a wait. `decider` has the rest."""
 
 from __future__ import annotations
 
+import concurrent.futures
 import contextlib
 import functools
-import os
 import threading
 import time
-import weakref
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any
 
 import attrs
 
-from .._errors import Miss, TuneforkError, Unrepeatable, UsageError, log, warn_once
-from .._model.config import Config, as_config
+from .._errors import Unrepeatable, log, warn_once
+from .._model.config import Config
 from .._model.problem import Adapter, Problem
-from .._model.result import FAULTY, Interrupted, Result, TuningError
-from .._model.space import Space
 from .._plugins.registry import installed
 from .._plugins.selection import pick_adapter, why_untunable
-from .._run.environment import MissingStore
-from .._run.history.confirming import Demand
 from .._run.plan import Plan
-from .._store.bundles import BadBundle
-from .._store.digest import Digests
-from .._store.folders import RECORD
+from .._store.digest import Unidentifiable, digest
 from .._store.launches import NotedLaunch
-from .._store.pins import DamagedPins
 from .._system.boundary import boundary
 from .._system.slices import slices
-from . import background, run_session
-from .call import Attempt, Call, Choice, Origin
+from . import background
+from .call import Call, Choice
+from .decider import Decider, winner_of
 from .deploying.last_run import last_run
-from .faults import FaultyConfigs, fail_on_faults, fail_on_miss
 from .guesses import guesses
-from .met_keys import MetKeys
 from .policy import Policy
-from .record import record_call
-from .strict import cannot_check, first_checked
-
-# Each guess may cost a compile.
-_MAX_GUESSES = 64
+from .strict import first_checked
 
 
-class Tuner(ABC):
-    """Picks the config of each key of one function, once. It lasts as long as the function.
+class Tuner(Decider):
+    """Picks the config of each key of one function. It lasts as long as the function.
 
     An adapter subclasses it, and keeps its own quick path for known keys. For a new key, the adapter calls `describe`
-    and then `pick`. The methods come in three groups: those that a subclass fills in, `pick`, and what `pick` is made
-    of, for an adapter that decides in its own way.
+    and then `pick`. To take part in mode `background`, it also fills in `detach`, and gives `Call.on_winner`.
     """
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self.settings = dict(settings)
         self.lock = threading.RLock()
-        self._decision = _Decision()
-        self._digests, self._demand = Digests(), Demand()
-        self._met = MetKeys()
-        self._interims: set[Config] = set()
+        super().__init__()
         self._has_begun = False
-        _TUNERS.add(self)
+        self._interims: set[Config] = set()
+        self._unfit: set[Config] = set()
+        self._is_restless = False
+        """Whether the program has changed what the function reads while one of its calls was waiting for its search."""
 
-    # What a subclass fills in.
-
-    @abstractmethod
-    def describe(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], grid: Any = None) -> Call:
-        """A call of the function, with its key and the configs that are allowed for it."""
-
-    def pruned(self, space: Space, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any) -> Space:
-        """The configs of another space than its own that the function's pruner allows for a call."""
-        return space
-
-    def attempts(self, call: Call) -> Sequence[Attempt]:
-        """The ways to search for a call, in order. `search` makes the next that suits whenever one fails."""
-        return [Attempt(call)]
-
-    def refinement(self, call: Call, choice: Choice) -> Attempt | None:
-        """A further attempt to improve on a winner, such as in a wider space. If it fails, the winner stays."""
-        return None
-
-    def widest(self, call: Call) -> Call:
-        """The call with every config that `refinement` could pick, for finding a stored winner without a search."""
-        return call
-
-    def own_timer(self) -> str | None:
-        """The timer that the function's own decorator asks for. It holds unless the user has set one."""
-        return None
-
-    def usable(self, call: Call, choice: Choice) -> bool:
-        """Whether a config that was not just tuned can be launched for this call. Launch nothing to find out."""
-        return True
-
-    def reset_to_zero(self, call: Call) -> None:  # noqa: B027
-        """Zero the arguments that the user asked to have zeroed after tuning. Candidates start from that too."""
-
-    def running(self) -> contextlib.AbstractContextManager[object]:
-        """Surrounds all that runs its configs or its reference."""
-        return contextlib.nullcontext()
-
-    def note_grid(self, call: Call) -> Any:
-        """The call's grid as JSON data, for `record` mode."""
-        return None
-
-    def rebuild_grid(self, data: Any) -> Any:
-        """A grid like the one whose data `note_grid` gave."""
-        return None
+    # What a subclass may fill in.
 
     def compile_effort(self, call: Call, choice: Choice) -> float:
         """A guess, in any unit, at how long the config takes to compile for this call. 0 if it is ready to launch."""
@@ -119,6 +61,10 @@ class Tuner(ABC):
         It must hold nothing of the program's tensors. Raise `Unrepeatable` if a later search would be wrong or unsafe.
         """
         raise Unrepeatable("its adapter cannot copy a call")
+
+    def watched(self, call: Call) -> Sequence[object]:
+        """The user's functions that a search calls, beside the reference. A later search needs them unchanged."""
+        return [call.fn]
 
     # The way in.
 
@@ -133,100 +79,26 @@ class Tuner(ABC):
                 last_run().begin(plan, self.searches)
             return (self._without_waiting(call, plan) if self._defers(call, plan) else None) or self._settle(call)
 
-    def _settle(self, call: Call, known: Choice | None = None) -> Choice:
-        """Decide for good, unless the choice is `known`, and remember the choice for the call's bucket."""
-        started, plan = slices.clock(), self._plan(call)
-        earlier = self._met.choices_for(plan)
-        choice = known or next((each for each in earlier if self._serves(each, call, plan)), None)
-        if choice is None:
-            choice = self._by_mode(call, plan)
-            _warn_of_doubts(plan, choice)
-        is_idle = (choice.result is not None and choice.result.idle) or plan.confirmer.is_idle
-        if self._decision.searching or choice.provisional or is_idle:
-            return attrs.evolve(choice, provisional=True)
-        if choice not in earlier:
-            earlier.append(choice)
-            self.report(call, choice, elapsed_s=slices.clock() - started)
-        if not (self.is_strict or self._policy().fails_on_wrong):
-            return choice
-        self._met.count_check(plan)
-        return attrs.evolve(choice, per_size=True)
+    # Interim configs.
 
-    def _allows(self, choice: Choice, plan: Plan) -> bool:
-        return choice.config == plan.problem.default or choice.config in plan.problem.space
+    def give_slice(self) -> None:
+        """Call it at the start of a call, if `kit.slices.wanted`. The background gets its time from that."""
+        background.give_slice()
 
-    def _serves(self, choice: Choice, call: Call, plan: Plan) -> bool:
-        """Whether the choice for an earlier call in the same bucket will do for this one."""
-        policy = self._policy()
-        if not self._allows(choice, plan) or not self.usable(call, choice):
-            return False
-        if self._decision.searching or not (policy.is_strict or policy.conduct.searches):
-            return True
-        if plan.capturing:
-            return not policy.is_strict or bool(plan.confirmer.known(choice.config))
-        with self._trying(call):
-            return plan.confirmer.holds(choice.config, choice.result)
+    def before_interim(self) -> bool:
+        """Call it before each use of an `interim` choice. If it gives True, look the key's choice up again."""
+        return background.before_interim()
 
-    def _by_mode(self, call: Call, plan: Plan) -> Choice:
-        """What each mode does for a new key."""
-        policy = self._policy()
-        if policy.conduct.records:
-            record_call(plan, functools.partial(self.note_grid, call))
-        is_idle = plan.confirmer.is_idle
-        # A reference that calls the function that it judges must not start the same search again.
-        if self._decision.searching or (is_idle and (plan.capturing or not policy.is_strict)):
-            return self.stored(call) or self.guess(call)
-        if policy.conduct.searches and not (plan.capturing or is_idle):
-            return self._search_inside_boundary(call, plan)
-        if policy.is_strict and plan.capturing:
-            return self.unrunnable(call, "during graph capture")
-        if policy.fails_on_miss and plan.stored() is None:  # Before a guess is compiled.
-            self.unless_missing(call, next(self._guesses(call), None) or self.fixed(call, next(iter(call.space))))
-        choice = self.unless_missing(call, self.stored(call) or self.guess(call))
-        if policy.fails_on_wrong and choice.result is not None:
-            fail_on_faults(choice.result)
-        if policy.is_strict:
-            with self._trying(call):
-                return first_checked(
-                    plan, chain([choice], (c for c in self.guesses(call) if c.config != choice.config))
-                )
-        if choice.result is None and policy.conduct.searches:
-            warn_once(f"{plan.problem.name} met a new key during graph capture, and keeps a guess: call it before")
-        return choice
-
-    def _search_inside_boundary(self, call: Call, plan: Plan) -> Choice:
-        if plan.stored_search is None and plan.settings.explain:
-            self._met.explain(plan)
-        try:
-            with self._trying(None):
-                choice = self.search(call)
-        except Interrupted:
-            outcome = "interrupted, and will resume" if plan.stored_search else "interrupted"
-            log.warning("the tuning of %s was %s", plan.problem.name, outcome)
-            # Python ends with the status of a Ctrl-C only for this very class.
-            raise KeyboardInterrupt from None
-        if choice.result is not None and (choice.origin == "tuned" or choice.result.idle):
-            plan.confirmer.learn(choice.result, [choice.config])
-        if choice.origin == "tuned":
-            self._met.count_search(plan)
-        return choice
-
-    @contextlib.contextmanager
-    def _trying(self, call: Call | None) -> Iterator[None]:
-        """Configs may run in this block. For a check of `call`, it also does what `search` does by itself."""
-        self._decision.searching = True
-        try:
-            with boundary(), contextlib.nullcontext() if call is None else self.running():
-                if call is not None:
-                    self.reset_to_zero(call)
-                yield
-        finally:
-            self._decision.searching = False
+    def give_up(self, interim: Choice) -> bool:
+        """Tell of an interim config that cannot run, so that it is none again. Returns whether that is news."""
+        is_news = interim.config not in self._unfit
+        self._unfit.add(interim.config)
+        return is_news
 
     def _defers(self, call: Call, plan: Plan) -> bool:
         """Whether the call is to run with an interim config, if its winner is not at hand."""
-        policy = self._policy()
-        is_asked = policy.conduct.defers or (policy.conduct.searches and background.in_block())
+        conduct = self._policy().conduct
+        is_asked = not self._is_restless if conduct.defers else conduct.searches and background.in_block()
         is_awaited = self._decision.searching or call.nested or slices.in_job
         return is_asked and call.on_winner is not None and not (is_awaited or plan.capturing or plan.confirmer.is_idle)
 
@@ -235,206 +107,98 @@ class Tuner(ABC):
         started, policy = time.monotonic(), self._policy()
         # With `widen`, the winner of the given configs is only a step on the way.
         result = None if policy.widen else plan.stored()
-        for choice in (*self._met.choices_for(plan), *([_winner(plan, result)] if result else [])):
-            is_sure = self._allows(choice, plan) and plan.confirmer.is_sure(choice.config, choice.result)
-            if is_sure and not policy.fails_on_wrong and self.usable(call, choice):
-                return self._settle(call, choice)
+        for known in (*self._met.choices_for(plan), *([winner_of(plan, result)] if result else [])):
+            is_sure = self._allows(known, plan) and plan.confirmer.is_sure(known.config, known.result)
+            if is_sure and not policy.fails_on_wrong and self.usable(call, known):
+                return self._settle(call, known)
         with boundary():
-            if plan.problem.adapter.is_idle(plan.problem):
-                return attrs.evolve(self._interim(call, plan), provisional=True)
-            restore = None
-            if policy.conduct.defers:
-                try:
-                    restore = self.detach(call, plan.problem)
-                except Unrepeatable as error:
-                    warn_once(f"{plan.problem.name} cannot be tuned in the background, so its call waits: {error}")
-                    return None
-            choice = attrs.evolve(self._interim(call, plan, with_others=True), interim=True, per_size=policy.is_strict)
-        if restore is None or choice.provisional:
-            return attrs.evolve(choice, holds_while=background.in_block)
+            is_idle = plan.problem.adapter.is_idle(plan.problem)
+            try:
+                later = self._for_later(call, plan) if policy.conduct.defers and not is_idle else None
+            except (Unrepeatable, Unidentifiable) as error:
+                warn_once(f"{plan.problem.name} cannot be tuned in the background, so its call waits: {error}")
+                return None
+            if (choice := self._interim(call, plan)) is None:
+                return None
+        choice = attrs.evolve(
+            choice, interim=True, per_size=policy.is_strict, provisional=choice.provisional or is_idle
+        )
+        if later is None or choice.provisional:
+            return attrs.evolve(choice, holds_while=background.holds_interims)
         if choice.origin != "stored":
             self.report(call, choice, elapsed_s=time.monotonic() - started)
-        settle, must_raise = functools.partial(self._settle_later, policy), self.must_raise
-        slices.add(background.Search(plan, choice, restore, settle, must_raise))
+        slices.add(background.Search(plan, choice, later))
         return choice
 
-    def _interim(self, call: Call, plan: Plan, with_others: bool = False) -> Choice:
-        """The guess that can run soonest. With a reference, it has passed its check.
-
-        `with_others` has the other configs start to compile before this thread compiles that one.
-        """
+    def _interim(self, call: Call, plan: Plan) -> Choice | None:
+        """The guess that can run soonest, while the others start to compile. With a reference, it has been checked."""
         policy = self._policy()
         met = [attrs.evolve(each, origin="stored") for each in self._met.choices_for(plan) if self._allows(each, plan)]
-        possible = (each for each in chain(met, self._guesses(call)) if plan.confirmer.known(each.config) is not False)
+        possible = (
+            attrs.evolve(each, interim=True)
+            for each in chain(met, self._guesses(call))
+            if each.config not in self._unfit and plan.confirmer.known(each.config) is not False
+        )
         effort = functools.partial(self.compile_effort, call)
         ordered = background.quickest_first(possible, effort, self._interims, plan.problem.default)
-        likeliest = list(islice(ordered, 1))
+        if (likeliest := next(ordered, None)) is None:
+            return None
         # Where a binary fits, an earlier key has asked for the others. The search makes up for any that it has not.
-        if with_others and not (policy.conduct.defers and likeliest and not effort(likeliest[0])):
-            _compile_others(plan, policy, [choice.config for choice in likeliest])
+        if effort(likeliest) or not policy.conduct.defers:
+            try:
+                plan.compile_ahead([config for config in _needed(plan, policy) if config != likeliest.config])
+            except Exception as error:  # The search meets the same error, and reports it.
+                log.debug("%s is not compiled ahead: %r", plan.problem.name, error)
         if policy.is_strict and not policy.has_reference:  # Its bits are the ones that count.
             return self.untuned(call)
-        marked = (attrs.evolve(choice, interim=True) for choice in chain(likeliest, ordered))
-        usable = (choice for choice in marked if self.usable(call, choice))
-        first = next(usable, None) or self.guess(call)
+        usable = (choice for choice in chain([likeliest], ordered) if self.usable(call, choice))
+        if (first := next(usable, None)) is None:
+            return None
         self._interims.add(first.config)
         if not policy.is_strict:
             return first
         with self._trying(call):
             return first_checked(plan, chain([first], usable))
 
-    def _settle_later(self, policy: Policy, call: Call) -> Choice:
-        """`_settle`, under the settings of the time of the call. It takes no lock that calls would wait for."""
-        with self._deciding_by(policy):
-            choice = self._settle(call)
-            self.usable(call, choice)  # This loads it, so that a graph can be captured next.
-            return choice
+    def _for_later(self, call: Call, plan: Plan) -> background.Later:
+        policy, name = self._policy(), plan.problem.name
+        restore, functions = self.detach(call, plan.problem), [*self.watched(call), plan.problem.reference]
+        at_the_call = digest(functions)
 
-    # What `pick` is made of.
+        def is_outdated() -> bool:
+            with contextlib.suppress(Unidentifiable):
+                if digest(functions) == at_the_call:
+                    return False
+            self._is_restless = True
+            warn_once(
+                f"{name} reads variables that the program changes, so from now on its calls wait for their search"
+            )
+            return True
 
-    @contextlib.contextmanager
-    def deciding(self) -> Iterator[None]:
-        """Hold the lock while one key is decided. Inside, the settings are read once, and each call is planned once."""
-        with self.lock, slices.unbroken(), self._deciding_by(self._policy()):
-            yield
+        def settle(copy: Call) -> Choice:
+            """Under the settings of the time of the call. It takes no lock that calls would wait for."""
+            with self._deciding_by(policy):
+                choice = self._settle(copy)
+                self.usable(copy, choice)  # This loads it, so that a graph can be captured next.
+                return choice
 
-    @contextlib.contextmanager
-    def _deciding_by(self, policy: Policy) -> Iterator[None]:
-        decision = self._decision
-        if decision.policy is not None:
-            yield
-            return
-        decision.policy = policy
-        try:
-            yield
-        finally:
-            decision.policy, decision.plans = None, {}
+        return background.Later(restore=restore, settle=settle, is_outdated=is_outdated, must_raise=self.must_raise)
 
-    def give_slice(self) -> None:
-        """Call it at the start of a call, if `kit.slices.wanted`. The background gets its time from that."""
-        background.give_slice()
-
-    @property
-    def mode(self) -> str:
-        return self._policy().mode
-
-    @property
-    def searches(self) -> bool:
-        """Whether its mode times configs, at once or in the background."""
-        return self._policy().conduct.searches
-
-    @property
-    def widen(self) -> bool:
-        return self._policy().widen
-
-    @property
-    def timer(self) -> str | None:
-        return self._policy().settings.timer
-
-    @property
-    def is_strict(self) -> bool:
-        """Whether it has a reference or `check="bits"`, so that no config may run at sizes where it is unchecked."""
-        return self._policy().is_strict
-
-    def unrunnable(self, call: Call, where: str = "while it is traced") -> Choice:
-        """The config for a call on which nothing can be tried: a guess, or if it `is_strict` one known to be right.
-
-        With a reference, it raises `UsageError` if there is none.
-        """
-        with self.deciding():
-            if self._decision.searching:
-                return self.guess(call)
-            if not self.is_strict:
-                return self.unless_missing(call, self.guess(call))
-            plan = self._plan(call)
-            for choice in (*self._met.choices_for(plan), *filter(None, [self.stored(call)])):
-                if plan.confirmer.known(choice.config):
-                    return choice
-            if self._policy().has_reference:
-                raise cannot_check(plan, where)
-            return self.untuned(call)
-
-    def unless_missing(self, call: Call, choice: Choice) -> Choice:
-        """The choice. With `on_miss="error"`, it raises `Miss` for one that is only a guess."""
-        if choice.origin not in ("nearest", "heuristic") or not self._policy().fails_on_miss:
-            return choice
-        fail_on_miss(self._plan(call))
-        return attrs.evolve(choice, provisional=True)  # The call has no work, so no warm-up could have tuned it.
-
-    def untuned(self, call: Call) -> Choice:
-        """The config that the program would run with no tuner: the default, or else the first that works."""
-        listed = islice(chain(filter(None, [call.default]), call.space), _MAX_GUESSES)
-        choices = [self.fixed(call, config) for config in listed]
-        return next((choice for choice in choices if self.usable(call, choice)), choices[0])
-
-    def capturing(self, call: Call) -> bool:
-        """Whether this thread is recording a graph on the call's device."""
-        return self._plan(call).capturing
-
-    def search(self, call: Call) -> Choice:
-        """What `pick` does in `tune` mode: the first of `attempts` that works, and then its `refinement`."""
-        self.reset_to_zero(call)
-        first, *others = self.attempts(call)
-        choice = self._stuck_to(first, others) or self._first_that_works([first, *others])
-        return choice if choice.result and choice.result.idle else self._refined(call, choice)
-
-    def rehearse(self, call: Call) -> Choice:
-        """Tune a recorded call. Its arguments are made up and may well crash a kernel, so only copies are used."""
-        with self.deciding():
-            self.reset_to_zero(call)
-            return self._refined(call, self.search_with(call))
-
-    def search_with(self, call: Call, **settings: Any) -> Choice:
-        """The stored winner, or else a new one, under other settings where given."""
-        fails = self._policy().fails_on_wrong and not self._decision.refining
-        try:
-            choice = self._carry_out(call, settings)
-            if choice.origin == "stored" and not self.usable(call, choice):
-                # The key does not cover all that decides whether a config works.
-                choice = self._carry_out(call, {**settings, "retune": True})
-        except TuningError as error:
-            if fails:
-                fail_on_faults(error.result)
-            raise
-        if fails and choice.result is not None:
-            fail_on_faults(choice.result)
-        return choice
-
-    def stored(self, call: Call, **settings: Any) -> Choice | None:
-        """The winner of the very search that `search_with` would make."""
-        plan = self._plan(call, settings)
-        if (result := plan.stored()) is None:
-            return None
-        choice = _winner(plan, result)
-        return choice if self.usable(call, choice) else None
-
-    def guesses(self, call: Call) -> Iterator[Choice]:
-        """Usable configs, best first, found without timing: stored ones, the nearest shapes', then unmeasured ones."""
-        return (choice for choice in self._guesses(call) if self.usable(call, choice))
-
-    def _guesses(self, call: Call) -> Iterator[Choice]:
-        plan = self._plan(call)
-        seen: set[Config] = set()
-        for config, origin, result in guesses(plan):
-            if len(seen) >= _MAX_GUESSES:
-                return
-            if config not in seen:
-                seen.add(config)
-                yield _choice(plan, config, origin, result)
-
-    def guess(self, call: Call) -> Choice:
-        """The first of `guesses`. If there is none, the first config, whose launch will show what is wrong."""
-        first = next(self.guesses(call), None)
-        return first or self.fixed(call, next(iter(call.space)) if call.default is None else call.default)
-
-    def fixed(self, call: Call, config: Mapping[str, Any]) -> Choice:
-        """A config that was decided in another way, with the arguments that heuristics derive for it."""
-        return _choice(self._plan(call), as_config(config), "heuristic", None)
+    # Compiling early.
 
     def compile_ahead(self, call: Call, **settings: Any) -> None:
         """Have the provider begin to compile what `pick` will need for a call like this. Nothing runs or is stored."""
         plan = self._plan(call, settings)
         plan.compile_ahead(_needed(plan, self._policy(settings)))
+
+    def compile_for(self, calls: Sequence[Call], config: Config) -> None:
+        """In `Call.on_winner`: compile a config for other calls, which need hold no data, and wait for that."""
+        futures = []
+        for call in calls:
+            with contextlib.suppress(Exception):  # Its next launch compiles it.
+                futures.append(self._plan(call).compile_ahead([config]))
+        with slices.unattended():
+            concurrent.futures.wait(filter(None, futures))
 
     def note_launch(self, fn: Any, digest: str, describe: Callable[[], Any]) -> None:
         """Tell of a winner's launch, so that the program's next start can compile it early.
@@ -455,142 +219,9 @@ class Tuner(ABC):
         """Call it before compiling a launch of the function `name`. It waits if that compile was begun early."""
         last_run().await_launch(name, describe)
 
-    def report(self, call: Call, choice: Choice, *, elapsed_s: float = 0.0) -> None:
-        """Count a choice in the summary of `tunefork run`. `pick` does this itself."""
-        name = getattr(pick_adapter(call.fn).unwrap(call.fn), "__name__", type(call.fn).__name__)
-        run_session.report(name, choice.origin, choice.result, elapsed_s)
-
-    def must_raise(self, error: TuneforkError) -> bool:
-        """Whether a failed search is the user's to hear of, as going on would overrule one of their settings."""
-        if (
-            isinstance(error, FaultyConfigs | DamagedPins | BadBundle | MissingStore | Miss)
-            or self._policy().has_reference
-        ):
-            return True
-        given = {name for name, value in self.settings.items() if value is not None}
-        if isinstance(error, TuningError):
-            return "check" in given and not self.is_strict and any(trial.status in FAULTY for trial in error.trials)
-        is_misused = isinstance(error, UsageError) and not isinstance(error, Unrepeatable)
-        return is_misused and bool(given & {"outputs", "timer", "provider"})
-
-    def _carry_out(self, call: Call, settings: Mapping[str, Any]) -> Choice:
-        plan = self._plan(call, settings)
-        with self.running():
-            return _winner(plan, plan.carry_out(nested=call.nested))
-
-    def _first_that_works(self, attempts: Sequence[Attempt]) -> Choice:
-        errors: list[TuneforkError] = []
-        for attempt in attempts:
-            if errors and not attempt.suits(errors):
-                continue
-            try:
-                choice = self.search_with(attempt.call, **attempt.settings)
-            except TuneforkError as error:
-                if self.must_raise(error) or isinstance(error, Unrepeatable):
-                    raise
-                errors.append(error)
-                continue
-            if attempt.warning is not None:
-                warn_once(f"{attempt.warning}: {errors[-1]}" if errors else attempt.warning)
-            return choice
-        # What became of the configs says more than why a later attempt could not start.
-        raise next((error for error in reversed(errors) if isinstance(error, TuningError)), errors[-1])
-
-    def _stuck_to(self, first: Attempt, others: Sequence[Attempt]) -> Choice | None:
-        """The stored winner of a later attempt that sticks, unless the first attempt has one of its own."""
-        sticking = [attempt for attempt in others if attempt.sticks]
-        stored_search = self._plan(first.call, first.settings).stored_search if sticking else None
-        if stored_search is None or not stored_search.key_folder.names(RECORD):
-            return None
-        if self.stored(first.call, **first.settings) is None:
-            for attempt in sticking:
-                if (choice := self.stored(attempt.call, **attempt.settings)) is not None:
-                    if attempt.warning is not None:
-                        warn_once(f"{attempt.warning}: an earlier run found no other way")
-                    return choice
-        return None
-
-    def _refined(self, call: Call, choice: Choice) -> Choice:
-        if (attempt := self.refinement(call, choice)) is None:
-            return choice
-        self._decision.refining = True
-        try:
-            return self.search_with(attempt.call, **attempt.settings)
-        except TuneforkError as error:
-            warn_once(f"{self._plan(call).problem.name} keeps the best of its given configs: {error}")
-            return choice
-        finally:
-            self._decision.refining = False
-
-    def _policy(self, overrides: Mapping[str, Any] | None = None) -> Policy:
-        if self._decision.policy is not None and not overrides:
-            return self._decision.policy
-        return Policy.read({**self.settings, **(overrides or {})}, timer=self.own_timer())
-
-    def _plan(self, call: Call, overrides: Mapping[str, Any] | None = None) -> Plan:
-        decision = self._decision
-        if not overrides and call in decision.plans:
-            return decision.plans[call]
-        own = self._policy()
-        policy = self._policy(overrides) if overrides else own
-        demand = attrs.evolve(
-            self._demand, strict=own.is_strict, of_all=own.fails_on_wrong, may_write=policy.conduct.searches
-        )
-        plan = policy.plan(call, self._digests, demand)
-        if not overrides and decision.policy is not None:
-            decision.plans[call] = plan
-        return plan
-
-
-class _Decision(threading.local):
-    """What a thread keeps while it is inside a tuner's `deciding`. Outside, the policy is None."""
-
-    def __init__(self) -> None:
-        self.policy: Policy | None = None
-        self.plans: dict[Call, Plan] = {}
-        self.searching = False
-        """Whether configs are being tried, so that a call of the function comes from one of them or the reference."""
-        self.refining = False
-        """Whether the configs under search are the tuner's own ideas, whose faults are not the user's."""
-
 
 def _needed(plan: Plan, policy: Policy) -> list[Config]:
     """The configs that `pick` will compile first."""
     if (result := plan.stored()) is not None:
         return [result.best.config]
     return plan.first_configs() if policy.conduct.searches else [config for config, _, _ in islice(guesses(plan), 1)]
-
-
-def _compile_others(plan: Plan, policy: Policy, own: Sequence[Config]) -> None:
-    try:
-        plan.compile_ahead([config for config in _needed(plan, policy) if config not in own])
-    except Exception as error:  # The search meets the same error, and reports it.
-        log.debug("%s is not compiled ahead: %r", plan.problem.name, error)
-
-
-def _winner(plan: Plan, result: Result) -> Choice:
-    return _choice(plan, result.best.config, "stored" if result.reused == len(result.trials) else "tuned", result)
-
-
-def _choice(plan: Plan, config: Config, origin: Origin, result: Result | None) -> Choice:
-    return Choice(config, origin, result=result, derive=plan.advice.deriver(config))
-
-
-def _warn_of_doubts(plan: Plan, choice: Choice) -> None:
-    result = choice.result
-    if result is not None and result.checked is None and result.left_out and len(result.ranked) > 1:
-        name, outputs = plan.problem.name, ", ".join(result.left_out)
-        warn_once(f"the configs of {name} disagree on {outputs}, and the fastest is used: give reference=")
-
-
-def _release_tuners() -> None:
-    """In a forked child, the threads that were tuning are gone, and must not be waited for."""
-    for tuner in _TUNERS:
-        if tuner.lock.acquire(blocking=False):
-            tuner.lock.release()
-        else:
-            tuner.lock = threading.RLock()
-
-
-_TUNERS: weakref.WeakSet[Tuner] = weakref.WeakSet()
-os.register_at_fork(after_in_child=_release_tuners)

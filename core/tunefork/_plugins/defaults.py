@@ -3,6 +3,8 @@
 STRATEGY = "auto"
 """It is recorded in results and hashed into stores, so it has no plugin's name before it."""
 PROGRESS = "results/progress"
+KERNEL_LIBRARY = "triton"
+"""The module at whose import `TUNEFORK_BUNDLE` takes effect, in a program that has only imported tunefork."""
 TABLE = "table"
 REPLAY = "providers/replay"
 CSV_RECORDING = "providers/recorded"

@@ -89,6 +89,7 @@ def run_loop(
                 if isinstance(item, Findings):
                     findings = item
                 elif isinstance(item, Trial):
+                    slices.check()
                     feed.report(item)
                     slices.pause()
                 else:

@@ -24,10 +24,17 @@ SLICE_S = 0.02
 _MAX_REST_S = 0.25
 # A caller leaves after this long whatever the helper is at. It may hold a lock that the helper needs.
 _PATIENCE_S = 30.0
+# It leaves this soon if the device is still busy with the program's work, which may be waiting for the caller itself: a
+# receive that another rank answers only after this one's next send, say. It is then not asked again for a while.
+_BUSY_DEVICE_S, _BACK_OFF_S = 2.0, 60.0
 # The helper counts as left alone when it has had no slice for this long.
 _LEFT_ALONE_S = 10.0
 # Python lets a busy thread keep the interpreter for 5 ms, and the program would wait that long after each operation.
 _SWITCH_INTERVAL_S = 2e-4
+
+
+class Withdrawn(BaseException):
+    """Ends a job from within. Like Ctrl-C, it is no fault of any config's, and nothing but the job catches it."""
 
 
 class Job(Protocol):
@@ -37,7 +44,10 @@ class Job(Protocol):
         """It raises nothing but `KeyboardInterrupt`, and can then be run again."""
 
     def resume(self) -> None:
-        """Called as each slice begins, to wait for the work that the program has queued on the device."""
+        """Called as each slice begins, to wait for what the program has queued on the device. It never raises."""
+
+    def check(self) -> None:
+        """Called at each `pause` and `check`. It raises `Withdrawn` if the job must not go on."""
 
 
 class _Role(threading.local):
@@ -67,7 +77,7 @@ class Slices:
         self._changed, self._finishing, self._computing = threading.Condition(), threading.Lock(), threading.Lock()
         self._jobs: deque[Job] = deque()
         self._job: Job | None = None
-        self._has_helper = self._is_needed = self._is_closed = False
+        self._has_helper = self._is_needed = self._is_resuming = self._is_closed = False
         self._deadline: float | None = None
         """When the present slice is to end. It is None between slices."""
         self._rest_until = 0.0
@@ -95,6 +105,7 @@ class Slices:
             with self._finishing:
                 while (job := self._next_for_caller()) is not None:
                     try:
+                        job.resume()
                         self._run(job)
                     except BaseException:
                         self._jobs.appendleft(job)
@@ -125,6 +136,12 @@ class Slices:
         """A point at which the slice may end. It returns in the next."""
         if self._role.is_helper and not self._role.is_bound:
             self._attend()
+            self.check()
+
+    def check(self) -> None:
+        """A point at which the job may be withdrawn."""
+        if self._role.is_helper and not self._role.is_bound and self._job is not None:
+            self._job.check()
 
     @contextlib.contextmanager
     def unattended(self) -> Iterator[None]:
@@ -159,7 +176,7 @@ class Slices:
 
     @contextlib.contextmanager
     def if_left_alone(self, release: Callable[[], object]) -> Iterator[None]:
-        """If the program stops giving slices within the block, the helper calls `release`. That must use no device."""
+        """If the program stops giving slices within the block, `release` is called. It must use no device."""
         releases = self._when_alone if self._role.is_helper else []
         releases.append(release)
         try:
@@ -185,7 +202,7 @@ class Slices:
             finally:
                 self._restore_interval()
 
-    # The turns. All but `_serve`, `_attend`, `_run`, `_next_for_caller` and `_close` are called with `_changed` held.
+    # The turns. `_start_helper`, `_lend`, `_has_time` and `_await_slice` are called with `_changed` held.
 
     def _start_helper(self) -> None:
         if self._jobs and not self._has_helper and not self._is_closed:
@@ -199,13 +216,15 @@ class Slices:
         self._changed.notify_all()
         try:
             while self._is_needed or self._job is not None:
-                until = max(self._deadline, started + _PATIENCE_S) if self._is_needed else self._deadline
+                patience_s = _BUSY_DEVICE_S if self._is_resuming else _PATIENCE_S
+                until = max(self._deadline, started + patience_s) if self._is_needed else self._deadline
                 if (left_s := until - time.monotonic()) <= 0:
                     break
-                self._changed.wait(min(left_s, _PATIENCE_S))
+                self._changed.wait(min(left_s, _BUSY_DEVICE_S))
         finally:
             ended = time.monotonic()
-            self._deadline, self._rest_until = None, ended + min(ended - started, _MAX_REST_S)
+            rest_s = _BACK_OFF_S if self._is_resuming else min(ended - started, _MAX_REST_S)
+            self._deadline, self._rest_until = None, ended + rest_s
             self._changed.notify_all()
 
     def _next_for_caller(self) -> Job | None:
@@ -225,6 +244,7 @@ class Slices:
                     self._changed.notify_all()
                     return
                 job = self._job = self._jobs.popleft()
+            self._resume(job)
             with contextlib.suppress(KeyboardInterrupt):  # Only the user's code can raise it on this thread.
                 self._run(job)
             del job
@@ -244,10 +264,30 @@ class Slices:
                 return
             self._await_slice(lambda: False)
         assert self._job is not None
-        self._job.resume()
-        with self._changed:
-            if self._deadline is not None:  # The device was busy with the program's own work.
-                self._deadline = max(self._deadline, time.monotonic() + SLICE_S)
+        self._resume(self._job)
+
+    def _resume(self, job: Job) -> None:
+        """Begin a slice. If its caller leaves before the device is idle, begin the next."""
+        while True:
+            self._is_resuming = True
+            # The program's work may be waiting for a process that is waiting for what the job holds.
+            if (timer := threading.Timer(_LEFT_ALONE_S, self._let_go) if self._when_alone else None) is not None:
+                timer.name, timer.daemon = "tunefork-timer", True
+                timer.start()
+            job.resume()
+            if timer is not None:
+                timer.cancel()
+                timer.join()
+            with self._changed:
+                self._is_resuming = False
+                if self._deadline is not None:
+                    self._deadline = max(self._deadline, time.monotonic() + SLICE_S)
+                    return
+                self._await_slice(lambda: False)
+
+    def _let_go(self) -> None:
+        for release in self._when_alone:
+            release()
 
     def _has_time(self) -> bool:
         return self._deadline is not None and time.monotonic() < self._deadline
@@ -263,8 +303,7 @@ class Slices:
         self.wanted = not self._is_closed
         self._changed.notify_all()
         if not self._changed.wait_for(lambda: self._is_needed or give_up(), _LEFT_ALONE_S):
-            for release in self._when_alone:
-                release()
+            self._let_go()
             self._changed.wait_for(lambda: self._is_needed or give_up())
         self._role.parked_s += time.monotonic() - started
         return not give_up()

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import weakref
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import attrs
@@ -13,6 +13,7 @@ import attrs
 from tunefork._errors import Unrepeatable
 from tunefork._model.problem import Problem
 
+from ..processes.cores import usable_memory
 from .addresses import find_addresses
 from .layout import Block
 from .packed_call import Arguments, PackedCall, unpack
@@ -81,11 +82,28 @@ class Snapshot:
 
 def _aligned(block: Block, place: str) -> Any:
     """Bytes in a storage of their own, which starts at the block's address modulo 512."""
-    import torch
-
-    spare = torch.empty(block.size + _ALIGNMENT, dtype=torch.uint8, device=place)
+    spare = _allocate(block.size + _ALIGNMENT, place)
     start = (block.source - spare.data_ptr()) % _ALIGNMENT
     return spare.new_empty(0).set_(spare.untyped_storage()[start : start + block.size])
+
+
+def _allocate(size: int, place: str) -> Any:
+    """Bytes for this thread's stream, from outside any memory pool that this thread is allocating from.
+
+    torch.compile warms up its CUDA graphs in such a pool, and raises if anything that it does not know is left there.
+    """
+    import torch
+
+    if place == "cpu":
+        return torch.empty(size, dtype=torch.uint8, device=place)
+    library = torch.get_device_module(place)
+
+    def allocate(stream: Any) -> Any:
+        with library.device(place), library.stream(stream):
+            return torch.empty(size, dtype=torch.uint8, device=place)
+
+    with ThreadPoolExecutor(1, "tunefork-allocate") as thread:
+        return thread.submit(allocate, library.current_stream(place)).result()
 
 
 def _room_for(size: int, problem: Problem) -> str:
@@ -102,7 +120,6 @@ def _room_for(size: int, problem: Problem) -> str:
             raise Unrepeatable(too_large)
         if _HELD[place] + size <= DEVICE_SHARE * total:
             return place
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if _HELD["cpu"] + size > min(MAX_HOST_BYTES, HOST_SHARE * memory):
+    if _HELD["cpu"] + size > min(MAX_HOST_BYTES, HOST_SHARE * usable_memory()):
         raise Unrepeatable(too_large)
     return "cpu"

@@ -112,3 +112,14 @@ def _leaves(torch: Any, values: Iterable[Any], depth: int, seen: set[int]) -> It
                 yield from _leaves(torch, value, depth + 1, seen)
             elif depth < 2 and not callable(value):
                 yield from _leaves(torch, getattr(value, "__dict__", {}).values(), depth + 1, seen)
+
+
+def versions(arrays: list[Any]) -> list[int] | None:
+    """How often each array has been written. None if that cannot be told, or if hooks count saved tensors."""
+    torch = sys.modules.get("torch")
+    if torch is not None and torch._C._autograd._top_saved_tensors_default_hooks(True) is not None:
+        return None
+    try:
+        return [array._version for array in arrays]
+    except (AttributeError, RuntimeError):  # It is NumPy's, or was made in inference mode.
+        return None

@@ -6,5 +6,6 @@ tuner           describes a call to the core, and lists the attempts at it
 timings         trials as Triton's `configs_timings`
 unseen          hides pruners, hooks and Triton's own timing from the program
 torch_compile   hands the winner to a compiled graph
+variants        the other specialisations that a winner must be compiled for before it takes over
 detaching       cuts a call loose from the program, for a search in the background
 """

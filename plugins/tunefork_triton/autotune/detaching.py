@@ -34,7 +34,7 @@ _MAX_DEPTH = 6
 def detach(call: Call, widest: Call, problem: Problem) -> Callable[[], Call]:
     """See `Tuner.detach`. `widest` is the call with every config that may be tried."""
     kernel = autotuner.layers(call.fn)[-1]
-    for role, function in _users_functions(widest, problem):
+    for role, function in (*users_hooks(widest), ("reference", problem.reference)):
         if not _is_closed(function, call.fn):
             raise Unrepeatable(f"its {role} uses more than its arguments")
     grid, is_compiled = _frozen_grid(widest, problem), not jit.is_interpreted(kernel)
@@ -85,15 +85,14 @@ def _like(model: tuple[Any, ...], items: list[Any]) -> tuple[Any, ...]:
     return type(model)(*items) if hasattr(model, "_fields") else tuple(items)
 
 
-def _users_functions(call: Call, problem: Problem) -> Iterator[tuple[str, Any]]:
-    """Those that a search runs in this process, and that may write."""
+def users_hooks(call: Call) -> Iterator[tuple[str, Any]]:
+    """Those that a search runs, each after its role."""
     owner = call.fn
     listed = [*owner.configs, *(each.origin for each in (call.space if call.space.explicit else ())), call.default]
     hooks = {id(hook): hook for config in listed if (hook := getattr(config, "pre_hook", None)) is not None}
     yield from (("pre_hook", hook) for hook in hooks.values())
     yield from ((name, hook) for name in ("pre_hook", "post_hook") if autotuner.is_users(hook := getattr(owner, name)))
     yield from (("pre-run hook", hook) for hook in getattr(autotuner.layers(owner)[-1], "pre_run_hooks", ()))
-    yield from (("reference", problem.reference),) if problem.reference is not None else ()
 
 
 def _is_closed(function: Any, owner: Any) -> bool:

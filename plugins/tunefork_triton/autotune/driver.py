@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import attrs
@@ -19,6 +18,7 @@ from ..internals.launch_cache import Extra, LaunchCache
 from .timings import timings_for_subclass, timings_of
 from .tuner import KernelTuner, strays
 from .unseen import is_capturing, unseen
+from .variants import Variants
 
 Key = tuple[Any, ...]
 """A key of the autotuner's own `cache`."""
@@ -55,6 +55,7 @@ class Driver:
         """By key: the `triton.Config`, and how it was chosen."""
         self._by_size: dict[tuple[Key, Any], _Decision] = {}
         """Where each size needs a check of its own: by key and sizes."""
+        self._variants = Variants()
         self._timings: dict[tuple[Any, ...], dict[Any, list[float]]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -83,6 +84,9 @@ class Driver:
             timed_here = self.plain and autotuner.has_own_procedure(owner)
             with self.tuner.lock, autotuner.as_stock(not timed_here), autotuner.while_choosing(owner, unseen()):
                 return autotuner.STOCK_RUN(owner, *args, **kwargs, **how)
+        interim = choice if choice is not None and choice.interim else None
+        if interim is not None and self.tuner.before_interim():
+            return self.launch(args, kwargs, how)
         owner.best_config = config
         if config.pre_hook is not None:
             with autotuner.called_with(owner, args):
@@ -92,9 +96,15 @@ class Driver:
         added = {**values, **derive(args, kwargs)} if derive else values
         if self.plain:
             self.tuner.await_binary(args, {**kwargs, **added})
-        compiled = owner.fn.run(*args, **kwargs, **how, **added)
-        kept = choice or self.choices.get(key, (None, None))[1]
-        if self.plain and not (kept is not None and (kept.interim or kept.provisional)):
+        try:
+            compiled = owner.fn.run(*args, **kwargs, **how, **added)
+        except Exception:
+            if interim is None or not self._give_up(key, interim, args, {**kwargs, **added}):
+                raise
+            return self.launch(args, kwargs, how)
+        if interim is not None:
+            self._variants.note(key, compiled, args, kwargs)
+        elif self.plain and not (choice is not None and choice.provisional):
             self.tuner.note_binary(compiled, args, {**kwargs, **added})
         if if_it_launches:
             owner.cache.setdefault(key, config)
@@ -109,7 +119,7 @@ class Driver:
         # A copy of an autotuner has the cache of the original, and none of its checks.
         if self.has_reference or (choice is not None and choice.per_size and chosen is config):
             decision = self._by_size.get((key, sizes_of((args, kwargs))))
-        elif choice is not None and choice.holds_while is not None and chosen is config:
+        elif choice is not None and choice.interim and chosen is config:
             decision = _Decision(config, choice=choice)
         else:
             return _Decision(config)
@@ -212,23 +222,24 @@ class Driver:
         except TuneforkError as error:
             if tuner.must_raise(error):
                 raise
-            if self._has_interim(key):  # It stays, or each call would search again.
-                self.choices[key] = (self.choices[key][0], attrs.evolve(self.choices[key][1], holds_while=None))
+            if self._has_interim(key):  # It stays for good, or each call would search again.
+                config, interim = self.choices[key]
+                self.choices[key] = (config, attrs.evolve(interim, interim=False, holds_while=None, result=None))
             return self._after_failure(key, call, first, error, how)
         config = tuner.to_triton(call, choice.config)
         if not (choice.provisional or call.is_repeat):
             self._reset(call, config, how)
-        return self._keep(key, call, choice, started, is_new=not call.is_repeat)
+        return self._keep(key, call, _sizes(call), choice, started, is_new=not call.is_repeat)
 
-    def _keep(self, key: Key, call: Call, choice: Choice, started: float, is_new: bool) -> _Decision:
+    def _keep(self, key: Key, call: Call, sizes: Any, choice: Choice, started: float, is_new: bool) -> _Decision:
         """Keep a choice for the call's sizes if it holds only for those, and for the key unless that has its winner."""
         owner, config = self.owner, self.tuner.to_triton(call, choice.config)
         per_size = choice.per_size or self.has_reference
-        decision = _Decision(config, choice=choice if choice.provisional or per_size or choice.holds_while else None)
+        decision = _Decision(config, choice=choice if choice.provisional or per_size or choice.interim else None)
         if choice.provisional:
             return decision
         if per_size:
-            self._by_size[key, sizes_of((call.args, dict(call.kwargs)))] = decision
+            self._by_size[key, sizes] = decision
         if is_new or self._has_interim(key):
             owner.configs_timings, owner.bench_time = timings_of(self.tuner, call, choice), time.monotonic() - started
             self.choices[key], owner.cache[key] = (config, choice), config
@@ -241,15 +252,40 @@ class Driver:
         config, choice = self.choices.get(key, (None, None))
         return choice is not None and choice.interim and self.owner.cache.get(key) is config
 
-    def _take_over(self, key: Key, started: float, call: Call, choice: Choice) -> None:
-        """Hear of the end of a search in the background."""
+    def _take_over(self, key: Key, started: float, call: Call, choice: Choice) -> Callable[[], None]:
+        """Hear of the end of a search in the background. See `Call.on_winner`."""
+        sizes, blank = _sizes(call), attrs.evolve(call, args=(), kwargs=dict.fromkeys(call.kwargs))
+        if not choice.provisional:
+            outlines = [attrs.evolve(call, args=a, kwargs=k, grid=(1,)) for a, k in self._variants.pop(key)]
+            self.tuner.compile_for(outlines, choice.config)
+
+        def change() -> None:
+            with self.tuner.lock:
+                if choice.provisional:
+                    self._let_lapse(key)
+                    self._by_size.pop((key, sizes), None)
+                else:
+                    self._keep(key, blank, sizes, choice, started, is_new=False)
+
+        return change
+
+    def _give_up(self, key: Any, interim: Choice, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
+        """Whether an interim config has failed to compile or fit, so that the call is to try another.
+
+        One that has a hook cannot be tried before its launch, and any may fail at other arguments under its key.
+        """
+        if interim.per_size or not autotuner.load_error(self.owner, args, kwargs):
+            return False
         with self.tuner.lock:
-            if not choice.provisional:
-                self._keep(key, call, choice, started, is_new=False)
-            elif self._has_interim(key):
-                # A copy, so that the launch cache lets the next call through.
-                config = self.owner.cache[key] = copy.copy(self.choices[key][0])
-                self.choices[key] = (config, self.choices[key][1].lapsed())
+            is_news = self.tuner.give_up(interim)
+            return self._let_lapse(key) or is_news
+
+    def _let_lapse(self, key: Key) -> bool:
+        """Have the key's next call ask again, if it has an interim config. Returns whether that is news."""
+        if not self._has_interim(key) or self.choices[key][1].has_lapsed:
+            return False
+        self.choices[key] = (self.choices[key][0], self.choices[key][1].lapsed())
+        return True
 
     def _after_failure(self, key: Key, call: Call, first: Any, error: TuneforkError, how: dict[str, Any]) -> _Decision:
         """What to launch when every attempt at a search has failed."""
@@ -261,7 +297,7 @@ class Driver:
         if self.tuner.is_strict:  # Only its bits are sure to be the default's.
             choice = self.tuner.untuned(call)
             decision = _Decision(self.tuner.to_triton(call, choice.config), not call.is_repeat, choice)
-            self._by_size[key, sizes_of((call.args, dict(call.kwargs)))] = decision
+            self._by_size[key, _sizes(call)] = decision
             return decision
         if isinstance(error, Unrepeatable) or strays(error):
             # The first that compiles and fits, as Triton would skip the others.
@@ -314,6 +350,10 @@ class Driver:
             return added
 
         return extra if rules else derive
+
+
+def _sizes(call: Call) -> Any:
+    return sizes_of((call.args, dict(call.kwargs)))
 
 
 def _has_data(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:

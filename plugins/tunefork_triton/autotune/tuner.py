@@ -14,7 +14,7 @@ from tunefork.kit import Attempt, Call, Choice, Tuner, find_addresses, tensors_i
 from .. import configs, last_launches, record, sources
 from ..internals import autotuner, jit
 from ..launches import effort_of, start_launcher
-from .detaching import detach
+from .detaching import detach, users_hooks
 from .unseen import unseen
 
 _IN_PLACE = {"timer": "user:copies=false"}
@@ -91,6 +91,12 @@ class KernelTuner(Tuner):
     def detach(self, call: Call, problem: Problem) -> Callable[[], Call]:
         with unseen():
             return detach(call, self.widest(call), problem)
+
+    def watched(self, call: Call) -> list[object]:
+        """The kernel's own code is held to its launch as it is lowered."""
+        rules, hooks = (rule for _, rule in autotuner.rules(self.owner)), (hook for _, hook in users_hooks(call))
+        pruners = [self.owner.early_config_prune, self.owner.perf_model] if self.widen else []
+        return [*rules, *hooks, *pruners]
 
     def await_binary(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Wait if this launch's compile was begun at the program's first kernel."""

@@ -28,22 +28,24 @@ _LOCK = threading.Lock()
 
 
 class Copies:
-    """Stand-ins for jitted functions. With `afresh`, also for those whose hash is fixed already."""
+    """Stand-ins for jitted functions. Each works out its hash anew, when it is first asked for it."""
 
-    def __init__(self, afresh: bool) -> None:
-        self._afresh = afresh
+    def __init__(self) -> None:
         self._by_id: dict[int, tuple[Any, Any]] = {}
+        """Each function and its stand-in. To hash a function would fix its key."""
 
     def of(self, function: Any) -> Any:
         if not isinstance(function, jit.SOURCE_CARRIER) or vars(function).get("_made_by") is self:
             return function
-        if not self._afresh and getattr(function, "hash", None) is not None:
-            return function
-        if id(function) not in self._by_id:  # To hash a function would fix its key.
+        if id(function) not in self._by_id:
             stand_in = copy.copy(function)
             vars(stand_in).update(hash=None, used_global_vals={}, _hash_lock=threading.RLock(), _made_by=self)
             self._by_id[id(function)] = (function, stand_in)
+            self._made(function, stand_in)
         return self._by_id[id(function)][1]
+
+    def _made(self, function: Any, stand_in: Any) -> None:
+        """Hear of a new stand-in."""
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
@@ -57,9 +59,38 @@ class Copies:
             _COPIES.reset(token)
 
 
+class LastingCopies(Copies):
+    """Stand-ins that serve one kernel after another, in the order of their launches.
+
+    Before Triton 3.7, a kernel's hash depends on whether the functions that it calls have been hashed already.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._made_from: dict[int, str] = {}
+        """The `present_key` that each of the user's functions had when its stand-in was made."""
+
+    def are_outdated_for(self, kernel: Any) -> bool:
+        """Whether the program has changed the kernel, or a function that it calls, since its stand-in was made."""
+        with (reached := Copies()).in_use():
+            _ = kernel.cache_key
+        known = [function for function, _ in reached._by_id.values() if id(function) in self._made_from]
+        return any(present_key(function) != self._made_from[id(function)] for function in known)
+
+    def clear(self) -> None:
+        self._by_id.clear()
+        self._made_from.clear()
+
+    def _made(self, function: Any, stand_in: Any) -> None:
+        if not function.fn.__module__.startswith("triton."):
+            self._made_from[id(function)] = present_key(function)
+        if getattr(function, "hash", None) is not None:
+            _ = stand_in.cache_key
+
+
 def present_key(kernel: Any) -> str:
     """The hash that the kernel would get if nothing had been launched yet."""
-    with Copies(afresh=True).in_use():
+    with Copies().in_use():
         return str(kernel.cache_key)
 
 

@@ -1,5 +1,6 @@
 """Mode `background` and `compile_ahead`, for plain functions. They run in real workers."""
 
+import copy
 import gc
 import signal
 import subprocess
@@ -10,6 +11,7 @@ import weakref
 
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import tunefork
 from support.processes import marked_environment, survivors, wait_until
@@ -129,6 +131,69 @@ def test_in_compile_ahead_a_function_runs_with_a_guess_and_is_tuned_at_its_next_
         assert [function(3), function(3)] == [6, 6]
     assert (function.best_config, function.results, tunefork.stored()) == (NAPS[0], {}, [])
     assert (function(3), function.best_config, len(function.results)) == (6, NAPS[1], 1)
+
+
+def gate(g, u, nap):
+    """The two forms save tensors of one shape, in another order."""
+    time.sleep(nap)
+    return u * torch.sigmoid(g) if nap else torch.sigmoid(g) * u
+
+
+@pytest.mark.parametrize("mode", ["background", "tune"])
+def test_no_config_changes_between_a_checkpointed_call_and_its_recomputation(mode):
+    function = tunefork.autotune(NAPS[:2], mode=mode)(gate)
+    g, u = (torch.linspace(-1, end, 8).requires_grad_() for end in (2, 3))
+    with tunefork.compile_ahead():
+        total = checkpoint(function, g, u, use_reentrant=False).sum()
+    tunefork.wait()
+    torch.testing.assert_close(torch.autograd.grad(total, (g, u)), torch.autograd.grad(gate(g, u, 0).sum(), (g, u)))
+    checkpoint(function, g, u, use_reentrant=False)
+    assert function.best_config == NAPS[1]
+
+
+CUMULATIVE = True
+
+
+def running_sums(x, nap):
+    """With no nap, it is right only for the other value of the flag."""
+    time.sleep(nap)
+    return x.cumsum(0) if CUMULATIVE and nap else x
+
+
+@pytest.mark.parametrize("slices", [0, 1])
+def test_a_search_is_dropped_if_the_function_no_longer_reads_what_it_read_at_the_call(slices, monkeypatch, caplog):
+    function = tuned(NAPS[:2], running_sums, reference=lambda x: x.cumsum(0) if CUMULATIVE else x)
+    function(x := torch.ones(4))
+    for _ in range(slices):
+        assert wait_until(lambda: kit.slices.wanted)
+        function(x)
+    with monkeypatch.context() as patch:
+        patch.setitem(globals(), "CUMULATIVE", False)
+        tunefork.wait()
+    assert (function.results, "reads variables that the program changes" in caplog.text) == ({}, True)
+    assert (function(x).tolist(), len(function.results)) == ([1, 2, 3, 4], 1)
+
+
+def test_an_interim_config_that_raises_is_passed_over_unless_it_has_written():
+    def add_one(x, nap):
+        if nap < 0.02:
+            x += 1
+        if nap:
+            raise ValueError("not for this shape")
+
+    x = torch.zeros(1)
+    tuned(NAPS[:2], add_one)(x)
+    assert x.item() == 1
+    with pytest.raises(ValueError, match="not for this shape"):
+        tuned(NAPS[:0:-1], add_one, store=False)(x)
+    assert x.item() == 2
+
+
+def test_a_copy_does_not_take_an_interim_config_for_a_winner():
+    function = tunefork.autotune(NAPS)(double)
+    with tunefork.compile_ahead():
+        function(3)
+    assert ((copied := copy.deepcopy(function))(3), copied.best_config) == (6, NAPS[1])
 
 
 PROGRAM = """

@@ -30,6 +30,8 @@ def test_it_is_a_setting_and_an_empty_batch_is_no_miss(monkeypatch):
         strict(torch.ones(2))
     with pytest.raises(tunefork.Miss):
         torch.vmap(strict)(torch.ones(2, 2))
+    with pytest.raises(tunefork.Miss):
+        torch.vmap(tunefork.choose({"a": torch.neg, "b": torch.neg}, key=lambda x: x.sum().item()))(torch.ones(2, 2))
     monkeypatch.setenv("TUNEFORK_ON_MISS", "fail")
     with pytest.raises(tunefork.UsageError, match="TUNEFORK_ON_MISS must be guess or error"):
         tunefork.autotune(CONFIGS)

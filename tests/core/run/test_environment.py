@@ -35,7 +35,10 @@ def test_a_project_file_saved_on_windows_reads_the_same(project, encoding):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('[tool.tunefork]\nmode = "cold"', r"mode in .*pyproject.toml must be one of tune, record, frozen, off"),
+        (
+            '[tool.tunefork]\nmode = "cold"',
+            r"mode in .*pyproject.toml must be one of tune, background, record, frozen, off",
+        ),
         ("[tool.tunefork]\nstore = 5", "store in .* must be a folder"),
         ("[tool.tunefork\n", "cannot read tunefork's settings from .*line 1"),
         ("[tool]\ntunefork = 3", "cannot read tunefork's settings"),

@@ -8,7 +8,7 @@ import tunefork
 from support.scripted import Formula, tried, tune
 from tunefork import Handler, Provider, Space, Strategy, Trial, TuneforkError, UsageError, testing
 from tunefork._plugins import selection
-from tunefork._run import feed as _proposals
+from tunefork._system.slices import slices
 
 TEN = Space(x=range(10))
 
@@ -65,7 +65,7 @@ def test_the_time_budget_ends_the_search(monkeypatch):
         now[0] += 3
         return 1.0
 
-    monkeypatch.setattr(_proposals.time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(slices, "clock", lambda: now[0])
     result = tune(TEN, cost, budget="10s")
     assert (tried(result), result.stopped, result.elapsed_s) == ([0, 1, 2, 3], "budget", 12)
 

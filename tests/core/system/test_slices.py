@@ -13,6 +13,9 @@ class Job:
     def __init__(self, steps, log):
         self.run, self.resume = steps, lambda: log.append("resume")
 
+    def check(self):
+        pass
+
 
 @pytest.fixture
 def slices(monkeypatch):
@@ -41,9 +44,9 @@ def test_a_job_runs_only_while_a_caller_waits_and_the_device_is_waited_for_at_ea
     assert wait_until(lambda: slices.wanted)
     assert log == []
     give(slices)
-    assert log == ["first"]
+    assert log == ["resume", "first"]
     give(slices)
-    assert (log, slices.is_busy, slices.wanted) == (["first", "resume", "second", "third"], False, False)
+    assert (log, slices.is_busy, slices.wanted) == (["resume", "first", "resume", "second", "third"], False, False)
 
 
 def test_a_caller_leaves_while_the_job_is_unattended_and_the_job_then_waits_for_the_next(slices):
@@ -59,9 +62,9 @@ def test_a_caller_leaves_while_the_job_is_unattended_and_the_job_then_waits_for_
     assert not slices.wanted
     compiled.set()
     assert wait_until(lambda: slices.wanted)
-    assert log == []
+    assert log == ["resume"]
     give(slices)
-    assert log == ["resume", "timed"]
+    assert log == ["resume", "resume", "timed"]
 
 
 def test_finish_sees_the_present_job_through_and_runs_the_others_itself_in_order(slices):
@@ -112,6 +115,28 @@ def test_a_helper_that_is_left_alone_lets_go_and_its_clock_stands_still(slices, 
     now[0] += 3600
     give(slices)
     assert spent == [0.0]
+
+
+def test_a_device_that_waits_for_another_rank_holds_up_neither_the_caller_nor_that_rank(slices, monkeypatch):
+    for name in ("_BUSY_DEVICE_S", "_LEFT_ALONE_S", "_BACK_OFF_S"):
+        monkeypatch.setattr(module, name, 0.05)
+    log, released, left = [], threading.Event(), threading.Event()
+
+    def steps():
+        with slices.if_left_alone(released.set):
+            job.resume = lambda: released.wait() and left.wait()
+            slices.pause()
+            log.append("timed")
+
+    slices.add(job := Job(steps, []))
+    for _ in range(2):
+        give(slices)
+    assert released.wait(60)
+    left.set()
+    assert wait_until(lambda: slices.wanted)
+    assert log == []
+    slices.finish()
+    assert log == ["timed"]
 
 
 def test_the_switch_interval_is_the_programs_again_after_computing(slices):

@@ -12,6 +12,7 @@ from support.processes import is_gone, wait_until
 from tunefork.kit import CompilePool, Failure, Worker, WorkerUnavailable, usable_cores
 from tunefork_kit.processes import cores as _cores
 from tunefork_kit.processes import pool as _pool
+from tunefork_kit.processes.cores import usable_memory
 
 ERRAND = "support.services:Errand"
 
@@ -196,3 +197,12 @@ def test_the_pool_respects_affinity_quotas_and_ranks(tmp_path, monkeypatch, cgro
     monkeypatch.setenv("LOCAL_WORLD_SIZE", ranks)
     monkeypatch.setattr(_cores, "_ROOT", tmp_path)
     assert usable_cores() == cores
+
+
+def test_usable_memory_is_the_containers_and_is_shared_among_ranks(tmp_path, monkeypatch):
+    for name, text in {"proc/self/cgroup": "0::/pod/job", "sys/fs/cgroup/pod/memory.max": "8000"}.items():
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr("tunefork_kit.processes.cores._ROOT", tmp_path)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    assert usable_memory() == 2000

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from tunefork_triton.internals import source_keys
 from tunefork_triton.internals.cache import specialisation
 
 TESTS = Path(__file__).parents[2]
-HOPPER = GPUTarget("cuda", 90, 32)
+HOPPER, FACTOR = GPUTarget("cuda", 90, 32), tl.constexpr(2)
 
 
 @pytest.fixture(params=["scripted", pytest.param("real", marks=pytest.mark.gpu)])
@@ -62,7 +63,12 @@ def test_a_start_with_an_empty_cache_waits_for_fewer_compiles_with_a_store_and_n
         patch.setenv("PATH", str(tmp_path / "nothing"))
         done = start("file/cache", *strictly)
         assert (compiled(done), "0 tuned, 2 stored, 0 guessed" in done.stderr) == ([], True)
-        missed = start("build", *strictly, value=8)
+        # With the variables alone, and a kernel that runs before any decorator of tunefork's.
+        patch.setenv("TUNEFORK_BUNDLE", str(bundle))
+        patch.setenv("TUNEFORK_ON_MISS", "error")
+        patch.setenv("TRITON_CACHE_DIR", str(tmp_path / "build"))
+        source = "import tunefork; from support.card.model import *; plain[(1,)](torch.zeros(1, device=set_up()), 8)"
+        missed = subprocess.run([sys.executable, "-c", source], cwd=TESTS, capture_output=True, text=True)
     assert (
         "has no binary for plain, and on_miss is error: against the closest, the argument VALUE is 8, not 7"
         in missed.stderr
@@ -98,7 +104,7 @@ def test_a_module_loads_from_a_folder_that_allows_no_code(tmp_path, monkeypatch)
 
 @triton.jit
 def helper(value):
-    return value
+    return FACTOR * value
 
 
 @triton.jit
@@ -108,9 +114,23 @@ def flagged(X, FLAG: tl.constexpr):
 
 
 def test_a_hash_that_is_worked_out_early_is_tritons_and_fixes_nothing():
-    early = source_keys.present_key(flagged)
-    assert (flagged.hash, helper.hash) == (None, None)
-    assert flagged.cache_key == early
+    kernel = triton.jit(flagged.fn)
+    early = source_keys.present_key(kernel)
+    assert (kernel.hash, helper.hash) == (None, None)
+    assert kernel.cache_key == early
+
+
+@triton.jit
+def also_helped(X):
+    tl.store(X, helper(2))
+
+
+def test_an_early_hash_of_a_shared_function_does_not_outlast_a_change_to_what_that_reads(monkeypatch):
+    with (copies := source_keys.LastingCopies()).in_use():
+        _ = flagged.cache_key
+    assert not copies.are_outdated_for(also_helped)
+    monkeypatch.setitem(globals(), "FACTOR", tl.constexpr(3))
+    assert copies.are_outdated_for(also_helped)
 
 
 @pytest.mark.parametrize("constant", ["0", "False", "None", "fp16", "1-2", {"dtype": "0"}, [[0]]])

@@ -82,6 +82,19 @@ def background(cache, x):
     assert (blocks_of(kernel), compiled(cache), kit.slices.is_busy) == ([128, 128], before + 3, False)
 
 
+def variants_and_unfit_configs(cache, x):
+    """A config with a hook cannot be tried before its launch. VALUE is not in the key."""
+    hooked = [triton.Config({"BLOCK": block}, pre_hook=lambda named: None) for block in (128, 32, 3)]
+    kernel = tunefork.autotune(hooked, ["n"], mode="background", store=False)(fill)
+    for value in (4, 5):
+        kernel[(1,)](x, 256, value)
+    assert blocks_of(kernel) == [32]
+    tunefork.wait()
+    before = compiled(cache)
+    kernel[(1,)](x, 256, 5)
+    assert (blocks_of(kernel), compiled(cache)) == ([128], before)
+
+
 def changed_code(cache, x):
     """The program swaps a function that the kernel calls, after the launch and before the other configs are lowered."""
     global same
@@ -101,4 +114,5 @@ if __name__ == "__main__":
         (log := Path(os.environ["DRIVER_LOG"])).write_text("")
         ahead(cache, log, torch.zeros(256))
         background(cache, torch.zeros(256))
+        variants_and_unfit_configs(cache, torch.zeros(256))
         changed_code(cache, torch.zeros(256))

@@ -39,11 +39,16 @@ def plain(X, VALUE: tl.constexpr):
     tl.store(X, VALUE)
 
 
+def set_up():
+    """Returns where tensors go."""
+    if "DRIVER_LOG" not in os.environ:
+        return "cuda"
+    plug_in()
+    return "cpu"
+
+
 if __name__ == "__main__":
-    place = "cpu" if "DRIVER_LOG" in os.environ else "cuda"
-    if place == "cpu":
-        plug_in()
-    compiled = []
+    place, compiled = set_up(), []
     triton.knobs.compilation.listener = lambda src, cache_hit, **_: cache_hit or compiled.append(src.name)
     x, value = torch.zeros(256, device=place), int(sys.argv[1])
     first[lambda meta: (256 // meta["BLOCK"],)](x, 256)

@@ -8,13 +8,16 @@ from __future__ import annotations
 
 import functools
 import json
+import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ..._boot._tunefork_imports import after_import
 from ..._model.adapter_jobs import BundledEntry
 from ..._model.problem import Adapter
+from ..._plugins import defaults
 from ..._plugins.registry import installed
 from ..._run.environment import fails_on_miss, read_bundle, session
 from ..._run.plan import Plan
@@ -36,6 +39,13 @@ def connect_bundle() -> None:
             if adapter.host in sys.modules:
                 # A worker compiles the configs that a winner is compared with.
                 _connect(name, bundle, fails_on_miss() and not in_worker(), folder)
+
+
+def connect_if_named() -> None:
+    """At the import of tunefork: have `TUNEFORK_BUNDLE` serve even kernels that run before any is decorated."""
+    # If a plugin or the kit is importing tunefork, the registry could not load that one yet.
+    if os.environ.get("TUNEFORK_BUNDLE", "").strip() and not any(name.startswith("tunefork_") for name in sys.modules):
+        after_import(defaults.KERNEL_LIBRARY, connect_bundle)
 
 
 @functools.cache

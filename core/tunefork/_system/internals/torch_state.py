@@ -58,6 +58,16 @@ def carried() -> Callable[[], contextlib.AbstractContextManager[object]]:
     return again
 
 
+def unpack_hook() -> object | None:
+    """What gives back the tensors that autograd saves on this thread now. Under activation checkpointing it recomputes.
+
+    The graph holds it for as long as it may be called.
+    """
+    torch = sys.modules.get("torch")
+    hooks = None if torch is None else torch._C._autograd._top_saved_tensors_default_hooks(True)
+    return None if hooks is None else hooks[1]
+
+
 def _suspend_modes(torch: Any, stack: contextlib.ExitStack) -> None:
     stack.enter_context(importlib.import_module("torch.utils._python_dispatch")._disable_current_modes())
     if torch._C._functorch.peek_interpreter_stack() is not None:

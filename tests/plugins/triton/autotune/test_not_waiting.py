@@ -47,6 +47,16 @@ def test_a_search_has_the_grid_of_its_own_call(device, held_in):
     assert (statuses(kernel), set(y.tolist())) == (["ok"] * 3, {11})
 
 
+def test_a_search_is_dropped_if_a_heuristic_would_now_give_another_value(device):
+    bug = [0]
+    kernel = triton.heuristics({"BUG": lambda named: bug[0]})(adder())
+    kernel = tunefork.autotune(blocks(64, 128), ["n"], mode="background")(kernel)
+    kernel[grid](*tensors(device), N)
+    bug[0] = 1
+    tunefork.wait()
+    assert (kernel.results, tunefork.stored()) == ({}, [])
+
+
 def test_a_hook_that_reaches_the_programs_memory_never_runs_later(device, caplog):
     (x, y), workspace = tensors(device), torch.ones(4, device=device)
     kernel = tunefork.autotune(blocks(64, 128, pre_hook=lambda named: workspace.zero_()), ["n"], mode="background")
@@ -107,6 +117,20 @@ def test_no_slice_and_no_takeover_falls_into_a_capture():
         kernel[grid](x, y, N)
         calls += 2
     assert (set(y.tolist()), statuses(kernel)) == ({10 + calls}, ["ok"] * 4)
+
+
+@pytest.mark.gpu
+def test_copies_stay_out_of_the_memory_pool_of_a_compiled_graph():
+    kernel = tunefork.autotune(blocks(32, 64), ["n"], mode="background")(adder())
+
+    @torch.library.custom_op("tunefork_tests::doubled", mutates_args=())
+    def doubled(x: torch.Tensor) -> torch.Tensor:
+        kernel[grid](x, y := x.clone(), N)
+        return y
+
+    doubled.register_fake(torch.empty_like)
+    compiled = torch.compile(lambda x: doubled(x + 1), mode="reduce-overhead")
+    assert [set(compiled(torch.ones(N, device="cuda")).tolist()) for _ in range(4)] == [{4}] * 4
 
 
 @pytest.mark.gpu
