@@ -1,11 +1,18 @@
-"""Starts that do not wait: mode `background`, a store with no binaries, a bundle, and a server that meets new keys."""
+"""Starts that do not wait: mode `background`, a store with no binaries, a bundle, and a server that meets new keys.
 
+`race.py` runs these on a GPU. Run by itself, this file needs none: the tests' scripted driver then takes the launches
+and runs nothing. Compiles and the host's work are real, while kernel times, winners and results mean nothing.
+"""
+
+import contextlib
 import functools
 import math
+import os
 import statistics
 import sys
 import tempfile
 import time
+import types
 from pathlib import Path
 
 import libraries
@@ -19,6 +26,31 @@ from tunefork import kit
 
 WORKLOADS = ("gated_delta_rule", "gla")
 NEW_KEYS, CALLS_BETWEEN = 50, 200
+IS_SCRIPTED = "DRIVER_LOG" in os.environ
+
+
+def use_scripted_card():
+    """Has PyTorch, Triton and the workloads take the host for an H100. Tensors are small, as they lie in its memory."""
+    from support.card.scripted_card import plug_in
+
+    plug_in()
+    driver = triton.runtime.driver.active
+    driver.get_active_torch_device = lambda: torch.device("cpu")
+    driver.get_benchmarker = lambda: lambda call, quantiles: [call() or 1.0] * 3
+    card = types.SimpleNamespace(
+        name="NVIDIA H100", major=9, minor=0, multi_processor_count=132, shared_memory_per_block_optin=232448
+    )
+    answers = {"get_device_properties": card, "get_device_capability": (9, 0), "get_device_name": card.name}
+    answers.update(synchronize=None, current_device=0, device=contextlib.nullcontext())
+    vars(torch.cuda).update({name: lambda *_, answer=answer: answer for name, answer in answers.items()})
+    libraries.normal = lambda *shape: torch.randn((1, 128, 2, *shape[3:]), dtype=torch.bfloat16)
+
+
+def operands(M):
+    if not IS_SCRIPTED:
+        return matmul_arguments(M)
+    a, b = (torch.ones(shape, dtype=torch.bfloat16) for shape in ((M, 64), (64, 512)))
+    return a, b, a.new_zeros(M, 512), M, 512, 64
 
 
 def under(*arguments):
@@ -69,7 +101,7 @@ def background(options):
                 ours = run(f"{top}/{cores}.pt", prefix=under("run", "--mode", "background"), **how)
                 judged = in_fresh_process(winners_against, f"{top}/tune/tunefork_store", **how)
                 differ = max(ours["worst"], libraries.difference(Path(top)))
-                assert differ <= libraries.MAX_DIFFERENCE
+                assert IS_SCRIPTED or differ <= libraries.MAX_DIFFERENCE
                 yield (
                     f"{name}, {cores} cores: first step {ours['first_s']:.1f} s, {stock_s / ours['first_s']:.1f}x; "
                     f"tuned after {ours['steps']} steps, at {over_floor(ours['tuned_s'], judged['floor'])}; results "
@@ -88,7 +120,7 @@ def deploying(options):
             store_s = run(f"{top}/store.pt", prefix=under("run", *store))["first_s"]
             strictly = ["--mode", "frozen", "--no-store", "--on-miss", "error", "--bundle", bundle]
             bundle_s = run(f"{top}/bundle.pt", prefix=under("run", *strictly))["first_s"]
-            assert libraries.difference(Path(top)) <= libraries.MAX_DIFFERENCE
+            assert IS_SCRIPTED or libraries.difference(Path(top)) <= libraries.MAX_DIFFERENCE
             yield (
                 f"{name}: warm restart {warm_s:.2f} s, a store alone {store_s:.2f} s, a bundle of "
                 f"{Path(bundle).stat().st_size / 1e6:.1f} MB {bundle_s:.2f} s ({bundle_s / warm_s:.2f} of the first)"
@@ -107,7 +139,7 @@ def serve(who):
         return 1000 * (time.perf_counter() - started)
 
     for key in range(1, NEW_KEYS + 1):
-        new_ms.append(call_ms(args := matmul_arguments(M=16 * key)))
+        new_ms.append(call_ms(args := operands(16 * key)))
         known_ms += [call_ms(args) for _ in range(CALLS_BETWEEN)]
     while kit.slices.is_busy:
         known_ms.append(call_ms(args))
@@ -123,3 +155,17 @@ def serving(options):
             f"{max(new):.0f}; {len(stalls)} other calls over 1 ms, median {statistics.median(stalls):.0f}, at worst "
             f"{max(stalls):.0f}, {sum(each > 50 for each in stalls)} over 50"
         )
+
+
+if IS_SCRIPTED:
+    use_scripted_card()
+elif __name__ == "__main__":
+    sys.path.append(tests := str(Path(__file__).parents[1]))
+    from support.card.library import build
+
+    with tempfile.TemporaryDirectory() as driver_folder:
+        os.environ.update(build(Path(driver_folder)), DRIVER_LOG=os.devnull, PYTHONPATH=tests)
+        IS_SCRIPTED, chosen = True, types.SimpleNamespace(peers=True, cores=[len(os.sched_getaffinity(0))])
+        for race in sys.argv[1:] or ["background", "deploying", "serving"]:
+            for line in globals()[race](chosen):
+                print(f"[{race}] {line}", flush=True)

@@ -1,5 +1,4 @@
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,30 +9,15 @@ import triton.language as tl
 from triton.runtime.autotuner import Autotuner
 
 import tunefork
-from tunefork_providers.cuda import driver
-
-NVIDIA = Path(triton.__file__).parent / "backends" / "nvidia"
+from support.card.library import build
 
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
     """Child processes find a scripted libcuda."""
-    folder = tmp_path_factory.mktemp("driver")
-    sources = [NVIDIA / "driver.c", NVIDIA / "driver.py", Path(driver.__file__)]
-    names = {name for source in sources for name in re.findall(r"\bcu[A-Z]\w+", source.read_text())}
-    names |= {f"{name}_v2" for name in names}
-    names -= {"cuEventElapsedTime"}
-    rest = "".join(f"__attribute__((weak)) int {name}() {{ return 0; }}\n" for name in names)
-    # The header may rename this one, while ctypes asks for it by its old name.
-    rest += "__attribute__((weak)) int cuEventElapsedTime(float *ms) { *ms = 0.125f; return 0; }\n"
-    (folder / "rest.c").write_text(rest)
-    scripted = Path(__file__).parents[2] / "support" / "scripted_driver.c"
-    flags = ["-shared", "-fPIC", f"-I{NVIDIA / 'include'}", "-o", "libcuda.so.1"]
-    subprocess.run(["cc", scripted, "rest.c", *flags], cwd=folder, check=True)
-    (folder / "libcuda.so").symlink_to("libcuda.so.1")
     with pytest.MonkeyPatch.context() as patch:
-        for variable in ("LD_LIBRARY_PATH", "TRITON_LIBCUDA_PATH", "TRITON_CACHE_DIR"):
-            patch.setenv(variable, str(folder), prepend=":" if variable == "LD_LIBRARY_PATH" else None)
+        for variable, value in build(tmp_path_factory.mktemp("driver")).items():
+            patch.setenv(variable, value)
         yield
 
 
