@@ -191,9 +191,9 @@ class Slices:
         The program gets the interpreter back sooner, and does not end within the block: a thread that Python stops
         inside a compiler's library takes the process down.
         """
-        while self._is_closed:
-            time.sleep(_PATIENCE_S)
         with self._computing:
+            if self._is_closed:
+                raise RuntimeError("the program is ending")
             if sys.getswitchinterval() > _SWITCH_INTERVAL_S:
                 self._usual_interval_s = sys.getswitchinterval()
                 sys.setswitchinterval(_SWITCH_INTERVAL_S)
@@ -229,9 +229,12 @@ class Slices:
 
     def _next_for_caller(self) -> Job | None:
         with self._changed:
+            self._changed.notify_all()  # The helper may be resting.
             while self._job is not None:
-                self._lend(math.inf) if self.wanted else self._changed.wait()
-            self._changed.notify_all()
+                if self.wanted:
+                    self._lend(math.inf)
+                else:
+                    self._changed.wait()
             return self._jobs.popleft() if self._jobs else None
 
     def _serve(self) -> None:

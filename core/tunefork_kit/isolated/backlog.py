@@ -117,10 +117,12 @@ class Backlog:
         if obstacle_of(program, packed_call) or not (lowerers := _lowerers(program, packed_call, configs)):
             return None
         job = Job.to_compile(program, packed_call, problem.device)
-        preload, futures = (*job.preload(hardware), f"{__name__}:give_way"), list[Future[Any]]()
+        preload, niceness, futures = job.preload(hardware), 0, list[Future[Any]]()
+        if problem.space.size > 1:  # A config that has no rival is one that a call will soon be waiting for.
+            preload, niceness = (*preload, f"{__name__}:give_way"), _NICENESS
         with self._lock:
             if preload not in self._pools:
-                start = functools.partial(Worker, f"{__name__}:Compilers", preload=preload, niceness=_NICENESS)
+                start = functools.partial(Worker, f"{__name__}:Compilers", preload=preload, niceness=niceness)
                 self._pools[preload] = CompilePool(start, workers, problem.timeout_s)
                 start().close()  # The fork server now starts while the launches are made.
             # A kernel's longest compile starts at once, and the others in their turn.

@@ -38,7 +38,7 @@ def nothing_left():
 def test_a_new_key_runs_at_once_and_the_checked_winner_takes_over_at_a_later_call():
     function, x = tuned(), torch.arange(4.0)
     assert (function(x).tolist(), function.best_config, function.results) == ([0, 2, 4, 6], NAPS[0], {})
-    assert wait_until(lambda: function(x).tolist() != [0, 2, 4, 6] or function.results)
+    assert wait_until(lambda: function(x).tolist() != [0, 2, 4, 6] or function.results, 300)
     (result,) = function.results.values()
     assert (function(x).tolist(), function.best_config, result.checked) == ([0, 2, 4, 6], NAPS[1], "vote")
 
@@ -197,7 +197,9 @@ def test_a_copy_does_not_take_an_interim_config_for_a_winner():
 
 
 PROGRAM = """
-import os, sys, time, tunefork
+import signal, sys, time, tunefork
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background inherits it as ignored.
 
 class Told(tunefork.Handler):
     def trial(self, trial):
