@@ -41,10 +41,10 @@ class Copies:
             stand_in = copy.copy(function)
             vars(stand_in).update(hash=None, used_global_vals={}, _hash_lock=threading.RLock(), _made_by=self)
             self._by_id[id(function)] = (function, stand_in)
-            self._made(function, stand_in)
+            self._made(function)
         return self._by_id[id(function)][1]
 
-    def _made(self, function: Any, stand_in: Any) -> None:
+    def _made(self, function: Any) -> None:
         """Hear of a new stand-in."""
 
     @contextlib.contextmanager
@@ -62,7 +62,8 @@ class Copies:
 class LastingCopies(Copies):
     """Stand-ins that serve one kernel after another, in the order of their launches.
 
-    Before Triton 3.7, a kernel's hash depends on whether the functions that it calls have been hashed already.
+    In Triton 3.6, a kernel's hash depends on whether the functions that it calls have been hashed already. Where
+    a kernel with no autotuner was the first to call one, the hash may differ, and the early compile is then wasted.
     """
 
     def __init__(self) -> None:
@@ -81,11 +82,9 @@ class LastingCopies(Copies):
         self._by_id.clear()
         self._made_from.clear()
 
-    def _made(self, function: Any, stand_in: Any) -> None:
+    def _made(self, function: Any) -> None:
         if not function.fn.__module__.startswith("triton."):
             self._made_from[id(function)] = present_key(function)
-        if getattr(function, "hash", None) is not None:
-            _ = stand_in.cache_key
 
 
 def present_key(kernel: Any) -> str:
