@@ -18,6 +18,7 @@ from .internals.build_key import BuildKey
 from .internals.cache import binaries, specialisation
 from .internals.front_end import FrontEnd
 from .launches import launch_to_compile
+from .sources import is_named_by_hash
 
 _STAND_INS = source_keys.LastingCopies()
 
@@ -45,7 +46,8 @@ class LastLaunch:
         found = vars(sys.modules[data["module"]]).get(data["name"]) if data["module"] in sys.modules else None
         if not jit.is_kernel(found) or jit.is_interpreted(kernel := autotuner.layers(found)[-1]):
             return None
-        return cls(kernel, data)
+        # Otherwise the program could change a value before its launch, and still get the early binary.
+        return cls(kernel, data) if is_named_by_hash(kernel) else None
 
     def program(self, device: Device) -> Program:
         return Program(

@@ -8,6 +8,7 @@ import functools
 import sys
 import textwrap
 import types
+from collections.abc import Iterator
 from typing import Any
 
 import triton.language as tl
@@ -78,16 +79,28 @@ def identify(value: Any) -> object | None:
 
 def makes_pointers(jitted: Any) -> bool:
     """Whether a kernel, or one that it calls, may turn a number into an address."""
+    return any(_casts_to_pointer(function) for function, _ in _reached(jitted))
+
+
+def is_named_by_hash(jitted: Any) -> bool:
+    """Whether Triton would give a kernel another binary if the program changed a value that the kernel reads."""
+    return all(
+        (jit.HASHES_CONSTANTS and "." not in name) if isinstance(value, tl.constexpr) else callable(value)
+        for _, references in _reached(jitted)
+        for name, value in references.items()
+    )
+
+
+def _reached(jitted: Any) -> Iterator[tuple[ast.FunctionDef, dict[str, Any]]]:
+    """The tree and the references of a kernel, and of each of the user's functions that it calls."""
     todo, seen = [jitted], {id(jitted)}
     while todo:
         function = parse(current := todo.pop())
-        if _casts_to_pointer(function):
-            return True
-        for value in _references(current, function).values():
+        yield function, (references := _references(current, function))
+        for value in references.values():
             if jit.is_jitted(value) and id(value) not in seen and not is_tritons(value.fn.__module__):
                 seen.add(id(value))
                 todo.append(value)
-    return False
 
 
 @functools.lru_cache(maxsize=256)

@@ -25,6 +25,8 @@ _jit = importlib.import_module("triton.runtime.jit")
 _SINCE_3_5 = hasattr(_jit, "JITCallable")
 # The base that kernels share with constexpr functions.
 SOURCE_CARRIER = _jit.JITCallable if _SINCE_3_5 else _jit.JITFunction
+HASHES_CONSTANTS = _SINCE_3_5
+"""Whether the values of a kernel's global constants are part of its binary's name."""
 _JIT_OPTIONS = ("version", "do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
 
 

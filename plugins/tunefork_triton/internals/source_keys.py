@@ -17,13 +17,15 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
+import triton.language as tl
+
 from tunefork.kit import Unrepeatable
 
 from . import jit
 
 _COPIES: contextvars.ContextVar[Copies | None] = contextvars.ContextVar("copies", default=None)
 _AT_THE_CALL: weakref.WeakKeyDictionary[Any, tuple[str, str]] = weakref.WeakKeyDictionary()
-"""For each kernel, its own hash, and the `present_key` that it had when it was first launched with that."""
+"""For each kernel, its own hash, and the code that it had when it was first launched with that."""
 _LOCK = threading.Lock()
 
 
@@ -69,14 +71,14 @@ class LastingCopies(Copies):
     def __init__(self) -> None:
         super().__init__()
         self._made_from: dict[int, str] = {}
-        """The `present_key` that each of the user's functions had when its stand-in was made."""
+        """The code that each of the user's functions had when its stand-in was made."""
 
     def are_outdated_for(self, kernel: Any) -> bool:
         """Whether the program has changed the kernel, or a function that it calls, since its stand-in was made."""
         with (reached := Copies()).in_use():
             _ = kernel.cache_key
         known = [function for function, _ in reached._by_id.values() if id(function) in self._made_from]
-        return any(present_key(function) != self._made_from[id(function)] for function in known)
+        return any(_present_code(function) != self._made_from[id(function)] for function in known)
 
     def clear(self) -> None:
         self._by_id.clear()
@@ -84,24 +86,25 @@ class LastingCopies(Copies):
 
     def _made(self, function: Any) -> None:
         if not function.fn.__module__.startswith("triton."):
-            self._made_from[id(function)] = present_key(function)
+            self._made_from[id(function)] = _present_code(function)
 
 
-def present_key(kernel: Any) -> str:
-    """The hash that the kernel would get if nothing had been launched yet."""
-    with Copies().in_use():
-        return str(kernel.cache_key)
+def _present_code(kernel: Any) -> str:
+    """The hash that the kernel would get if nothing had been launched yet, and the globals that it may leave out."""
+    with (copies := Copies()).in_use():
+        key, used = kernel.cache_key, copies.of(kernel).used_global_vals
+    return repr([key, *(value for value, _ in used.values() if isinstance(value, tl.constexpr | tl.dtype))])
 
 
 def remember(kernel: Any) -> None:
     """Note the code of a kernel that the program is launching now."""
     if _AT_THE_CALL.get(kernel, ("",))[0] != kernel.cache_key:
-        _AT_THE_CALL[kernel] = (kernel.cache_key, present_key(kernel))
+        _AT_THE_CALL[kernel] = (kernel.cache_key, _present_code(kernel))
 
 
 def refuse_if_changed(kernel: Any) -> None:
     """Raise if the program has changed a constant or a function that the kernel uses, since `remember`."""
-    if _AT_THE_CALL.get(kernel) != (kernel.cache_key, present_key(kernel)):
+    if _AT_THE_CALL.get(kernel) != (kernel.cache_key, _present_code(kernel)):
         raise Unrepeatable(f"the code of {kernel.fn.__name__} has changed since it was launched")
 
 

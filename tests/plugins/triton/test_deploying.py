@@ -15,9 +15,12 @@ from triton.backends.compiler import GPUTarget
 
 from support.command import tunefork
 from tunefork._store.bundles import Bundle, write_bundle
+from tunefork.kit import Unrepeatable
 from tunefork_triton import private_folder
 from tunefork_triton.internals import source_keys
 from tunefork_triton.internals.cache import specialisation
+from tunefork_triton.internals.jit import HASHES_CONSTANTS
+from tunefork_triton.last_launches import LastLaunch
 
 TESTS = Path(__file__).parents[2]
 HOPPER, FACTOR = GPUTarget("cuda", 90, 32), tl.constexpr(2)
@@ -51,7 +54,8 @@ def test_a_start_with_an_empty_cache_waits_for_fewer_compiles_with_a_store_and_n
     assert sorted(each["name"] for each in about if each["kind"] == "kernel") == ["first", "plain", "second"]
 
     before = {path: path.read_bytes() for path in store.rglob("*.json")}
-    assert compiled(start("fresh", "run", "--mode", "frozen")) == ["plain"]
+    late = [] if HASHES_CONSTANTS else ["first", "second"]
+    assert compiled(start("fresh", "run", "--mode", "frozen")) == [*late, "plain"]
     assert len(list((tmp_path / "fresh").rglob("*.cubin"))) == 3
     assert {path: path.read_bytes() for path in store.rglob("*.json")} == before
 
@@ -115,7 +119,8 @@ def flagged(X, FLAG: tl.constexpr):
 
 def test_a_hash_that_is_worked_out_early_is_tritons_and_fixes_nothing():
     kernel = triton.jit(flagged.fn)
-    early = source_keys.present_key(kernel)
+    with source_keys.Copies().in_use():
+        early = kernel.cache_key
     assert (kernel.hash, helper.hash) == (None, None)
     assert kernel.cache_key == early
 
@@ -131,6 +136,29 @@ def test_an_early_hash_of_a_shared_function_does_not_outlast_a_change_to_what_th
     assert not copies.are_outdated_for(also_helped)
     monkeypatch.setitem(globals(), "FACTOR", tl.constexpr(3))
     assert copies.are_outdated_for(also_helped)
+
+
+KIND = tl.float16
+
+
+@triton.jit
+def typed(X):
+    tl.store(X, tl.load(X).to(KIND))
+
+
+def test_a_kernel_is_not_compiled_early_if_its_hash_leaves_out_a_value_that_it_reads():
+    def is_early(name):
+        return LastLaunch.find("0" * 64, {"module": __name__, "name": name}) is not None
+
+    assert (is_early("typed"), is_early("flagged")) == (False, HASHES_CONSTANTS)
+
+
+def test_a_late_compile_notices_a_change_that_the_hash_leaves_out(monkeypatch):
+    source_keys.remember(typed)
+    source_keys.refuse_if_changed(typed)
+    monkeypatch.setitem(globals(), "KIND", tl.float32)
+    with pytest.raises(Unrepeatable, match="has changed"):
+        source_keys.refuse_if_changed(typed)
 
 
 @pytest.mark.parametrize("constant", ["0", "False", "None", "fp16", "1-2", {"dtype": "0"}, [[0]]])
