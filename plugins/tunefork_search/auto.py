@@ -28,5 +28,7 @@ class Auto(Strategy):
         space = search.space
         countable = space.size <= max(_MAX_COUNTED, self.short)
         limit = min(self.short, max(_TINY, search.max_trials or self.short))
+        if search.default is not None and search.limited and search.max_trials is None:
+            limit = min(limit, _TINY)  # The time may run out, and the configs near the default must come first.
         short = countable and next(islice(space, limit, None), None) is None
         return (Exhaustive() if short else Model()).propose(search)

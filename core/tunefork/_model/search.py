@@ -34,6 +34,8 @@ class Search:
     """The state of a search. The loop keeps it current between proposals; a strategy only reads it."""
 
     space: Space
+    default: Config | None = None
+    """The config to beat, which the loop tries first. It may lie outside the space."""
     rng: random.Random = attrs.Factory(lambda: random.Random(0))
     """Seeded. Draw all randomness from here, and a run is repeatable."""
     suggestions: Iterator[Config] = attrs.Factory(lambda: iter(()))

@@ -47,6 +47,7 @@ class RunFeed(Feed):
             advice.observe(trial)
         self._search = Search(
             space=advice.problem.space,
+            default=advice.problem.default,
             rng=random.Random(run.seed),
             suggestions=advice.suggestions(),
             deferred=advice.defer,

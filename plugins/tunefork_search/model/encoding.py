@@ -55,6 +55,8 @@ class _Axis:
             self.groups.append(
                 (self._width, _SWITCH if not self._ordered else _CATEGORY / (3 if len(values) > _FEW else 1))
             )
+        self.steps = [min(len(values) - 1, _FEW)] if self._ordered else [0.5**0.5] * self._width
+        """See `Encoding.steps`. Its further features count for nothing."""
         self._rows: dict[Any, list[float]] = {}
 
     def features(self, value: Any) -> list[float]:
@@ -97,8 +99,11 @@ class Encoding:
         self.trends: list[int] = []
         self.oddities: list[int] = []
         """The features that say that a size is no power of two."""
+        self.steps = np.zeros(len(self.groups))
+        """For each feature, how many steps from value to value a difference of 1 stands for."""
         start = 0
         for axis in self._axes.values():
+            self.steps[start : start + len(axis.steps)] = axis.steps
             self.trends += range(start, start + axis.trends)
             if axis.mixed:
                 self.oddities.append(start + axis.trends - 1)

@@ -1,4 +1,4 @@
-"""What is known of configs before any is tried: the heuristics' estimates, and the trials of related problems."""
+"""What is known of configs before any is tried: the heuristics' estimates, related problems, or else the default."""
 
 from __future__ import annotations
 
@@ -19,6 +19,10 @@ _BEST, _OTHERS = 120, 40
 _HOPELESS = 1.5
 # With related searches to go by, only good configs are tried, so the same ranks span a far narrower range of times.
 _TRUST = 2
+# In logarithms of time, how much slower a config is expected to be for each step away from the default.
+_PER_STEP = 0.1
+# How far the expected scores may be in error, as a share of themselves.
+_DOUBT = 0.55
 
 
 def _log_estimates(estimate: Callable[[Config], float | None], configs: Sequence[Config]) -> NDArray[Any]:
@@ -68,7 +72,13 @@ class Prior:
         self.leaders = [config for source in self._sources for config in source.leaders]
         self._floor: float | None = None
         self._lowests: list[float] = []
-        self.count = self._estimated + len(self._sources) + bool(self._estimated or self._sources)
+        self.follows_default = search.default is not None and not (self._estimated or self._sources)
+        """Whether all that it has to go by is that configs like the default are likely to be good."""
+        self._centre = encoding.encode([search.default] if search.default is not None else [])
+        self._steps = encoding.steps
+        self.count = (
+            self._estimated + len(self._sources) + bool(self._estimated or self._sources or self.follows_default)
+        )
         """How many trends `of` gives."""
 
     def of(self, configs: Sequence[Config], features: NDArray[np.float32]) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -78,6 +88,9 @@ class Prior:
         """
         if not self.count:
             return np.zeros(len(configs)), np.zeros((len(configs), 0))
+        if self.follows_default:
+            score = _spread_out(_PER_STEP * (np.abs(features - self._centre) @ self._steps))
+            return score, score[:, None] * _DOUBT
         estimates = _log_estimates(self._search.estimate, configs) if self._estimated else np.zeros(len(configs))
         if self._floor is None:
             self._floor = float(np.nan_to_num(np.fmin.reduce(estimates)))
@@ -92,7 +105,7 @@ class Prior:
         ]
         if self._estimated:
             doubts.append((_spread_out(estimates) - score) / 2)
-        return score * (_TRUST if opinions else 1), np.array([score * 0.55, *doubts]).T
+        return score * (_TRUST if opinions else 1), np.array([score * _DOUBT, *doubts]).T
 
 
 def _spread_out(gaps: NDArray[Any]) -> NDArray[Any]:

@@ -20,7 +20,7 @@ from .prior import Prior
 
 _POOL, _REFILL = 2500, 64
 _SUGGESTED, _SUGGESTED_FIRST = 64, 4
-_SPREAD_OUT = 6
+_SPREAD_OUT, _AWAY_FROM_DEFAULT = 6, 4
 _LEADERS, _SINGLE_MOVES, _DOUBLE_MOVES = 4, 100, 100
 # The model is made from the best and the latest trials, so that its cost stays flat.
 _MAX_POINTS = 160
@@ -56,8 +56,9 @@ class Surrogate:
         self._prior = Prior(search, self.related, self._encoding, sample)
         trends = len(self._encoding.trends) + self._prior.count
         self._process = Process(self._encoding.groups, self._encoding.weights, trends)
-        self._admit([*sample, *suggested, *self._prior.leaders])
-        self._openings = self._open_with(suggested)
+        steps = [] if search.default is None else list(search.space.neighbours(search.default))
+        self._admit([*sample, *suggested, *self._prior.leaders, *steps])
+        self._openings = self._open_with(suggested, steps)
         self._log_price = np.zeros(0)
 
     def most_promising(self) -> Config | None:
@@ -73,16 +74,20 @@ class Surrogate:
         self._take(place)
         return self._configs[place]
 
-    def _open_with(self, suggested: list[Config]) -> Iterator[int]:
-        """A few suggestions, unless the store knows better. Then, with nothing to go by, points far apart."""
+    def _open_with(self, suggested: list[Config], steps: list[Config]) -> Iterator[int]:
+        """A few suggestions, unless the store knows better. Then `steps` from the default, or else points far apart."""
         if self._prior.leaders:
             yield int(self._expected.argmin())
         else:
             yield from (self._places[config] for config in suggested[: 1 if self._prior.count else _SUGGESTED_FIRST])
         features, rng = self._process.features, self._search.rng
-        plain = np.argsort(self._expected[:600], kind="stable")[:150]
-        for _ in range(0 if self._prior.count else 4 * _SPREAD_OUT):
-            if len(points := self._process.points) >= _SPREAD_OUT:
+        plain, wanted = np.argsort(self._expected[:600], kind="stable")[:150], 0 if self._prior.count else _SPREAD_OUT
+        if self._prior.follows_default:
+            yield from (self._places[config] for config in steps)
+            # In case the default is poor.
+            plain, wanted = np.arange(min(len(features), 150)), len(self._process.points) + _AWAY_FROM_DEFAULT
+        for _ in range(4 * _SPREAD_OUT):
+            if len(points := self._process.points) >= wanted:
                 return
             gaps = np.abs(features[plain][:, None] - features[points]).sum(2).min(1, initial=np.inf)
             yield int(plain[np.argsort(-gaps, kind="stable")[rng.randrange(1 + len(plain) // 4)]])

@@ -2,10 +2,12 @@
 
     python tests/benchmarks/search/score.py scores FILE... [--max-trials 100] [--peers]
     python tests/benchmarks/search/score.py transfer FILE
+    python tests/benchmarks/search/score.py outward FILE... [--max-trials 24]
     python tests/benchmarks/search/score.py proposals FILE...
 
 `scores` runs tunefork's defaults with no store, and with --peers Optuna's and Kernel Tuner's strategies, which must be
 installed. `transfer` gives each shape 8 trials, with all the other shapes in the store. `proposals` times the strategy.
+`outward` gives each search a default, and 16 pending trials, and compares with a search of its warps and stages alone.
 """
 
 import argparse
@@ -13,6 +15,7 @@ import functools
 import itertools
 import math
 import multiprocessing
+import random
 import shutil
 import statistics
 import tempfile
@@ -91,6 +94,37 @@ def transfer(pool, options):
             print(f"{path.name}, other shapes {label}: {statistics.fmean(pool.starmap(transferred, jobs)):.3f} at 8")
 
 
+DEFAULTS = {"a good default": (0.7, 0.9), "a poor default": (0.1, 0.5)}
+"""The share of the best speed that each has."""
+
+
+def from_a_default(path, shape, share, count, seed, heuristics):
+    """The default's score, that of a search of its launch options, and that of a search of the whole space."""
+    times = times_of(path, shape)
+    best, (low, high) = min(times.values()), share
+    if not (fitting := [config for config, time_us in times.items() if low <= best / time_us <= high]):
+        return None
+    default = random.Random(seed).choice(fitting)
+    tiles = {name: value for name, value in default.items() if not name.startswith("num_")}
+    options = [config for config in times if tiles.items() <= config.items()]
+    settings = {"default": default, "provider": "replay:width=16", "heuristics": heuristics}
+    runs = (found_by_us(path, shape, count, seed, **settings, **space) for space in ({"space": options}, {}))
+    return [best / times[default], *(best / min(run) for run in runs)]
+
+
+def outward(pool, options):
+    cases = [(path, shape) for path in options.files for shape in load(path)[0].shapes]
+    for (label, share), heuristics in itertools.product(DEFAULTS.items(), ([], None)):
+        jobs = [(*case, share, options.max_trials, seed, heuristics) for case in cases for seed in range(options.seeds)]
+        found = list(filter(None, pool.starmap(from_a_default, jobs)))
+        default, part, whole = map(statistics.fmean, zip(*found, strict=True))
+        worse = statistics.fmean(each[2] < 0.98 * each[1] for each in found)
+        label += ", no heuristics" * (heuristics == [])
+        print(
+            f"{label:<30} {default:.3f}; its options {part:.3f}; all {whole:.3f}, and worse in {worse:.0%}", flush=True
+        )
+
+
 class Timed(tunefork.Strategy):
     def __init__(self):
         self.times_ms = []
@@ -116,7 +150,7 @@ def proposals(pool, options):
 
 
 def main():
-    jobs = {each.__name__: each for each in (scores, transfer, proposals)}
+    jobs = {each.__name__: each for each in (scores, transfer, outward, proposals)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("files", nargs="+", type=Path)

@@ -155,3 +155,15 @@ class Flat(Formula):
 
 def test_time_leads_the_search_where_the_objective_is_tied():
     assert tune(TILES, provider=Flat(), strategy="model", objective="spills").best.time_us == 10
+
+
+def test_from_a_default_it_takes_single_steps_first():
+    default = {"a": 32, "b": 8, "c": 5, "order": "columns", "fused": True}
+    result = tune(TILES, valley, 8, default=default, max_trials=24)
+    assert {trial.config for trial in result.trials[1:10]} == set(TILES.neighbours(default))
+    assert result.best.time_us == 10
+
+
+def test_under_a_time_budget_a_short_space_is_searched_outward_too():
+    result = tune(Space(x=range(10), y=range(10)), default={"x": 7, "y": 7}, budget=60)
+    assert [abs(trial.config["x"] - 7) + abs(trial.config["y"] - 7) for trial in result.trials[:5]] == [0, 1, 1, 1, 1]
