@@ -68,13 +68,18 @@ def test_the_examples_of_not_waiting_run_under_the_interpreter(tmp_path):
     assert run_python(source + "print(len(kernel.results))", tmp_path, TRITON_INTERPRET="1") == "1\n"
 
 
+def test_the_override_in_the_manual_is_tuned(tmp_path):
+    (source,) = examples("docs/plain.md", "python", tmp_path)
+    assert run_python(source, tmp_path, TRITON_INTERPRET="1").startswith("BLOCK=")
+
+
 @pytest.mark.gpu
 def test_the_readmes_kernel_is_tuned_on_the_gpu(tmp_path):
     (source,) = examples("README.md", "python", tmp_path)
     assert "matches the reference" in run_python(source, tmp_path)
 
 
-@pytest.mark.parametrize("page", ["cli", "autotune", "production", "store", "search", "verify", "waiting"])
+@pytest.mark.parametrize("page", ["cli", "autotune", "production", "store", "search", "verify", "waiting", "plain"])
 def test_the_commands_run(page, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     if not torch.cuda.is_available():

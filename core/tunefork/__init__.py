@@ -31,6 +31,7 @@ from ._model.stored import Exporter, Stored
 from ._online.background import compile_ahead, wait
 from ._online.decorators import autotune, choose
 from ._online.deploying.bundling import connect_if_named as _connect_if_named
+from ._online.plain.overrides import override
 from ._online.takeover import install
 from ._plugins.hookspecs import hookimpl
 from ._plugins.registry import installed, lookup
@@ -88,6 +89,7 @@ __all__ = [
     "installed",
     "lookup",
     "merge_store",
+    "override",
     "pow2",
     "stored",
     "sweep",

@@ -31,16 +31,19 @@ from ._model.arrays import find_arrays, is_array
 from ._model.hardware import Hardware
 from ._online.call import Attempt, Call, Choice
 from ._online.deploying.bundling import connect_bundle
+from ._online.plain.overrides import Override, override_of
+from ._online.plain.selection import is_selected
 from ._online.tuner import Tuner
 from ._plugins.selection import why_untunable
 from ._run.inputs import refuse_overwriting
 from ._spelling import read_value, select
 from ._store.sizes import sizes_of
-from ._system.boundary import boundary
+from ._system.boundary import boundary, in_boundary
 from ._system.decoding import decode_text, read_text
 from ._system.files import editing
 from ._system.locks import locked
 from ._system.slices import slices
+from ._system.workers import in_worker
 from ._text import columns, duration, is_terminal, printable, progress_line, render_lines, table_lines
 
 __all__ = [
@@ -58,6 +61,7 @@ __all__ = [
     "Hardware",
     "HardwareProvider",
     "HostBench",
+    "Override",
     "Packer",
     "Randomness",
     "Recording",
@@ -84,9 +88,13 @@ __all__ = [
     "find_addresses",
     "find_arrays",
     "forbid_users_modules",
+    "in_boundary",
+    "in_worker",
     "is_array",
+    "is_selected",
     "is_terminal",
     "locked",
+    "override_of",
     "pack_reply",
     "printable",
     "progress_line",

@@ -112,6 +112,21 @@ class TritonAdapter(Adapter):
         autotuner.take_over(dropin.run, dropin.with_grid, dropin.bench)
         torch_compile.watch()
 
+    def take_over_launches(self) -> None:
+        require_supported()
+        from .autotune import torch_compile
+        from .plain import interception
+
+        interception.take_over()
+        torch_compile.watch()
+
+    def launch_tuner(self, value: object) -> Tuner | None:
+        if self.priority(value) is None:
+            return None
+        from .plain.interception import tuner_of
+
+        return tuner_of(value)
+
     def collect_binaries(self, keep: Callable[[str, BundledEntry], None]) -> None:
         require_supported()
         from .internals.cache import binaries

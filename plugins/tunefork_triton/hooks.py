@@ -83,7 +83,8 @@ class Hooks:
         fn, own = self._problem.fn, to_triton(config, kwargs, self.of(config))
         if self._tuner is not None and self._tuner is not fn:
             raise Failure("launch_error", "the timer user needs the autotuner to be the outermost decorator")
+        others = {name: value for name, value in kwargs.items() if name not in config}
         tuner = self._tuner or triton.autotune([], key=[])(fn)
-        if math.isinf(time_ms := autotuner.time_ms(tuner, own, args, self._launch_kwargs(kwargs))):
+        if math.isinf(time_ms := autotuner.time_ms(tuner, own, args, self._launch_kwargs(others))):
             raise Failure("launch_error", "it does not compile, or does not fit the device")
         return 1000 * time_ms

@@ -14,6 +14,7 @@ from tunefork import TuneforkError
 from tunefork.kit import Call
 
 from .configs import listed
+from .grids import Watched
 from .internals import autotuner
 
 
@@ -36,22 +37,6 @@ def rebuild(data: Any, inner: Callable[[Any], Any]) -> Any:
     )
 
 
-class _Watched(dict[str, Any]):
-    """Arguments that tell which of them were read."""
-
-    def __init__(self, values: Mapping[str, Any], read: set[str]) -> None:
-        super().__init__(values)
-        self._read = read
-
-    def __getitem__(self, name: str) -> Any:
-        self._read.add(name)
-        return super().__getitem__(name)
-
-    def get(self, name: str, default: Any = None) -> Any:
-        self._read.add(name)
-        return super().get(name, default)
-
-
 def note_grid(call: Call) -> Any:
     """A grid function cannot be stored, so its values are: one for each combination of the tunables that it reads."""
     if not callable(call.grid):
@@ -61,7 +46,7 @@ def note_grid(call: Call) -> Any:
     read: set[str] = set()
     rows = []
     for config in [*listed(call.space), *filter(None, [call.default])]:
-        meta = _Watched({**named, **config}, read)
+        meta = Watched({**named, **config}, read)
         for name, rule in rules:
             meta[name] = rule(meta)
         rows.append((config, list(map(operator.index, call.grid(meta)))))

@@ -120,6 +120,13 @@ class TakingOver:
         """The `kit.Tuner` behind an autotuned function of its kind. None for any other value."""
         return None
 
+    def take_over_launches(self) -> None:
+        """Tune the plain launches that `kit.is_selected` or `kit.override_of` names. It is called at each change."""
+
+    def launch_tuner(self, value: object) -> Describing | None:
+        """The `kit.Tuner` for the plain launches of a kernel of its kind. None for any other value."""
+        return None
+
     def why_untunable(self, values: Sequence[Any]) -> str | None:
         """Why no function of any kind can be tuned on these arguments in this thread now, as under a tracer."""
         return None

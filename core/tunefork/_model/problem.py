@@ -52,6 +52,9 @@ class Problem:
     """Whether the function reaches past views, so that each tensor's storage is to be copied however large it is."""
     reference_checked: Checked = "reference"
     """For a reference that is only another config: how that was checked. The result then claims no more."""
+    as_written: bool = False
+    """Whether `default` is what the program wrote, so that its values are among the arguments and a config replaces
+    them. It stands in for the reference, and wins unless another config beats it beyond noise."""
     purpose: Purpose = "tune"
     """With "check", only the trials' statuses count, so nothing need be timed. "verify" asks for harder checks too."""
 

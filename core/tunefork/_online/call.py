@@ -33,6 +33,8 @@ class Call:
     """See `Problem`."""
     reference_checked: Checked = "reference"
     """See `Problem`."""
+    as_written: bool = False
+    """See `Problem`."""
     is_repeat: bool = False
     """Whether its key has a config already, and only its sizes are new."""
     named: Sequence[str] = ()

@@ -79,9 +79,9 @@ class Decider(ABC):
         """The call with every config that `refinement` could pick, for finding a stored winner without a search."""
         return call
 
-    def own_timer(self) -> str | None:
-        """The timer that the function's own decorator asks for. It holds unless the user has set one."""
-        return None
+    def own_settings(self) -> Mapping[str, Any]:
+        """Settings that suit the function, such as the timer that its decorator asks for. The user's come first."""
+        return {}
 
     def usable(self, call: Call, choice: Choice) -> bool:
         """Whether a config that was not just tuned can be launched for this call. Launch nothing to find out."""
@@ -150,7 +150,8 @@ class Decider(ABC):
         if policy.conduct.searches and not (plan.capturing or is_idle):
             return self._search_inside_boundary(call, plan)
         if policy.is_strict and plan.capturing:
-            return self.unrunnable(call, "during graph capture")
+            choice = self.unrunnable(call, "during graph capture")
+            return attrs.evolve(choice, provisional=True) if call.as_written else choice
         if policy.fails_on_miss and plan.stored() is None:  # Before a guess is compiled.
             self.unless_missing(call, next(self._guesses(call), None) or self.fixed(call, next(iter(call.space))))
         choice = self.unless_missing(call, self.stored(call) or self.guess(call))
@@ -162,6 +163,8 @@ class Decider(ABC):
                     plan, chain([choice], (c for c in self.guesses(call) if c.config != choice.config))
                 )
         if choice.result is None and policy.conduct.searches:
+            if call.as_written:  # That is no guess, and the key's next call may well be outside a capture.
+                return attrs.evolve(choice, provisional=True)
             warn_once(f"{plan.problem.name} met a new key during graph capture, and keeps a guess: call it before")
         return choice
 
@@ -271,6 +274,11 @@ class Decider(ABC):
         """Whether this thread is recording a graph on the call's device."""
         return self._plan(call).capturing
 
+    def is_confirmed(self, call: Call, choice: Choice) -> bool:
+        """Whether a config is known to be right at sizes like this call's, or checks are off. Nothing runs."""
+        plan = self._plan(call)
+        return plan.problem.check is False or bool(plan.confirmer.known(choice.config))
+
     def search(self, call: Call) -> Choice:
         """What `pick` does in `tune` mode: the first of `attempts` that works, and then its `refinement`."""
         self.reset_to_zero(call)
@@ -333,8 +341,11 @@ class Decider(ABC):
 
     def report(self, call: Call, choice: Choice, *, elapsed_s: float = 0.0) -> None:
         """Count a choice in the summary of `tunefork run`. `pick` does this itself."""
-        name = getattr(pick_adapter(call.fn).unwrap(call.fn), "__name__", type(call.fn).__name__)
-        run_session.report(name, choice.origin, choice.result, elapsed_s)
+        run_session.report(_name_of(call.fn), choice.origin, choice.result, elapsed_s)
+
+    def report_left_alone(self, fn: Any, why: str) -> None:
+        """Have that summary say why a function runs as it was written."""
+        run_session.report_left_alone(_name_of(fn), why)
 
     def must_raise(self, error: TuneforkError) -> bool:
         """Whether a failed search is the user's to hear of, as going on would overrule one of their settings."""
@@ -401,7 +412,7 @@ class Decider(ABC):
     def _policy(self, overrides: Mapping[str, Any] | None = None) -> Policy:
         if self._decision.policy is not None and not overrides:
             return self._decision.policy
-        return Policy.read({**self.settings, **(overrides or {})}, timer=self.own_timer())
+        return Policy.read({**self.settings, **(overrides or {})}, own=self.own_settings())
 
     def _plan(self, call: Call, overrides: Mapping[str, Any] | None = None) -> Plan:
         decision = self._decision
@@ -428,6 +439,10 @@ class _Decision(threading.local):
         """Whether configs are being tried, so that a call of the function comes from one of them or the reference."""
         self.refining = False
         """Whether the configs under search are the tuner's own ideas, whose faults are not the user's."""
+
+
+def _name_of(fn: Any) -> str:
+    return str(getattr(pick_adapter(fn).unwrap(fn), "__name__", type(fn).__name__))
 
 
 def winner_of(plan: Plan, result: Result) -> Choice:

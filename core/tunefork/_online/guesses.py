@@ -26,10 +26,26 @@ Guess = tuple[Config, Origin, Result | None]
 
 def guesses(plan: Plan) -> Iterator[Guess]:
     """Configs for the call, best first and perhaps with repeats: stored ones, the nearest shapes', unmeasured ones."""
+    if plan.problem.as_written:
+        yield from _winner_or_written(plan)
+        return
     failed: set[Config | None] = set()
     for config, origin, result in chain(_measured(plan, failed), _unmeasured(plan)):
         if (origin == "stored" or config not in failed) and not plan.advice.reject(config):
             yield config, origin, result
+
+
+def _winner_or_written(plan: Plan) -> Iterator[Guess]:
+    """Only a config that has beaten the launch as written at this very key may take its place."""
+    problem, stored_search = plan.problem, plan.stored_search
+    if stored_search is not None:
+        for result in _results(stored_search, stored_search.key_folder):
+            config = stored_search.codec.decode(result.best.config)
+            if config is not None and (result.checked or problem.check is False or config == problem.default):
+                yield config, "stored", result
+    plan.explain()
+    assert problem.default is not None
+    yield problem.default, "heuristic", None
 
 
 def _measured(plan: Plan, failed: set[Config | None]) -> Iterator[Guess]:

@@ -48,8 +48,8 @@ class Policy:
     settings: Settings
 
     @classmethod
-    def read(cls, given: Mapping[str, Any], caller: str = "autotune", *, timer: str | None = None) -> Policy:
-        """What is not given comes from `tunefork run`, the environment or pyproject.toml. `timer` is a default."""
+    def read(cls, given: Mapping[str, Any], caller: str = "autotune", own: Mapping[str, Any] | None = None) -> Policy:
+        """What is not given comes from `tunefork run`, the environment or pyproject.toml, and last from `own`."""
         valid = [*_OF_KERNEL, *_OF_SEARCH, *_OWN]
         if unknown := [name for name in given if name not in valid]:
             raise UsageError(f"{caller} has no setting {unknown[0]!r}: its settings are {', '.join(valid)}")
@@ -57,12 +57,12 @@ class Policy:
         bundle = read_bundle()
         bundled = open_bundle(bundle).settings if bundle else {}
         named = {**session().get("settings", {}), **given}
-        values = {"timer": timer, **bundled, **named}
+        values = {**(own or {}), **bundled, **named}
         if "check" in values:
             values["check"] = read_check(values["check"])
         if "reference" in values and not callable(values["reference"]):
             raise UsageError(f"reference must be a function of the arguments, not {values['reference']!r}")
-        if values.get("fail_on", "wrong") != "wrong":
+        if values.get("fail_on") not in (None, False, "wrong"):
             raise UsageError(f"fail_on can only be wrong, not {values['fail_on']!r}")
         mode = _mode_in_effect(values)
         if not CONDUCT[mode].defers:
@@ -74,7 +74,7 @@ class Policy:
             mode=mode,
             buckets=Buckets.read(bundled.get("bucket") if bucket is None else bucket, origin),
             widen=bool(values.get("widen")),
-            fails_on_wrong="fail_on" in values,
+            fails_on_wrong=bool(values.get("fail_on")),
             fails_on_miss=fails_on_miss(values.get("on_miss")) and not CONDUCT[mode].stands_aside,
             bundle=bundle,
             kernel={name: values[name] for name in _OF_KERNEL if name in values},
@@ -115,7 +115,7 @@ class Policy:
         elif settings.store is None and not self.conduct.stands_aside and (spare := bundling.spare_store()):
             settings = attrs.evolve(settings, store=spare)
         kernel = Kernel(fn=call.fn, space=call.space, grid=call.grid, **{**self.kernel, "default": call.default})
-        problem = describe_call(kernel, call.args, call.kwargs, settings)
+        problem = describe_call(kernel, call.args, call.kwargs, settings, as_written=call.as_written)
         problem = attrs.evolve(problem, whole_storages=call.whole_storages, reference_checked=call.reference_checked)
         plan = Plan(
             kernel,
@@ -142,6 +142,6 @@ def _mode_in_effect(values: Mapping[str, Any]) -> Mode:
     if CONDUCT[mode].searches and fails_on_miss(values.get("on_miss")):
         return "frozen"
     # A test must meet its faults, a bundle needs its winners, and a worker times what it calls.
-    if CONDUCT[mode].defers and ("fail_on" in values or bundling.is_collecting() or in_worker()):
+    if CONDUCT[mode].defers and (values.get("fail_on") or bundling.is_collecting() or in_worker()):
         return "tune"
     return mode

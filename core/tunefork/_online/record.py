@@ -29,6 +29,7 @@ def record_call(plan: Plan, grid_data: Callable[[], Any]) -> None:
                 "module": getattr(problem.adapter.unwrap(problem.fn), "__module__", ""),
                 "arguments": _arguments_data(problem, plan.legible, plan.stored_search.key_folder.key.call),
                 "grid": grid_data(),
+                **({"plain": True} if problem.as_written else {}),
             }
             plan.stored_search.key_folder.write(CALL, data, RecordedCall.from_json)
     except Exception as error:

@@ -41,6 +41,8 @@ def begin(settings: Mapping[str, Any]) -> bool:
         name = uuid.uuid4().hex
         hosts = [adapter.host for adapter in installed(Adapter).values() if adapter.host]
         current = {"id": name, "choices": _new_file(name), "started": time.time(), "hosts": hosts, "settings": {}}
+        with contextlib.suppress(FileNotFoundError):  # Its pyproject.toml has the overrides for all processes.
+            current["folder"] = os.getcwd()
     os.environ[SESSION] = json.dumps({**current, "settings": {**current["settings"], **settings}})
     # An empty entry is the working folder, but an empty variable has no entry.
     entries = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
@@ -77,10 +79,19 @@ def hand_over(pid: int) -> None:
 def report(kernel: str, origin: str, result: Result | None, seconds: float) -> None:
     entry: dict[str, Any] = {"kernel": kernel, "origin": origin, "seconds": seconds}
     if result is not None:
-        entry.update(checked=result.checked is not None, speedup=result.speedup)
+        entry.update(checked=result.checked is not None)
+        # Any other baseline is a config that nobody would have run.
+        if result.baseline.config == result.default:
+            entry.update(speedup=result.speedup)
     if result is not None and origin == "tuned":
-        entry.update(tried=len(result.trials), failed=sum(trial.time_us is None for trial in result.trials))
+        entry.update(
+            tried=len(result.trials), failed=sum(t.status not in ("ok", "duplicate", "rejected") for t in result.trials)
+        )
     _append(entry)
+
+
+def report_left_alone(kernel: str, why: str) -> None:
+    _append({"remark": f"{kernel} runs as written: {why}"})
 
 
 def report_fault(message: str) -> None:
@@ -109,6 +120,7 @@ def end(path: str | None, summary: bool) -> None:
 def print_summary(path: str) -> None:
     """Print a line for each kernel in the file of choices at `path`, if there is a stderr to print it on."""
     kernels: dict[str, list[dict[str, Any]]] = {}
+    remarks: dict[str, None] = {}
     faults: dict[str, None] = {}
     with contextlib.suppress(OSError, ValueError):
         for line in Path(path).read_text().splitlines():
@@ -116,10 +128,12 @@ def print_summary(path: str) -> None:
                 entry = json.loads(line)
                 if "fault" in entry:
                     faults[f"tunefork: {entry['fault']}"] = None
+                elif "remark" in entry:
+                    remarks[entry["remark"]] = None
                 else:
                     kernels.setdefault(entry["kernel"], []).append(entry)
         if sys.stderr is not None:
-            print("\n".join(map(printable, [*_summary(kernels), *faults])), file=sys.stderr, flush=True)
+            print("\n".join(map(printable, [*_summary(kernels), *remarks, *faults])), file=sys.stderr, flush=True)
 
 
 def _summary(kernels: Mapping[str, list[dict[str, Any]]]) -> list[str]:

@@ -18,6 +18,7 @@ from .._run.environment import read_bundle, session
 from .._store.bundles import open_bundle
 from . import run_session
 from .deploying.bundling import connect_bundle
+from .plain import overrides, selection
 from .policy import Policy
 
 _ONE_KERNELS = ("reference", "default", "outputs", "op")
@@ -29,7 +30,8 @@ def install(*, summary: bool = True, **settings: Any) -> None:
     Args:
         summary: Print a line for each kernel on stderr when this process ends.
         settings: Those of `autotune` that hold for any kernel. Give plugins by name, as they pass to children.
-            Also `bundle=`, a file from `tunefork bundle`, whose winners and binaries are then used.
+            Also `bundle=`, a file from `tunefork bundle`, whose winners and binaries are then used. With `all=True`,
+            kernels that have no autotuner are tuned too, as far as the globs in `only=` and `skip=` allow.
     """
     if begin_takeover(settings):
         owner, path = os.getpid(), session()["choices"]
@@ -67,7 +69,10 @@ def begin_takeover(settings: Mapping[str, Any]) -> bool:
         raise UsageError(f"{specific[0]}= is about one kernel: give it to @tunefork.autotune")
     if (bundle := read_bundle(settings.get("bundle"))) is not None:
         open_bundle(bundle).verify()
-    Policy.read({name: value for name, value in settings.items() if name != "bundle"}, "install").require_store()
+    of_kernels = {name: value for name, value in settings.items() if name not in ("bundle", *selection.SELECTING)}
+    Policy.read(of_kernels, "install").require_store()
+    selection.validate(settings)
+    overrides.validate_project()
     for name, value in settings.items():
         try:
             json.dumps(None if name in ("store", "bundle") else value)
@@ -82,6 +87,8 @@ def take_over() -> None:
         if adapter.host in sys.modules:
             try:
                 adapter.install()
+                if selection.selects_any() or overrides.from_project():
+                    adapter.take_over_launches()
             except Exception as error:
                 warn_once(f"{name}'s own autotuner stays in place: {describe(error)}")
     connect_bundle()

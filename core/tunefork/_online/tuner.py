@@ -106,7 +106,7 @@ class Tuner(Decider):
         """A winner that needs no run, or else an interim choice. None if the call has to be tuned now."""
         started, policy = time.monotonic(), self._policy()
         # With `widen`, the winner of the given configs is only a step on the way.
-        result = None if policy.widen else plan.stored()
+        result = None if policy.widen and not call.as_written else plan.stored()
         for known in (*self._met.choices_for(plan), *([winner_of(plan, result)] if result else [])):
             is_sure = self._allows(known, plan) and plan.confirmer.is_sure(known.config, known.result)
             if is_sure and not policy.fails_on_wrong and self.usable(call, known):
@@ -136,7 +136,7 @@ class Tuner(Decider):
         met = [attrs.evolve(each, origin="stored") for each in self._met.choices_for(plan) if self._allows(each, plan)]
         possible = (
             attrs.evolve(each, interim=True)
-            for each in chain(met, self._guesses(call))
+            for each in ([self.fixed(call, call.default)] if call.as_written else chain(met, self._guesses(call)))
             if each.config not in self._unfit and plan.confirmer.known(each.config) is not False
         )
         effort = functools.partial(self.compile_effort, call)

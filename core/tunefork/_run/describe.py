@@ -28,6 +28,7 @@ def describe_call(
     shape: Mapping[str, int] | None = None,
     dtype: object = None,
     device: Device | None = None,
+    as_written: bool = False,
 ) -> Problem:
     """The problem of tuning `kernel` for one call. What is left as None is worked out from the arguments."""
     arrays = list(find_arrays([*args, *kwargs.values()]))
@@ -65,11 +66,12 @@ def describe_call(
         objective=settings.objective,
         timeout_s=settings.timeout,
         seed=settings.seed,
+        as_written=as_written,
     )
     if problem.check == "bits" and problem.default is None:  # Whose bits count must not depend on the strategy.
         problem = attrs.evolve(problem, default=next(iter(problem.space), None))
     arguments = problem.arguments
-    if twice := [name for name in problem.space.tunables if name in arguments]:
+    if twice := [name for name in problem.space.tunables if name in arguments and not as_written]:
         raise UsageError(f"{', '.join(twice)} is both a tunable and an argument of the call: remove it from one")
     return attrs.evolve(problem, shape=integers(arguments) if shape is None else shape)
 

@@ -20,6 +20,7 @@ MODES: tuple[Mode, ...] = get_args(Mode)
 NAMES = ("store", "mode", "bucket", "explain", "on_miss")
 # A bundle is code, so a pyproject.toml that merely lies above the working folder may not name one.
 VARIABLES = (*NAMES, "bundle")
+OVERRIDES = "override"
 SESSION = "TUNEFORK_RUN"
 _MAX_PROJECT_BYTES = 1 << 20
 _NO, _YES = ("0", "false", "no", "off"), ("1", "true", "yes", "on")
@@ -45,7 +46,7 @@ def preference(name: str, given: Any) -> tuple[Any, str]:
     if name not in NAMES:
         return None, name
     try:
-        path, table = _project(os.getcwd())
+        path, table = project(os.getcwd())
     except FileNotFoundError:
         return None, name
     value = table.get(name)
@@ -128,7 +129,7 @@ def refuse_missing(store: Path | None) -> None:
 
 
 @functools.cache
-def _project(folder: str) -> tuple[Path, Mapping[str, Any]]:
+def project(folder: str) -> tuple[Path, Mapping[str, Any]]:
     """The nearest pyproject.toml that has a [tool.tunefork] table, and the table."""
     for path in (parent / "pyproject.toml" for parent in (Path(folder), *Path(folder).parents)):
         try:
@@ -138,7 +139,7 @@ def _project(folder: str) -> tuple[Path, Mapping[str, Any]]:
             continue
         text = decode_text(content)
         if "tunefork" in text and (table := _table(path, text)) is not None:
-            for name in table.keys() - set(NAMES):
+            for name in table.keys() - {*NAMES, OVERRIDES}:
                 warn_once(f"[tool.tunefork] in {path} has no setting {name!r}: its settings are {', '.join(NAMES)}")
             return path, table
     return Path("pyproject.toml"), {}

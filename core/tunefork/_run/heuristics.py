@@ -99,7 +99,7 @@ class Advice:
         """For each argument, the most specific heuristic's value. What the call or the config sets is left alone."""
         call = problem or self.problem
         derived: dict[str, Any] = {}
-        for _, arguments in self._answers(lambda h: dict(h.derive(call, config))):
+        for _, arguments in () if call.as_written else self._answers(lambda h: dict(h.derive(call, config))):
             derived = {**arguments, **derived}
         given = {*call.arguments, *call.adapter.supplied(call.fn)} if derived else set()
         return {name: value for name, value in derived.items() if name not in config and name not in given}

@@ -15,6 +15,7 @@ from .._system.slices import slices
 from .feed import RunFeed
 from .heuristics import Advice
 from .history.stored_search import StoredSearch
+from .written import favour_written
 
 NamedHandlers = Sequence[tuple[str, Handler]]
 """Each handler of a run, after the name that warnings call it by."""
@@ -108,11 +109,12 @@ def run_loop(
         fault.__cause__ = error
 
     failure = fault or feed.fault
-    result = _complete(feed.outcome(), problem, findings, advice.notes)
-    if interrupted:
-        result = attrs.evolve(result, stopped="interrupted")
-    elif failure is not None:
-        result = attrs.evolve(result, stopped="error", notes=(*result.notes, describe(failure)))
+    result = feed.outcome()
+    if interrupted or failure is not None:
+        result = attrs.evolve(result, stopped="interrupted" if interrupted else "error")
+    result = _complete(result, problem, findings, advice.notes)
+    if failure is not None and not interrupted:
+        result = attrs.evolve(result, notes=(*result.notes, describe(failure)))
         if result.ranked:
             log.warning("the run ended early: %s", describe(failure))
     if stored_search is not None:
@@ -144,4 +146,4 @@ def with_findings(result: Result, problem: Problem, findings: Findings) -> Resul
     fields = attrs.asdict(findings, recurse=False)
     if findings.checked == "reference":
         fields["checked"] = problem.reference_checked
-    return attrs.evolve(result, **{**fields, "notes": (*result.notes, *findings.notes)})
+    return favour_written(attrs.evolve(result, **{**fields, "notes": (*result.notes, *findings.notes)}), problem)

@@ -22,6 +22,9 @@ from .._plugins.selection import pick_device
 from .._spelling import instantiate
 from .inputs import paths_in
 
+LOADED_FILE = "_tunefork_target_"
+"""The start of the name that `run_file` gives to a module."""
+
 
 def split_file_target(text: str) -> tuple[str, str | None] | None:
     """The file and the name in `file.py:name` or `file.py`."""
@@ -126,7 +129,7 @@ def _from_file(path: Path, name: str | None) -> Kernel | KernelSource:
 
 def run_file(path: Path) -> dict[str, Any]:
     # The name cannot be imported, so the file's functions reach workers by value and it runs only once.
-    name = f"_tunefork_target_{path.stem.replace('.', '_')}"
+    name = LOADED_FILE + path.stem.replace(".", "_")
     file = path.resolve()
     spec = importlib.util.spec_from_file_location(name, file)
     assert spec is not None

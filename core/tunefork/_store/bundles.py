@@ -31,7 +31,7 @@ from . import files
 VERSION = 1
 MAX_FILE_BYTES, MAX_UNPACKED_BYTES, MAX_MEMBER_BYTES = 512 << 20, 4 << 30, 256 << 20
 MAX_MEMBERS = 200_000
-SETTINGS = ("bucket", "widen", "timer", "objective", "seed", "strategy", "heuristics")
+SETTINGS = ("bucket", "widen", "timer", "objective", "seed", "strategy", "heuristics", "all", "only", "skip")
 """Those that decide which winner a call finds, and so travel with the winners."""
 
 _MANIFEST, _PINS = "manifest.json", "pins.json"

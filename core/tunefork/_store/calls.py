@@ -32,13 +32,15 @@ class RecordedCall:
     module: str
     arguments: Any
     grid: Any
+    plain: bool = False
+    """Whether it is a launch that has no autotuner."""
 
     @classmethod
     def from_json(cls, data: Any) -> RecordedCall:
-        return cls(str(data["module"]), data["arguments"], data["grid"])
+        return cls(str(data["module"]), data["arguments"], data["grid"], data.get("plain") is True)
 
     def to_json(self) -> dict[str, Any]:
-        return attrs.asdict(self, recurse=False)
+        return attrs.asdict(self, recurse=False, filter=lambda field, value: field.name != "plain" or value)
 
     @classmethod
     def of(cls, key_folder: KeyFolder) -> RecordedCall | None:

@@ -20,7 +20,7 @@ from .._store import files
 from .._store.bundles import SETTINGS, Bundle, Contents, is_bundle, write_bundle
 from .._store.pins import from_json, spell_pins
 from .._text import counted, printable
-from ._options import bucket_flag, given_settings, search_flags, widen_flag
+from ._options import all_flags, bucket_flag, given_settings, search_flags, widen_flag
 from ._run import cannot_run, complete_command
 
 
@@ -29,6 +29,7 @@ from ._run import cannot_run, complete_command
     "-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The file to write."
 )
 @click.option("--merge", metavar="FILE", multiple=True, type=Path, help="Add all that another bundle holds.")
+@all_flags
 @bucket_flag
 @widen_flag
 @search_flags

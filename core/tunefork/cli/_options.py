@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
@@ -19,6 +20,11 @@ store_flag = click.option(
 bucket_flag = click.option("--bucket", metavar="RULE", help="Round the sizes in keys up: pow2, or anchor[:base=...].")
 widen_flag = click.option("--widen", is_flag=True, help="Search beyond the given configs too.")
 
+_ALL_FLAGS = (
+    click.option("--all", is_flag=True, help="Also tune the kernels that have no autotuner."),
+    click.option("--only", metavar="GLOB", multiple=True, help="With --all: only these, as MODULE:KERNEL."),
+    click.option("--skip", metavar="GLOB", multiple=True, help="With --all: none of these."),
+)
 _SEARCH_FLAGS = (
     click.option("--heuristic", "heuristics", metavar=SPELLING, multiple=True, help="Use only these, or 'none'."),
     click.option("--strategy", metavar=SPELLING, help="How to search.  [default: auto]"),
@@ -38,10 +44,14 @@ _SEARCH_FLAGS = (
 )
 
 
-def search_flags(command: Callable[..., Any]) -> Callable[..., Any]:
-    for flag in reversed(_SEARCH_FLAGS):
+def _with(flags: Sequence[Callable[..., Any]], command: Callable[..., Any]) -> Callable[..., Any]:
+    for flag in reversed(flags):
         command = flag(command)
     return command
+
+
+all_flags = functools.partial(_with, _ALL_FLAGS)
+search_flags = functools.partial(_with, _SEARCH_FLAGS)
 
 
 def given_settings(flags: dict[str, Any]) -> dict[str, Any]:
@@ -51,6 +61,7 @@ def given_settings(flags: dict[str, Any]) -> dict[str, Any]:
         if "store" in settings:
             raise click.UsageError("give --store or --no-store, not both")
         settings["store"] = False
+    settings.update({name: list(settings[name]) for name in ("only", "skip") if name in settings})
     if "heuristics" in settings:
         settings["heuristics"] = [name for name in settings["heuristics"] if name != "none"]
     # Who types a shared name may well mean the plugin that they have just installed.

@@ -62,7 +62,7 @@ def _rebuilt(
     key_folder: KeyFolder, recorded: RecordedCall, loaded: list[dict[str, Any]]
 ) -> Iterator[tuple[Tuner, Call]]:
     """The call, for each tuner of its kernel that gives it the recorded key. Raises if none does."""
-    tuners = find_tuners(key_folder.key.kernel, recorded.module, loaded)
+    tuners = find_tuners(key_folder.key.kernel, recorded, loaded)
     args, kwargs = recorded.rebuild(loaded)
     errors = []
     for tuner in tuners:

@@ -16,7 +16,7 @@ import click
 from .._online.takeover import begin_takeover
 from .._run.environment import MODES, SESSION, session
 from .._text import printable
-from ._options import bucket_flag, given_settings, search_flags, widen_flag
+from ._options import all_flags, bucket_flag, given_settings, search_flags, widen_flag
 from ._summary import start_summary_process
 
 # Python ignores these as it starts, and a signal stays ignored across exec.
@@ -37,6 +37,7 @@ class _NotFound(click.ClickException):
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--mode", type=click.Choice(MODES), help="What a new key does.  [default: tune]")
+@all_flags
 @bucket_flag
 @widen_flag
 @click.option("--fail-on", type=click.Choice(["wrong"]), help="Fail if any config is wrong, unstable or crashes.")

@@ -16,7 +16,7 @@ from tunefork._model.result import FAULTY, Findings
 
 from ..failure import Failure
 from . import data, variations
-from .by_bits import ByBits
+from .by_default import ByBits, ByWritten
 from .by_reference import ByReference
 from .judge import Judge, Truth
 from .observer import Candidate, Observer
@@ -104,7 +104,7 @@ class Checker:
         truths: list[Truth] = [] if problem.reference is None else [ByReference(observer, self._refer())]
         if problem.check == "bits":
             truths.append(ByBits(observer))
-        return truths or [ByVote(observer, self._clobbered)]
+        return truths or [ByWritten(observer) if problem.as_written else ByVote(observer, self._clobbered)]
 
     def _is_empty(self) -> bool:
         """Whether the call is an empty batch: it has an array with no element, and so has all its input or output."""

@@ -16,7 +16,7 @@ from .prefilled import PrefilledOutputs
 
 
 class Truth(Protocol):
-    """What a judge holds outputs to. `ByReference`, `ByVote` and `ByBits` are the kinds."""
+    """What a judge holds outputs to. `ByReference`, `ByVote`, `ByBits` and `ByWritten` are the kinds."""
 
     def awaited(self, outputs: Mapping[str, Any]) -> Collection[str]:
         """The arrays that a run with these outputs may have written without changing them."""

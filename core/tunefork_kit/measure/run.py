@@ -56,8 +56,7 @@ def _measure(bench: Bench, problem: Problem, feed: Feed, clock: Callable[[], flo
     with contextlib.closing(bench):
         yield Findings()
         with contextlib.suppress(Abandoned):
-            # Whose bits count is known only once the first configs have all run or failed.
-            for _ in _search(contest, feed, finishes_all=problem.check == "bits"):
+            for _ in _search(contest, feed, problem):
                 yield from news()
         bench.end_search()
         contest.finish()
@@ -75,7 +74,7 @@ def _measure(bench: Bench, problem: Problem, feed: Feed, clock: Callable[[], flo
         yield findings
 
 
-def _search(contest: Contest, feed: Feed, finishes_all: bool) -> Iterator[None]:
+def _search(contest: Contest, feed: Feed, problem: Problem) -> Iterator[None]:
     """Yields after each step that changed an entry."""
     bench = contest.bench
     feed.set_width(bench.width)
@@ -99,8 +98,10 @@ def _search(contest: Contest, feed: Feed, finishes_all: bool) -> Iterator[None]:
                 future.set_exception(failure)
             pending[future] = (config, position)
             future.add_done_callback(built.put)
-        # A budget never costs the only chance of a result.
-        if not pending or (feed.time_left_s == 0 and contest.usable() and not finishes_all):
+        # A budget never costs the only chance of a result, or the config that the others are held to. Whose bits count
+        # is known only once the first configs have all run or failed.
+        awaits_truth = problem.check == "bits" or (problem.as_written and any(not at for _, at in pending.values()))
+        if not pending or (feed.time_left_s == 0 and contest.usable() and not awaits_truth):
             return
         if not started:
             bench.start()

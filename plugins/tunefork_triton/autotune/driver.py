@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import time
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -36,6 +37,7 @@ class _Decision(NamedTuple):
 
 
 _LEFT_TO_TRITON = _Decision(None)
+DRIVERS: weakref.WeakSet[Driver] = weakref.WeakSet()
 
 
 class Driver:
@@ -57,6 +59,7 @@ class Driver:
         """Where each size needs a check of its own: by key and sizes."""
         self._variants = Variants()
         self._timings: dict[tuple[Any, ...], dict[Any, list[float]]] = {}
+        DRIVERS.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It travels to a worker inside a function that is being tuned. Its state is made again there."""

@@ -11,11 +11,11 @@ import triton
 from triton.runtime.autotuner import Autotuner
 
 from tunefork import Space, UsageError
-from tunefork.kit import warn_once
+from tunefork.kit import override_of, warn_once
 
 from .. import configs
 from ..internals import autotuner
-from .driver import Driver, driver_of
+from .driver import DRIVERS, Driver, driver_of
 from .unseen import time_as_triton
 
 _ABSENT: Any = object()
@@ -82,3 +82,28 @@ def decorate(fn: Any, given: Any, options: Mapping[str, Any], settings: Mapping[
     driver = tuned._tunefork = Driver(tuned, space, settings)
     driver.tuner.keyed = options["key"] is not None
     return tuned
+
+
+def follow_override(owner: Any) -> None:
+    """Put the space of `tunefork.override` in place of an autotuner's own configs, if there is one for its kernel."""
+    override, driver = override_of(owner.base_fn), vars(owner).get("_tunefork")
+    if override is None or (driver is not None and driver.owner is owner and driver.tuner.space is override.space):
+        return
+    if override.grid is not None:
+        raise UsageError(f"{override.target} has an autotuner, whose grid follows its configs: leave out grid=")
+    if missing := [name for name in owner.configs[0].kwargs if name not in override.space.tunables]:
+        raise UsageError(f"the override of {override.target} replaces its configs, so it must set {missing[0]} too")
+    if len({config.pre_hook for config in owner.configs}) > 1:
+        raise UsageError(f"cannot override {override.target}: its configs have different hooks")
+    owner.keys = owner.keys if override.key is None else list(override.key)
+    owner.cache.clear()
+    owner._tunefork = Driver(owner, override.space, {**(driver.tuner.settings if driver else {}), **override.settings})
+    if type(owner).run is not run:
+        owner.run = MethodType(run, owner)
+
+
+def review() -> None:
+    """Have the autotuners that are in use follow the overrides as they are now."""
+    for driver in list(DRIVERS):
+        if vars(driver.owner).get("_tunefork") is driver:
+            follow_override(driver.owner)

@@ -71,7 +71,7 @@ class KernelTuner(Tuner):
         config = self.to_triton(call, choice.config)
         if config.pre_hook is not None:  # It may be needed to compile, and may write.
             return True
-        kwargs = self._launch_kwargs(call, choice)
+        kwargs = self.launch_kwargs(call, choice)
         self.await_binary(call.args, kwargs)
         if choice.interim:
             launcher_built = start_launcher(self.owner, call.args, kwargs)
@@ -82,7 +82,7 @@ class KernelTuner(Tuner):
         if jit.is_interpreted(self._kernel):
             return 0.0
         with contextlib.suppress(Exception):  # Its launch meets the same error.
-            kwargs = autotuner.with_heuristics(self.owner, call.args, self._launch_kwargs(call, choice))
+            kwargs = autotuner.with_heuristics(self.owner, call.args, self.launch_kwargs(call, choice))
             if jit.holds_binary(self._kernel, call.args, kwargs):
                 return 0.0
         # Each stage of a pipeline adds a little.
@@ -107,7 +107,8 @@ class KernelTuner(Tuner):
         if isinstance(digest := getattr(binary, "hash", None), str):
             self.note_launch(self.owner, digest, lambda: last_launches.describe(self.owner, args, kwargs))
 
-    def _launch_kwargs(self, call: Call, choice: Choice) -> dict[str, Any]:
+    def launch_kwargs(self, call: Call, choice: Choice) -> dict[str, Any]:
+        """The keyword arguments that the owner's kernel gets for a choice."""
         derived = choice.derive(call.args, call.kwargs) if choice.derive else {}
         return {**call.kwargs, **self.to_triton(call, choice.config).all_kwargs(), **derived}
 
@@ -115,21 +116,20 @@ class KernelTuner(Tuner):
         """On copies. Then, by why that failed: on copies of whole storages, on copies with no check, or in place."""
         name = self._kernel.fn.__name__
         in_place = f"{name} is tuned in place as Triton does it, and is unchecked"
-        checked = [
-            Attempt(call),
-            Attempt(
-                attrs.evolve(call, whole_storages=True),
-                {"retune": True},
-                suits=lambda errors: strays(errors[0]) and _may_reach_further(call),
-            ),
-        ]
         unchecked = [
-            Attempt(call, {"check": False}, suits=_ran_unreliably, warning=f"{name} is unchecked", sticks=True),
+            Attempt(call, {"check": False}, suits=ran_unreliably, warning=f"{name} is unchecked", sticks=True),
             # The store keeps this one apart, so that a restart need not see every config fail again.
             Attempt(call, {**_IN_PLACE, "check": False}, suits=_failed_within_bounds, warning=in_place, sticks=True),
             Attempt(call, _IN_PLACE, suits=_never_ran, warning=in_place),
         ]
-        return checked if self.is_strict else checked + unchecked
+        return self.checked_attempts(call) + ([] if self.is_strict else unchecked)
+
+    def checked_attempts(self, call: Call) -> list[Attempt]:
+        whole = attrs.evolve(call, whole_storages=True)
+        return [
+            Attempt(call),
+            Attempt(whole, {"retune": True}, suits=lambda errors: strays(errors[0]) and _may_reach_further(call)),
+        ]
 
     def refinement(self, call: Call, choice: Choice) -> Attempt | None:
         """With `widen`, a search of the wider space.
@@ -154,7 +154,10 @@ class KernelTuner(Tuner):
             return call
         return attrs.evolve(call, space=wider, default=call.default or next(iter(call.space)))
 
-    def own_timer(self) -> str | None:
+    def own_settings(self) -> Mapping[str, Any]:
+        return {"timer": self._own_timer()}
+
+    def _own_timer(self) -> str | None:
         if autotuner.overrides(self.owner, "do_bench"):
             return "user"
         if jit.is_interpreted(self._kernel):
@@ -200,7 +203,7 @@ def _failed_within_bounds(errors: Sequence[TuneforkError]) -> bool:
     return isinstance(errors[0], TuningError) and not any(map(strays, errors))
 
 
-def _ran_unreliably(errors: Sequence[TuneforkError]) -> bool:
+def ran_unreliably(errors: Sequence[TuneforkError]) -> bool:
     """Whether configs ran on the copies, and only their answers were at fault, as when they vary from run to run."""
     first = errors[0]
     ran = isinstance(first, TuningError) and any(each.status in ("wrong", "unstable") for each in first.trials)

@@ -70,6 +70,11 @@ def taken_over() -> bool:
     return Autotuner._bench is not STOCK_BENCH
 
 
+def bare(kernel: Any) -> Any:
+    """An autotuner that adds nothing to a kernel."""
+    return Autotuner(kernel, kernel.arg_names, [], [], None, None)
+
+
 def layers(fn: Any) -> list[Any]:
     """The decorators from the outside in, then the kernel itself."""
     found = [fn]

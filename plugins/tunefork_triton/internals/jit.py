@@ -43,6 +43,31 @@ def is_jitted(value: object) -> bool:
     return isinstance(value, SOURCE_CARRIER) or is_interpreted(value)
 
 
+def is_gluon(kernel: Any) -> bool:
+    """Its layouts are written for one number of warps."""
+    return any(".gluon" in kind.__module__ for kind in type(kernel).__mro__)
+
+
+def launched_classes() -> list[Any]:
+    """Those that say what `kernel[grid]` does. In Triton 3.4, the interpreter has one of its own."""
+    interpreted = importlib.import_module("triton.runtime.interpreter").InterpretedFunction
+    return [triton.KernelInterface, *([interpreted] if "__getitem__" in vars(interpreted) else [])]
+
+
+def default_options(kernel: Any) -> Mapping[str, Any]:
+    """The tunable launch options of the current device, as a launch has them if it gives none."""
+    if is_interpreted(kernel):
+        return {"num_warps": 4, "num_stages": 3}
+    backend = kernel.device_caches[driver.active.get_current_device()][-2]
+    return _default_options(backend)
+
+
+@functools.lru_cache(maxsize=4096)
+def _default_options(backend: Any) -> Mapping[str, Any]:
+    options = vars(backend.parse_options({}))
+    return {name: options[name] for name in ("num_warps", "num_stages", "maxnreg") if name in options}
+
+
 def source_of(jitted: Any) -> tuple[list[str], int]:
     """The lines as they were when it was defined, where Triton kept them, and the number of the first."""
     if hasattr(jitted, "raw_src"):

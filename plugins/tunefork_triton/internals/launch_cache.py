@@ -30,13 +30,58 @@ _RUNTIME = knobs.runtime
 # A call passes through all the generated launches that are not its own.
 _MAX_GENERATED = 2
 # Triton 3.4 tells the constants 1, 1.0 and True apart, and later ones do not.
-_BY_TEXT = triton.__version__.startswith("3.4.")
+BY_TEXT = triton.__version__.startswith("3.4.")
 # Triton reads these at each launch, and compiles anew when one changes.
 _SWITCHES = [("runtime", "debug"), ("runtime", "add_stages_inspection_hook")]
 _SWITCHES += [("compilation", "instrumentation_mode"), ("compilation", "fpsan_homomorphic_casts")]
-_switches = operator.attrgetter(
+switches = operator.attrgetter(
     *(f"{group}.{name}" for group, name in _SWITCHES if hasattr(getattr(knobs, group), name))
 )
+
+
+@attrs.define
+class KernelState:
+    """What Triton's own launch of one binary depends on, beside the arguments."""
+
+    kernel: Any
+    debug: Any
+    caches: Any
+    witness: tuple[Any, Any]
+    """An entry of Triton's own cache of binaries, which is gone once that was cleared."""
+    constants: list[tuple[str, Any, dict[str, Any]]]
+
+    @classmethod
+    def of(cls, kernel: Any, device: int, binary: Any) -> KernelState:
+        caches = kernel.device_caches[device]
+        witness = next((entry for entry in list(caches[0].items()) if entry[1] is binary), (None, binary))
+        constants = [(name, scope.get(name), scope) for (name, _), (_, scope) in kernel.used_global_vals.items()]
+        return cls(kernel, kernel.debug, caches, witness, constants)
+
+    def holds(self, device: int) -> bool:
+        """Whether nothing has changed that would make that launch do anything else."""
+        kernel = self.kernel
+        return bool(
+            not slices.wanted  # The long way gives the background its time.
+            and kernel.device_caches[device] is self.caches
+            and self.caches[0].get(self.witness[0]) is self.witness[1]
+            and kernel.debug is self.debug
+            and _JIT.run is _JIT_RUN
+            and "run" not in kernel.__dict__
+            and not kernel.pre_run_hooks
+            and not getattr(hook := _RUNTIME.launch_enter_hook, "calls", hook)
+            and not getattr(hook := _RUNTIME.launch_exit_hook, "calls", hook)
+            and (not self.constants or _unchanged(self.constants))
+        )
+
+
+def can_skip_run(kernel: Any, binary: Any) -> bool:
+    """Whether calling the binary's launcher does all that the kernel's `run` would."""
+    return (
+        isinstance(binary, triton.compiler.CompiledKernel)
+        and not any(each.kind is each.VAR_POSITIONAL for each in kernel.signature.parameters.values())
+        and getattr(kernel.run, "__func__", None) is _JIT_RUN
+        and getattr(_RUNTIME, "add_stages_inspection_hook", None) is None
+    )
 
 
 @attrs.define
@@ -44,41 +89,28 @@ class _Route:
     """What calls with one key and one specialisation have in common."""
 
     tuner: Any
-    kernel: Any
+    kernel_state: KernelState
     key: tuple[Any, ...] | None
     config: Any
     configs: Any
     count: int
     state: dict[str, Any]
     """The config's attributes."""
-    debug: Any
     values: dict[str, Any]
     """Every parameter in order, with the config's values."""
     extra: Extra | None
-    caches: Any
-    witness: tuple[Any, Any]
-    """An entry of Triton's own cache of binaries, which is gone once that was cleared."""
-    constants: list[tuple[str, Any, dict[str, Any]]]
     binaries: dict[tuple[Any, ...], tuple[Any, Callable[..., object], tuple[Any, ...]]] = attrs.Factory(dict)
     """By the extra values: the binary, its launcher, and what that takes between the stream and the arguments."""
 
     def holds(self, device: int) -> bool:
         """Whether nothing has changed that would make Triton's own launch do anything else."""
-        tuner, kernel, config = self.tuner, self.kernel, self.config
+        tuner, config = self.tuner, self.config
         return bool(
-            not slices.wanted  # The long way gives the background its time.
-            and kernel.device_caches[device] is self.caches
-            and self.caches[0].get(self.witness[0]) is self.witness[1]
-            and (configs := tuner.configs) is self.configs
+            (configs := tuner.configs) is self.configs
             and len(configs) == self.count
             and (configs[0] if self.key is None else tuner.cache.get(self.key)) is config
             and config.__dict__ == self.state
-            and kernel.debug is self.debug
-            and _JIT.run is _JIT_RUN
-            and not kernel.pre_run_hooks
-            and not getattr(hook := _RUNTIME.launch_enter_hook, "calls", hook)
-            and not getattr(hook := _RUNTIME.launch_exit_hook, "calls", hook)
-            and (not self.constants or _unchanged(self.constants))
+            and self.kernel_state.holds(device)
         )
 
 
@@ -108,8 +140,8 @@ class LaunchCache:
             device = active.get_current_device()
             try:
                 bound, traits, options = self._bind(*args, **kwargs)
-                traits = [str(traits)] if _BY_TEXT else traits
-                route = self._routes.get((device, _switches(knobs), self._key_values(bound), *traits, *options.items()))
+                traits = [str(traits)] if BY_TEXT else traits
+                route = self._routes.get((device, switches(knobs), self._key_values(bound), *traits, *options.items()))
             except TypeError:  # A wrong call, or a constant with no hash.
                 pass
         if route is not None and route.holds(device):
@@ -140,13 +172,8 @@ class LaunchCache:
     ) -> None:
         """Keep a launch that went the long way. `extra` gives the arguments that are worked out for each call."""
         tuner, kernel = self._tuner, self._kernel
-        if (
-            config.pre_hook is not None  # It may change how the arguments specialise.
-            or not isinstance(binary, triton.compiler.CompiledKernel)
-            or any(each.kind is each.VAR_POSITIONAL for each in kernel.signature.parameters.values())
-            or getattr(kernel.run, "__func__", None) is not _JIT_RUN
-            or getattr(_RUNTIME, "add_stages_inspection_hook", None) is not None
-        ):
+        # A hook may change how the arguments specialise.
+        if config.pre_hook is not None or not can_skip_run(kernel, binary):
             return
         args, kwargs = call
         added, values = dict(extra(args, kwargs)) if extra else {}, config.all_kwargs()
@@ -158,8 +185,8 @@ class LaunchCache:
         self._leave_out([*values, *added], caches[-2])
         try:
             bound, traits, options = self._bind(*args, **kwargs)
-            traits = [str(traits)] if _BY_TEXT else traits
-            place = (device, _switches(knobs), self._key_values(bound), *traits, *options.items())
+            traits = [str(traits)] if BY_TEXT else traits
+            place = (device, switches(knobs), self._key_values(bound), *traits, *options.items())
             route = self._routes.get(place)
             hash(_typed(added))
         except TypeError:
@@ -169,22 +196,18 @@ class LaunchCache:
             return
         fresh = _Route(
             tuner=tuner,
-            kernel=kernel,
+            kernel_state=KernelState.of(kernel, device, binary),
             key=key,
             config=config,
             configs=tuner.configs,
             count=len(tuner.configs),
             state={**vars(config), "kwargs": dict(config.kwargs)},
-            debug=kernel.debug,
             values={name: values.get(name, each.default) for name, each in kernel.signature.parameters.items()},
             extra=extra,
-            caches=caches,
-            witness=next((entry for entry in list(caches[0].items()) if entry[1] is binary), (None, binary)),
-            constants=[(name, scope.get(name), scope) for (name, _), (_, scope) in kernel.used_global_vals.items()],
         )
         if route is not None and route.config is config and route.holds(device):
             fresh.binaries.update(route.binaries)
-        fresh.binaries[_typed(added)] = (binary, *_launcher(binary))
+        fresh.binaries[_typed(added)] = (binary, *launcher_of(binary))
         self._routes[place] = fresh
         if (
             extra is None
@@ -197,7 +220,7 @@ class LaunchCache:
         if (pattern := pattern_of(self._kernel, self._tuner.keys, args, kwargs)) is None:
             return None
         if pattern not in self._generated and len(self._generated) < _MAX_GENERATED:
-            scope = {"driver": driver, "knobs": knobs, "switches": _switches, "tuner": self._tuner}
+            scope = {"driver": driver, "knobs": knobs, "switches": switches, "tuner": self._tuner}
             self._generated[pattern] = GeneratedLaunch(
                 pattern, self._kernel.arg_names, {**scope, "otherwise": self.launch}
             )
@@ -224,7 +247,7 @@ def _unchanged(constants: Iterable[tuple[str, Any, dict[str, Any]]]) -> bool:
     return all(scope.get(name) is value for name, value, scope in constants)
 
 
-def _launcher(binary: Any) -> tuple[Callable[..., object], tuple[Any, ...]]:
+def launcher_of(binary: Any) -> tuple[Callable[..., object], tuple[Any, ...]]:
     """The C function behind a binary's launcher, where the Python around that only adds constant arguments."""
     launcher, fixed = binary.run, (binary.function, binary.packed_metadata, None, None, None)
     scratch = (getattr(binary.metadata, f"{kind}_scratch_size", 0) for kind in ("global", "profile"))

@@ -45,7 +45,7 @@ def lightest(configs):
     return min(configs, key=lambda config: sum(v for v in config.kwargs.values() if type(v) is int) / config.num_warps)
 
 
-def _plain(value):
+def unstubbed(value):
     """A stub that reaches a launch stands for a setting that is off."""
     return False if isinstance(value, Stub) else value
 
@@ -60,7 +60,7 @@ def capturing(calls):
 
     def launcher(kernel, grid):
         def launch(*args, **kwargs):
-            args, kwargs = tuple(map(_plain, args)), {name: _plain(value) for name, value in kwargs.items()}
+            args, kwargs = tuple(map(unstubbed, args)), {name: unstubbed(value) for name, value in kwargs.items()}
             config = {}
             for layer in layers(kernel):
                 if isinstance(layer, Autotuner):

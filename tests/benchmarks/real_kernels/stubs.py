@@ -171,6 +171,11 @@ def prepare(liger, vllm, sglang):
     torch.cuda.get_device_properties = lambda *_: card
     torch.cuda.get_device_capability = lambda *_: (9, 0)
     torch.cuda.get_device_name = lambda *_: card.name
+    import_from(liger, vllm, sglang)
+
+
+def import_from(liger, vllm, sglang):
+    """Make the libraries in these folders importable, on whatever device there is."""
     sys.modules.setdefault("regex", re)  # vLLM imports it, for code that no workload reaches.
     torch.ops.vllm = Stub()
     sys.path.append(str(liger))

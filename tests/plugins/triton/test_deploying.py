@@ -168,3 +168,10 @@ def test_a_stored_constant_that_reads_like_another_is_refused(constant):
     assert specialisation.to_data(source, options)["constants"] == [[[1], 0]]
     with pytest.raises(ValueError, match="a constant is of type"):
         specialisation.from_data({**data, "constants": [[[1], constant]]}, flagged, HOPPER)
+
+
+def test_a_bundle_takes_over_the_plain_launches_that_it_was_made_with(start, tmp_path):
+    bundle = tmp_path / "app.bundle"
+    compiled(start("build", "bundle", "-o", bundle, "--all", "--only", "plain", "--max-trials", "2"))
+    done = start("fresh", "run", "--mode", "frozen", "--no-store", "--on-miss", "error", "--bundle", bundle)
+    assert (compiled(done), "0 tuned, 3 stored, 0 guessed" in done.stderr) == ([], True)

@@ -77,6 +77,8 @@ class Confirmer:
 
     def known(self, config: Config) -> bool | None:
         """Whether the config is right for this call, as far as this process and the store know. Nothing runs."""
+        if self._problem.as_written and config == self._problem.default:
+            return True
         sizes, verdicts = self._sizes, self._demand.verdicts.passed
         if self.is_idle:
             return verdicts.get((self._key, config, f"idle {sizes.exact}"))
@@ -105,7 +107,7 @@ class Confirmer:
         except TuneforkError:
             if self._demand.strict:
                 raise
-            return True  # A search could not check it either.
+            return not self._problem.as_written  # A search could not check it either.
         # A dispute that the stored search did not have.
         disputed = won is not None and self._problem.reference is None and not {*result.left_out} <= {*won.left_out}
         has_faults = self._demand.of_all and any(trial.status in (*FAULTY, "crash") for trial in result.trials)
@@ -138,7 +140,8 @@ class Confirmer:
 
     def _run_checks(self, configs: Sequence[Config]) -> Result:
         default = self._problem.default
-        baseline = [default] if self._problem.check == "bits" and default is not None else []
+        is_truth = self._problem.check == "bits" or self._problem.as_written
+        baseline = [default] if is_truth and default is not None else []
         listed = {each: each for each in (self._problem.space if self._problem.space.explicit else ())}
         return self._check([listed.get(config, config) for config in (*baseline, *configs)])
 
@@ -155,7 +158,7 @@ class Confirmer:
         if self._problem.check == "bits":
             # If the default does not work, the first that does sets the bits.
             return [won.baseline.config] if won and won.baseline.config in space else []
-        if self._problem.reference is not None:
+        if self._problem.reference is not None or self._problem.as_written:
             return []
         others = others[:_CONSIDERED] or [each for each in islice(space, _CONSIDERED) if each != config]
         # One that was outvoted may have been the right one, which a split vote can now show.

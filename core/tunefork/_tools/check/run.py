@@ -128,7 +128,7 @@ class Checker:
         assert entry.recorded_call is not None
         loaded = [self.sources.load(path) for path in self.sources.files]
         try:
-            tuner = copy.copy(find_tuner(entry.kernel, entry.recorded_call.module, loaded))
+            tuner = copy.copy(find_tuner(entry.kernel, entry.recorded_call, loaded))
         except ModuleNotFoundError as error:
             if not f"{entry.recorded_call.module}.".startswith(f"{error.name}."):
                 raise
@@ -142,7 +142,8 @@ class Checker:
 
         def run(space: Space, settings: Mapping[str, Any]) -> Result:
             tuner.settings = {**own, **settings, "budget": None, "max_trials": None, "objective": None, "widen": False}
-            result = tuner.rehearse(attrs.evolve(call, space=space, default=next(iter(space)))).result
+            default = call.default if call.as_written else next(iter(space))
+            result = tuner.rehearse(attrs.evolve(call, space=space, default=default)).result
             assert result is not None
             return result
 
@@ -191,7 +192,7 @@ def _entrants(stored: Result, problem: Problem) -> Space:
     if not others:  # A pin has only the winner.
         known = {codec.decode(trial.config) for trial in stored.trials}
         voters = [*islice((each for each in problem.space.sample(random.Random(0)) if each not in known), _VOTERS)]
-    if problem.reference is not None or problem.check is False:
+    if problem.reference is not None or problem.check is False or problem.as_written:
         voters = []
     # From all over the ranking, as the winner's close rivals are the likeliest to share its fault.
     count = min(_VOTERS, len(voters))

@@ -7,6 +7,7 @@ Files, and options that may name code, come only from the command line.
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import sys
 import warnings
@@ -25,6 +26,7 @@ from ..._plugins.registry import installed, lookup, registry
 from ..._plugins.selection import pick_adapter
 from ..._run.targets import is_script, run_file, split_file_target
 from ..._spelling import option_fields, read_value, split_spelling
+from ..._store.calls import RecordedCall
 
 Namespace = Mapping[str, Any]
 
@@ -132,34 +134,35 @@ def refuse_programs(scripts: Sequence[Path], kernels: Sequence[str]) -> None:
             raise UsageError(f'loading {script} would run the whole program: put that under if __name__ == "__main__":')
 
 
-def find_tuner(kernel: str, module: str, loaded: Sequence[Namespace]) -> Tuner:
+def find_tuner(kernel: str, call: RecordedCall, loaded: Sequence[Namespace]) -> Tuner:
     """The first of `find_tuners`."""
-    return find_tuners(kernel, module, loaded)[0]
+    return find_tuners(kernel, call, loaded)[0]
 
 
-def find_tuners(kernel: str, module: str, loaded: Sequence[Namespace]) -> list[Tuner]:
-    """The tuners of the function `kernel` of `module`. There is at least one, and those of its own module come first.
+def find_tuners(kernel: str, call: RecordedCall, loaded: Sequence[Namespace]) -> list[Tuner]:
+    """The tuners for a recorded call of `kernel`. There is at least one, and those of its own module come first.
 
     A function can be wrapped anywhere, and more than once. So the `loaded` files are searched too, and failing that
     every module that has been imported.
     """
+    module, tuners = call.module, functools.partial(_tuners, kernel=kernel, plain=call.plain)
     named = [namespace for namespace in loaded if Path(namespace["__file__"]).stem == module.rpartition(".")[2]]
     if is_script(module):
-        found = _tuners([*named, *loaded], kernel, None)
+        found = tuners([*named, *loaded], None)
         hint = "give the file that defines it"
     else:
-        found = _tuners(named, kernel, None)
+        found = tuners(named, None)
         if not found:
-            found = _tuners([vars(importlib.import_module(module))], kernel, None)
-        found += [tuner for tuner in _tuners(loaded, kernel, module) if tuner not in found]
-        found = found or _tuners(_imported(), kernel, module)
+            found = tuners([vars(importlib.import_module(module))], None)
+        found += [tuner for tuner in tuners(loaded, module) if tuner not in found]
+        found = found or tuners(_imported(), module)
         hint = f"nothing at the top level of {module} tunes it, so give the file that does"
     if not found:
         raise Unavailable(f"the kernel was not found: {hint}")
     return found
 
 
-def _tuners(namespaces: Iterable[Namespace], kernel: str, module: str | None) -> list[Tuner]:
+def _tuners(namespaces: Iterable[Namespace], module: str | None, kernel: str, plain: bool) -> list[Tuner]:
     """Each tuner in `namespaces` of a function that is called `kernel`, and comes from `module` if that is given."""
     adapters = installed(Adapter).values()
     found: list[Tuner] = []
@@ -169,7 +172,7 @@ def _tuners(namespaces: Iterable[Namespace], kernel: str, module: str | None) ->
         for value in (value for namespace in namespaces for value in _values(namespace)):
             for adapter in adapters:
                 with contextlib.suppress(Exception):
-                    tuner = adapter.tuner(value)
+                    tuner = adapter.launch_tuner(value) if plain else adapter.tuner(value)
                     if not isinstance(tuner, Tuner) or tuner in found:
                         continue
                     function: Any = adapter.unwrap(value)

@@ -1,15 +1,17 @@
-"""Judges configs against the default's very bits, so that tuning never changes a program's numbers."""
+"""Judges configs against the default: to within rounding, or to the very bit so that no number ever changes."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import attrs
+
 from tunefork._model.config import Config
 from tunefork._model.result import Findings
 
 from .compare import Expected
-from .observer import Candidate, Observer, keep
+from .observer import Candidate, Observer, keep, spoken
 from .tolerance import Tolerance
 
 _EXACT = Tolerance(exact=True)
@@ -17,6 +19,8 @@ _EXACT = Tolerance(exact=True)
 
 class ByBits:
     """The `Truth` of `check="bits"`: the outputs of the first config, in the user's order, that runs."""
+
+    _COMPLAINT = "its bits are not the default's"
 
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
@@ -33,7 +37,7 @@ class ByBits:
         if first is None or candidate.position <= first.position:
             self._first, self._kept, self._differences[candidate.config] = candidate, keep(outputs), None
             return first is not None and candidate.position < first.position
-        self._differences[candidate.config] = self._difference(outputs, _EXACT)
+        self._differences[candidate.config] = self._departure(candidate, outputs)
         return False
 
     def admit_like(self, candidate: Candidate, twin: Config) -> bool:
@@ -62,11 +66,12 @@ class ByBits:
 
     def deviation(self, candidate: Candidate, outputs: Mapping[str, Any]) -> str | None:
         # The default may add atomically, and so vary by itself. It is what the program would run all the same.
-        is_first = self._first is not None and candidate.config == self._first.config
-        return self._difference(outputs, candidate.tolerance if is_first else _EXACT)
+        if self._first is not None and candidate.config == self._first.config:
+            return self._observer.difference(self._held_to(outputs), outputs, candidate.tolerance)
+        return self._departure(candidate, outputs)
 
     def dissenters(self) -> dict[Config, str]:
-        return {config: f"its bits are not the default's: {how}" for config, how in self._differences.items() if how}
+        return {config: f"{self._COMPLAINT}: {how}" for config, how in self._differences.items() if how}
 
     def trusted(self, config: Config) -> bool:
         return self._first is not None and self._first.position == 0 and not self._differences.get(config)
@@ -74,6 +79,34 @@ class ByBits:
     def findings(self) -> Findings:
         return Findings(checked="bits" if self._kept else None)
 
-    def _difference(self, outputs: Mapping[str, Any], tolerance: Tolerance) -> str | None:
-        untouched = keep({name: self._observer.untouched(name) for name in outputs if name not in self._kept})
-        return self._observer.difference({**self._kept, **untouched}, outputs, tolerance)
+    def _departure(self, candidate: Candidate, outputs: Mapping[str, Any]) -> str | None:
+        """How another config's outputs differ from the default's."""
+        return self._observer.difference(self._held_to(outputs), outputs, _EXACT)
+
+    def _held_to(self, outputs: Mapping[str, Any]) -> dict[str, Expected]:
+        """What the default wrote, and as they were at the start, the arguments that it left alone."""
+        return {**self._kept, **keep({n: self._observer.untouched(n) for n in outputs if n not in self._kept})}
+
+
+class ByWritten(ByBits):
+    """The `Truth` of a launch that has no autotuner: what it gives as it is written, to within rounding."""
+
+    _COMPLAINT = "its answer is not that of the launch as written"
+    _has_suspects = False
+
+    def has_suspects(self) -> bool:
+        return self._has_suspects
+
+    def findings(self) -> Findings:
+        is_written = self._first is not None and self._first.position == 0
+        return Findings(checked="reference" if self._kept and is_written else None)
+
+    def _departure(self, candidate: Candidate, outputs: Mapping[str, Any]) -> str | None:
+        first = self._first or candidate
+        tolerance = attrs.evolve(candidate.tolerance.beside(first.tolerance), same_dtype=True)
+        for name, expected in self._held_to(outputs).items():
+            actual = outputs[name] if name in outputs else self._observer.untouched(name)
+            if problem := expected.strict_mismatch(actual, tolerance):
+                return f"{spoken(name)} {problem}"
+            self._has_suspects |= any(map(tolerance.is_suspect, expected.deviations.values()))
+        return None
