@@ -148,9 +148,13 @@ class TritonAdapter(Adapter):
         if self.priority(value) is None:
             return None
         from .autotune.driver import driver_of
+        from .autotune.dropin import follow_override
         from .internals.autotuner import outermost
 
-        return None if (owner := outermost(value)) is None else driver_of(owner).tuner
+        if (owner := outermost(value)) is None:
+            return None
+        follow_override(owner)
+        return driver_of(owner).tuner
 
     def note(self, value: object, inner: Callable[[Any], Any]) -> Any:
         if not triton_in_use():

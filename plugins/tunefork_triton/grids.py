@@ -97,22 +97,6 @@ class Grid:
                 originals[name].data.copy_(content)
 
 
-class Watched(dict[str, Any]):
-    """Arguments for a grid function, which tell which of them it has read."""
-
-    def __init__(self, values: Mapping[str, Any], read: set[str]) -> None:
-        super().__init__(values)
-        self._read = read
-
-    def __getitem__(self, name: str) -> Any:
-        self._read.add(name)
-        return super().__getitem__(name)
-
-    def get(self, name: str, default: Any = None) -> Any:
-        self._read.add(name)
-        return super().get(name, default)
-
-
 def _tensors(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, value in values.items():
         if isinstance(value, tuple):

@@ -14,8 +14,7 @@ from tunefork import TuneforkError
 from tunefork.kit import Call
 
 from .configs import listed
-from .grids import Watched
-from .internals import autotuner
+from .internals import autotuner, jit
 
 
 def note(value: object, inner: Callable[[Any], Any]) -> Any:
@@ -46,7 +45,7 @@ def note_grid(call: Call) -> Any:
     read: set[str] = set()
     rows = []
     for config in [*listed(call.space), *filter(None, [call.default])]:
-        meta = Watched({**named, **config}, read)
+        meta = jit.Watched({**named, **config}, read)
         for name, rule in rules:
             meta[name] = rule(meta)
         rows.append((config, list(map(operator.index, call.grid(meta)))))

@@ -10,7 +10,8 @@ import attrs
 from tunefork._model.config import Config
 from tunefork._model.result import Findings
 
-from .compare import Expected
+from . import data
+from .compare import Expected, as_tensor
 from .observer import Candidate, Observer, keep, spoken
 from .tolerance import Tolerance
 
@@ -77,7 +78,15 @@ class ByBits:
         return self._first is not None and self._first.position == 0 and not self._differences.get(config)
 
     def findings(self) -> Findings:
-        return Findings(checked="bits" if self._kept else None)
+        return Findings(checked="bits" if self._proves_something() else None)
+
+    def _proves_something(self) -> bool:
+        """In place of a launch as written, a config must match an answer that is not all zeros. Any could give that."""
+        if not self._observer.problem.as_written:
+            return bool(self._kept)
+        arrays = [array for expected in self._kept.values() for array in expected.arrays().values()]
+        is_written = self._first is not None and self._first.position == 0
+        return is_written and any(bool((data.widened(as_tensor(array)) != 0).any()) for array in arrays)
 
     def _departure(self, candidate: Candidate, outputs: Mapping[str, Any]) -> str | None:
         """How another config's outputs differ from the default's."""
@@ -98,8 +107,7 @@ class ByWritten(ByBits):
         return self._has_suspects
 
     def findings(self) -> Findings:
-        is_written = self._first is not None and self._first.position == 0
-        return Findings(checked="reference" if self._kept and is_written else None)
+        return Findings(checked="reference" if self._proves_something() else None)
 
     def _departure(self, candidate: Candidate, outputs: Mapping[str, Any]) -> str | None:
         first = self._first or candidate

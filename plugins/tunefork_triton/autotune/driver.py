@@ -145,7 +145,8 @@ class Driver:
     @property
     def _searches_one(self) -> bool:
         """Whether even a lone config goes through a search, for its check."""
-        return self.tuner.space is not None or self.tuner.settings.get("reference") is not None
+        tuner = self.tuner
+        return tuner.space is not None or tuner.wider is not None or tuner.settings.get("reference") is not None
 
     def timing(self, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """For a subclass that compares configs itself: times by which it picks tunefork's winner, or None."""

@@ -81,25 +81,29 @@ def decorate(fn: Any, given: Any, options: Mapping[str, Any], settings: Mapping[
             warn_once(f"{tuned.base_fn.__name__} has no parameter {name!r}, so naming it to autotune does nothing")
     driver = tuned._tunefork = Driver(tuned, space, settings)
     driver.tuner.keyed = options["key"] is not None
+    follow_override(tuned)
     return tuned
 
 
 def follow_override(owner: Any) -> None:
-    """Put the space of `tunefork.override` in place of an autotuner's own configs, if there is one for its kernel."""
-    override, driver = override_of(owner.base_fn), vars(owner).get("_tunefork")
-    if override is None or (driver is not None and driver.owner is owner and driver.tuner.space is override.space):
+    """If `tunefork.override` has a space for an autotuner's kernel, have that searched after its own configs."""
+    if (override := override_of(owner.base_fn)) is None or (earlier := driver_of(owner).tuner).wider is override.space:
         return
+    target = override.target
     if override.grid is not None:
-        raise UsageError(f"{override.target} has an autotuner, whose grid follows its configs: leave out grid=")
+        raise UsageError(f"{target} has an autotuner, whose grid follows its configs: leave out grid=")
     if missing := [name for name in owner.configs[0].kwargs if name not in override.space.tunables]:
-        raise UsageError(f"the override of {override.target} replaces its configs, so it must set {missing[0]} too")
+        raise UsageError(f"the configs of {target} set {missing[0]}, so its override must set {missing[0]} too")
     if len({config.pre_hook for config in owner.configs}) > 1:
-        raise UsageError(f"cannot override {override.target}: its configs have different hooks")
+        raise UsageError(f"cannot override {target}: its configs have different hooks")
+    if not (isinstance(owner, Tuned) or autotuner.taken_over()):
+        if type(owner).run is not autotuner.STOCK_RUN or autotuner.overrides(owner, "_bench"):
+            raise UsageError(f"{target} has an autotuner of its own kind: call tunefork.install() to override it")
+        owner.run = MethodType(run, owner)
     owner.keys = owner.keys if override.key is None else list(override.key)
     owner.cache.clear()
-    owner._tunefork = Driver(owner, override.space, {**(driver.tuner.settings if driver else {}), **override.settings})
-    if type(owner).run is not run:
-        owner.run = MethodType(run, owner)
+    owner._tunefork = Driver(owner, earlier.space, {**earlier.settings, **override.settings})
+    owner._tunefork.tuner.wider, owner._tunefork.tuner.keyed = override.space, earlier.keyed or override.key is not None
 
 
 def review() -> None:

@@ -27,6 +27,8 @@ class KernelTuner(Tuner):
         super().__init__(settings)
         self.owner, self.space = owner, space
         self._kernel = autotuner.layers(owner)[-1]
+        self.wider: Space | None = None
+        """The space of an override, which takes the place of the one that `widen` would make."""
         self.keyed = True
         """False until the first call shows which arguments are integers, if no key was given."""
 
@@ -137,6 +139,10 @@ class KernelTuner(Tuner):
         The given configs' winner is its reference, as new configs that are wrong alike could outvote the given ones.
         """
         result = choice.result
+        is_lone = self.wider is not None and call.space.size == 1 and self.settings.get("reference") is None
+        if is_lone and (wider := self._wider(call)) is not None:
+            # A lone config has no check, but it is what the program would run.
+            return Attempt(attrs.evolve(call, space=wider, default=choice.config, as_written=True))
         if result is None or not result.checked or (wider := self._wider(call)) is None:
             return None
         settings: dict[str, Any] = {}
@@ -155,7 +161,7 @@ class KernelTuner(Tuner):
         return attrs.evolve(call, space=wider, default=call.default or next(iter(call.space)))
 
     def own_settings(self) -> Mapping[str, Any]:
-        return {"timer": self._own_timer()}
+        return {"timer": self._own_timer(), "widen": self.wider is not None}
 
     def _own_timer(self) -> str | None:
         if autotuner.overrides(self.owner, "do_bench"):
@@ -188,9 +194,8 @@ class KernelTuner(Tuner):
         return config if not pruned or config in space else None
 
     def _wider(self, call: Call) -> Space | None:
-        if not self.widen or self.space is not None or (space := configs.widened(self.owner.configs)) is None:
-            return None
-        return self.pruned(space, call.args, call.kwargs, call.grid)
+        space = self.wider or (configs.widened(self.owner.configs) if self.widen and self.space is None else None)
+        return space and self.pruned(space, call.args, call.kwargs, call.grid)
 
 
 def strays(error: TuneforkError) -> bool:

@@ -68,6 +68,22 @@ def _default_options(backend: Any) -> Mapping[str, Any]:
     return {name: options[name] for name in ("num_warps", "num_stages", "maxnreg") if name in options}
 
 
+class Watched(dict[str, Any]):
+    """Arguments for a grid function, which tell which of them it has read."""
+
+    def __init__(self, values: Mapping[str, Any], read: set[str]) -> None:
+        super().__init__(values)
+        self._read = read
+
+    def __getitem__(self, name: str) -> Any:
+        self._read.add(name)
+        return super().__getitem__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self._read.add(name)
+        return super().get(name, default)
+
+
 def source_of(jitted: Any) -> tuple[list[str], int]:
     """The lines as they were when it was defined, where Triton kept them, and the number of the first."""
     if hasattr(jitted, "raw_src"):

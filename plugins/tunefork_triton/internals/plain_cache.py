@@ -10,36 +10,54 @@ import attrs
 from triton import knobs
 from triton.runtime import driver
 
+from .jit import Watched
 from .launch_cache import BY_TEXT, KernelState, can_skip_run, launcher_of, switches
 
-_MAX_SHAPES = 4096
+_MAX_ROUTES = 4096
 
 
-@attrs.frozen
+@attrs.frozen(kw_only=True)
 class Sorting:
-    """What decides the config of launches that specialise alike."""
+    """What decides the config of launches that specialise alike. All but the last are names of arguments."""
 
     sizes: tuple[str, ...]
     """Integers that count by the power of two above them."""
     exact: tuple[str, ...]
+    tensors: tuple[str, ...]
+    """It counts which of them have the same address."""
     counts_programs: bool
 
 
-@attrs.define
-class _Route:
-    """One binary, and how launches get there."""
+@attrs.frozen(kw_only=True)
+class Made:
+    """How the long way has made a launch."""
 
-    state: KernelState
     binary: Any
+    returned: Any
+    """The binary that the program is given."""
+    replaced: Mapping[str, Any]
+    """The arguments that had other values than the written ones."""
+    own_grid: Callable[[Mapping[str, Any]], Any] | None
+    """What gave the grid for those, in place of the launch's own."""
+    followed: frozenset[str]
+    """Those of them that the grid function read."""
+    by_shapes: bool
+    """Whether it holds only for the same `_shapes`."""
+    holds_while: Callable[[], bool] | None
+
+
+@attrs.frozen
+class _Route:
+    """A launch that was made, and the quick way to its binary."""
+
+    made: Made
+    state: KernelState
     launcher: Callable[..., object]
     fixed: tuple[Any, ...]
-    replaced: Mapping[str, Any]
-    own_grid: Callable[[Mapping[str, Any]], Any] | None
-    """What gives the grid in place of the launch's own."""
 
 
 class _Alike:
-    """The routes of the launches that specialise alike. Some lead on to a table by `_shapes`."""
+    """The routes of the launches that specialise alike. Some places lead on to a table by `_shapes`."""
 
     def __init__(self, sorting: Sorting) -> None:
         self.sorting = sorting
@@ -47,8 +65,11 @@ class _Alike:
         self._sizes, self._exact = _getter(sorting.sizes), _getter(sorting.exact)
 
     def place(self, bound: Mapping[str, Any], programs: int) -> tuple[Any, ...]:
-        sizes = (programs * self.sorting.counts_programs, *self._sizes(bound))
-        return (*[size > 0 and (2 * size - 1).bit_length() for size in sizes], *self._exact(bound))
+        sorting = self.sorting
+        sizes = (operator.index(programs) * sorting.counts_programs, *self._sizes(bound))
+        addresses = [bound[name].data_ptr() for name in sorting.tensors]
+        aliases = len({*addresses}) < len(addresses) and tuple(map(addresses.index, addresses))
+        return (aliases, *[size > 0 and (2 * size - 1).bit_length() for size in sizes], *self._exact(bound))
 
 
 class PlainCache:
@@ -77,50 +98,60 @@ class PlainCache:
             route = None
         if route is None or not route.state.holds(device):
             return self._long_way(grid, args, kwargs)
-        if route.replaced:
-            bound.update(route.replaced)
-            if callable(grid := route.own_grid or grid):
-                x, y, z = (*grid(bound), 1, 1)[:3]
+        made = route.made
+        if made.holds_while is not None and not made.holds_while():
+            return self._long_way(grid, args, kwargs)
+        if made.replaced:
+            bound.update(made.replaced)
+            if callable(function := made.own_grid or grid):
+                read: set[str] = set()
+                x, y, z = (*function(Watched(bound, read)), 1, 1)[:3]
+                if not made.followed <= read:  # It is another function of the same kind.
+                    return self._long_way(grid, args, kwargs)
         route.launcher(x, y, z, active.get_current_stream(device), *route.fixed, *bound.values())
-        return route.binary
+        return made.returned
 
     def remember(
         self,
-        call: tuple[Any, Sequence[Any], Mapping[str, Any], tuple[int, ...]],
+        grid: Any,
+        finished: tuple[int, ...],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
         sorting: Sorting,
-        binary: Any,
-        replaced: Mapping[str, Any],
-        own_grid: Callable[[Mapping[str, Any]], Any] | None,
-        by_shapes: bool,
+        made: Made,
     ) -> None:
-        """Keep the binary of a launch that went the long way. `call` has its grid, arguments and finished grid."""
-        kernel, (grid, args, kwargs, finished) = self._kernel, call
-        if not can_skip_run(kernel, binary):
+        """Keep a launch that went the long way. Its grid, that one's value and its arguments are as written."""
+        kernel = self._kernel
+        if not can_skip_run(kernel, made.binary):
             return
         device = driver.active.get_current_device()
         self._bind = kernel.device_caches[device][-1]
         bound, traits, options = self._bind(*args, **kwargs)
+        traits = [str(traits)] if BY_TEXT else traits
         x, y, z = (*finished, 1, 1)[:3]
-        route = _Route(KernelState.of(kernel, device, binary), binary, *launcher_of(binary), replaced, own_grid)
+        route = _Route(made, KernelState.of(kernel, device, made.binary), *launcher_of(made.binary))
         try:
-            traits = [str(traits)] if BY_TEXT else traits
             where = (device, switches(knobs), callable(grid), *traits, *options.items())
-            if (alike := self._alike.get(where)) is None or alike.sorting != sorting:
+            alike = self._alike.get(where)
+            if alike is None or alike.sorting != sorting or len(alike.routes) >= _MAX_ROUTES:
                 alike = self._alike[where] = _Alike(sorting)
             place = alike.place(bound, x * y * z)
-            if not by_shapes:
+            if not made.by_shapes:
                 alike.routes[place] = route
-            elif isinstance(table := alike.routes.get(place), dict) and len(table) < _MAX_SHAPES:
+            elif isinstance(table := alike.routes.get(place), dict) and len(table) < _MAX_ROUTES:
                 table[_shapes(grid, (x, y, z), bound)] = route
             else:
                 alike.routes[place] = {_shapes(grid, (x, y, z), bound): route}
         except TypeError:  # An option or a constant has no hash.
             pass
 
+    def clear(self) -> None:
+        self._alike = {}
+
 
 def _shapes(grid: Any, finished: tuple[int, ...], bound: Mapping[str, Any]) -> tuple[Any, ...]:
     """All that a config which replaces arguments may be right or wrong by, apart from data."""
-    return (getattr(grid, "__code__", None) or type(grid), finished, *map(_shape, bound.values()))
+    return (getattr(grid, "__code__", None), finished, *map(_shape, bound.values()))
 
 
 def _shape(value: Any) -> Any:

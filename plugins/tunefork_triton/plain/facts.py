@@ -11,7 +11,6 @@ import ast
 import builtins
 import collections
 import operator
-import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -22,15 +21,10 @@ import triton.language as tl
 
 from .. import sources
 from ..internals import autotuner, jit
-from .values import Value, constant, either, mixed, product, quotient
+from .obstacles import SYNCHRONISES, Obstacle, refuse_unsafe, refuse_warps
+from .values import Value, argument, constant, either, mixed, product, quotient
 
 _MAX_DEPTH, _MAX_STEPS = 24, 400_000
-_WARPS = re.compile(r"warp(?!_?speciali[sz])|num_threads", re.IGNORECASE)
-# Special registers, and instructions that reach memory or other threads.
-_NOT_ELEMENTWISE = re.compile(
-    r"%(n?tid|lane|n?warp|n?cta|n?sm|cluster)|mbarrier|membar|fence|multimem|activemask"
-    r"|\b(shfl|vote|match|redux|elect|bar|barrier|ld|st|cp|atom|red|mma|wgmma|ldmatrix|stmatrix)\.|\b(ds|s|global|flat)_"
-)
 _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
@@ -42,8 +36,6 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.IsNot: operator.is_not,
 }
 _WITH_METHODS = (tl.tensor, tl.dtype, tl.core.tensor_descriptor_base)
-_SYNCHRONISES = "it waits on or signals other programs or ranks"
-_DEPENDS_ON_WARPS = "its source depends on its number of warps"
 
 
 @attrs.define
@@ -70,6 +62,14 @@ class Facts:
     """The axes whose program ID is an index into some array."""
     in_layout: set[str] = attrs.Factory(set)
     """The tiles that data is laid out by, such as the size of a page or of a group with one scale."""
+    unmasked: set[str] = attrs.Factory(set)
+    """The tiles that are read or written whole, with no mask."""
+    bound_by_data: set[str] = attrs.Factory(set)
+    """The tiles whose positions or number come from memory."""
+
+    def may_grow(self, tile: str) -> bool:
+        """With no mask, lengths must be multiples of the tile. Nothing can check that of lengths in a tensor."""
+        return tile not in self.unmasked & self.bound_by_data
 
     def is_free(self, tile: str, grid_follows: bool) -> bool:
         """Whether a tile only decides how the work is cut up."""
@@ -80,23 +80,25 @@ class Facts:
         return tile in self.looped
 
 
-def facts_of(kernel: Any, constants: Mapping[str, Any], pointers: Collection[str], tiles: Collection[str]) -> Facts:
-    """`constants` has the arguments that the compiler knows. Of `tiles`, any value is taken to be possible."""
-    reader, arguments = _Reader(frozenset(pointers)), {}
+def facts_of(kernel: Any, constants: Mapping[str, Any], pointers: Mapping[str, str], tiles: Collection[str]) -> Facts:
+    """The facts for one kind of launch.
+
+    Args:
+        constants: The arguments that the compiler knows.
+        pointers: For each pointer, the first parameter that has the same address.
+        tiles: The constants of which any value is taken to be possible.
+    """
+    reader, arguments = _Reader(pointers), {}
     for name in kernel.arg_names:
         given = constant(constants[name]) if name in constants and name not in tiles else Value()
         arguments[name] = attrs.evolve(given, names=frozenset([name]), multiple_of=frozenset({name} & {*tiles}))
     try:
         reader.enter(kernel, arguments)
         if sources.makes_pointers(kernel):
-            raise _Obstacle("it makes pointers of integers, which may lead to other ranks")
-    except _Obstacle as obstacle:
+            raise Obstacle("it makes pointers of integers, which may lead to other ranks")
+    except Obstacle as obstacle:
         return Facts(obstacle=str(obstacle))
     return reader.facts
-
-
-class _Obstacle(Exception):
-    """Ends the reading with a reason to leave the kernel alone."""
 
 
 @attrs.define
@@ -108,24 +110,42 @@ class _Frame:
     returned: Value | None = None
 
 
+@attrs.frozen
+class _Site:
+    """A call in the source."""
+
+    node: ast.Call
+    is_discarded: bool
+    """Whether its result is not used."""
+
+    @property
+    def address(self) -> str:
+        """For a load or a store: the text of all that says where."""
+        call, method = self.node, self.node.func
+        first = call.args[0] if call.args else call.keywords[0].value if call.keywords else method
+        return f"{ast.unparse(method).rpartition('.')[0]} {ast.unparse(first)}"
+
+
 class _Reader:
     """Goes through statements as the compiler does, and collects `facts`."""
 
-    def __init__(self, pointers: frozenset[str]) -> None:
+    def __init__(self, pointers: Mapping[str, str]) -> None:
         self.facts, self._pointers = Facts(), pointers
         self._frames: list[_Frame] = []
-        self._unfenced: set[str] = set()
-        """The pointers that were written through since the last barrier."""
+        self._unfenced: set[tuple[str, str]] = set()
+        """The pointers that were written through since the last barrier, each with the address as it is spelt."""
+        self._loads: list[Value] = []
+        """The address of each load so far."""
         self._discarded: ast.expr | None = None
         self._repeats = self._steps = 0
 
     def enter(self, jitted: Any, arguments: Mapping[str, Value]) -> Value:
         if len(self._frames) >= _MAX_DEPTH:
-            raise _Obstacle("its calls are nested too deeply to be read")
+            raise Obstacle("its calls are nested too deeply to be read")
         defaults = {name: constant(value) for name, value in autotuner.defaults(jitted).items()}
         scope = collections.ChainMap(sources.cells_of(jitted.fn), jitted.fn.__globals__, vars(builtins))
         self._frames.append(frame := _Frame(scope, {**defaults, **arguments}))
-        self._notice(*frame.variables)
+        refuse_warps(*frame.variables)
         self._block(sources.parse(jitted).body)
         self._frames.pop()
         return frame.returned or Value()
@@ -155,7 +175,7 @@ class _Reader:
                 case ast.Pass() | ast.Return() | ast.Assert() | ast.AnnAssign():
                     pass
                 case _:
-                    raise _Obstacle(f"its line {ast.unparse(statement).splitlines()[0]!r} cannot be read")
+                    raise Obstacle(f"its line {ast.unparse(statement).splitlines()[0]!r} cannot be read")
 
     def _assign(self, target: ast.expr, value: Value) -> None:
         if isinstance(target, ast.Name):
@@ -182,12 +202,16 @@ class _Reader:
 
     def _loop(self, loop: ast.For | ast.While) -> None:
         """Go round until nothing new is learned of any variable."""
-        frame, repeats = self._frames[-1], self._repeats
+        frame, repeats, first_load = self._frames[-1], self._repeats, len(self._loads)
         self.facts.has_loop = True
+        counter = self._value(loop.iter) if isinstance(loop, ast.For) else Value(moves_with=frozenset([f"{id(loop)}"]))
+        stored = (node.id for node in ast.walk(loop) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+        for name in frame.variables.keys() & {*stored}:
+            frame.variables[name] = either(frame.variables[name], Value(moves_with=counter.moves_with))
         while True:
             before = dict(frame.variables)
             if isinstance(loop, ast.For):
-                self._assign(loop.target, mixed([self._value(loop.iter)]))
+                self._assign(loop.target, mixed([counter]))
             else:
                 self._value(loop.test)
             self._block(loop.body)
@@ -196,18 +220,21 @@ class _Reader:
                 break
             self._repeats = repeats + 1
         self._repeats = repeats
+        loads = self._loads[first_load:] if isinstance(loop, ast.While) else []
+        if loads and not counter.moves_with & mixed(loads).moves_with:
+            raise Obstacle(SYNCHRONISES)  # It reads the same addresses again and again.
 
     # Expressions.
 
     def _value(self, node: ast.expr) -> Value:
         self._steps += 1
         if self._steps > _MAX_STEPS:
-            raise _Obstacle("its source is too long to be read")
+            raise Obstacle("its source is too long to be read")
         match node:
             case ast.Constant(value=literal):
                 return constant(literal)
             case ast.Name(id=name):
-                self._notice(name)
+                refuse_warps(name)
                 frame = self._frames[-1]
                 if name in frame.variables or name not in frame.scope:
                     return frame.variables.get(name, Value())
@@ -231,7 +258,7 @@ class _Reader:
         return mixed(self._value(part) for part in _expressions_in(node))
 
     def _attribute(self, owner: Value, name: str) -> Value:
-        self._notice(name)
+        refuse_warps(name)
         if owner.known is not None and hasattr(owner.known.value, name):
             return constant(getattr(owner.known.value, name))
         return Value() if name in ("dtype", "type", "shape") else mixed([owner])
@@ -256,7 +283,7 @@ class _Reader:
             self.facts.sizes |= mixed(operands).names
             return _compared(node, operands)
         if isinstance(node, ast.UnaryOp):
-            return Value() if truths[0] is None else constant(not truths[0])
+            return mixed(operands) if truths[0] is None else constant(not truths[0])
         deciding = isinstance(node, ast.BoolOp) and isinstance(node.op, ast.Or)
         if deciding in truths:
             return operands[truths.index(deciding)]
@@ -265,7 +292,7 @@ class _Reader:
     # Calls.
 
     def _call(self, node: ast.Call) -> Value:
-        is_discarded, owner, name = node is self._discarded, Value(), ""
+        site, owner, name = _Site(node, node is self._discarded), Value(), ""
         if isinstance(node.func, ast.Attribute):
             owner, name = self._value(node.func.value), node.func.attr
             callee = self._attribute(owner, name)
@@ -273,28 +300,28 @@ class _Reader:
             callee = self._value(node.func)
         args = [self._value(each) for each in node.args]
         kwargs = {each.arg or "**": self._value(each.value) for each in node.keywords}
-        self._notice(*kwargs)
+        refuse_warps(*kwargs)
         if callee.known is None and any(hasattr(kind, name) for kind in _WITH_METHODS):
-            return self._operation(name, [owner, *args], kwargs, is_discarded)
+            return self._operation(name, [owner, *args], kwargs, site)
         function: Any = callee.known.value if callee.known else None
         plain = function.fn if jit.is_jitted(function) else function
         package = str(getattr(plain, "__module__", "")).partition(".")[0]
         if package == "triton" or (plain is function and package in sys.stdlib_module_names):
-            return self._operation(name or plain.__name__, args, kwargs, is_discarded)
+            return self._operation(name or plain.__name__, args, kwargs, site)
         if isinstance(function, triton.JITFunction) or jit.is_interpreted(function):
             if "**" in kwargs or any(isinstance(each, ast.Starred) for each in node.args):
                 return self.enter(function, dict.fromkeys(function.arg_names, mixed([*args, *kwargs.values()])))
             return self.enter(function, {**dict(zip(function.arg_names, args, strict=False)), **kwargs})
         if jit.is_jitted(function) or (isinstance(function, type) and issubclass(function, tuple)):
             return mixed([*args, *kwargs.values()])  # It runs in the compiler, or only groups values.
-        raise _Obstacle(f"it calls {ast.unparse(node.func)}, which cannot be read")
+        raise Obstacle(f"it calls {ast.unparse(node.func)}, which cannot be read")
 
-    def _operation(self, name: str, args: Sequence[Value], kwargs: Mapping[str, Value], is_discarded: bool) -> Value:
+    def _operation(self, name: str, args: Sequence[Value], kwargs: Mapping[str, Value], site: _Site) -> Value:
         """A function of Triton's own, or of Python's. A method has its owner as the first argument."""
         facts, every = self.facts, [*args, *kwargs.values()]
-        self._refuse_unsafe(name, args, kwargs, is_discarded)
+        refuse_unsafe(name, args, kwargs, site.is_discarded)
         if name in ("load", "store", "gather", "scatter") or name.startswith("atomic_"):
-            return self._access(name, args, kwargs)
+            return self._access(name, args, kwargs, site)
         if name == "program_id":
             axis = every[0].known.value if every and every[0].known else None
             return Value(axes=frozenset([axis] if type(axis) is int else range(3)))
@@ -305,12 +332,14 @@ class _Reader:
         if name in ("to", "cast", "constexpr", "multiple_of", "max_contiguous", "int") and every:
             return every[0] if name == "constexpr" else attrs.evolve(every[0], known=None)
         if name == "arange":
-            facts.extents |= mixed(every).names
-        elif name in ("make_block_ptr", "make_tensor_descriptor"):
-            sides = _argument(args, kwargs, 4 if name == "make_block_ptr" else 3, "block_shape")
+            facts.extents |= (sides := mixed(every)).names
+            return attrs.evolve(sides, spans=sides.names)
+        if name in ("make_block_ptr", "make_tensor_descriptor"):
+            sides = argument(args, kwargs, 4 if name == "make_block_ptr" else 3, "block_shape")
             facts.extents |= sides.names
-            facts.sizes |= _argument(args, kwargs, 1, "shape").names
-        elif name in ("dot", "dot_scaled"):
+            facts.sizes |= argument(args, kwargs, 1, "shape").names
+            return mixed([*every, Value(spans=sides.names)])
+        if name in ("dot", "dot_scaled"):
             facts.has_dot = True
         elif name == "debug_barrier":
             self._unfenced = set()
@@ -318,59 +347,39 @@ class _Reader:
             return Value()
         return mixed(every)
 
-    def _access(self, name: str, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
-        facts = self.facts
+    def _access(self, name: str, args: Sequence[Value], kwargs: Mapping[str, Value], site: _Site) -> Value:
+        facts, is_load = self.facts, name in ("load", "gather")
         # A descriptor takes its offsets in a list.
         offsets = [each for each in (*args[1:2], kwargs.get("offsets", Value())) if each.items is not None]
-        address = mixed([_argument(args, kwargs, 0, "pointer"), *offsets])
-        facts.in_layout |= address.counts
+        address = mixed([argument(args, kwargs, 0, "pointer"), *offsets])
+        facts.in_layout |= address.counts | (address.moves_with - address.spans)
         facts.indexing |= address.axes
-        pointers = address.names & self._pointers
-        if name in ("load", "gather"):
+        if address.is_loaded:
+            facts.bound_by_data |= address.moves_with
+        # A page's number is right for all that lies in it, and the data on that page has a mask of its own.
+        if not (offsets or "boundary_check" in kwargs or (is_load and address.is_quotient)):
+            facts.unmasked |= address.spans - argument(args, kwargs, 1 if is_load else 2, "mask").spans
+        pointers = {self._pointers[each] for each in address.names if each in self._pointers}
+        if is_load:
             facts.read |= pointers
-            # The next round of a loop most likely has other elements.
-            facts.reads_back |= bool(pointers & self._unfenced) and not self._repeats
+            self._loads.append(address)
+            # In a later round of a loop, the very address that was written has moved on, or is this thread's own.
+            earlier = (pointer for pointer, text in self._unfenced if not (self._repeats and text == site.address))
+            facts.reads_back |= not pointers.isdisjoint(earlier)
         else:
             facts.written |= pointers
-            self._unfenced |= pointers
-        return Value(is_loaded=True)
+            self._unfenced |= {(pointer, site.address) for pointer in pointers}
+        return Value(is_loaded=True, moves_with=address.moves_with, spans=address.spans)
 
     def _counter(self, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
-        start, stop = (args[0], args[1]) if len(args) > 1 else (Value(), _argument(args, kwargs, 0, "arg1"))
-        step = _argument(args, kwargs, 2, "step")
-        self.facts.sizes |= start.names | stop.names
-        self.facts.looped |= step.multiple_of | stop.counts
-        return attrs.evolve(mixed([start, stop]), names=start.names, axes=start.axes)
-
-    def _refuse_unsafe(self, name: str, args: Sequence[Value], kwargs: Mapping[str, Value], is_discarded: bool) -> None:
-        def is_set(keyword: str, *harmless: object) -> bool:
-            given = kwargs.get(keyword, constant(None)).known
-            return given is None or not given.is_literal or given.value not in (None, *harmless)
-
-        if name.startswith("atomic_"):
-            is_flag = name in ("atomic_cas", "atomic_xchg") or is_set("sem", "relaxed") or is_set("scope", "gpu", "cta")
-            if is_flag or not is_discarded:
-                raise _Obstacle(_SYNCHRONISES)
-        if is_set("volatile", False):
-            raise _Obstacle(_SYNCHRONISES)
-        if is_set("warp_specialize", False):
-            raise _Obstacle(_DEPENDS_ON_WARPS)
-        if name in ("device_print", "print"):
-            raise _Obstacle("it prints")
-        if name.startswith("extern_"):
-            raise _Obstacle("it calls an external function")
-        if name == "inline_asm_elementwise":
-            text, is_pure = _argument(args, kwargs, 0, "asm").known, _argument(args, kwargs, 4, "is_pure").equals(True)
-            if text is None or not is_pure or _NOT_ELEMENTWISE.search(str(text.value)):
-                raise _Obstacle("its inline assembly may reach memory or other threads")
-
-    def _notice(self, *names: str) -> None:
-        if any(map(_WARPS.search, names)):
-            raise _Obstacle(_DEPENDS_ON_WARPS)
-
-
-def _argument(args: Sequence[Value], kwargs: Mapping[str, Value], position: int, name: str) -> Value:
-    return args[position] if position < len(args) else kwargs.get(name, Value())
+        start, stop = (args[0], args[1]) if len(args) > 1 else (Value(), argument(args, kwargs, 0, "arg1"))
+        both, tiles = mixed([start, stop]), argument(args, kwargs, 2, "step").multiple_of | stop.counts
+        self.facts.sizes |= both.names
+        self.facts.looped |= tiles
+        if both.is_loaded:
+            self.facts.bound_by_data |= tiles
+        moves_with = start.moves_with | tiles
+        return attrs.evolve(both, names=start.names, axes=start.axes, moves_with=moves_with, spans=frozenset())
 
 
 def _truth(value: Value) -> bool | None:
@@ -384,7 +393,7 @@ def _compared(node: ast.Compare, operands: Sequence[Value]) -> Value:
         kinds = (int, float) if is_ordered else (int, float, str, type(None))
         if isinstance(left.value, kinds) and isinstance(right.value, kinds):
             return constant(compare(left.value, right.value))
-    return Value()
+    return mixed(operands)
 
 
 def _joined(first: Mapping[str, Value], second: Mapping[str, Value]) -> dict[str, Value]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from triton.runtime.autotuner import Autotuner, Heuristics
 
-from tunefork.kit import Override, in_worker, is_selected, override_of
+from tunefork.kit import in_worker, is_selected, override_of
 
 from ..autotune import dropin
 from ..internals import autotuner, jit
@@ -30,8 +30,8 @@ _STOCK: dict[type, Any] = {}
 class _Entry:
     """What is kept on a kernel once it has been launched. With no `launch`, the kernel is left to Triton."""
 
-    def __init__(self, kernel: Any, rule: object, launch: Any) -> None:
-        self.kernel, self.rule, self.launch = kernel, rule, launch
+    def __init__(self, kernel: Any, launch: Any = None, driver: PlainDriver | None = None) -> None:
+        self.kernel, self.launch, self.driver = kernel, launch, driver
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of the kernel gets one of its own."""
@@ -79,27 +79,19 @@ def _unless_traced(stock: Any, ours: Any) -> Any:
 
 
 def _enter(kernel: Any) -> _Entry:
-    entry: _Entry | None = vars(kernel).get(_ENTRY)
+    earlier, entry = vars(kernel).get(_ENTRY), _Entry(kernel)
     if isinstance(kernel, Autotuner):
         dropin.follow_override(kernel)
-    if type(kernel) is Heuristics:
-        inner = _enter(kernel.fn) if hasattr(kernel.fn, "__dict__") else None
-        entry = _Entry(kernel, None, inner and inner.launch and functools.partial(_with_heuristics, kernel))
-    elif not _is_plain(kernel):
-        entry = _Entry(kernel, None, None)
-    else:
-        rule = override_of(kernel.fn) or is_selected(kernel.fn)
-        if entry is None or entry.kernel is not kernel or entry.rule is not rule:
-            entry = _Entry(kernel, rule, _launch_for(kernel, rule))
+    elif type(kernel) is Heuristics:
+        if hasattr(kernel.fn, "__dict__") and _enter(kernel.fn).launch is not None:
+            entry = _Entry(kernel, functools.partial(_with_heuristics, kernel))
+    elif _is_plain(kernel) and ((override := override_of(kernel.fn)) or is_selected(kernel.fn)):
+        driver = earlier.driver if earlier is not None and earlier.kernel is kernel else None
+        if driver is None or driver.is_outdated(override):
+            driver = PlainDriver(kernel, override)
+        entry = _Entry(kernel, driver.launch, driver)
     vars(kernel)[_ENTRY], _KERNELS[id(kernel)] = entry, kernel
     return entry
-
-
-def _launch_for(kernel: Any, rule: Override | bool) -> Any:
-    if rule is False:
-        return None
-    driver = PlainDriver(kernel, rule if isinstance(rule, Override) else None)
-    return None if driver.tuner.mode == "off" else driver.launch
 
 
 def _with_heuristics(layer: Any, grid: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -42,7 +42,7 @@ def tile_values(facts: Facts, tiles: Mapping[str, int], followed: Collection[str
     if facts.reads_back:
         return {}
     return {
-        name: [side, *([side // 2] if side > _SMALLEST_TILE else []), 2 * side]
+        name: [side, *[side // 2] * (side > _SMALLEST_TILE), *[2 * side] * facts.may_grow(name)]
         for name, side in tiles.items()
         if side >= _SMALLEST_TILE and side.bit_count() == 1 and facts.is_free(name, name in followed)
     }

@@ -53,7 +53,7 @@ class LaunchTuner(KernelTuner):
         return written.grid if callable(written.grid) else None
 
     def widest(self, call: Call) -> Call:
-        return self.describe(call.args, call.kwargs, call.grid)
+        return call
 
     def own_settings(self) -> Mapping[str, Any]:
         return {} if self.override else {"budget": _BUDGET_S}

@@ -39,7 +39,13 @@ class Value:
     """The tiles that it is a number of, as in `n // BLOCK`. Multiplying by the tile undoes that."""
     axes: frozenset[int] = frozenset()
     """The axes of the grid whose program ID it holds, not yet multiplied by any tile."""
+    moves_with: frozenset[str] = frozenset()
+    """The tiles from one of which to the next it changes, and the `while` loops in whose rounds it does."""
+    spans: frozenset[str] = frozenset()
+    """The tiles for each of whose elements it has one of its own, as in `arange(0, BLOCK)`."""
     is_loaded: bool = False
+    is_quotient: bool = False
+    """Whether a position was divided on the way, as for looking up its page."""
     known: Known | None = None
     items: tuple[Value, ...] | None = None
     """The parts of a tuple."""
@@ -63,7 +69,10 @@ def _mix(first: Value, second: Value) -> Value:
         names=first.names | second.names,
         counts=first.counts | second.counts,
         axes=first.axes | second.axes,
+        moves_with=first.moves_with | second.moves_with,
+        spans=first.spans | second.spans,
         is_loaded=first.is_loaded or second.is_loaded,
+        is_quotient=first.is_quotient or second.is_quotient,
     )
 
 
@@ -85,11 +94,23 @@ def product(first: Value, second: Value) -> Value:
         multiple_of=tiles if is_plain else frozenset(),
         counts=both.counts - tiles,
         axes=frozenset() if tiles else both.axes,
+        moves_with=both.moves_with | tiles if both.axes else both.moves_with,
     )
 
 
 def quotient(dividend: Value, divisor: Value) -> Value:
-    """Also a remainder. What the divisor counts is not passed on, as in `pid // cdiv(N, BLOCK_N)`."""
+    """Also a remainder. What the divisor counts is not passed on, as in `pid // cdiv(N, BLOCK_N)`.
+
+    A quotient of a tile's start stands for the whole tile, and so counts as the tile's number does.
+    """
     return attrs.evolve(
-        _mix(dividend, divisor), multiple_of=dividend.multiple_of, counts=dividend.counts | divisor.multiple_of
+        _mix(dividend, divisor),
+        multiple_of=dividend.multiple_of,
+        counts=dividend.counts | divisor.multiple_of | (dividend.moves_with - dividend.spans),
+        is_quotient=bool(dividend.moves_with & dividend.spans),
     )
+
+
+def argument(args: Sequence[Value], kwargs: Mapping[str, Value], position: int, name: str) -> Value:
+    """The argument of a call that has this position or this name."""
+    return args[position] if position < len(args) else kwargs.get(name, Value())

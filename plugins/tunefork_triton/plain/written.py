@@ -14,7 +14,6 @@ from tunefork import Config, Space, UsageError
 from tunefork.kit import Override
 
 from .. import sources
-from ..grids import Watched
 from ..internals import jit
 from . import spaces
 from .facts import facts_of
@@ -36,6 +35,8 @@ class Leeway:
     exact: tuple[str, ...]
     """The run-time arguments that count in it as they are."""
     counts_programs: bool
+    bounds: tuple[str, ...]
+    """All the integers that its masks and loops are computed from, whether or not they are in the key."""
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -50,6 +51,8 @@ class Written:
     finished_grid: tuple[int, ...]
     fixed: Mapping[str, Any]
     """Its constants and its launch options."""
+    aliases: Mapping[str, str]
+    """For each tensor, the first parameter that has the same address. Mostly that is its own."""
     leeway: Leeway
 
     def key(self) -> dict[str, Any]:
@@ -58,6 +61,7 @@ class Written:
         if leeway.counts_programs:
             key["grid.size"] = rounded_up(math.prod(self.finished_grid))
         key.update({name: named[name] for name in leeway.exact}, **self.fixed)
+        key.update({f"{name}.alias": list(named).index(first) for name, first in self.aliases.items() if first != name})
         for name, value in named.items():
             if (tensor := _tensor(value)) is not None:
                 key[f"{name}.dtype"] = str(tensor.dtype).removeprefix("torch.")
@@ -94,23 +98,41 @@ class Reader:
         bound = self._signature.bind(*args, **{name: kwargs[name] for name in kwargs if name in parameters})
         bound.apply_defaults()
         named, read = dict(bound.arguments), set[str]()
-        finished = tuple(map(operator.index, grid(Watched(named, read)) if callable(grid) else grid))
+        finished = tuple(map(operator.index, grid(jit.Watched(named, read)) if callable(grid) else grid))
         given = {name: value for name, value in kwargs.items() if name not in parameters and value is not None}
         options = {**jit.default_options(self._kernel), **given}
         constants = {name: _bare(value) for name, value in named.items() if self._is_constant(name, value)}
         kinds = tuple("tensor" if _holds_tensor(value) else type(value) is int for value in named.values())
+        firsts: dict[int, str] = {}
+        tensors = {name: value for name, value in named.items() if hasattr(value, "data_ptr")}
+        aliases = {name: firsts.setdefault(tensor.data_ptr(), name) for name, tensor in tensors.items()}
         followed = frozenset(read & constants.keys())
         # The text, as 1 equals True, and some options and constants have no hash.
-        place: tuple[Any, ...] = (sources.parse(self._kernel), repr((constants, options)), kinds, followed, widen)
+        place: tuple[Any, ...] = (
+            sources.parse(self._kernel),
+            repr((constants, options, aliases)),
+            kinds,
+            followed,
+            widen,
+        )
         tunables = [name for name in (self._override.space.tunables if self._override else ()) if name in named]
         place += tuple(named[name] for name in tunables if name not in constants)
         if (leeway := self._leeways.get(place)) is None:
             if len(self._leeways) >= _MAX_LEEWAYS:
                 self._leeways.clear()
-            leeway = self._leeways[place] = self._leeway(named, constants, options, followed if widen else None)
+            leeway = self._leeways[place] = self._leeway(
+                named, constants, options, aliases, followed if widen else None
+            )
         fixed = {**constants, **{name: value for name, value in options.items() if value is not None}}
         return Written(
-            args=tuple(args), kwargs=kwargs, named=named, grid=grid, finished_grid=finished, fixed=fixed, leeway=leeway
+            args=tuple(args),
+            kwargs=kwargs,
+            named=named,
+            grid=grid,
+            finished_grid=finished,
+            fixed=fixed,
+            aliases=aliases,
+            leeway=leeway,
         )
 
     def _is_constant(self, name: str, value: Any) -> bool:
@@ -121,11 +143,13 @@ class Reader:
         named: Mapping[str, Any],
         constants: Mapping[str, Any],
         options: Mapping[str, Any],
+        aliases: Mapping[str, str],
         followed: frozenset[str] | None,
     ) -> Leeway:
         """`followed` is None unless tiles are to be varied."""
         tiles = {name: constants[name] for name in spaces.named_like_tiles(constants)}
-        facts = facts_of(self._kernel, constants, [name for name in named if _holds_tensor(named[name])], tiles)
+        pointers = {name: aliases.get(name, name) for name in named if _holds_tensor(named[name])}
+        facts = facts_of(self._kernel, constants, pointers, tiles)
         integers = [name for name, value in named.items() if type(value) is int and name not in constants]
         sizes = tuple(name for name in integers if name in facts.sizes or facts.obstacle)
         written = {**options, **named, **constants}
@@ -142,7 +166,13 @@ class Reader:
         default = Config({name: written[name] for name in values})
         sizes = () if obstacle else sizes
         return Leeway(
-            space=space, default=default, obstacle=obstacle, sizes=sizes, exact=(), counts_programs=obstacle is None
+            space=space,
+            default=default,
+            obstacle=obstacle,
+            sizes=sizes,
+            exact=(),
+            counts_programs=obstacle is None,
+            bounds=sizes,
         )
 
     def _overridden(
@@ -164,6 +194,7 @@ class Reader:
             sizes=tuple(name for name in sizes if name not in names) if override.key is None else (),
             exact=tuple(name for name in exact if not _holds_tensor(written[name])),
             counts_programs=override.key is None,
+            bounds=sizes,
         )
 
     @staticmethod

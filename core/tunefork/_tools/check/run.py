@@ -134,10 +134,11 @@ class Checker:
                 raise
             raise Unavailable(f"there is no module {error.name}: install it, or name its file") from None
         own = {**tuner.settings, **self.judging, **self.settings, "mode": "frozen"}
-        call = tuner.describe(*entry.recorded_call.rebuild(loaded), tuner.rebuild_grid(entry.recorded_call.grid))
-        if entry.result.space_size > call.space.size:  # It may have been widened.
+        (args, kwargs), grid = entry.recorded_call.rebuild(loaded), tuner.rebuild_grid(entry.recorded_call.grid)
+        call = tuner.describe(args, kwargs, grid)
+        if entry.result.space_size > call.space.size or tuner.widen:  # It may have been widened.
             tuner.settings = {**own, "widen": True}
-            call = tuner.widest(call)
+            call = tuner.widest(tuner.describe(args, kwargs, grid))
         tuner.settings = own
 
         def run(space: Space, settings: Mapping[str, Any]) -> Result:

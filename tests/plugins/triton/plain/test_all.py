@@ -71,6 +71,26 @@ def test_a_launch_that_changes_nothing_stays_as_written(device, timed, launched)
     assert launches == [{}]
 
 
+@pytest.mark.parametrize("check", [True, "bits"])
+def test_an_answer_of_zeros_proves_nothing(device, timed, launched, check):
+    timed()
+    launches = launched(kernel := triton.jit(double))
+    install(check=check)
+    zeros = torch.zeros(64, dtype=torch.int32, device=device)
+    kernel[(1,)](zeros, torch.ones_like(zeros), 64, 2, 64)
+    kernel[(1,)](zeros[:32] + 1, zeros, 32, 2, 64)
+    assert launches == [{}, {"num_warps": 16}]
+
+
+def test_a_launch_in_place_has_a_key_of_its_own(device, timed, launched):
+    timed()
+    launches = launched(kernel := triton.jit(double))
+    install()
+    doubled(kernel, device)
+    kernel[(2,)](x := torch.ones(100, device=device), x, 100, 2, 64)
+    assert (launches, set(x.tolist())) == ([{"num_warps": 16}, {}], {2})
+
+
 def test_the_launch_as_written_outweighs_any_majority(device, timed, launched):
     def tile_sized(X, Y, n, BLOCK: tl.constexpr):
         for start in range(0, n, BLOCK):
@@ -109,6 +129,23 @@ def test_bits_admits_only_configs_that_keep_every_bit(device, timed, launched):
     assert (launches, tunefork.stored()[0].result.checked) == ([{}], "bits")
 
 
+def test_under_bits_a_new_size_is_checked_and_a_new_seed_is_not(device, timed):
+    provider, kernel = timed(), triton.jit(double)
+    install(check="bits")
+    for n, seed in ((100, 2), (100, 3), (100, 5), (101, 5)):
+        doubled(kernel, device, n, seed)
+    assert (provider.count(), provider.count("check")) == (1, 1)
+
+
+def test_a_later_mode_off_ends_it(device, timed, launched):
+    timed()
+    launches = launched(kernel := triton.jit(double))
+    for mode in ("off", "tune", "off"):
+        install(mode=mode)
+        doubled(kernel, device)
+    assert [each.get("num_warps") for each in launches[-2:]] == [16, None]
+
+
 def test_frozen_mode_takes_no_other_keys_winner_and_can_fail_on_a_miss(device, timed, launched):
     provider = timed()
     install()
@@ -135,11 +172,12 @@ def test_in_the_background_the_launch_as_written_runs_until_the_winner_is_known(
 def test_in_a_capture_a_new_key_runs_as_written_and_is_tuned_later(device, timed, launched, monkeypatch, caplog):
     provider, launches = timed(), launched(kernel := triton.jit(double))
     install()
-    with monkeypatch.context() as patch:
-        patch.setattr(type(provider), "capturing", lambda self, device: True)
-        doubled(kernel, device)
-    doubled(kernel, device)
-    assert (launches, caplog.text) == ([{}, {"num_warps": 16}], "")
+    for n in (100, 128):  # Triton compiles anew for the second, so its winner needs a check.
+        with monkeypatch.context() as patch:
+            patch.setattr(type(provider), "capturing", lambda self, device: True)
+            doubled(kernel, device, n)
+        doubled(kernel, device, n)
+    assert (launches, provider.count(), caplog.text) == ([{}, {"num_warps": 16}] * 2, 1, "")
 
 
 @pytest.mark.gpu

@@ -29,13 +29,14 @@ COPY = "tl.store(Y + at, tl.load(X + at))"
 FINISHED, FOLLOWING = (4,), lambda meta: (256 // meta["BLOCK"],)
 
 
-def leeway(body, grid=FINISHED, **options):
+def leeway(body, grid=FINISHED, in_place=False, **options):
     text, scope = SOURCE.format(textwrap.indent(body, "    ")), {"triton": triton, "tl": tl, "foreign": object()}
     name = f"<kernel {hash(text)}>"
     linecache.cache[name] = (0, None, text.splitlines(keepends=True), name)
     exec(compile(text, name, "exec"), {**scope, "__name__": "subject"}, scope := {})
     scope["kernel"].fn.__globals__.update(scope)
-    arguments = (*(torch.ones(256) for _ in range(3)), 256, 16, 5, False, 64)
+    x = torch.ones(256)
+    arguments = (x, x[:] if in_place else x.clone(), x.clone(), 256, 16, 5, False, 64)
     return Reader(scope["kernel"], None).read(arguments, options, grid, widen=True).leeway
 
 
@@ -51,6 +52,10 @@ def interpreter(monkeypatch):
         ("last = tl.atomic_add(Table, 1)", "waits on or signals"),
         ("tl.atomic_add(Table, 1, sem='release')", "waits on or signals"),
         ("tl.atomic_add(Table, 1, scope='sys')", "waits on or signals"),
+        ("tl.atomic_add(Table, 1, None, 'release')", "waits on or signals"),
+        ("while tl.load(Table) == 0:\n    pass", "waits on or signals"),
+        ("flag = tl.load(Table, cache_modifier='.cv')", "waits on or signals"),
+        ("for i in range(n):\n    tl.store(Y + i * 64 + at, tl.load(Y + i * 64 - 1 - at))", "could race"),
         ("flag = tl.load(Table, volatile=True)", "waits on or signals"),
         ("tl.store(tl.load(Table).to(tl.pointer_type(tl.int8)), 1)", "may lead to other ranks"),
         ("foreign(Table)", "calls foreign, which cannot be read"),
@@ -71,6 +76,7 @@ def test_a_kernel_is_left_alone(body, why):
     [
         "if FLAG and n > 0:\n    wait(Table)",
         "tl.atomic_add(Y + at, tl.load(X + at))",
+        "low = 0\nwhile tl.load(Table + low) < n:\n    low += 1",
         "for i in tl.range(0, n, warp_specialize=FLAG):\n    pass",
         "y = tl.inline_asm_elementwise('tanh.approx.f32 $0, $1;', '=f,f', [at], tl.float32, is_pure=True, pack=1)",
     ],
@@ -88,12 +94,17 @@ def test_a_cooperative_launch_is_left_alone():
     "body",
     [
         "tl.store(X + at, tl.load(X + at) + 1)",
+        "for i in range(n):\n    tl.store(X + i * 64 + at, tl.load(X + i * 64 + at) + 1)",
         "tl.store(X + at, 1)\ntl.debug_barrier()\ntl.store(Y, tl.load(X))",
         "if n == 0:\n    tl.store(X + at, 1)\n    return\ntl.store(Y, tl.load(X))",
     ],
 )
 def test_a_kernel_that_works_in_place_gets_no_more_warps(body):
     assert leeway(body).space.tunables["num_warps"] == (4, 1, 2)
+
+
+def test_one_tensor_under_two_names_is_in_place_too():
+    assert leeway(COPY, in_place=True).space.tunables["num_warps"] == (4, 1, 2)
 
 
 def test_stages_are_varied_only_round_a_product_and_are_never_raised_in_place():
@@ -108,7 +119,7 @@ def test_stages_are_varied_only_round_a_product_and_are_never_raised_in_place():
     [
         ("for i in range(0, n, BLOCK):\n    tl.store(Y + pid * stride + i + at, 1)", FINISHED, True),
         (
-            "lo, hi = bounds(tl.load(Table), BLOCK)\nfor i in range(lo, hi):\n    tl.store(Y + i * BLOCK + at, 1)",
+            "a, b = bounds(tl.load(X), BLOCK)\nfor i in range(a, b):\n    tl.store(Y + i * BLOCK + at, 1, at < n)",
             FINISHED,
             True,
         ),
@@ -124,6 +135,9 @@ def test_stages_are_varied_only_round_a_product_and_are_never_raised_in_place():
             FINISHED,
             False,
         ),
+        ("for i in range(0, n, BLOCK):\n    tl.store(Y + i + at, tl.load(Table + i // 128))", FINISHED, False),
+        ("for i in range(0, n, BLOCK):\n    tl.store(Y + i % 544 + at, 1)", FINISHED, False),
+        ("for i in range(0, n, BLOCK):\n    tl.store(Y + i + at, tl.load(Table))\n    Table += 1", FINISHED, False),
     ],
     ids=[
         "a step",
@@ -136,10 +150,18 @@ def test_stages_are_varied_only_round_a_product_and_are_never_raised_in_place():
         "a table by tile",
         "a page",
         "a split",
+        "a scale by the tile's start",
+        "a place in a page",
+        "a pointer that steps by tile",
     ],
 )
 def test_a_tile_is_varied_only_if_it_just_cuts_up_the_work(body, grid, is_free):
     assert leeway(body, grid).space.tunables.get("BLOCK") == ((64, 32, 128) if is_free else None)
+
+
+def test_a_tile_with_no_mask_does_not_grow_if_its_lengths_come_from_memory():
+    body = "for i in range(0, tl.load(Table), BLOCK):\n    tl.store(Y + i + at, 1)"
+    assert leeway(body).space.tunables["BLOCK"] == (64, 32)
 
 
 def test_only_integers_that_bound_work_count_in_the_key():

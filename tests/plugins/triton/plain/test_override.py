@@ -29,7 +29,7 @@ def locked(Lock, Y):
 @triton.jit
 def tuned(X, Y, n, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(Y + at, 3 * tl.load(X + at, at < n), at < n)
+    tl.store(Y + at, (3 if BLOCK < 64 else 4) * tl.load(X + at, at < n), at < n)
 
 alias = scale
 
@@ -84,15 +84,39 @@ def test_with_a_finished_grid_a_config_that_leaves_work_undone_loses(device, tim
     assert [trial.status for trial in tunefork.stored()[0].result.trials] == ["ok", "wrong", "wrong", "ok"]
 
 
-@pytest.mark.parametrize("is_installed", [False, True])
-def test_it_replaces_an_autotuners_configs(device, timed, load, is_installed):
-    timed(cost=lambda BLOCK: 1000 / BLOCK)
+@pytest.mark.parametrize("is_installed", [False, True])  # With that, it has two configs.
+def test_an_autotuners_own_config_is_the_reference_and_the_guess(device, timed, load, monkeypatch, is_installed):
+    timed(cost=lambda BLOCK, **_: 1000 / BLOCK)
+    library, x = load(), torch.randn(256, device=device)
     if is_installed:
         tunefork.install(summary=False)
-    load().triple_tuned(x := torch.randn(256, device=device))
+        library.tuned.configs.append(library.triton.Config({"BLOCK": 8}))
+    library.triple_tuned(x)
+    tunefork.override("library:tuned", Space(BLOCK=[128, 256, 32]))
+    library.triple_tuned(x)
+    assert library.tuned.best_config.kwargs == {"BLOCK": 32}
+    for mode in ("frozen", "off"):
+        monkeypatch.setenv("TUNEFORK_MODE", mode)
+        library.tuned.do_bench = lambda call, quantiles: [1.0] * 3  # Triton has no timer for its interpreter.
+        library.triple_tuned(x.double() if mode == "frozen" else x.half())
+        assert library.tuned.best_config.kwargs == {"BLOCK": 16}
+
+
+def test_a_subclass_keeps_its_own_run(device, timed, load):
+    timed(cost=lambda BLOCK, **_: 1000 / BLOCK)
+    library, calls = load(), []
+
+    class Counting(type(library.tuned)):
+        def run(self, *args, **kwargs):
+            calls.append(super().run(*args, **kwargs))
+
+    library.tuned.__class__ = Counting
     tunefork.override("library:tuned", SPACE)
-    load().triple_tuned(x)
-    assert load().tuned.best_config.kwargs == {"BLOCK": 128}
+    with pytest.raises(UsageError, match=r"call tunefork\.install"):
+        library.triple_tuned(x := torch.randn(256, device=device))
+    tunefork.install(summary=False)
+    library.triple_tuned(x)
+    assert (len(calls), library.tuned.best_config.kwargs) == (1, {"BLOCK": 32})
 
 
 @pytest.mark.parametrize(
@@ -163,5 +187,4 @@ def test_run_prepare_and_check_find_plain_launches_and_overrides(tmp_path, monke
     assert [(trial.config["BLOCK"], trial.status) for trial in record.result.trials] == [
         (block, "ok") for block in (64, 32, 128)
     ]
-    check = ("check", *here, "--tolerance", "100000%")
-    assert command(*check, cwd=tmp_path).returncode == 0
+    assert command("check", *here, "--tolerance", "100000%", cwd=tmp_path).returncode == 0

@@ -1,6 +1,7 @@
 """Holds cached plain launches to Triton's own, on the scripted driver. Kernels are compiled, and write nothing."""
 
 import tempfile
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -76,10 +77,21 @@ def test_a_launch_is_tritons_own_with_the_winners_options_however_it_specialises
 
 @in_child
 def test_another_tile_gets_its_own_grid_and_never_a_finished_one():
-    install(lambda num_warps, BLOCK=64: 6400 / BLOCK + abs(num_warps - 4), warps=(), widen=True)
-    assert again(lambda: fill[grid](ONES, 512, 1.0))[1].startswith("launch grid 4 threads 128")
+    install(lambda num_warps, BLOCK=64: 10 if (num_warps, BLOCK) == (2, 128) else 100, warps=(2,), widen=True)
+    assert again(lambda: fill[grid](ONES, 512, 1.0))[1].startswith("launch grid 4 threads 64")
     assert again(lambda: fill[(8,)](ONES, 512, 1.0))[1].startswith("launch grid 8 threads 128")
-    assert again(lambda: fill[grid](ONES, 512, 1.0))[1].startswith("launch grid 4 threads 128")
+    assert again(lambda: fill[grid](ONES, 512, 1.0))[1].startswith("launch grid 4 threads 64")
+
+    # A program may launch what it gets back with the written grid.
+    written = fill.run(ONES, 512, 1.0, grid=None, warmup=True)
+    assert fill[grid](ONES, 512, 1.0) is fill[grid](ONES[:512], 512, 1.0) is written
+
+    def either(follows, meta):
+        return grid(meta) if follows else (8,)
+
+    # The same kind of grid function, of which only one follows the tile. The tile shows in the warps here.
+    assert again(lambda: fill[partial(either, True)](ONES, 512, 1.0))[1].startswith("launch grid 4 threads 64")
+    assert outcome(lambda: fill[partial(either, False)](ONES, 512, 1.0))[1].startswith("launch grid 8 threads 128")
 
 
 @in_child
