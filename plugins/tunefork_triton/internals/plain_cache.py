@@ -62,14 +62,7 @@ class _Alike:
     def __init__(self, sorting: Sorting) -> None:
         self.sorting = sorting
         self.routes: dict[tuple[Any, ...], _Route | dict[tuple[Any, ...], _Route]] = {}
-        self._sizes, self._exact = _getter(sorting.sizes), _getter(sorting.exact)
-
-    def place(self, bound: Mapping[str, Any], programs: int) -> tuple[Any, ...]:
-        sorting = self.sorting
-        sizes = (operator.index(programs) * sorting.counts_programs, *self._sizes(bound))
-        addresses = [bound[name].data_ptr() for name in sorting.tensors]
-        aliases = len({*addresses}) < len(addresses) and tuple(map(addresses.index, addresses))
-        return (aliases, *[size > 0 and (2 * size - 1).bit_length() for size in sizes], *self._exact(bound))
+        self.place = _place_function(sorting)
 
 
 class PlainCache:
@@ -162,6 +155,16 @@ def _shape(value: Any) -> Any:
     return value if type(value) is bool else tuple(getattr(value, "shape", ()))
 
 
-def _getter(names: Sequence[str]) -> Callable[[Mapping[str, Any]], tuple[Any, ...]]:
-    """Unlike a bare `itemgetter`, it always gives a tuple."""
-    return operator.itemgetter(*names, names[0]) if names else lambda bound: ()
+def _place_function(sorting: Sorting) -> Callable[[Mapping[str, Any], int], tuple[Any, ...]]:
+    """Gives a launch's place, from its arguments and its number of programs. It is written out, to spare loops."""
+
+    def bucket(size: str) -> str:
+        return f"{size} > 0 and (2 * {size} - 1).bit_length()"
+
+    # The kernel's own names appear only as string literals.
+    parts = [bucket("index(programs)")] * sorting.counts_programs
+    parts += [*(bucket(f"bound[{name!r}]") for name in sorting.sizes), *(f"bound[{name!r}]" for name in sorting.exact)]
+    addresses = "".join(f"bound[{name!r}].data_ptr(), " for name in sorting.tensors)
+    parts.append(f"len(set(at := ({addresses}))) < {len(sorting.tensors)} and tuple(map(at.index, at))")
+    function: Callable[..., Any] = eval(f"lambda bound, programs: ({', '.join(parts)},)", {"index": operator.index})
+    return function

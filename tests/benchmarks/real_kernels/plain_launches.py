@@ -167,7 +167,7 @@ def launches_of(work):
 def host_us(launches):
     """Each one's least time over turns that are too short to fill the GPU's queue."""
     least = [float("inf")] * len(launches)
-    for _ in range(20):
+    for _ in range(100):
         for at, launch in enumerate(launches):
             if HAS_GPU:
                 torch.cuda.synchronize()
