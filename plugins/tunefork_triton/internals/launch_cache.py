@@ -66,7 +66,6 @@ class KernelState:
             and self.caches[0].get(self.witness[0]) is self.witness[1]
             and kernel.debug is self.debug
             and _JIT.run is _JIT_RUN
-            and "run" not in kernel.__dict__
             and not kernel.pre_run_hooks
             and not getattr(hook := _RUNTIME.launch_enter_hook, "calls", hook)
             and not getattr(hook := _RUNTIME.launch_exit_hook, "calls", hook)

@@ -89,7 +89,7 @@ class PlainCache:
                 route = route[_shapes(grid, (x, y, z), bound)]
         except Exception:  # It is new, or amiss.
             route = None
-        if route is None or not route.state.holds(device):
+        if route is None or not route.state.holds(device) or "run" in self._kernel.__dict__:
             return self._long_way(grid, args, kwargs)
         made = route.made
         if made.holds_while is not None and not made.holds_while():
