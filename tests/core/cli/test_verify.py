@@ -81,7 +81,7 @@ def test_a_triton_fault_is_shrunk_and_its_command_repeats_it(verify):
 
 @pytest.mark.parametrize("name", ["own", "given"])
 def test_the_pruner_of_an_autotuned_kernel_applies(verify, name):
-    done = verify(f"kernels.py:{name}")
+    done = verify(f"kernels.py:{name}", "--provider", "cpu:isolate=false")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "skipped 1 shape, N=1: the kernel refuses it: ValueError: too short" in done.stdout
 

@@ -12,6 +12,8 @@ import tunefork
 from tunefork import Kernel, Space, UsageError, verify
 
 BLOCKS = [4, 8]
+# For the tests that go through many shapes, and need no isolation.
+HERE = "cpu:isolate=false"
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +56,7 @@ def again(command, target):
 
 
 def test_a_right_kernel_passes_at_every_shape():
-    found = verify(kernel(), budget="5m")
+    found = verify(kernel(), budget="5m", provider=HERE)
     assert (found.ok, found.checked, found.stopped, found.configs_checked) == (True, "reference", "done", 4)
     assert found.shapes_checked == found.shapes_planned > 15
     assert json.loads(json.dumps(found.to_dict(), allow_nan=False))["version"] == 1
@@ -63,7 +65,7 @@ def test_a_right_kernel_passes_at_every_shape():
 @pytest.mark.parametrize("fields", [{}, {"reference": None}], ids=["reference", "vote"])
 def test_a_wrong_tail_is_found_shrunk_and_repeated(fields):
     target = kernel("tail", **fields)
-    found = verify(target, budget="5m")
+    found = verify(target, budget="5m", provider=HERE)
     assert not found.ok
     assert sorted((*each.config.values(), each.shape["N"]) for each in found.failures) == [
         (4, "tail", 5),
@@ -111,7 +113,7 @@ def test_refused_shapes_are_skipped_with_their_reasons():
         fn=refusing(double, 4),
         space=lambda shape: [] if shape["N"] == 5 else [{"BLOCK": 4}],
     )
-    found = verify(target, budget="5m")
+    found = verify(target, budget="5m", provider=HERE)
     assert found.ok
     assert {each.shape["N"]: each.reason.partition(":")[0] for each in found.skipped} == {
         1: "make_args refuses it",
@@ -125,7 +127,7 @@ def test_a_config_is_neither_tried_nor_shrunk_where_the_space_lacks_it():
     def space(shape):
         return Space(BLOCK=[4], FAULT=["none", "tail"] if shape["N"] > 10 else ["none"])
 
-    (failure,) = verify(kernel(space=space), budget="5m").failures
+    (failure,) = verify(kernel(space=space), budget="5m", provider=HERE).failures
     assert failure.shape["N"] > 10
 
 
@@ -151,7 +153,7 @@ def test_configs_that_all_drop_the_same_tail_do_not_convict_the_one_that_has_non
     def total(x, BLOCK):
         return x[: len(x) // BLOCK * BLOCK].sum()
 
-    found = verify(kernel(fn=total, space=Space(BLOCK=[1, 4, 8, 16]), reference=None), budget="5m")
+    found = verify(kernel(fn=total, space=Space(BLOCK=[1, 4, 8, 16]), reference=None), budget="5m", provider=HERE)
     assert not found.ok
     assert found.splits
     assert {"BLOCK": 1} not in [each.config for each in found.failures]
