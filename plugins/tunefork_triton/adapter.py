@@ -1,7 +1,6 @@
 """The half of the adapter that runs in the caller's process. It imports Triton only once it meets a kernel."""
 
 import contextlib
-import inspect
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -46,8 +45,9 @@ class TritonAdapter(Adapter):
         return supplied(fn)
 
     def constants(self, fn: Any) -> set[str]:
-        parameters = inspect.signature(self.unwrap(fn)).parameters
-        return {name for name, each in parameters.items() if "constexpr" in str(each.annotation)}
+        from .internals.autotuner import constexprs
+
+        return constexprs(fn)
 
     def dependencies(self, problem: Problem) -> list[object]:
         """The rules of its `triton.heuristics`, and the user's timer where that is in use."""
@@ -114,11 +114,9 @@ class TritonAdapter(Adapter):
 
     def take_over_launches(self) -> None:
         require_supported()
-        from .autotune import torch_compile
         from .plain import interception
 
         interception.take_over()
-        torch_compile.watch()
 
     def launch_tuner(self, value: object) -> Tuner | None:
         if self.priority(value) is None:

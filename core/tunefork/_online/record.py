@@ -25,13 +25,14 @@ def record_call(plan: Plan, grid_data: Callable[[], Any]) -> None:
         if RecordedCall.of(plan.stored_search.key_folder) is None:
             if plan.capturing:
                 raise TuneforkError("reading its tensors would break the graph capture")
-            data = {
-                "module": getattr(problem.adapter.unwrap(problem.fn), "__module__", ""),
-                "arguments": _arguments_data(problem, plan.legible, plan.stored_search.key_folder.key.call),
-                "grid": grid_data(),
-                **({"plain": True} if problem.as_written else {}),
-            }
-            plan.stored_search.key_folder.write(CALL, data, RecordedCall.from_json)
+            key_folder = plan.stored_search.key_folder
+            call = RecordedCall(
+                module=getattr(problem.adapter.unwrap(problem.fn), "__module__", ""),
+                arguments=_arguments_data(problem, plan.legible, key_folder.key.call),
+                grid=grid_data(),
+                plain=problem.as_written,
+            )
+            key_folder.write(CALL, call.to_json(), RecordedCall.from_json)
     except Exception as error:
         warn_once(f"a call of {problem.name} was not recorded: {describe(error)}")
 

@@ -28,6 +28,8 @@ class ByBits:
         self._first: Candidate | None = None
         self._candidates: dict[Config, Candidate] = {}
         self._kept: dict[str, Expected] = {}
+        self._is_telling = False
+        """Whether to match the kept outputs proves anything."""
         self._differences: dict[Config, str | None] = {}
 
     def awaited(self, outputs: Mapping[str, Any]) -> Collection[str]:
@@ -37,6 +39,7 @@ class ByBits:
         first, self._candidates[candidate.config] = self._first, candidate
         if first is None or candidate.position <= first.position:
             self._first, self._kept, self._differences[candidate.config] = candidate, keep(outputs), None
+            self._is_telling = _has_nonzero(self._kept) if self._observer.problem.as_written else bool(self._kept)
             return first is not None and candidate.position < first.position
         self._differences[candidate.config] = self._departure(candidate, outputs)
         return False
@@ -81,12 +84,8 @@ class ByBits:
         return Findings(checked="bits" if self._proves_something() else None)
 
     def _proves_something(self) -> bool:
-        """In place of a launch as written, a config must match an answer that is not all zeros. Any could give that."""
-        if not self._observer.problem.as_written:
-            return bool(self._kept)
-        arrays = [array for expected in self._kept.values() for array in expected.arrays().values()]
-        is_written = self._first is not None and self._first.position == 0
-        return is_written and any(bool((data.widened(as_tensor(array)) != 0).any()) for array in arrays)
+        is_default = self._first is not None and self._first.position == 0
+        return self._is_telling and (is_default or not self._observer.problem.as_written)
 
     def _departure(self, candidate: Candidate, outputs: Mapping[str, Any]) -> str | None:
         """How another config's outputs differ from the default's."""
@@ -118,3 +117,9 @@ class ByWritten(ByBits):
                 return f"{spoken(name)} {problem}"
             self._has_suspects |= any(map(tolerance.is_suspect, expected.deviations.values()))
         return None
+
+
+def _has_nonzero(kept: Mapping[str, Expected]) -> bool:
+    """Any config could give an answer of zeros, so that is no reason to replace a launch as written."""
+    arrays = (array for expected in kept.values() for array in expected.arrays().values())
+    return any(bool((data.widened(as_tensor(array)) != 0).any()) for array in arrays)

@@ -88,6 +88,12 @@ def defaults(kernel: Any) -> dict[str, Any]:
     return {name: each.default for name, each in parameters.items() if each.default is not each.empty}
 
 
+def constexprs(fn: Any) -> set[str]:
+    """The parameters that are compiled in."""
+    parameters = inspect.signature(layers(fn)[-1].fn).parameters
+    return {name for name, each in parameters.items() if "constexpr" in str(each.annotation)}
+
+
 def rules(fn: Any) -> list[tuple[str, Callable[[Any], Any]]]:
     """Each parameter that a heuristic fills in, and its function, in the order in which Triton calls them."""
     return [rule for layer in layers(fn)[:-1] for rule in getattr(layer, "values", {}).items()]

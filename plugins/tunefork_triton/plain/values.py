@@ -54,9 +54,13 @@ class Value:
         return self.known is not None and self.known.value is literal
 
 
+def bare(value: Any) -> Any:
+    """The x of `tl.constexpr(x)`. Any other value stays as it is."""
+    return value.value if type(value).__name__ == "constexpr" else value
+
+
 def constant(value: Any) -> Value:
-    """For `tl.constexpr(x)` too, that of x."""
-    return Value(known=Known(value.value if type(value).__name__ == "constexpr" else value))
+    return Value(known=Known(bare(value)))
 
 
 def mixed(values: Iterable[Value]) -> Value:

@@ -14,9 +14,10 @@ from tunefork import Config, Space, UsageError
 from tunefork.kit import Override
 
 from .. import sources
-from ..internals import jit
+from ..internals import autotuner, jit
 from . import spaces
 from .facts import facts_of
+from .values import bare
 
 _MAX_LEEWAYS = 4096
 
@@ -88,8 +89,7 @@ class Reader:
     def __init__(self, kernel: Any, override: Override | None) -> None:
         self._kernel, self._override = kernel, override
         self._signature = inspect.signature(kernel.fn)
-        parameters = self._signature.parameters
-        self._constexprs = {name for name, each in parameters.items() if "constexpr" in str(each.annotation)}
+        self._constexprs = autotuner.constexprs(kernel)
         self._leeways: dict[tuple[Any, ...], Leeway] = {}
 
     def read(self, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any, widen: bool) -> Written:
@@ -101,7 +101,7 @@ class Reader:
         finished = tuple(map(operator.index, grid(jit.Watched(named, read)) if callable(grid) else grid))
         given = {name: value for name, value in kwargs.items() if name not in parameters and value is not None}
         options = {**jit.default_options(self._kernel), **given}
-        constants = {name: _bare(value) for name, value in named.items() if self._is_constant(name, value)}
+        constants = {name: bare(value) for name, value in named.items() if self._is_constant(name, value)}
         kinds = tuple("tensor" if _holds_tensor(value) else type(value) is int for value in named.values())
         firsts: dict[int, str] = {}
         tensors = {name: value for name, value in named.items() if hasattr(value, "data_ptr")}
@@ -136,7 +136,7 @@ class Reader:
         )
 
     def _is_constant(self, name: str, value: Any) -> bool:
-        return name in self._constexprs or value is None or jit.is_jitted(value) or value is not _bare(value)
+        return name in self._constexprs or value is None or jit.is_jitted(value) or value is not bare(value)
 
     def _leeway(
         self,
@@ -213,10 +213,6 @@ class EitherGrid:
 
     def __call__(self, meta: Mapping[str, Any]) -> Any:
         return self.finished if all([meta[name] == value for name, value in self.written.items()]) else self.other(meta)  # noqa: C419
-
-
-def _bare(value: Any) -> Any:
-    return value.value if type(value).__name__ == "constexpr" else value
 
 
 def _tensor(value: Any) -> Any:

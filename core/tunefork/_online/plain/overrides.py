@@ -87,7 +87,7 @@ def override_of(function: Any) -> Override | None:
 
 def from_project() -> Mapping[str, Override]:
     """Those in pyproject.toml, which hold under `tunefork run` and its like."""
-    return _read_project(session()["folder"]) if session().get("folder") else {}
+    return _read_project(folder) if (folder := session().get("folder")) else {}
 
 
 def validate_project() -> None:

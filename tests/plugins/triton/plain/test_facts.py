@@ -33,8 +33,7 @@ def leeway(body, grid=FINISHED, in_place=False, **options):
     text, scope = SOURCE.format(textwrap.indent(body, "    ")), {"triton": triton, "tl": tl, "foreign": object()}
     name = f"<kernel {hash(text)}>"
     linecache.cache[name] = (0, None, text.splitlines(keepends=True), name)
-    exec(compile(text, name, "exec"), {**scope, "__name__": "subject"}, scope := {})
-    scope["kernel"].fn.__globals__.update(scope)
+    exec(compile(text, name, "exec"), scope := {**scope, "__name__": "subject"})
     x = torch.ones(256)
     arguments = (x, x[:] if in_place else x.clone(), x.clone(), 256, 16, 5, False, 64)
     return Reader(scope["kernel"], None).read(arguments, options, grid, widen=True).leeway
