@@ -119,8 +119,7 @@ class SelfTuning(ABC):
         try:
             return run()
         except Exception as error:
-            is_traceless = before is not None and before == tracing.versions(arrays)
-            if not (is_traceless or isinstance(error, _DECLINING)):
+            if not (isinstance(error, _DECLINING) if before is None else before == tracing.versions(arrays)):
                 raise
         self.tuner.give_up(interim)
         with self.tuner.lock:

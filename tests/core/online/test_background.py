@@ -231,3 +231,16 @@ def test_a_killed_program_loses_no_finished_trial_and_leaves_no_process(tmp_path
     assert again.stdout.split()[-2] == "reused"
     assert int(again.stdout.split()[-1]) >= len(finished) - 3  # The three leaders are measured again.
     assert {line.strip() for line in finished} <= set(again.stdout.split())
+
+
+def test_an_interim_config_that_declines_after_it_has_written_is_not_run_again():
+    def bump(x, way):
+        x += 1
+        if way == "late":
+            raise NotImplementedError("not for this dtype")
+
+    tuned, x = tunefork.autotune([{"way": "late"}, {"way": "fine"}], mode="background")(bump), torch.zeros(4)
+    with pytest.raises(NotImplementedError, match="not for this dtype"):
+        tuned(x)
+    tunefork.wait()
+    assert x.tolist() == [1] * 4
