@@ -18,6 +18,7 @@ import race_search
 import race_start
 import torch
 import triton
+from kernels import LISTS
 from neutral import in_fresh_process
 
 RACES = {
@@ -38,6 +39,7 @@ def main():
     parser.add_argument("races", nargs="*", default=list(RACES), help=", ".join(RACES))
     parser.add_argument("--cores", nargs="+", type=int, default=[len(os.sched_getaffinity(0)), 2], help="to run on")
     parser.add_argument("--repeats", type=int, default=2, help="of the short runs, on the first count of cores")
+    parser.add_argument("--lists", nargs="+", choices=LISTS, default=list(LISTS), help="for the cold race")
     parser.add_argument("--no-peers", dest="peers", action="store_false")
     parser.add_argument("--patience", type=float, default=60, help="seconds after which a peer's search is stopped")
     options = parser.parse_args()

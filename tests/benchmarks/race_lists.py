@@ -46,7 +46,7 @@ def tune_cold(name, who):
 
 
 def cold(options):
-    for name in LISTS:
+    for name in options.lists:
         runs = [(who, None) for who in ("triton.autotune", "AsyncCompileMode") if options.peers]
         runs += [("tunefork", cores) for cores in options.runs]
         outcomes = [in_fresh_process(tune_cold, name, who, cores=cores) for who, cores in runs]

@@ -84,7 +84,7 @@ def test_a_widened_winner_claims_no_more_than_the_vote_that_it_was_held_to(devic
 def test_a_changed_heuristic_or_timer_is_another_search(device):
     def reused(bug, timer):
         inner = triton.heuristics({"BUG": bug})(adder())
-        kernel = tunefork.autotune(blocks(64, 128), ["n"], do_bench=timer)(inner)
+        kernel = tunefork.autotune(blocks(64, 128), ["n"], do_bench=timer, timer="user")(inner)
         kernel[grid](*tensors(device), N)
         return next(iter(kernel.results.values())).reused
 
