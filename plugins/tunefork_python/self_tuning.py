@@ -17,6 +17,7 @@ from tunefork.kit import Call, Choice, Snapshot, Tuner, boundary, find_arrays, s
 from . import recursion
 from .internals import dynamo, tracing
 from .keys import Keys
+from .traces import BeforeCall
 
 # How often a thread that waits for a search looks whether that search is waiting for it.
 _POLL_S = 0.002
@@ -70,6 +71,8 @@ class SelfTuning(ABC):
         """Where each size needs a check of its own: by key and sizes."""
         self._unsettled: dict[Hashable, Choice] = {}
         """The configs of calls that settle nothing but are repeated: those in a recursion, or in a transform."""
+        self._have_run: set[tuple[Hashable, Config]] = set()
+        """The keys and interim configs that have run without an error."""
         self.tuner = self._make_tuner()
 
     @abstractmethod
@@ -113,18 +116,29 @@ class SelfTuning(ABC):
             return fn(*args, **kwargs, **added)
 
     def _try(self, interim: Choice, run: Callable[[], Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        """Run an interim config. If it fails and has left no trace, tune now: a search would have passed it over."""
-        arrays = list(find_arrays([*args, *kwargs.values()]))
-        before = tracing.versions(arrays)
-        try:
+        """Run an interim config. If its first run for a key fails and leaves no trace, tune now, as a search would.
+
+        A later run's error is the program's, as it would be in mode `tune`.
+        """
+        key = self.tuner.keys.quick(args, kwargs)
+        if (key, interim.config) in self._have_run or interim.provisional:
             return run()
+        before = BeforeCall([*args, *kwargs.values()])
+        try:
+            result = run()
         except Exception as error:
-            if not (isinstance(error, _DECLINING) if before is None else before == tracing.versions(arrays)):
+            # A recomputation would not save the tensors that the failed run has saved.
+            may_have_saved = tracing.counts_saved_tensors() and not isinstance(error, _DECLINING)
+            if may_have_saved or not before.still_holds():
                 raise
+        else:
+            self._have_run.add((key, interim.config))
+            return result
+        del before
         self.tuner.give_up(interim)
         with self.tuner.lock:
             call = self.tuner.describe(args, kwargs)
-            choice = self._settle(self.tuner.keys.quick(args, kwargs), call, at_once=True)
+            choice = self._settle(key, call, at_once=True)
         self._announce(choice.config)
         fn, added = self._bind({**choice.config, **choice.derive(args, kwargs)} if choice.derive else choice.config)
         return fn(*args, **kwargs, **added)
@@ -270,6 +284,7 @@ class SelfTuning(ABC):
             "_choices": choices,
             "_by_size": by_size,
             "_unsettled": {},
+            "_have_run": set(),
         }
         return object.__new__, (type(self),), {**state, **attributes}
 

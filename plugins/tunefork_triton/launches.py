@@ -42,8 +42,7 @@ class Launches:
     def warm_up(self) -> None:
         preparing = threading.Thread(target=jit.prepare_for_launch, name="tunefork-warm-up", daemon=True)
         preparing.start()
-        with contextlib.suppress(Exception):  # The first launch meets the same error, and reports it.
-            self._build_key.get()
+        self._build_key.work_out()
         preparing.join()
 
     def launch(self, config: Mapping[str, Any]) -> Launch:

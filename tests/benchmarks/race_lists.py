@@ -87,7 +87,8 @@ def tune_new_shapes(who):
 
 def time_launches():
     """The least of 30 turns of 500 launches, on a shape so small that the GPU keeps up."""
-    args, ours, theirs = matmul_arguments(64, 64, 64), _decorated(tunefork, mode="frozen"), _decorated(triton)
+    args = matmul_arguments(64, 64, 64)
+    ours, theirs = _decorated(tunefork, mode="frozen", store=False), _decorated(triton)
     ours[tiles](*args)
     theirs.cache.update(ours.cache)
     turns = [(kernel, grid, []) for grid in (tiles, (1,)) for kernel in (ours, theirs)]

@@ -207,7 +207,7 @@ def _enum_methods(cls: type) -> list[Any]:
 
 def _package(module: str | None) -> str:
     """A module's top-level package. The kit counts as `tunefork`, so that code can move between it and the core."""
-    package = (module or "").partition(".")[0]
+    package = module.partition(".")[0] if isinstance(module, str) else ""  # Cython's metaclass has a descriptor there.
     return "tunefork" if package == "tunefork_kit" else package
 
 

@@ -114,12 +114,12 @@ def _leaves(torch: Any, values: Iterable[Any], depth: int, seen: set[int]) -> It
                 yield from _leaves(torch, getattr(value, "__dict__", {}).values(), depth + 1, seen)
 
 
-def versions(arrays: list[Any]) -> list[int] | None:
-    """How often each array has been written. None if that cannot be told, or if hooks count saved tensors."""
+def counts_saved_tensors() -> bool:
+    """Whether hooks see each tensor that is saved for a backward pass, as under activation checkpointing."""
     torch = sys.modules.get("torch")
-    if torch is not None and torch._C._autograd._top_saved_tensors_default_hooks(True) is not None:
-        return None
-    try:
-        return [array._version for array in arrays]
-    except (AttributeError, RuntimeError):  # It is NumPy's, or was made in inference mode.
-        return None
+    return torch is not None and torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+def version_of(array: Any) -> int | None:
+    """How often PyTorch has written a tensor. None for any other array, and for a tensor of inference mode."""
+    return None if not hasattr(array, "is_inference") or array.is_inference() else int(array._version)

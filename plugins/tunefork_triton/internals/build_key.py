@@ -32,11 +32,17 @@ class BuildKey:
     def is_pending(self) -> bool:
         """Whether another thread is hashing Triton's library, which leaves the interpreter free for other work.
 
-        Before that, it reads many small files. Python code on this thread would slow each read, so this waits.
+        That thread is started if need be. It first reads many small files, and Python code on this thread would slow
+        each read, so this waits.
         """
-        if self._lock.locked():
-            self._began.wait()
+        if not self._began.is_set() and not self._lock.locked():
+            threading.Thread(target=self.work_out, name="tunefork-warm-up", daemon=True).start()
+        self._began.wait()
         return self._hashing
+
+    def work_out(self) -> None:
+        with contextlib.suppress(Exception):  # The first launch meets the same error, and reports it.
+            self.get()
 
     def get(self) -> tuple[str, str]:
         with self._lock:

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import random
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import textwrap
 import time
 import weakref
 
+import numpy
 import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
@@ -233,14 +235,30 @@ def test_a_killed_program_loses_no_finished_trial_and_leaves_no_process(tmp_path
     assert {line.strip() for line in finished} <= set(again.stdout.split())
 
 
-def test_an_interim_config_that_declines_after_it_has_written_is_not_run_again():
+@pytest.mark.parametrize("kind", ["torch", "numpy", "inference"])
+def test_an_interim_config_that_declines_after_it_has_written_is_not_run_again(kind):
     def bump(x, way):
-        x += 1
+        numpy.asarray(x)[:] += 1  # As a kernel writes: PyTorch does not count it.
         if way == "late":
             raise NotImplementedError("not for this dtype")
 
-    tuned, x = tunefork.autotune([{"way": "late"}, {"way": "fine"}], mode="background")(bump), torch.zeros(4)
+    with torch.inference_mode(kind == "inference"):
+        x = numpy.zeros(4) if kind == "numpy" else torch.zeros(4)
     with pytest.raises(NotImplementedError, match="not for this dtype"):
-        tuned(x)
+        tuned([{"way": "late"}, {"way": "fine"}], bump)(x)
     tunefork.wait()
     assert x.tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("draw", [random.random, numpy.random.rand, lambda: torch.rand(1)])
+def test_an_interim_config_that_fails_after_a_random_draw_is_not_run_again(draw):
+    """A recomputation would draw other numbers than the second run did."""
+
+    def noisy(x, way):
+        if way == "late":
+            draw()
+            raise NotImplementedError("not for this dtype")
+        return x + 1
+
+    with pytest.raises(NotImplementedError, match="not for this dtype"):
+        tuned([{"way": "late"}, {"way": "fine"}], noisy)(torch.zeros(4))

@@ -212,3 +212,8 @@ def test_a_change_in_an_enums_method_shows():
 )
 def test_any_change_in_a_syntax_tree_shows(old, new):
     assert digest(ast.parse(KERNEL.replace(old, new))) != digest(ast.parse(KERNEL))
+
+
+def test_a_function_that_holds_one_of_cythons_is_identified():
+    source = "from numpy.random import rand as draw\nfn = lambda: draw()"
+    assert digest_of(source) == digest_of(source) != digest_of(source.replace("rand ", "randn "))

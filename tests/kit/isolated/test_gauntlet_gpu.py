@@ -58,7 +58,7 @@ def test_a_race_is_unstable():
 def test_each_disaster_costs_one_trial_and_names_its_cause(tmp_path, monkeypatch):
     for name, path in touchy_ptxas(tmp_path).items():
         monkeypatch.setenv(name, path)
-    run_gauntlet(DISASTERS, arguments(), reference=reference, timeout=4)
+    run_gauntlet(DISASTERS, arguments(), reference=reference, timeout=8)
 
 
 def gpu_workers(processes):

@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
+from support.processes import wait_until
 from tunefork_triton.internals import build_key
 
 
@@ -12,3 +13,11 @@ def test_the_key_is_tritons_own_is_made_once_for_all_threads_and_leaves_tritons_
     assert (home.triton_key.cache_info().misses, set(vars(home))) == (1, before)
     assert home.triton_key.cache_info().hits == 0
     assert keys == {home.triton_key.__wrapped__()}
+
+
+def test_asking_whether_it_is_pending_starts_the_hash_on_another_thread():
+    build_key._HOME.triton_key.cache_clear()
+    key = build_key.BuildKey()
+    key.is_pending()
+    wait_until(lambda: build_key._HOME.triton_key.cache_info().currsize)
+    assert (key.get()[0], key.is_pending()) == (build_key._HOME.triton_key(), False)
