@@ -6,6 +6,7 @@ becomes a job for `_system.slices`. After `compile_ahead`, the key's next call d
 
 from __future__ import annotations
 
+import concurrent.futures
 import contextlib
 import contextvars
 import os
@@ -13,6 +14,7 @@ import sys
 import traceback
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any
 
 import attrs
 
@@ -27,6 +29,9 @@ from .._system.boundary import boundary, in_boundary
 from .._system.internals import torch_state
 from .._system.slices import Withdrawn, slices
 from .call import Call, Choice
+
+# A call waits this long for a worker to compile its interim config. Then it compiles for itself.
+_PATIENCE_S = 30.0
 
 _BLOCKS: set[object] = set()
 """The open blocks of `compile_ahead`. They hold for all threads, as PyTorch runs a backward pass on one of its own."""
@@ -106,15 +111,23 @@ def wait() -> None:
 
 def give_slice() -> None:
     """At the edge of a call, let the background work for a moment, if it wants to and if that is safe here."""
-    if slices.wanted and not (in_boundary() or _is_capturing() or _is_importing() or why_untunable((), {})):
+    if slices.wanted and not (in_boundary() or _is_capturing() or is_importing() or why_untunable((), {})):
         slices.offer()
+
+
+def await_compile(future: concurrent.futures.Future[Any], may_lend: bool) -> None:
+    """Wait for a worker's compile. If the caller `may_lend` the time, earlier keys are searched meanwhile."""
+    if may_lend and not _is_capturing():
+        slices.offer_until(future, _PATIENCE_S)
+    else:
+        concurrent.futures.wait([future], _PATIENCE_S)
 
 
 def _is_capturing() -> bool:
     return any(provider.capturing(device) for device, provider in list(_PROVIDERS.values()))
 
 
-def _is_importing() -> bool:
+def is_importing() -> bool:
     """A job may need the module whose lock this thread holds."""
     frames = traceback.walk_stack(sys._getframe())
     return any(frame.f_code.co_filename.startswith("<frozen importlib") for frame, _ in frames)

@@ -212,10 +212,16 @@ class Decider(ABC):
             yield
             return
         decision.policy = policy
+        _DECIDING.depth += 1
         try:
             yield
         finally:
             decision.policy, decision.plans = None, {}
+            _DECIDING.depth -= 1
+
+    def _decides_alone(self) -> bool:
+        """Whether this thread is inside no other tuner's `deciding`."""
+        return _DECIDING.depth == 1
 
     @property
     def mode(self) -> str:
@@ -439,6 +445,15 @@ class _Decision(threading.local):
         """Whether configs are being tried, so that a call of the function comes from one of them or the reference."""
         self.refining = False
         """Whether the configs under search are the tuner's own ideas, whose faults are not the user's."""
+
+
+class _Deciding(threading.local):
+    """How many tuners a thread is deciding for. A reference may call another self-tuning function."""
+
+    depth = 0
+
+
+_DECIDING = _Deciding()
 
 
 def _name_of(fn: Any) -> str:

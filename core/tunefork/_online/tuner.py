@@ -16,6 +16,7 @@ import attrs
 from .._errors import Unrepeatable, log, warn_once
 from .._model.config import Config
 from .._model.problem import Adapter, Problem
+from .._model.space import Space
 from .._plugins.registry import installed
 from .._plugins.selection import pick_adapter, why_untunable
 from .._run.plan import Plan
@@ -144,11 +145,8 @@ class Tuner(Decider):
         if (likeliest := next(ordered, None)) is None:
             return None
         # Where a binary fits, an earlier key has asked for the others. The search makes up for any that it has not.
-        if effort(likeliest) or not policy.conduct.defers:
-            try:
-                plan.compile_ahead([config for config in _needed(plan, policy) if config != likeliest.config])
-            except Exception as error:  # The search meets the same error, and reports it.
-                log.debug("%s is not compiled ahead: %r", plan.problem.name, error)
+        if (needs_compile := bool(effort(likeliest))) or not policy.conduct.defers:
+            self._compile_all(plan, likeliest.config, needs_compile)
         if policy.is_strict and not policy.has_reference:  # Its bits are the ones that count.
             return self.untuned(call)
         usable = (choice for choice in chain([likeliest], ordered) if self.usable(call, choice))
@@ -159,6 +157,23 @@ class Tuner(Decider):
             return first
         with self._trying(call):
             return first_checked(plan, chain([first], usable))
+
+    def _compile_all(self, plan: Plan, interim: Config, needs_compile: bool) -> None:
+        """Have workers compile a key's configs, and wait for the interim one.
+
+        A compile in this process would share the interpreter with the front ends of all the others.
+        """
+        future = None
+        try:
+            if needs_compile and not background.is_importing():
+                alone = attrs.evolve(plan.problem, space=Space.of([interim]))
+                future = plan.provider.compile_ahead(alone, {interim: plan.advice.derive(interim)})
+            plan.compile_ahead([config for config in _needed(plan, self._policy()) if config != interim])
+        except Exception as error:  # The search meets the same error, and reports it.
+            log.debug("%s is not compiled ahead: %r", plan.problem.name, error)
+        if future is not None:
+            # A search may need the lock of its own tuner, so none that has searches pending may be holding one.
+            background.await_compile(future, may_lend=not self._interims and self._decides_alone())
 
     def _for_later(self, call: Call, plan: Plan) -> background.Later:
         policy, name = self._policy(), plan.problem.name

@@ -17,7 +17,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from concurrent.futures import Future, wait
+from typing import Any, Protocol
 
 SLICE_S = 0.02
 # After a slice, the program runs for as long as that took, or at most this long, before it is asked for another.
@@ -29,6 +30,8 @@ _PATIENCE_S = 30.0
 _BUSY_DEVICE_S, _BACK_OFF_S = 2.0, 60.0
 # The helper counts as left alone when it has had no slice for this long.
 _LEFT_ALONE_S = 10.0
+# How often a caller that has time to spare looks whether the helper wants it.
+_POLL_S = 0.005
 # Python lets a busy thread keep the interpreter for 5 ms, and the program would wait that long after each operation.
 _SWITCH_INTERVAL_S = 2e-4
 
@@ -96,6 +99,27 @@ class Slices:
         with self._changed:
             if self.wanted and not self._role.in_job:
                 self._lend(SLICE_S)
+
+    def offer_until(self, future: Future[Any], patience_s: float) -> None:
+        """Wait for a future, and give the helper that time. It needs no rest, as the program could not have used it."""
+        give_up_at = time.monotonic() + patience_s
+        is_lending = False
+
+        def end_slice(_: object) -> None:
+            with self._changed:
+                if is_lending:
+                    self._deadline = time.monotonic()
+                    self._changed.notify_all()
+
+        future.add_done_callback(end_slice)
+        while wait([future], _POLL_S).not_done and (left_s := give_up_at - time.monotonic()) > 0:
+            with self._changed:
+                if self.wanted and not (self._role.in_job or future.done()):
+                    is_lending = True
+                    try:
+                        self._lend(left_s, max_rest_s=0.0)
+                    finally:
+                        is_lending = False
 
     def finish(self) -> None:
         """Return once no job is left. Those that the helper has not begun are run on this thread."""
@@ -210,7 +234,7 @@ class Slices:
                 threading.Thread(target=self._serve, name="tunefork-background", daemon=True).start()
                 self._has_helper = True
 
-    def _lend(self, length_s: float) -> None:
+    def _lend(self, length_s: float, max_rest_s: float = _MAX_REST_S) -> None:
         started = time.monotonic()
         self.wanted, self._is_needed, self._deadline = False, True, started + length_s
         self._changed.notify_all()
@@ -223,7 +247,7 @@ class Slices:
                 self._changed.wait(min(left_s, _BUSY_DEVICE_S))
         finally:
             ended = time.monotonic()
-            rest_s = _BACK_OFF_S if self._is_resuming else min(ended - started, _MAX_REST_S)
+            rest_s = _BACK_OFF_S if self._is_resuming else min(ended - started, max_rest_s)
             self._deadline, self._rest_until = None, ended + rest_s
             self._changed.notify_all()
 
