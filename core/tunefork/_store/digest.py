@@ -231,11 +231,15 @@ def _function_parts(fn: types.FunctionType) -> list[Any]:
         # A library's decorator closes over its own changing state too.
         return [release, fn.__code__, getattr(fn, "__wrapped__", None) or cells]
     codes = list(_codes(fn.__code__))
-    loads = (step for code in codes for step in dis.get_instructions(code))
-    names = {step.argval for step in loads if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    names = {name for code in codes for name in _globals_loaded_by(code)}
     attributes = sorted({name for code in codes for name in code.co_names})
     used = [fn.__globals__[name] for name in sorted(names) if name in fn.__globals__]
     return [*own, *(_used_part(value, attributes, ()) for value in (*cells, *used))]
+
+
+@functools.lru_cache(maxsize=4096)
+def _globals_loaded_by(code: types.CodeType) -> frozenset[str]:
+    return frozenset(step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
 
 
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:

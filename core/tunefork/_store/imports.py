@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import dis
+import functools
 import importlib.machinery
 import importlib.metadata
 import importlib.util
@@ -18,16 +19,19 @@ from .._text import short_hash
 _MAX_MODULES = 2_000
 
 
-def imported_in(code: types.CodeType, package: str | None) -> Iterator[str]:
+@functools.lru_cache(maxsize=4096)
+def imported_in(code: types.CodeType, package: str | None) -> tuple[str, ...]:
     """The full names that a code object's import statements may load."""
     constants: list[object] = [0, None]
+    names: list[str] = []
     for step in dis.get_instructions(code):
         if step.opname in ("LOAD_CONST", "LOAD_SMALL_INT"):
             constants = [constants[-1], step.argval]
         elif step.opname == "IMPORT_NAME":
             level, members = constants
             assert isinstance(level, int)
-            yield from _full_names(step.argval, level, members if isinstance(members, tuple) else (), package)
+            names += _full_names(step.argval, level, members if isinstance(members, tuple) else (), package)
+    return tuple(names)
 
 
 def digest_modules(names: Iterable[str], spell: Callable[[ast.AST], str]) -> str:

@@ -58,10 +58,11 @@ class PackedCall:
         arrays.update(reached)
         self.arrays = list(arrays.values())
         self.layout = Layout.plan(arrays.values(), place, subclasses, problem.whole_storages)
+        self._located = {id(array): self.layout.locate(array) for array in self.arrays}
         self.slots: dict[str, Slot] = {}
         """By the argument's name. The arrays inside an argument are numbered, as in `pair[1]`, or named: `p.grad`."""
         for name, array in arrays.items():
-            if (slot := self.layout.locate(array)) is not None and slot not in self.slots.values():
+            if (slot := self._located[id(array)]) is not None and slot not in self.slots.values():
                 self.slots[name] = slot
         self.names = tuple(problem.arguments)
         if with_reference:
@@ -95,7 +96,7 @@ class PackedCall:
         return PackedCall(self._problem, fn, self._subclasses, self._reached)
 
     def _reference(self, value: object) -> object:
-        return self._with_extras(value, self.layout.locate(value) or Empty.of(value))
+        return self._with_extras(value, self._located.get(id(value)) or self.layout.locate(value) or Empty.of(value))
 
     def _with_extras(self, value: object, key: Any) -> object:
         """One key for each tensor, so that pickle's memo ends a cycle through its attributes."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import cmath
+import contextlib
 import dataclasses
 import enum
 import functools
@@ -49,8 +50,22 @@ def load_comparison_kernels(dtypes: frozenset[str], place: str) -> None:
 
         # NaN is not equal to itself, so no shortcut is taken.
         few = torch.full((4, 4), cmath.nan, dtype=getattr(torch, dtype), device=place)
-        Expected(few).mismatch(few, Tolerance())
-        slices.pause()
+        with pausing_at_each_operation():
+            Expected(few).mismatch(few, Tolerance())
+
+
+def pausing_at_each_operation() -> contextlib.AbstractContextManager[object]:
+    """In the background, lets a slice end between any two operations of PyTorch, as each may have to load a kernel."""
+    if not slices.in_helper or "torch" not in sys.modules:
+        return contextlib.nullcontext()
+    import torch
+
+    class Pausing(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            slices.pause()
+            return func(*args, **kwargs or {})
+
+    return Pausing()
 
 
 class Expected:

@@ -44,6 +44,8 @@ class Ledger:
         self.with_state = True
         """Whether the state of installed packages goes along."""
         self.singletons = Singletons(self.is_users)
+        self.by_name: dict[int, type] = {}
+        """The classes that have been sent by their name, by `id`. The launches of a run all name the same few."""
         self._numbers: dict[int, int] = {}
         self._scopes: dict[int, Scope] = {}
 
@@ -60,6 +62,7 @@ class Ledger:
         for value in values:
             self.number(value)
             self.kept.add(id(value))
+            self.by_name.pop(id(value), None)
 
     def settle(self, defined: Iterable[int], assigned: Iterable[str], described: Iterable[str]) -> None:
         """Take in what the first pickle holds, which later ones then need not repeat."""

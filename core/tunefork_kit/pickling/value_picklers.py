@@ -22,7 +22,12 @@ class ValuePickler(Sender):
         self._surveying = surveying
         self.wanted: list[Any] = []
 
+    def persistent_id(self, value: object) -> object:
+        return None if id(value) in self._ledger.by_name else super().persistent_id(value)
+
     def reducer_override(self, value: Any) -> Any:
+        if id(value) in self._ledger.by_name:
+            return NotImplemented
         if type(value) is types.CellType:
             return types.CellType, ()
         if type(value) is types.FunctionType and self._ledger.travels_by_value(value):
@@ -32,7 +37,9 @@ class ValuePickler(Sender):
                 self.wanted.append(types.FunctionType(value.__code__, value.__globals__, None, None, empty))
             cells = [Deferred(stand_ins.bind, cell, name, item) for name, cell, item in cells_of(value)]
             return self._function(value, cells, ())
-        return super().reducer_override(value)
+        if (reduced := super().reducer_override(value)) is NotImplemented and isinstance(value, type):
+            self._ledger.by_name[id(value)] = value
+        return reduced
 
     def _number(self, value: object) -> int | None:
         number = self._ledger.known(value)
