@@ -32,6 +32,8 @@ from ._online.background import compile_ahead, wait
 from ._online.decorators import autotune, choose
 from ._online.deploying.bundling import connect_if_named as _connect_if_named
 from ._online.plain.overrides import override
+from ._online.profiling.recording import profile
+from ._online.profiling.results import KernelTime, Profile
 from ._online.takeover import install
 from ._plugins.hookspecs import hookimpl
 from ._plugins.registry import installed, lookup
@@ -60,9 +62,11 @@ __all__ = [
     "Interrupted",
     "Kernel",
     "KernelSource",
+    "KernelTime",
     "Launch",
     "Miss",
     "Problem",
+    "Profile",
     "Program",
     "Provider",
     "Related",
@@ -91,6 +95,7 @@ __all__ = [
     "merge_store",
     "override",
     "pow2",
+    "profile",
     "stored",
     "sweep",
     "tune",

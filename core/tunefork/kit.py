@@ -33,6 +33,7 @@ from ._online.call import Attempt, Call, Choice
 from ._online.deploying.bundling import connect_bundle
 from ._online.plain.overrides import Override, override_of
 from ._online.plain.selection import is_selected
+from ._online.run_session import budget_of
 from ._online.tuner import Tuner
 from ._plugins.selection import why_untunable
 from ._run.inputs import refuse_overwriting
@@ -45,6 +46,7 @@ from ._system.locks import locked
 from ._system.slices import slices
 from ._system.workers import in_worker
 from ._text import columns, duration, is_terminal, printable, progress_line, render_lines, table_lines
+from ._tools.why import side_by_side
 
 __all__ = [
     "Abandoned",
@@ -79,6 +81,7 @@ __all__ = [
     "WrappedProvider",
     "after_import",
     "boundary",
+    "budget_of",
     "columns",
     "connect_bundle",
     "csv_text",
@@ -106,6 +109,7 @@ __all__ = [
     "render_lines",
     "resolve",
     "select",
+    "side_by_side",
     "sizes_of",
     "slices",
     "table_lines",

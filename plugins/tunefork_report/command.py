@@ -39,28 +39,38 @@ def report(names: tuple[str, ...], store: str | None, output: str, details: int)
     """Write a web page about tuning results.
 
     Name kernels or IDs, as `tunefork show` lists them, or files that `tunefork tune --json` wrote. With no name, the
-    page has the whole store. It is one file, and needs no network.
+    page has the whole store. With a file from `tunefork profile --json`, it leads with that profile, and has the stored
+    results of its kernels. It is one file, and needs no network.
     """
     files = [name for name in dict.fromkeys(names) if _is_file(name)]
     wanted = [name for name in names if name not in files]
     if output != "-":
         check_writable(Path(output))
-    runs = [run for file in files for sweep in read_results(Path(file)) for run in runs_of(sweep)]
-    records = tunefork.stored(*wanted, store=store) if wanted or not files else []
+    read = [each for file in files for each in read_results(Path(file))]
+    runs = [run for each in read if isinstance(each, tunefork.Sweep) for run in runs_of(each)]
+    profile = tunefork.Profile.of(line for each in read if isinstance(each, tunefork.Profile) for line in each.kernels)
+    records = tunefork.stored(*wanted, store=store) if wanted or not files else _results_for(profile, store)
     runs += [Run(each.result, each) for each in records]
-    if not runs:
+    if not runs and not profile.kernels:
         raise tunefork.UsageError("the store has no results: tune something first, or give another --store")
 
     from .page import Page
 
-    html = Page(details).html(runs)
+    html = Page(details).html(runs, profile)
     if output == "-":
         sys.stdout.buffer.write(html.encode())
         return
     refuse_overwriting([Path(output)], [*map(Path, files), *(each.path for each in records if each.path)])
     save(html, Path(output))
     some = f", {details} of them in full" if 0 < details < len(runs) else ""
-    click.echo(printable(f"wrote {output}: {wording.count(len(runs), 'result')}{some}"))
+    lead = f"a profile of {wording.count(len(profile.kernels), 'kernel')}, and " if profile.kernels else ""
+    click.echo(printable(f"wrote {output}: {lead}{wording.count(len(runs), 'result')}{some}"))
+
+
+def _results_for(profile: tunefork.Profile, store: str | None) -> list[tunefork.Stored]:
+    if not (tuned := {line.function for line in profile.kernels if line.state == "tuned"}):
+        return []
+    return [each for each in tunefork.stored(store=store) if each.kernel in tuned]
 
 
 def _is_file(name: str) -> bool:

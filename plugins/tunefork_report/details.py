@@ -8,6 +8,8 @@ from typing import Any
 
 import attrs
 
+from tunefork.kit import side_by_side
+
 from . import charts, wording
 from .analysis.causes import causes
 from .analysis.influence import MIN_CONFIGS, MIN_EXPLAINED, Influence, Parameter, influence, varied
@@ -52,6 +54,7 @@ def details(run: Run) -> dict[str, Any]:
         "spending": spending(run),
         "drift": _drift(run),
         "trials": trial_table(run),
+        "sides": side_by_side(result) if run.best else [],
     }
     if run.best is None:
         return found

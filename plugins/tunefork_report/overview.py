@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timezone
 from typing import Any
 
+from tunefork import Profile
+
 from . import charts, wording
 from .details import Figure
 from .grids import transfer_grid, winners_by_frequency
@@ -14,6 +16,7 @@ from .tables import Column, Table, column, config_columns, filled, prose
 
 MAX_DRAWN_SHAPES = 24
 _MAX_LABEL = 20
+_LEADERS = 5
 
 
 def moment(finished: datetime) -> str:
@@ -29,6 +32,24 @@ def index_table(runs: Sequence[Run], links: Sequence[str]) -> Table:
         *_origins(runs),
     ]
     return Table("All results", filled(columns), links)
+
+
+def where_time_goes(profile: Profile, sections: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """What the page says of a profile. A tuned kernel's row leads to its section."""
+    lines, total_us = profile.kernels, profile.time_us or 1
+    anchors = {section["runs"][0].kernel: section["anchor"] for section in reversed(sections)}
+    columns = [
+        column("Kernel", (line.short_name or "(unnamed)" for line in lines), style="word"),
+        column("Share", (line.time_us / total_us for line in lines), "{:.1%}".format),
+        column("GPU time", (line.time_us for line in lines), wording.duration),
+        column("Calls", (line.calls for line in lines), "{:,}".format),
+        column("State", (None if line.state == "other" else line.state for line in lines)),
+        column("Saved", (line.saved_us for line in lines), wording.duration),
+        column("Why", (line.why for line in lines), prose, "prose"),
+    ]
+    table = Table("Kernels by GPU time", filled(columns), [anchors.get(line.function) for line in lines])
+    leaders = [(line.short_name, line.time_us / total_us) for line in lines[:_LEADERS]]
+    return {"finding": f"{profile.summary()}.", "leaders": leaders, "table": table}
 
 
 def across_shapes(family: Sequence[Run], labels: Sequence[str], anchors: Mapping[Run, str]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from tunefork import Profile
 from tunefork.kit import printable
 
 from . import drawing, overview, wording
@@ -26,9 +27,12 @@ class Page:
         self._most_in_full = most_in_full
         self._parts: dict[Run, Markup] = {}
 
-    def html(self, runs: Sequence[Run]) -> str:
-        grouped = families(runs)
-        anchors = {run: f"run-{at}" for at, run in enumerate(self._in_full(runs, grouped), 1)}
+    def html(self, runs: Sequence[Run], profile: Profile | None = None) -> str:
+        """With a profile, the kernels come in its order."""
+        profile = profile or Profile()
+        places = {line.function: at for at, line in reversed(list(enumerate(profile.kernels)))}
+        grouped = sorted(families(runs), key=lambda family: places.get(family[0].kernel, len(profile.kernels)))
+        anchors = {run: f"run-{at}" for at, run in enumerate(self._in_full(runs, grouped, bool(places)), 1)}
         with drawing.styled():
             sections = [self._section(family, f"kernel-{at}", anchors) for at, family in enumerate(grouped, 1)]
         listed = [(run, anchors.get(run, each["anchor"])) for each in sections for run in each["runs"]]
@@ -39,6 +43,7 @@ class Page:
             .render(
                 sections=sections,
                 index=overview.index_table(*zip(*listed, strict=True)) if len(sections) > 1 else None,
+                profile=overview.where_time_goes(profile, sections) if profile.kernels else None,
                 total=len(runs),
                 has_ids=any(run.stored for run in runs),
                 in_full=len(anchors),
@@ -48,10 +53,12 @@ class Page:
             )
         )
 
-    def _in_full(self, runs: Sequence[Run], grouped: Sequence[Sequence[Run]]) -> list[Run]:
+    def _in_full(self, runs: Sequence[Run], grouped: Sequence[Sequence[Run]], is_ranked: bool) -> list[Run]:
         """Kernels take turns, each with its newest run. Runs of unknown age come first, in the order given."""
         ages = {run: (1, -run.finished.timestamp()) if run.finished else (0, at) for at, run in enumerate(runs)}
-        queues = sorted((sorted(family, key=ages.__getitem__) for family in grouped), key=lambda queue: ages[queue[0]])
+        queues = [sorted(family, key=ages.__getitem__) for family in grouped]
+        if not is_ranked:
+            queues.sort(key=lambda queue: ages[queue[0]])
         turns = [run for turn in itertools.zip_longest(*queues) for run in turn if run is not None]
         return turns[: self._most_in_full or None]
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
-from tunefork import BaselineRun, Config, Cover, Device, Result, Status, Sweep, Trial, UsageError
+from tunefork import BaselineRun, Config, Cover, Device, KernelTime, Profile, Result, Status, Sweep, Trial, UsageError
 from tunefork.kit import decode_text, printable
 
 from . import wording
@@ -15,20 +15,21 @@ from . import wording
 MAX_BYTES = 64 << 20
 MAX_DEPTH = 32
 _VERSION = 1
+_TELLING = {"device", "kernels"}
 _TOO_DEEP = f"it is nested over {MAX_DEPTH} deep"
 _NOT_BLANK = re.compile(r"\S")
 
 Reader = Callable[[Any], Any]
 
 
-def read_results(path: Path) -> list[Sweep]:
-    """A sweep for each object in the file. The `json` handler prints one for each shape."""
+def read_results(path: Path) -> list[Sweep | Profile]:
+    """A sweep or a profile for each object in the file. The `json` handler prints one for each shape."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
-        if not (sweeps := list(map(_sweep, _objects(decode_text(content))))):
+        if not (sweeps := list(map(_sweep_or_profile, _objects(decode_text(content))))):
             raise ValueError("it is empty")
     except OSError as error:
         problem = error.strerror
@@ -56,13 +57,15 @@ def _objects(text: str) -> Iterator[Any]:
         yield data
 
 
-def _sweep(data: Any) -> Sweep:
+def _sweep_or_profile(data: Any) -> Sweep | Profile:
     if isinstance(data, dict) and "pins" in data:
         raise ValueError("it is a pin file, so give it as --store")
-    if not isinstance(data, dict) or "version" not in data or not (data.get("results") or "device" in data):
-        raise ValueError("it is not a result of `tunefork tune --json`")
+    if not isinstance(data, dict) or "version" not in data or not (data.get("results") or {*data} & _TELLING):
+        raise ValueError("it is not a result of `tunefork tune --json`, and no profile")
     if data["version"] != _VERSION:
         raise ValueError(f"it has format {wording.text(repr(data['version']), 20)}, and this tunefork reads {_VERSION}")
+    if "kernels" in data:
+        return Profile.of(_at("kernels", _each(_KERNEL_TIME), data["kernels"]))
     sweep: Sweep = _SWEEP(data) if "results" in data else Sweep((_RESULT(data),))
     if sweep.cover and not len(sweep.cover.choices) == len(sweep.cover.losses) == len(sweep.results):
         raise ValueError("its cover does not have one choice for each result")
@@ -88,6 +91,12 @@ def _number(value: Any) -> float:
     if type(value) is int and abs(value) >= 2**1023:
         raise ValueError("a number is too large")
     number: float = value if type(value) is int else _of(float, "a number")(value)
+    return number
+
+
+def _time(value: Any) -> float:
+    if not 0 <= (number := _number(value)) < 1e30:
+        raise ValueError(f"expected a time, not {number}")
     return number
 
 
@@ -185,6 +194,7 @@ _RESULT = _record(
         **dict.fromkeys(["heuristics", "left_out", "notes"], _each(_text)),
         **dict.fromkeys(["space_size", "max_trials", "seed", "reused"], _whole),
         **dict.fromkeys(["budget_s", "flops", "bytes_moved", "elapsed_s", "peer_us"], _number),
+        **dict.fromkeys(["tensor_bytes", "ceiling_gb_s", "ceiling_tflop_s"], _number),
     },
 )
 _COVER = _record(
@@ -197,3 +207,14 @@ _COVER = _record(
     },
 )
 _SWEEP = _record(Sweep, "results", {"results": _each(_RESULT), "cover": _COVER})
+_KERNEL_TIME = _record(
+    KernelTime,
+    "name calls time_us",
+    {
+        **dict.fromkeys(["name", "why", "function"], _text),
+        "calls": _whole,
+        "time_us": _time,
+        "saved_us": _number,
+        "state": _one_of("tuned", "guessed", "tunable", "left alone", "other"),
+    },
+)

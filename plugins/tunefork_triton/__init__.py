@@ -10,7 +10,7 @@ in a worker. An *autotuner* is Triton's own object, and *stock* means as Triton 
     autotune/           the drop-in
     internals/          every use of Triton's and PyTorch's private names
     last_launches       compiles the launches of the program's last run early
-    pickling, private_folder, private_cache, record, doctor
+    pickling, private_folder, private_cache, record, occupancy, doctor
 
 Another kernel language is another adapter, in a package of its own.
 """

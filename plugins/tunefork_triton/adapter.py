@@ -125,6 +125,13 @@ class TritonAdapter(Adapter):
 
         return tuner_of(value)
 
+    def loaded_kernels(self) -> Mapping[str, tuple[str, str | None]]:
+        if not triton_in_use():
+            return {}
+        from .plain.census import loaded_kernels
+
+        return loaded_kernels()
+
     def collect_binaries(self, keep: Callable[[str, BundledEntry], None]) -> None:
         require_supported()
         from .internals.cache import binaries

@@ -15,6 +15,7 @@ from tunefork.kit import Failure, connect_bundle
 from .internals import back_end, build_key, jit
 from .internals.cache import cache_archive
 from .internals.precision import read_precision
+from .occupancy import occupancy_of
 
 
 @attrs.frozen(kw_only=True)
@@ -85,12 +86,12 @@ class TritonRuntime(Runtime):
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], launch: Launch) -> Callable[[], Any]:
         compiled = self._compiled(launch)
         call = functools.partial(compiled[launch.grid], *args, stream=self._stream)
-        vars(call)["compiled"] = compiled
+        vars(call).update(compiled=compiled, grid=launch.grid)
         return call
 
     def metrics(self, call: Callable[[], Any]) -> Mapping[str, float]:
         _code(compiled := vars(call)["compiled"])  # Now, while compiles set the pace, rather than in `recall`.
-        return jit.register_use(compiled)
+        return {**jit.register_use(compiled), **occupancy_of(compiled, vars(call)["grid"], self.device)}
 
     def _compiled(self, launch: Launch) -> Any:
         launch = _lowered(launch)

@@ -23,7 +23,6 @@ static CUresult note(const char *format, ...) {
 
 CUresult cuCtxGetCurrent(CUcontext *context) { *context = (CUcontext)1; return 0; }
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) { *stream = (CUstream)7; return 0; }
-CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) { *value = 232448; return 0; }
 CUresult cuMemGetInfo(size_t *free, size_t *total) { *free = *total = 64 << 20; return 0; }
 CUresult cuEventElapsedTime(float *ms, CUevent start, CUevent end) { *ms = 0.125f; return 0; }
 CUresult cuGetErrorName(CUresult code, const char **name) { *name = "SCRIPTED"; return 0; }
@@ -34,6 +33,16 @@ CUresult cuMemHostAlloc(void **memory, size_t size, unsigned flags) { *memory = 
 CUresult cuMemGetAddressRange(CUdeviceptr *base, size_t *size, CUdeviceptr address) { *size = 1 << 20; return 0; }
 CUresult cuMemFree(CUdeviceptr address) { return note("free\n"); }
 CUresult cuIpcCloseMemHandle(CUdeviceptr address) { return note("close\n"); }
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) {
+  *value = which == CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR ? 2048 : 232448;
+  return 0;
+}
+
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction function, int threads, size_t shared) {
+  *blocks = 4;
+  return 0;
+}
 
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction function) {
   *value = which == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? 1024 : which == CU_FUNC_ATTRIBUTE_NUM_REGS ? 40 : 0;

@@ -19,11 +19,22 @@ def _take_over() -> None:
         print(f"tunefork cannot take over in {sys.executable}: {type(error).__name__}: {error}", file=sys.stderr)
 
 
+def _profile() -> None:
+    try:
+        from tunefork._online.profiling.recording import record_process
+
+        record_process()
+    except Exception as error:
+        print(f"tunefork cannot profile in {sys.executable}: {type(error).__name__}: {error}", file=sys.stderr)
+
+
 def _start() -> None:
     """Arrange the takeover and the summary, leave `sys.path` as the user had it, and run their `sitecustomize`."""
     session = json.loads(os.environ.get("TUNEFORK_RUN") or "{}")
     for host in session.get("hosts", ()):
         importlib.import_module("_tunefork_imports").after_import(host, _take_over)
+    if "profile" in session:
+        importlib.import_module("_tunefork_imports").after_import("torch", _profile)
     if session.get("command_pid") == os.getpid():
         # The first to be registered is the last to run.
         atexit.register(importlib.import_module("_tunefork_exit").await_summary, session)

@@ -127,6 +127,10 @@ class TakingOver:
         """The `kit.Tuner` for the plain launches of a kernel of its kind. None for any other value."""
         return None
 
+    def loaded_kernels(self) -> Mapping[str, tuple[str, str | None]]:
+        """For a profile: by each loaded binary's name, its function's name and why `--all` cannot reach it, or None."""
+        return {}
+
     def why_untunable(self, values: Sequence[Any]) -> str | None:
         """Why no function of any kind can be tuned on these arguments in this thread now, as under a tracer."""
         return None

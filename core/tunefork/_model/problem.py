@@ -44,6 +44,7 @@ class Problem:
     op: str | None = None
     shape: Mapping[str, int] = attrs.Factory(dict)
     dtype: str | None = None
+    flops: float | None = None
     timer: str | None = None
     objective: str | None = None
     timeout_s: float = 60.0

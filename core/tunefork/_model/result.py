@@ -91,6 +91,12 @@ class Findings:
     idle: bool = False
     """Whether every config's grid was empty. Such a run says nothing of other calls, and is not stored."""
     peer_us: float | None = None
+    tensor_bytes: float | None = None
+    """The size of the arrays that a call takes and returns, as an estimate of the bytes that it moves."""
+    ceiling_gb_s: float | None = None
+    """The measured rate of a large copy on the device, counting what it reads and what it writes."""
+    ceiling_tflop_s: float | None = None
+    """The measured rate of a large matrix product on the device, in the call's dtype."""
     baseline_runs: tuple[BaselineRun, ...] = ()
     notes: tuple[str, ...] = ()
 
@@ -127,6 +133,9 @@ class Result:
     hooked: bool = False
     idle: bool = False
     peer_us: float | None = None
+    tensor_bytes: float | None = None
+    ceiling_gb_s: float | None = None
+    ceiling_tflop_s: float | None = None
     baseline_runs: tuple[BaselineRun, ...] = attrs.field(default=(), repr=False)
     notes: tuple[str, ...] = ()
     snippet: str | None = None

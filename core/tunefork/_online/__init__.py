@@ -14,6 +14,7 @@ A *takeover* puts tunefork in place of another library's autotuner.
     background    `wait`, `compile_ahead`, and the searches that a call does not wait for
     deploying/    bundles, and early compiles from a store
     plain/        which launches with no autotuner are taken over: `--all` and `override`
+    profiling/    where the GPU's time goes, and which of its kernels are tuned
     strict        guesses that must pass a check first
     guesses, record, buckets, met_keys, faults
     takeover      `install`, with `run_session`, which carries settings and the summary between processes

@@ -25,7 +25,7 @@ from .._model.device import Device
 from .._model.result import FAULTY
 from .._plugins.selection import why_untunable
 from .._run.plan import Plan
-from .._system.boundary import boundary, in_boundary
+from .._system.boundary import boundary, in_boundary, tuning_span
 from .._system.internals import torch_state
 from .._system.slices import Withdrawn, slices
 from .call import Call, Choice
@@ -102,7 +102,8 @@ def wait() -> None:
     """
     if (slices.is_busy or _DUE) and _is_capturing():
         raise UsageError("wait() cannot be called during graph capture: call it before")
-    slices.finish()
+    with tuning_span():
+        slices.finish()
     _make_due_changes()
     if _ERRORS:
         first, _ERRORS[:] = _ERRORS[0], []
@@ -112,7 +113,8 @@ def wait() -> None:
 def give_slice() -> None:
     """At the edge of a call, let the background work for a moment, if it wants to and if that is safe here."""
     if slices.wanted and not (in_boundary() or _is_capturing() or is_importing() or why_untunable((), {})):
-        slices.offer()
+        with tuning_span():
+            slices.offer()
 
 
 def await_compile(future: concurrent.futures.Future[Any], may_lend: bool) -> None:

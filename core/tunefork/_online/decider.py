@@ -34,6 +34,7 @@ from .faults import FaultyConfigs, fail_on_faults, fail_on_miss
 from .guesses import guesses
 from .met_keys import MetKeys
 from .policy import Policy
+from .profiling import standing
 from .record import record_call
 from .strict import cannot_check, first_checked
 
@@ -346,12 +347,14 @@ class Decider(ABC):
         return _choice(self._plan(call), as_config(config), "heuristic", None)
 
     def report(self, call: Call, choice: Choice, *, elapsed_s: float = 0.0) -> None:
-        """Count a choice in the summary of `tunefork run`. `pick` does this itself."""
-        run_session.report(_name_of(call.fn), choice.origin, choice.result, elapsed_s)
+        """Count a choice in the summary of `tunefork run`, and in profiles. `pick` does this itself."""
+        run_session.report(name := _name_of(call.fn), choice.origin, choice.result, elapsed_s)
+        standing.note_choice(name, self._policy().key_of(call), call, choice)
 
     def report_left_alone(self, fn: Any, why: str) -> None:
         """Have that summary say why a function runs as it was written."""
-        run_session.report_left_alone(_name_of(fn), why)
+        run_session.report_left_alone(name := _name_of(fn), why)
+        standing.note_obstacle(name, why)
 
     def must_raise(self, error: TuneforkError) -> bool:
         """Whether a failed search is the user's to hear of, as going on would overrule one of their settings."""

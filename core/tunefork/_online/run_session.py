@@ -50,9 +50,19 @@ def begin(settings: Mapping[str, Any]) -> bool:
     return first
 
 
-def collect_in(folder: Path) -> None:
-    """Have the session's processes leave what a bundle needs in `folder`."""
-    os.environ[SESSION] = json.dumps({**session(), "collect": str(folder)})
+def ask_for(**wishes: object) -> None:
+    """Tell the session's processes more than settings.
+
+    `collect` and `profile` are folders, in which they leave what a bundle and a profile need. `budgets` has the seconds
+    for each key of a kernel, by its name, and no other kernel is then searched beyond its own configs.
+    """
+    os.environ[SESSION] = json.dumps({**session(), **wishes})
+
+
+def budget_of(function: Any) -> float | None:
+    """The seconds that `tunefork optimize` allows each key of the kernel made from this function. None for no limit."""
+    budgets = session().get("budgets")
+    return None if budgets is None else float(budgets.get(function.__name__, 0))
 
 
 def _new_file(name: str) -> str | None:

@@ -73,7 +73,8 @@ def describe_call(
     arguments = problem.arguments
     if twice := [name for name in problem.space.tunables if name in arguments and not as_written]:
         raise UsageError(f"{', '.join(twice)} is both a tunable and an argument of the call: remove it from one")
-    return attrs.evolve(problem, shape=integers(arguments) if shape is None else shape)
+    shape = integers(arguments) if shape is None else shape
+    return attrs.evolve(problem, shape=shape, flops=kernel.flops(shape) if kernel.flops else None)
 
 
 def _parameter_names(function: Any) -> tuple[str, ...]:

@@ -280,7 +280,7 @@ def _empty_result(kernel: Kernel, problem: Problem, settings: Settings, heuristi
         max_trials=settings.max_trials,
         seed=settings.seed,
         objective=settings.objective,
-        flops=kernel.flops(problem.shape) if kernel.flops else None,
+        flops=problem.flops,
         bytes_moved=moved(problem.shape) * problem.itemsize if moved and problem.itemsize else None,
         notes=(kernel.note,) if kernel.note else (),
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -35,6 +36,7 @@ def tune(
     shape: Mapping[str, int] | str | None = None,
     dtype: Any = None,
     op: str | None = None,
+    flops: float | None = None,
     heuristics: Sequence[str | Heuristic] | str | Heuristic | None = None,
     strategy: str | Strategy = defaults.STRATEGY,
     provider: str | Provider | None = None,
@@ -60,6 +62,7 @@ def tune(
         check: False, tolerances (`{"rtol": 1e-3}`), or a function of (actual, expected).
         outputs: The names of the arguments to check. By default, all that are written.
         shape: Sizes by name. They make a `Kernel`'s arguments, and guide heuristics, as `dtype` and `op` do.
+        flops: The floating-point operations of one call, for its rate in TFLOP/s.
         heuristics: By default all that apply. An empty list means none.
         provider: By default the one of highest priority for the arguments' device.
         budget: Seconds of search. The final follows it.
@@ -92,6 +95,8 @@ def tune(
         retune=retune,
         explain=explain,
     )
+    if flops is not None and not (isinstance(flops, numbers.Real) and 0 < flops < 1e300):
+        raise UsageError(f"flops must be a positive number, not {flops!r}")
     sizes = None if shape is None else read_shape(shape)
     given = {
         "space": space,
@@ -101,6 +106,7 @@ def tune(
         "check": None if check is None else read_check(check),
         "outputs": outputs,
         "op": op,
+        "flops": None if flops is None else lambda shape: float(flops),
     }
     given = {name: value for name, value in given.items() if value is not None}
     if not isinstance(args, tuple | list):

@@ -129,6 +129,7 @@ _RESULT: Mapping[str, _Reader] = {
     **dict.fromkeys(["name", "dtype", "provider", "strategy", "snippet", "objective", "target"], str),
     **dict.fromkeys(["space_size", "max_trials", "seed", "reused"], int),
     **dict.fromkeys(["budget_s", "flops", "bytes_moved", "elapsed_s", "peer_us"], float),
+    **dict.fromkeys(["tensor_bytes", "ceiling_gb_s", "ceiling_tflop_s"], float),
     **dict.fromkeys(["heuristics", "left_out", "notes"], _texts),
     "device": lambda data: Device(**_read(data, _DEVICE)),
     "shape": lambda data: {name: int(size) for name, size in data.items()},

@@ -19,6 +19,7 @@ from types import FrameType
 from typing import Any
 
 from .internals import torch_state
+from .slices import slices
 
 # The longest that a fork waits for tuning to come to a point where it is safe.
 _FORK_WAIT_S = 60.0
@@ -28,6 +29,8 @@ _SIGACTION_BYTES = 256
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _TUNING: set[int] = set()
 """The threads that are inside the boundary."""
+SPAN_LISTENERS: list[Callable[[int, int], object]] = []
+"""Each is told when a thread of the program began and ceased to wait for tuning, in nanoseconds of `time.time_ns`."""
 
 
 @contextlib.contextmanager
@@ -38,10 +41,21 @@ def boundary() -> Iterator[None]:
         return
     _TUNING.add(thread)
     try:
-        with _signals_passed_on(), torch_state.set_aside():
+        with tuning_span(), _signals_passed_on(), torch_state.set_aside():
             yield
     finally:
         _TUNING.discard(thread)
+
+
+@contextlib.contextmanager
+def tuning_span() -> Iterator[None]:
+    """What is launched on a device during this block is not the program's own work, so a profile leaves it out."""
+    started = time.time_ns()
+    try:
+        yield
+    finally:
+        for listener in () if slices.in_helper else list(SPAN_LISTENERS):
+            listener(started, time.time_ns())
 
 
 def in_boundary() -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,16 +11,15 @@ from typing import Any
 import click
 
 from .._errors import TuneforkError, UsageError
-from .._online import run_session
 from .._online.deploying import bundling
-from .._online.takeover import begin_takeover
-from .._run.environment import preference, session
+from .._run.environment import preference
 from .._store import files
 from .._store.bundles import SETTINGS, Bundle, Contents, is_bundle, write_bundle
 from .._store.pins import from_json, spell_pins
 from .._text import counted, printable
+from ._child import run_child
 from ._options import all_flags, bucket_flag, given_settings, search_flags, widen_flag
-from ._run import cannot_run, complete_command
+from ._run import complete_command
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -43,7 +41,7 @@ def bundle(output: Path, merge: tuple[Path, ...], command: tuple[str, ...], modu
     """
     if not command and not merge:
         raise UsageError("give the command to run, as in: tunefork bundle -o app.bundle -- python warmup.py")
-    _refuse_bad_output(output)
+    refuse_bad_output(output)
     parts = [(str(path), Bundle(path).contents()) for path in merge]
     settings = given_settings(flags)
     if command:
@@ -55,7 +53,11 @@ def bundle(output: Path, merge: tuple[Path, ...], command: tuple[str, ...], modu
         parts.append(("this run", _collect(complete_command(command, module), settings, needed)))
     else:
         _refuse_other_settings([(name, part.settings) for name, part in parts])
-    merged, winners = _merged([part for _, part in parts])
+    save_bundle(output, [part for _, part in parts])
+
+
+def save_bundle(output: Path, parts: Sequence[Contents]) -> None:
+    merged, winners = _merged(parts)
     if not winners and not merged.entries:
         raise TuneforkError("the command used no kernel and no self-tuning function, so there is nothing to bundle")
     write_bundle(output, merged)
@@ -63,7 +65,7 @@ def bundle(output: Path, merge: tuple[Path, ...], command: tuple[str, ...], modu
     click.echo(printable(f"wrote {output}: {held}, {output.stat().st_size / 1e6:.1f} MB"), err=True)
 
 
-def _refuse_bad_output(path: Path) -> None:
+def refuse_bad_output(path: Path) -> None:
     """Before the warm-up, which may take long."""
     if path.exists() and not is_bundle(path) and not (path.is_file() and path.stat().st_size == 0):
         raise UsageError(printable(f"{path} exists and is no bundle: name another file"))
@@ -82,17 +84,8 @@ def _refuse_other_settings(parts: Sequence[tuple[str, Any]]) -> None:
 
 def _collect(command: Sequence[str], settings: dict[str, Any], needed: dict[str, Any]) -> Contents:
     with tempfile.TemporaryDirectory(prefix="tunefork-collect-") as folder:
-        is_first = begin_takeover({**settings, "mode": "tune", "on_miss": "guess", "bundle": False})
-        run_session.collect_in(Path(folder))
-        try:
-            status = subprocess.run(command, check=False).returncode
-        except OSError as error:
-            raise cannot_run(command[0], error) from None
-        if is_first:
-            run_session.end(session()["choices"], summary=True)
-        if status != 0:
-            ending = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-            raise TuneforkError(f"the command {ending}, so no bundle was written")
+        settings = {**settings, "mode": "tune", "on_miss": "guess", "bundle": False}
+        run_child(command, settings, "no bundle was written", summary=True, collect=folder)
         return bundling.gather(Path(folder), needed)
 
 

@@ -16,6 +16,7 @@ from ._check import check
 from ._doctor import doctor
 from ._plugins import plugins
 from ._prepare import prepare
+from ._profile import optimize, profile
 from ._run import run
 from ._show.command import show
 from ._stdout import stdout_to_stderr
@@ -43,7 +44,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[tune, run, prepare, bundle, check, verify, show, plugins, doctor],
+    commands=[optimize, profile, run, tune, prepare, bundle, check, verify, show, plugins, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="tunefork", prog_name="tunefork")

@@ -17,14 +17,18 @@ _KINDS = {"heuristics": "heuristic", "strategy": "strategy", "provider": "provid
 store_flag = click.option(
     "--store", metavar="DIR", help="The store's folder, or a pin file.  [default: ~/.cache/tunefork]"
 )
+no_store_flag = click.option("--no-store", is_flag=True, help="Neither read nor keep results.")
+check_flag = click.option(
+    "--check", metavar="off|bits|rtol=..", help="No check, the default's bits only, or your tolerances."
+)
 bucket_flag = click.option("--bucket", metavar="RULE", help="Round the sizes in keys up: pow2, or anchor[:base=...].")
 widen_flag = click.option("--widen", is_flag=True, help="Search beyond the given configs too.")
 
-_ALL_FLAGS = (
-    click.option("--all", is_flag=True, help="Also tune the kernels that have no autotuner."),
-    click.option("--only", metavar="GLOB", multiple=True, help="With --all: only these, as MODULE:KERNEL."),
-    click.option("--skip", metavar="GLOB", multiple=True, help="With --all: none of these."),
+_ONLY_FLAGS = (
+    click.option("--only", metavar="GLOB", multiple=True, help="Only these plain kernels, as MODULE:KERNEL."),
+    click.option("--skip", metavar="GLOB", multiple=True, help="None of these plain kernels."),
 )
+_ALL_FLAGS = (click.option("--all", is_flag=True, help="Also tune the kernels that have no autotuner."), *_ONLY_FLAGS)
 _SEARCH_FLAGS = (
     click.option("--heuristic", "heuristics", metavar=SPELLING, multiple=True, help="Use only these, or 'none'."),
     click.option("--strategy", metavar=SPELLING, help="How to search.  [default: auto]"),
@@ -35,10 +39,10 @@ _SEARCH_FLAGS = (
     click.option("--timeout", metavar="TIME", help="The limit for one candidate.  [default: 60s]"),
     click.option("--timer", metavar=SPELLING, help="events, graph, clock, inductor or user."),
     click.option("--objective", metavar="METRIC", help="What to minimise.  [default: time]"),
-    click.option("--check", metavar="off|bits|rtol=..", help="No check, the default's bits only, or your tolerances."),
+    check_flag,
     click.option("--seed", type=int, help="Seeds the search and the candidates.  [default: 0]"),
     store_flag,
-    click.option("--no-store", is_flag=True, help="Neither read nor keep results."),
+    no_store_flag,
     click.option("--retune", is_flag=True, help="Start afresh, and replace what is stored."),
     click.option("--explain", is_flag=True, help="Say why the store has no answer."),
 )
@@ -51,6 +55,7 @@ def _with(flags: Sequence[Callable[..., Any]], command: Callable[..., Any]) -> C
 
 
 all_flags = functools.partial(_with, _ALL_FLAGS)
+only_flags = functools.partial(_with, _ONLY_FLAGS)
 search_flags = functools.partial(_with, _SEARCH_FLAGS)
 
 

@@ -60,6 +60,10 @@ class Slot:
         low, high = sum(reach for reach in reaches if reach < 0), sum(reach for reach in reaches if reach > 0)
         return (self.offset + low, self.offset + high + self.itemsize) if all(self.shape) else (self.offset,) * 2
 
+    def distinct_bytes(self) -> int:
+        """The size of its elements. Those that a stride of 0 repeats count once."""
+        return self.itemsize * math.prod(size for size, step in zip(self.shape, self.strides, strict=True) if step)
+
     def view(self, block: torch.Tensor) -> Any:
         """The array itself, over a block's bytes."""
         import numpy

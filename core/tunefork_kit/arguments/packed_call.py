@@ -64,6 +64,7 @@ class PackedCall:
         for name, array in arrays.items():
             if (slot := self._located[id(array)]) is not None and slot not in self.slots.values():
                 self.slots[name] = slot
+        self.array_bytes = sum(slot.distinct_bytes() for slot in self.slots.values())
         self.names = tuple(problem.arguments)
         if with_reference:
             packer.survey("the reference", problem.reference, self._reference)

@@ -61,6 +61,8 @@ def pausing_at_each_operation() -> contextlib.AbstractContextManager[object]:
     import torch
 
     class Pausing(torch.overrides.TorchFunctionMode):
+        """It sees each call of one of PyTorch's functions on this thread."""
+
         def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             slices.pause()
             return func(*args, **kwargs or {})

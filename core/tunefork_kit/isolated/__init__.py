@@ -15,5 +15,5 @@ Read these in order:
     in_worker       the other side: what workers run
 
 `reference` and `hooks` run the user's other functions. `user_timed` has the benches of the timer `user`. `backlog`
-compiles for runs still to come, and `precompiling` for another host.
+compiles for runs still to come, and `precompiling` for another host. `ceilings` measures the device itself.
 """

@@ -11,6 +11,7 @@ import attrs
 
 from tunefork._model.config import Config
 from tunefork._model.result import Findings
+from tunefork._system.slices import slices
 
 from ..bench import Bench, Build
 from ..checks.checker import Checker
@@ -18,6 +19,7 @@ from ..checks.compare import load_comparison_kernels
 from ..checks.observer import Candidate, Observer
 from ..checks.tolerance import Tolerance
 from ..failure import Failure
+from .ceilings import measure_ceilings
 from .compiles import Compiles
 from .launcher import Launcher
 from .order import Order
@@ -40,6 +42,7 @@ class WorkerBench(Bench):
         self._checker: Checker | None = None
         self._order = Order(workspace.problem)
         self._notes: list[str] = []
+        self._ceilings: dict[str, Any] = {}
 
     def begin(self) -> None:
         """Start the worker and the warm-up, which then run beside the strategy's first proposals."""
@@ -95,7 +98,9 @@ class WorkerBench(Bench):
         judged = self._checker.findings() if self._checker else Findings()
         notes = [note for note in (program.note, self._launcher.worker.obstacle) if note]
         hooked, idle = program.set_up is not None, judged.idle or self._compiles.are_all_empty
-        return attrs.evolve(judged, hooked=hooked, idle=idle, notes=(*notes, *judged.notes, *self._notes))
+        found = attrs.evolve(judged, hooked=hooked, idle=idle, notes=(*notes, *judged.notes, *self._notes))
+        tensor_bytes = self._workspace.packed_call.array_bytes + self._launcher.returned_bytes
+        return attrs.evolve(found, tensor_bytes=tensor_bytes or None, **self._ceilings)
 
     def metrics(self, config: Config) -> Mapping[str, float]:
         return self._launcher.metrics(config)
@@ -111,6 +116,7 @@ class WorkerBench(Bench):
         if self._checker is not None:
             with self._workspace.turns.take(), self._launcher.impatient():
                 self._checker.conclude()
+        self._measure_ceilings()
 
     def confirm(self, config: Config, runs: int) -> None:
         if self._checker is not None:
@@ -133,6 +139,14 @@ class WorkerBench(Bench):
             self._compiles.close()
             self._checker = None  # It holds tensors, which must go before the arena does.
             self._launcher.worker.close(self._workspace.options.linger_s)
+
+    def _measure_ceilings(self) -> None:
+        """Not in the background, where the program may want that memory at any moment."""
+        workspace, problem = self._workspace, self._workspace.problem
+        has_clock = "events" in workspace.hardware.timers and workspace.arena_address is not None
+        if has_clock and problem.purpose == "tune" and not slices.in_helper:
+            with workspace.turns.take(), workspace.arena.current() as hardware:
+                self._ceilings = measure_ceilings(problem, hardware)
 
     def _refer(self) -> Mapping[str, Any]:
         workspace = self._workspace

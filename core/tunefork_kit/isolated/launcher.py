@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+from tunefork._model.arrays import find_arrays
 from tunefork._model.config import Config
 from tunefork._model.program import Binary
 from tunefork._system.internals.torch_state import end_thread_pool
@@ -14,7 +16,7 @@ from tunefork._system.slices import slices
 
 from ..arguments.packed_call import Arguments, unpack_outputs
 from ..checks.observer import Run
-from ..checks.outputs import Trace
+from ..checks.outputs import RETURN, Trace
 from ..failure import Abandoned, Failure
 from .timing_worker import TimingWorker
 from .worker_state import WorkerState
@@ -57,6 +59,8 @@ class Launcher:
         self._failed_samples: Counter[Config] = Counter()
         self._may_abandon = workspace.problem.check != "bits"  # There, any run may be the one whose bits count.
         self._timed_any = False
+        self.returned_bytes = 0
+        """The size of the arrays that the latest launch returned."""
 
     def ready(self) -> None:
         """Wait for a worker that has the run's function and memory."""
@@ -98,9 +102,12 @@ class Launcher:
             outputs, trace = self._call("launch", config, timeout_s=self._timeout_s)
         self._has_run(config, started)
         try:
-            return Run(unpack_outputs(outputs, workspace.packed_call.kept), trace)
+            values = unpack_outputs(outputs, workspace.packed_call.kept)
         except Exception as error:
             raise Failure("launch_error", f"its outputs could not be read: {error}") from None
+        returned = find_arrays([values.get(RETURN)])
+        self.returned_bytes = sum(math.prod(each.shape) * getattr(each.dtype, "itemsize", 0) for each in returned)
+        return Run(values, trace)
 
     def repeat(self, config: Config, known: Mapping[Trace, object]) -> Run | None:
         """Run once from where the last `known` run started. None if the worker cannot restore that by itself."""

@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 from tunefork import Config, Problem, Space, TuneforkError, TuningError
-from tunefork.kit import Attempt, Call, Choice, Tuner, find_addresses, tensors_in
+from tunefork.kit import Attempt, Call, Choice, Tuner, budget_of, find_addresses, tensors_in
 
 from .. import configs, last_launches, record, sources
 from ..internals import autotuner, jit
@@ -143,9 +143,10 @@ class KernelTuner(Tuner):
         if is_lone and (wider := self._wider(call)) is not None:
             # A lone config has no check, but it is what the program would run.
             return Attempt(attrs.evolve(call, space=wider, default=choice.config, as_written=True))
-        if result is None or not result.checked or (wider := self._wider(call)) is None:
+        budget_s = None if self.wider or self.space else budget_of(self._kernel.fn)
+        if result is None or not result.checked or budget_s == 0 or (wider := self._wider(call)) is None:
             return None
-        settings: dict[str, Any] = {}
+        settings: dict[str, Any] = {} if budget_s is None else {"budget": budget_s}
         if self.settings.get("reference") is None:
             call = attrs.evolve(call, reference_checked=result.checked)
             settings["reference"] = Winner(self.owner, self.to_triton(call, choice.config), call.grid, choice)

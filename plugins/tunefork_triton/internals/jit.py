@@ -152,6 +152,12 @@ def holds_binary(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     return False
 
 
+def binary_names(kernel: Any) -> set[str]:
+    """What a profiler calls the binaries that this process has compiled for a kernel. `repr=` can make them differ."""
+    binaries = (each for caches in list(kernel.device_caches.values()) for each in list(caches[0].values()))
+    return {each.name for each in binaries if isinstance(each, triton.compiler.CompiledKernel)}
+
+
 def compiler_variables() -> dict[str, str]:
     """The environment variables that are part of a binary's name in Triton's cache."""
     return dict(get_cache_invalidating_env_vars())

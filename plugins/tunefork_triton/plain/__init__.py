@@ -9,4 +9,5 @@ spaces         what may be varied, given the facts
 facts          follows values through a kernel's source, to find what it relies on
 values         what that knows of each value
 obstacles      what makes it leave a kernel alone
+census         which of a profile's kernels are Triton's
 """

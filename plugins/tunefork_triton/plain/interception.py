@@ -85,7 +85,7 @@ def _enter(kernel: Any) -> _Entry:
     elif type(kernel) is Heuristics:
         if hasattr(kernel.fn, "__dict__") and _enter(kernel.fn).launch is not None:
             entry = _Entry(kernel, functools.partial(_with_heuristics, kernel))
-    elif _is_plain(kernel) and ((override := override_of(kernel.fn)) or is_selected(kernel.fn)):
+    elif is_plain(kernel) and ((override := override_of(kernel.fn)) or is_selected(kernel.fn)):
         driver = earlier.driver if earlier is not None and earlier.kernel is kernel else None
         if driver is None or driver.is_outdated(override):
             driver = PlainDriver(kernel, override)
@@ -103,7 +103,7 @@ def _with_heuristics(layer: Any, grid: Any, /, *args: Any, **kwargs: Any) -> Any
     return layer.fn[grid](*args, **kwargs)
 
 
-def _is_plain(kernel: Any) -> bool:
+def is_plain(kernel: Any) -> bool:
     """Whether it is a jitted function whose launch is Triton's own, and whose arguments can all be given by name."""
     if (
         not (jit.is_kernel(kernel) and jit.is_jitted(kernel))
@@ -119,7 +119,7 @@ def tuner_of(value: Any) -> LaunchTuner | None:
     """A tuner for the plain launches of a kernel, whether or not they are taken over here."""
     while type(value) is Heuristics:
         value = value.fn
-    if not _is_plain(value):
+    if not is_plain(value):
         return None
     override, tuner = override_of(value.fn), _TUNERS.get(id(value))
     if tuner is None or tuner.override is not override:

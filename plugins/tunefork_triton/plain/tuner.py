@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from tunefork import Space, TuneforkError
-from tunefork.kit import Attempt, Call, Choice, Override, warn_once
+from tunefork.kit import Attempt, Call, Choice, Override, budget_of, warn_once
 
 from ..autotune.tuner import KernelTuner, ran_unreliably
 from ..internals import autotuner
@@ -22,8 +22,7 @@ class LaunchTuner(KernelTuner):
     """The tuner of one kernel's plain launches. Its owner is an autotuner of its own, with no configs and no hooks."""
 
     def __init__(self, kernel: Any, override: Override | None) -> None:
-        # The configs that `--all` makes up are not the user's, and neither are their faults.
-        super().__init__(autotuner.bare(kernel), None, override.settings if override else {"fail_on": False})
+        super().__init__(autotuner.bare(kernel), None, override.settings if override else _settings_for(kernel))
         self.override, self.reader = override, Reader(kernel, override)
 
     def describe(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], grid: Any = None) -> Call:
@@ -77,3 +76,10 @@ class LaunchTuner(KernelTuner):
                 raise
             warn_once(f"{self.owner.base_fn.__name__} runs as written: {error}")
             return self.fixed(call, call.default)
+
+
+def _settings_for(kernel: Any) -> dict[str, Any]:
+    """The configs that `--all` makes up are not the user's, and neither are their faults."""
+    if (budget_s := budget_of(kernel.fn)) == 0:  # Its launches are only looked at, for a profile.
+        return {"fail_on": False, "mode": "frozen", "store": False, "on_miss": "guess"}
+    return {"fail_on": False, "budget": budget_s}

@@ -163,3 +163,16 @@ def test_the_best_trials_show_without_javascript(show):
     result = searched(30)
     table = show(result, java_script_enabled=False).locator(".sortable")
     assert cells(table, "BM") == [str(trial.config["BM"]) for trial in result.ranked[:20]]
+
+
+def test_a_profile_leads_the_page_and_its_rows_lead_to_their_kernels(show):
+    tuned = tunefork.KernelTime("b", 3, 600, state="tuned", function="b", saved_us=90)
+    profile = tunefork.Profile.of([tunefork.KernelTime(HOSTILE, 1, 400, state="left alone", why=HOSTILE), tuned])
+    runs = [Run(attrs.evolve(searched(10), name=name, tensor_bytes=1e6, ceiling_gb_s=4000)) for name in "ab"]
+    page = show(html=Page(24).html(runs, profile))
+    assert page.locator("h3").first.text_content() == "The kernels that matter"
+    assert page.locator("details.fold h2").all_text_contents() == ["b", "a"]
+    table = page.locator(".sortable").first
+    assert (cells(table, "Share"), cells(table, "State")) == (["60.0%", "40.0%"], ["tuned", "left alone"])
+    table.get_by_role("link", name="b", exact=True).click()
+    page.get_by_text("4,000, by a copy").first.wait_for(state="visible")

@@ -158,3 +158,16 @@ def test_the_manuals_examples_run(folder):
             assert command.tunefork(verb, *arguments).returncode == 0
     exec("".join(examples("docs/reports.md", "python", folder)), {})
     assert {path.name for path in folder.glob("*.html")} == {"tunefork-report.html", "sweep.html", "copy.html"}
+
+
+def test_a_profile_brings_the_stored_results_of_its_tuned_kernels_and_needs_none(folder):
+    def page_for(*lines):
+        (folder / "profile.json").write_text(json.dumps(tunefork.Profile.of(lines).to_dict()))
+        return run("profile.json")
+
+    assert "a profile of 1 kernel, and 0 results" in page_for(tunefork.KernelTime("gemm", 1, 5.0))
+    names = [tunefork.tune(name, shape="M=1").name for name in ("add.csv", "mul.csv")]
+    tuned = tunefork.KernelTime("add_1", 1, 5.0, state="tuned", function=names[0])
+    assert "a profile of 1 kernel, and 1 result" in page_for(tuned)
+    with pytest.raises(UsageError, match="kernels: 0: time_us: expected a time, not -1"):
+        page_for(tunefork.KernelTime("gemm", 1, -1.0))

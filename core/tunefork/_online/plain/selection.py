@@ -39,8 +39,9 @@ def is_selected(function: Any) -> bool:
     return bool(settings.get("all")) and (matches("only") or not settings.get("only")) and not matches("skip")
 
 
-def selects_any() -> bool:
-    return bool(_in_force().get("all"))
+def selects_any(settings: Mapping[str, Any] = {}) -> bool:
+    """Whether `--all` is in force, or will be with these further settings."""
+    return bool({**_in_force(settings.get("bundle")), **settings}.get("all"))
 
 
 def validate(settings: Mapping[str, Any]) -> None:
@@ -51,7 +52,7 @@ def validate(settings: Mapping[str, Any]) -> None:
         globs = as_list(settings.get(name) or ())
         if not all(isinstance(glob, str) and glob.strip() for glob in globs):
             raise UsageError(f"{name} takes globs such as 'liger_kernel.*' or 'ops:softmax_*', not {settings[name]!r}")
-        if globs and not {**_in_force(settings.get("bundle")), **settings}.get("all"):
+        if globs and not selects_any(settings):
             raise UsageError(f"--{name} narrows --all: give that too")
 
 

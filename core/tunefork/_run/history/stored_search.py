@@ -62,7 +62,7 @@ class StoredSearch:
         stored = record.result
         trials = tuple(self._decoded(stored.trials))
         result = attrs.evolve(stored, device=self._run.device, default=self._run.default, shape=self._run.shape)
-        result = attrs.evolve(result, trials=trials, reused=len(trials))
+        result = attrs.evolve(result, trials=trials, reused=len(trials), flops=self._run.flops or stored.flops)
         winner = self.codec.decode(stored.best.config)
         return result if result.ranked and result.best.config == winner else None
 

@@ -12,6 +12,7 @@ from ..._store.bundles import Bundle
 from ..._store.keys import spell, to_json
 from ..._store.records import Record
 from ..._text import columns, counted, duration, table_lines
+from ..._tools.why import side_by_side
 from .entries import ImportEntry, KeyEntry
 
 _RANKED = 5
@@ -46,8 +47,12 @@ def totals(entries: list[KeyEntry], imports: list[ImportEntry]) -> str:
 
 def explanations(entries: list[KeyEntry], imports: list[ImportEntry]) -> list[str]:
     """All that is known of each entry, as labelled lines."""
-    facts = [*map(_key_facts, entries), *map(_import_facts, imports)]
-    return _spaced(columns(rows, left=2) for rows in facts)
+    blocks = []
+    for entry in entries:
+        blocks.append(columns(_key_facts(entry), left=2))
+        if entry.record is not None:
+            blocks.append(_comparison(entry.record))
+    return _spaced([*blocks, *(columns(_import_facts(entry), left=2) for entry in imports)])
 
 
 def json_object(root: Path, entries: list[KeyEntry], imports: list[ImportEntry]) -> dict[str, object]:
@@ -112,6 +117,12 @@ def _search_facts(record: Record) -> Iterator[tuple[str, str]]:
         yield status, f"such as {trial.config}: {first_line(trial.error or '')[:_MAX_CAUSE_LENGTH]}"
     for note in result.notes:
         yield "note", note
+
+
+def _comparison(record: Record) -> list[str]:
+    rows = side_by_side(record.result)
+    header = ("", "winner", "baseline", "ceiling" if any(ceiling for *_, ceiling in rows) else "")
+    return table_lines([header, *rows], left=len(header))
 
 
 def _import_facts(entry: ImportEntry) -> list[tuple[str, str]]:

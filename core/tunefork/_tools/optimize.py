@@ -1,0 +1,97 @@
+"""The arithmetic of `tunefork optimize`: how its budget is shared out, and what its runs show."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+
+from .._online.profiling.results import Profile
+from .._text import duration
+
+# In less time than this, a search would hardly get past its first compiles.
+LEAST_BUDGET_S = 1.0
+# Student's t for an interval of 95%, from 2 pairs of runs up.
+_T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262)
+MAX_PAIRS = len(_T) + 1
+# Runs whose launches differ in number by more than this share did other work.
+_LAUNCH_TOLERANCE = 0.01
+
+
+def share_out(budget_s: float, profile: Profile, widen: bool) -> dict[str, float]:
+    """The seconds for each key of each kernel, in proportion to its GPU time.
+
+    Kernels whose part would be too small get none, and the others get theirs.
+    """
+    times_us, keys = Counter[str](), Counter[str]()
+    for line in profile.kernels:
+        if line.function and line.keys and (line.state == "tunable" or (widen and line.autotuned)):
+            times_us[line.function] += math.ceil(line.time_us)
+            keys[line.function] = line.keys
+    names = sorted(times_us, key=lambda name: times_us[name] / keys[name], reverse=True)
+    while names:
+        total_us = sum(times_us[name] for name in names) or 1
+        budgets = {name: budget_s * times_us[name] / total_us / keys[name] for name in names}
+        if len(names) == 1 or budgets[names[-1]] >= LEAST_BUDGET_S:
+            return budgets
+        names.pop()
+    return {}
+
+
+@attrs.frozen
+class Change:
+    """What tuning did to a command's GPU time. The runs before and after it were made in pairs."""
+
+    before: Sequence[Profile]
+    after: Sequence[Profile]
+
+    @property
+    def share(self) -> float:
+        """The mean over the pairs. It is negative for less time."""
+        return statistics.fmean(self._shares())
+
+    @property
+    def uncertainty(self) -> float:
+        """Half the width of its 95% confidence interval."""
+        shares = self._shares()
+        return _T[len(shares) - 2] * statistics.stdev(shares) / math.sqrt(len(shares))
+
+    @property
+    def is_comparable(self) -> bool:
+        """Whether all the runs launched about as many kernels."""
+        counts = [sum(line.calls for line in run.kernels) for run in (*self.before, *self.after)]
+        return max(counts) - min(counts) <= _LAUNCH_TOLERANCE * max(counts)
+
+    def mean_us(self, name: str | None = None) -> tuple[float, float]:
+        """The time of one kernel, or of all, before and after."""
+
+        def mean(runs: Sequence[Profile]) -> float:
+            return sum(line.time_us for run in runs for line in run.kernels if name in (None, line.name)) / len(runs)
+
+        return mean(self.before), mean(self.after)
+
+    def sentence(self) -> str:
+        before, after = map(duration, self.mean_us())
+        figures = f"{self.share:+.1%}, give or take {self.uncertainty:.1%} (95%, {len(self.before)} pairs of runs)"
+        if not self.is_comparable:
+            verdict = "the runs did not launch the same work, so no change can be stated"
+        elif abs(self.share) <= self.uncertainty:
+            verdict = f"no measurable change: {figures}"
+        else:
+            verdict = f"{'faster' if self.share < 0 else 'slower'}: {figures}"
+        return f"GPU time was {before}, and is {after}; {verdict}"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "before_us": [run.time_us for run in self.before],
+            "after_us": [run.time_us for run in self.after],
+            "change": self.share if self.is_comparable else None,
+            "uncertainty": self.uncertainty if self.is_comparable else None,
+        }
+
+    def _shares(self) -> list[float]:
+        return [after.time_us / before.time_us - 1 for before, after in zip(self.before, self.after, strict=True)]

@@ -1,0 +1,61 @@
+"""`tunefork.profile`, with a scripted profiler."""
+
+import pytest
+
+import tunefork
+from support.card import profiler
+from support.scripted import Meter
+from tunefork import KernelTime, Profile
+from tunefork._online.profiling import standing
+from tunefork_python.adapter import PythonAdapter
+
+
+@pytest.fixture(autouse=True)
+def scripted(monkeypatch):
+    profiler.plug_in(monkeypatch.setattr)
+    monkeypatch.setattr(standing, "_STANDINGS", {})
+    monkeypatch.setattr(PythonAdapter, "loaded_kernels", lambda self: {"scan_1": ("scan", None)})
+
+
+def scan(n, x):
+    profiler.ran("scan_1", 10 * x)
+
+
+def time_of(x):
+    profiler.ran("a trial", 1000)
+    return x
+
+
+@pytest.mark.parametrize(("default", "saved_us"), [({"x": 3}, 80), (None, None)])
+def test_time_is_saved_only_against_what_the_program_would_have_run(default, saved_us):
+    tuned = tunefork.autotune([{"x": 3}, {"x": 1}], ["n"], default=default, provider=Meter(time_of), store=False)(scan)
+    with tunefork.profile() as found:
+        for n in (1, 1, 2, 2):
+            tuned(n)
+        profiler.ran("gemm", 120)
+    assert [(each.name, each.calls, each.state, each.saved_us) for each in found.kernels] == [
+        ("gemm", 1, "other", None),
+        ("scan_1", 4, "tuned", saved_us),
+    ]
+    assert str(found).endswith("160.0 us of GPU time: 25% tuned" + "; about 80.00 us saved" * bool(saved_us))
+
+
+def test_a_guess_is_not_called_tuned():
+    with tunefork.profile() as found:
+        tunefork.autotune([{"x": 3}, {"x": 1}], ["n"], mode="frozen", store=False)(scan)(1)
+    assert found.kernels[0].state == "guessed"
+
+
+def test_blocks_do_not_nest_and_one_that_raises_stops_the_profiler():
+    with pytest.raises(tunefork.UsageError, match="in use already"), tunefork.profile(), tunefork.profile():
+        pass
+    with tunefork.profile() as found:
+        pass
+    assert str(found) == "no kernel ran on a GPU"
+
+
+def test_the_table_sums_up_its_tail_and_keeps_names_from_driving_the_terminal():
+    lines = [KernelTime(f"void at::native::k{at}\x1b[2J", 2, 100 - at) for at in range(23)]
+    text = str(Profile.of([*lines, lines[0]]))
+    assert text.splitlines()[1].split() == [r"k0\x1b[2J", "4", "200.0", "us", "9.3%"]
+    assert text.splitlines()[-2].split()[:5] == ["3", "more", "kernels", "6", "237.0"]
