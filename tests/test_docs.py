@@ -97,3 +97,14 @@ def test_links_lead_somewhere(page):
         text = ((ROOT / page).parent / file if file else ROOT / page).read_text(errors="replace")
         headings = {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall(r"#+ (.*)", text)}
         assert not anchor or anchor in headings, (file, anchor)
+
+
+@pytest.mark.parametrize("card", ["scripted", pytest.param("real", marks=pytest.mark.gpu)])
+def test_the_manuals_block_is_profiled(card, tmp_path):
+    (source,) = examples("docs/optimize.md", "python", tmp_path)
+    if card == "real":
+        assert re.search(r" 10 .*\n.* 10 .*\n.* of GPU time: none of it", run_python(source, tmp_path))
+    else:
+        scripted = f"import sys; sys.path.append({str(ROOT / 'tests')!r}); from support.card import profiler\n"
+        source = f"{scripted}profiler.plug_in()\n" + source.replace('"cuda"', '"cpu"').replace("4096", "4")
+        assert run_python(source, tmp_path) == "no kernel ran on a GPU\n"

@@ -18,7 +18,7 @@ import torch
 HEAD_START_CYCLES = 200_000
 
 
-def in_fresh_process(function, *arguments, cores=None, folder=None, prefix=(), limit_s=None):
+def in_fresh_process(function, *arguments, cores=None, first_core=0, folder=None, prefix=(), limit_s=None):
     """The result of a function, as JSON carries it. Its caches and store are in `folder`, or else empty."""
     with tempfile.TemporaryDirectory() as empty:
         variables = (
@@ -29,7 +29,7 @@ def in_fresh_process(function, *arguments, cores=None, folder=None, prefix=(), l
             "TUNEFORK_STORE",
         )
         caches = {name: os.path.join(folder or empty, name.lower()) for name in variables}
-        pinned = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))]
+        pinned = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[first_core:][:cores]))]
         module = Path(function.__code__.co_filename).stem
         call = [sys.executable, __file__, module, function.__name__, json.dumps(arguments), f"{empty}/result"]
         with subprocess.Popen([*pinned, *prefix, *call], env={**os.environ, **caches}, start_new_session=True) as child:

@@ -26,7 +26,6 @@ RACES = {
     "warm": race_lists.warm,
     "fla": libraries.race,
     "background": race_start.background,
-    "deploying": race_start.deploying,
     "serving": race_start.serving,
     "search": race_search.race,
     "helion": race_ready.against_helion,

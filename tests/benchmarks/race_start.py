@@ -6,6 +6,7 @@ and runs nothing. Compiles and the host's work are real, while kernel times, win
 
 import contextlib
 import functools
+import itertools
 import math
 import os
 import statistics
@@ -13,6 +14,7 @@ import sys
 import tempfile
 import time
 import types
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import libraries
@@ -26,6 +28,8 @@ from tunefork import kit
 
 WORKLOADS = ("gated_delta_rule", "gla")
 NEW_KEYS, CALLS_BETWEEN = 50, 200
+# Triton takes seconds for each, and all alike.
+TRITONS_KEYS = 3
 IS_SCRIPTED = "DRIVER_LOG" in os.environ
 
 
@@ -57,6 +61,9 @@ def under(*arguments):
     return [sys.executable, "-m", "tunefork", *map(str, arguments), "--"]
 
 
+IN_BACKGROUND = under("run", "--mode", "background")
+
+
 def steps(name, path):
     """Steps until nothing is pending. The first one's results are saved, and each later one's is compared with them."""
     torch.manual_seed(0)
@@ -77,54 +84,75 @@ def steps(name, path):
     return outcome
 
 
-def winners_against(other):
-    """For each stored key, the time of its winner by the trials of another store, over that store's best."""
-    theirs = {(each.kernel, repr(each.key)): each.result for each in tunefork.stored(store=other)}
-    ratios = []
-    for each in tunefork.stored():
-        result = theirs[each.kernel, repr(each.key)]
+def winners_against(ours, theirs):
+    """Each key's winner in one store, timed by the trials of another: the worst and the total, over that one's best."""
+    results = {(each.kernel, repr(each.key)): each.result for each in tunefork.stored(store=theirs)}
+    pairs = []
+    for each in tunefork.stored(store=ours):
+        result = results[each.kernel, repr(each.key)]
         (trial,) = (trial for trial in result.trials if trial.config == each.result.best.config)
-        ratios.append((trial.time_us or math.inf) / result.best.time_us)
-    return {"ratios": ratios, "floor": floor_of(theirs.values())}
+        pairs.append((trial.time_us or math.inf, result.best.time_us))
+    slower = [f"{mine:.1f} us for {best:.1f}" for mine, best in pairs if mine > 1.02 * best]
+    worst, total = max(mine / best for mine, best in pairs), sum(each[0] for each in pairs) / sum(e[1] for e in pairs)
+    return f"winners {total - 1:+.1%} in total and {worst - 1:+.1%} at worst; of {len(pairs)}, over 2%: {slower}"
+
+
+def long_runs(options, top):
+    """Stock's first steps, and ours on few cores. They take minutes, so they run side by side if each has its cores."""
+    runs = [(name, "stock", 2) for name in WORKLOADS if options.peers]
+    runs += [(name, cores, cores) for name in WORKLOADS for cores in options.cores[1:]]
+    starts = list(itertools.accumulate((cores for *_, cores in runs), initial=0))
+    is_roomy = 2 * starts[-1] <= options.cores[0]
+
+    def run(name, who, cores, start):
+        how = {"cores": cores, "first_core": start * is_roomy, "prefix": () if who == "stock" else IN_BACKGROUND}
+        return (name, who), in_fresh_process(steps, name, f"{top}/{name}/{who}.pt", **how)
+
+    with ThreadPoolExecutor(len(runs) if is_roomy and runs else 1) as threads:
+        return dict(threads.map(lambda each, start: run(*each, start), runs, starts))
 
 
 def background(options):
-    """Mode `tune` runs first. It gives the compile floor, and the times by which the winners are judged."""
-    for name in WORKLOADS:
-        with tempfile.TemporaryDirectory() as top:
-            run = functools.partial(in_fresh_process, steps, name)
-            stock_s = run(f"{top}/stock.pt")["first_s"] if options.peers else math.nan
-            tune_s = run(f"{top}/tune.pt", folder=f"{top}/tune", prefix=under("run"))["first_s"]
+    """Mode `tune` gives the compile floor, the times by which the winners are judged, and the store to deploy."""
+    with tempfile.TemporaryDirectory() as top:
+        for name in WORKLOADS:
+            Path(top, name).mkdir()
+        outcomes, most = long_runs(options, top), options.cores[0]
+        for name in WORKLOADS:
+            folder, run = Path(top, name), functools.partial(in_fresh_process, steps, name)
+            stock_s = outcomes[name, "stock"]["first_s"] if options.peers else math.nan
+            tune_s = run(f"{folder}/tune.pt", folder=folder / "tune", prefix=under("run"))["first_s"]
             yield f"{name}: the first step takes {stock_s:.1f} s with stock Triton, and {tune_s:.1f} s in mode tune"
+            outcomes[name, most] = run(f"{folder}/{most}.pt", folder=folder / "ours", prefix=IN_BACKGROUND)
+            tuned = folder / "tune/tunefork_store"
+            floor = floor_of(each.result for each in tunefork.stored(store=tuned))
             for cores in options.cores:
-                how = {"cores": cores, "folder": f"{top}/{cores}"}
-                ours = run(f"{top}/{cores}.pt", prefix=under("run", "--mode", "background"), **how)
-                judged = in_fresh_process(winners_against, f"{top}/tune/tunefork_store", **how)
-                differ = max(ours["worst"], libraries.difference(Path(top)))
+                ours = outcomes[name, cores]
+                differ = max(ours["worst"], libraries.difference(folder))
                 assert IS_SCRIPTED or differ <= libraries.MAX_DIFFERENCE
                 yield (
                     f"{name}, {cores} cores: first step {ours['first_s']:.1f} s, {stock_s / ours['first_s']:.1f}x; "
-                    f"tuned after {ours['steps']} steps, at {over_floor(ours['tuned_s'], judged['floor'])}; results "
-                    f"differ by {differ:.0e}; the worst winner is {max(judged['ratios']) - 1:+.1%}"
+                    f"tuned after {ours['steps']} steps and {ours['tuned_s']:.1f} s, at "
+                    f"{over_floor(ours['tuned_s'], {**floor, 'cores': cores})}; results differ by {differ:.0e}"
                 )
+            yield f"{name}, {most} cores: {winners_against(folder / 'ours/tunefork_store', tuned)}"
+            yield deploying(name, folder)
 
 
-def deploying(options):
-    for name in WORKLOADS:
-        with tempfile.TemporaryDirectory() as top:
-            run, bundle = functools.partial(in_fresh_process, steps, name), f"{top}/app.bundle"
-            run(f"{top}/built.pt", folder=f"{top}/built", prefix=under("bundle", "-o", bundle))
-            store = ["--mode", "frozen", "--store", f"{top}/built/tunefork_store"]
-            run(f"{top}/warm.pt", folder=f"{top}/built", prefix=under("run", *store))  # It builds the usual launchers.
-            warm_s = run(f"{top}/warm.pt", folder=f"{top}/built", prefix=under("run", *store))["first_s"]
-            store_s = run(f"{top}/store.pt", prefix=under("run", *store))["first_s"]
-            strictly = ["--mode", "frozen", "--no-store", "--on-miss", "error", "--bundle", bundle]
-            bundle_s = run(f"{top}/bundle.pt", prefix=under("run", *strictly))["first_s"]
-            assert IS_SCRIPTED or libraries.difference(Path(top)) <= libraries.MAX_DIFFERENCE
-            yield (
-                f"{name}: warm restart {warm_s:.2f} s, a store alone {store_s:.2f} s, a bundle of "
-                f"{Path(bundle).stat().st_size / 1e6:.1f} MB {bundle_s:.2f} s ({bundle_s / warm_s:.2f} of the first)"
-            )
+def deploying(name, folder):
+    """Starts from what mode `tune` has left in the folder."""
+    run, bundle, built = functools.partial(in_fresh_process, steps, name), folder / "app.bundle", folder / "tune"
+    store = ["--mode", "frozen", "--store", built / "tunefork_store"]
+    warm_s = run(f"{folder}/warm.pt", folder=built, prefix=under("run", *store))["first_s"]
+    store_s = run(f"{folder}/store.pt", prefix=under("run", *store))["first_s"]
+    run(f"{folder}/built.pt", folder=built, prefix=under("bundle", "-o", bundle))
+    strictly = ["--mode", "frozen", "--no-store", "--on-miss", "error", "--bundle", bundle]
+    bundle_s = run(f"{folder}/bundle.pt", prefix=under("run", *strictly))["first_s"]
+    assert IS_SCRIPTED or libraries.difference(folder) <= libraries.MAX_DIFFERENCE
+    return (
+        f"{name}: warm restart {warm_s:.2f} s, a store alone {store_s:.2f} s, a bundle of "
+        f"{bundle.stat().st_size / 1e6:.1f} MB {bundle_s:.2f} s ({bundle_s / warm_s:.2f} of the first)"
+    )
 
 
 def serve(who):
@@ -138,7 +166,7 @@ def serve(who):
         kernel[tiles](*args)
         return 1000 * (time.perf_counter() - started)
 
-    for key in range(1, NEW_KEYS + 1):
+    for key in range(1, 1 + (TRITONS_KEYS if who == "triton" else NEW_KEYS)):
         new_ms.append(call_ms(args := operands(16 * key)))
         known_ms += [call_ms(args) for _ in range(CALLS_BETWEEN)]
     while kit.slices.is_busy:
@@ -147,8 +175,11 @@ def serve(who):
 
 
 def serving(options):
-    for who in ["triton"] * options.peers + ["tune", "background"]:
-        outcome = in_fresh_process(serve, who)
+    """Triton finds the binaries that mode `tune` has compiled."""
+    with tempfile.TemporaryDirectory() as compiled:
+        folders = {"background": None, "tune": compiled, **({"triton": compiled} if options.peers else {})}
+        outcomes = {who: in_fresh_process(serve, who, folder=folder) for who, folder in folders.items()}
+    for who, outcome in outcomes.items():
         new, stalls = outcome["new_ms"], outcome["stalls_ms"]
         yield (
             f"{who}: the first call {outcome['first_ms']:.0f} ms; a new key {statistics.median(new):.0f} ms, at worst "
@@ -166,6 +197,6 @@ elif __name__ == "__main__":
     with tempfile.TemporaryDirectory() as driver_folder:
         os.environ.update(build(Path(driver_folder)), DRIVER_LOG=os.devnull, PYTHONPATH=tests)
         IS_SCRIPTED, chosen = True, types.SimpleNamespace(peers=True, cores=[len(os.sched_getaffinity(0))])
-        for race in sys.argv[1:] or ["background", "deploying", "serving"]:
+        for race in sys.argv[1:] or ["background", "serving"]:
             for line in globals()[race](chosen):
                 print(f"[{race}] {line}", flush=True)
