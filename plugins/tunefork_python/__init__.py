@@ -5,7 +5,6 @@ self_tuning           how a call gets its config, for both of the next two
 autotuned, chooser    what `autotune` and `choose` return, with `groups` for the priorities of `choose`
 keys                  the key of a call
 recursion             calls that a search is waiting for, which must start no other
-traces                whether a call that failed may be made again
 record                tensors as JSON data, for `record` mode
 internals/            every use of PyTorch's private names
 """

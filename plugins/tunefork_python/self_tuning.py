@@ -12,17 +12,14 @@ from typing import Any
 import attrs
 
 from tunefork import Config, Problem, Result, Space, TuneforkError
-from tunefork.kit import Call, Choice, Snapshot, Tuner, boundary, find_arrays, sizes_of, slices
+from tunefork.kit import Call, Choice, Snapshot, Tuner, boundary, find_arrays, sizes_of, slices, warn_once
 
 from . import recursion
 from .internals import dynamo, tracing
 from .keys import Keys
-from .traces import BeforeCall
 
 # How often a thread that waits for a search looks whether that search is waiting for it.
 _POLL_S = 0.002
-# How an implementation says, before it has done anything, that it is not for this call.
-_DECLINING = (NotImplementedError, ImportError)
 
 
 class CallTuner(Tuner):
@@ -109,39 +106,30 @@ class SelfTuning(ABC):
         self._announce(choice.config)
         fn, added = self._bind({**choice.config, **choice.derive(args, kwargs)} if choice.derive else choice.config)
         if choice.interim and not (interpreted or running or choice.per_size):
-            return self._try(choice, functools.partial(fn, *args, **kwargs, **added), args, kwargs)
+            return self._try(
+                choice, functools.partial(fn, *args, **kwargs, **added), self.tuner.keys.quick(args, kwargs)
+            )
         if not running:
             return fn(*args, **kwargs, **added)
         with recursion.entered({self.tuner.name: choice.config, **running}):
             return fn(*args, **kwargs, **added)
 
-    def _try(self, interim: Choice, run: Callable[[], Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        """Run an interim config. If its first run for a key fails and leaves no trace, tune now, as a search would.
+    def _try(self, interim: Choice, run: Callable[[], Any], key: Hashable) -> Any:
+        """Run an interim config. If its first run for a key fails, the key's next call gets another.
 
-        A later run's error is the program's, as it would be in mode `tune`.
+        The call is not made again: nothing can tell what the failed run has changed already.
         """
-        key = self.tuner.keys.quick(args, kwargs)
-        if (key, interim.config) in self._have_run or interim.provisional:
-            return run()
-        before = BeforeCall([*args, *kwargs.values()])
         try:
             result = run()
-        except Exception as error:
-            # A recomputation would not save the tensors that the failed run has saved.
-            may_have_saved = tracing.counts_saved_tensors() and not isinstance(error, _DECLINING)
-            if may_have_saved or not before.still_holds():
-                raise
-        else:
-            self._have_run.add((key, interim.config))
-            return result
-        del before
-        self.tuner.give_up(interim)
-        with self.tuner.lock:
-            call = self.tuner.describe(args, kwargs)
-            choice = self._settle(key, call, at_once=True)
-        self._announce(choice.config)
-        fn, added = self._bind({**choice.config, **choice.derive(args, kwargs)} if choice.derive else choice.config)
-        return fn(*args, **kwargs, **added)
+        except Exception:
+            # After a run that worked, a recomputation may still need the same config.
+            if (key, interim.config) not in self._have_run and self._choices.get(key) is interim:
+                self.tuner.give_up(interim)
+                self._choices[key] = interim.lapsed()
+                warn_once(f"a call failed with the interim config {interim.config}: give a default= that always works")
+            raise
+        self._have_run.add((key, interim.config))
+        return result
 
     def _known(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], running: recursion.Running) -> Choice | None:
         try:
@@ -186,8 +174,8 @@ class SelfTuning(ABC):
                 return {}
         return running
 
-    def _settle(self, key: Hashable, call: Call, at_once: bool = False) -> Choice:
-        on_winner = None if at_once else functools.partial(self._take_over, key)
+    def _settle(self, key: Hashable, call: Call) -> Choice:
+        on_winner = functools.partial(self._take_over, key)
         call = attrs.evolve(call, nested=bool(_outer_searches()), is_repeat=key in self._choices, on_winner=on_winner)
         with self.tuner.deciding():
             choice = self.tuner.pick(call)

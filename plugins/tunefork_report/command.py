@@ -42,8 +42,8 @@ def report(names: tuple[str, ...], store: str | None, output: str, details: int)
     page has the whole store. With a file from `tunefork profile --json`, it leads with that profile, and has the stored
     results of its kernels. It is one file, and needs no network.
     """
-    files = [name for name in dict.fromkeys(names) if _is_file(name)]
-    wanted = [name for name in names if name not in files]
+    files = list({os.path.realpath(name): name for name in names if _is_file(name)}.values())
+    wanted = [name for name in names if not _is_file(name)]
     if output != "-":
         check_writable(Path(output))
     read = [each for file in files for each in read_results(Path(file))]
@@ -51,6 +51,8 @@ def report(names: tuple[str, ...], store: str | None, output: str, details: int)
     profile = tunefork.Profile.of(line for each in read if isinstance(each, tunefork.Profile) for line in each.kernels)
     records = tunefork.stored(*wanted, store=store) if wanted or not files else _results_for(profile, store)
     runs += [Run(each.result, each) for each in records]
+    if files and not runs and not profile.kernels:
+        raise tunefork.UsageError(printable(f"{files[0]} has no kernel"))
     if not runs and not profile.kernels:
         raise tunefork.UsageError("the store has no results: tune something first, or give another --store")
 
@@ -68,7 +70,7 @@ def report(names: tuple[str, ...], store: str | None, output: str, details: int)
 
 
 def _results_for(profile: tunefork.Profile, store: str | None) -> list[tunefork.Stored]:
-    if not (tuned := {line.function for line in profile.kernels if line.state == "tuned"}):
+    if not (tuned := {line.function for line in profile.kernels if line.winners}):
         return []
     return [each for each in tunefork.stored(store=store) if each.kernel in tuned]
 

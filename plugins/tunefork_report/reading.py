@@ -212,9 +212,9 @@ _KERNEL_TIME = _record(
     "name calls time_us",
     {
         **dict.fromkeys(["name", "why", "function"], _text),
-        "calls": _whole,
+        **dict.fromkeys(["calls", "winners"], _whole),
         "time_us": _time,
-        "saved_us": _number,
+        "saved_us": lambda value: math.copysign(_time(abs(number := _number(value))), number),
         "state": _one_of("tuned", "guessed", "tunable", "left alone", "other"),
     },
 )

@@ -44,7 +44,7 @@ class Tuner(Decider):
         self.settings = dict(settings)
         self.lock = threading.RLock()
         super().__init__()
-        self._has_begun = False
+        self._has_begun = self._has_deferred = False
         self._interims: set[Config] = set()
         self._unfit: set[Config] = set()
         self._is_restless = False
@@ -128,6 +128,7 @@ class Tuner(Decider):
             return attrs.evolve(choice, holds_while=background.holds_interims)
         if choice.origin != "stored":
             self.report(call, choice, elapsed_s=time.monotonic() - started)
+        self._has_deferred = True
         slices.add(background.Search(plan, choice, later))
         return choice
 
@@ -145,9 +146,12 @@ class Tuner(Decider):
         if (likeliest := next(ordered, None)) is None:
             return None
         # Where a binary fits, an earlier key has asked for the others. The search makes up for any that it has not.
+        is_by_bits = policy.is_strict and not policy.has_reference
         if (needs_compile := bool(effort(likeliest))) or not policy.conduct.defers:
-            self._compile_all(plan, likeliest.config, needs_compile)
-        if policy.is_strict and not policy.has_reference:  # Its bits are the ones that count.
+            # One that has won somewhere is likely to be in the compiler's cache, and a worker would only add a wait.
+            is_new = needs_compile and likeliest.origin == "heuristic"
+            self._compile_all(plan, likeliest.config, by_worker=is_new and not is_by_bits)
+        if is_by_bits:  # The default's bits are the ones that count.
             return self.untuned(call)
         usable = (choice for choice in chain([likeliest], ordered) if self.usable(call, choice))
         if (first := next(usable, None)) is None:
@@ -158,14 +162,14 @@ class Tuner(Decider):
         with self._trying(call):
             return first_checked(plan, chain([first], usable))
 
-    def _compile_all(self, plan: Plan, interim: Config, needs_compile: bool) -> None:
-        """Have workers compile a key's configs, and wait for the interim one.
+    def _compile_all(self, plan: Plan, interim: Config, by_worker: bool) -> None:
+        """Have workers compile a key's other configs. With `by_worker` they compile the interim too, and this waits.
 
         A compile in this process would share the interpreter with the front ends of all the others.
         """
         future = None
         try:
-            if needs_compile and not background.is_importing():
+            if by_worker and not background.is_importing():
                 alone = attrs.evolve(plan.problem, space=Space.of([interim]))
                 future = plan.provider.compile_ahead(alone, {interim: plan.advice.derive(interim)})
             plan.compile_ahead([config for config in _needed(plan, self._policy()) if config != interim])
@@ -173,7 +177,7 @@ class Tuner(Decider):
             log.debug("%s is not compiled ahead: %r", plan.problem.name, error)
         if future is not None:
             # A search may need the lock of its own tuner, so none that has searches pending may be holding one.
-            background.await_compile(future, may_lend=not self._interims and self._decides_alone())
+            background.await_compile(future, may_lend=not self._has_deferred and self._decides_alone())
 
     def _for_later(self, call: Call, plan: Plan) -> background.Later:
         policy, name = self._policy(), plan.problem.name

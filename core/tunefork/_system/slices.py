@@ -83,7 +83,7 @@ class Slices:
         self._has_helper = self._is_needed = self._is_resuming = self._is_closed = False
         self._deadline: float | None = None
         """When the present slice is to end. It is None between slices."""
-        self._rest_until = 0.0
+        self._rest_until = self._resumed_at = 0.0
         self._when_alone: list[Callable[[], object]] = []
         self._restore_interval()
 
@@ -240,8 +240,8 @@ class Slices:
         self._changed.notify_all()
         try:
             while self._is_needed or self._job is not None:
-                patience_s = _BUSY_DEVICE_S if self._is_resuming else _PATIENCE_S
-                until = max(self._deadline, started + patience_s) if self._is_needed else self._deadline
+                patient = self._resumed_at + _BUSY_DEVICE_S if self._is_resuming else self._deadline + _PATIENCE_S
+                until = max(self._deadline, patient) if self._is_needed else self._deadline
                 if (left_s := until - time.monotonic()) <= 0:
                     break
                 self._changed.wait(min(left_s, _BUSY_DEVICE_S))
@@ -296,7 +296,7 @@ class Slices:
     def _resume(self, job: Job) -> None:
         """Begin a slice. If its caller leaves before the device is idle, begin the next."""
         while True:
-            self._is_resuming = True
+            self._resumed_at, self._is_resuming = time.monotonic(), True
             # The program's work may be waiting for a process that is waiting for what the job holds.
             if (timer := threading.Timer(_LEFT_ALONE_S, self._let_go) if self._when_alone else None) is not None:
                 timer.name, timer.daemon = "tunefork-timer", True

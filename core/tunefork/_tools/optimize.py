@@ -62,9 +62,16 @@ class Change:
 
     @property
     def is_comparable(self) -> bool:
-        """Whether all the runs launched about as many kernels."""
+        return self.obstacle is None
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why the runs do not show what tuning has changed."""
         counts = [sum(line.calls for line in run.kernels) for run in (*self.before, *self.after)]
-        return max(counts) - min(counts) <= _LAUNCH_TOLERANCE * max(counts)
+        if max(counts) - min(counts) > _LAUNCH_TOLERANCE * max(counts):
+            return "the runs did not launch the same work"
+        guessed = _guessed(self.after[0]) - _guessed(self.before[0])
+        return f"{min(guessed)} found no stored winner and ran with a guess" if guessed else None
 
     def mean_us(self, name: str | None = None) -> tuple[float, float]:
         """The time of one kernel, or of all, before and after."""
@@ -78,7 +85,7 @@ class Change:
         before, after = map(duration, self.mean_us())
         figures = f"{self.share:+.1%}, give or take {self.uncertainty:.1%} (95%, {len(self.before)} pairs of runs)"
         if not self.is_comparable:
-            verdict = "the runs did not launch the same work, so no change can be stated"
+            verdict = f"{self.obstacle}, so no change can be stated"
         elif abs(self.share) <= self.uncertainty:
             verdict = f"no measurable change: {figures}"
         else:
@@ -94,4 +101,8 @@ class Change:
         }
 
     def _shares(self) -> list[float]:
-        return [after.time_us / before.time_us - 1 for before, after in zip(self.before, self.after, strict=True)]
+        return [(a.time_us - b.time_us) / (b.time_us or 1) for b, a in zip(self.before, self.after, strict=True)]
+
+
+def _guessed(profile: Profile) -> set[str]:
+    return {line.short_name for line in profile.kernels if line.state == "guessed"}

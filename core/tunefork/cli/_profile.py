@@ -172,7 +172,7 @@ def _writable_store(given: object, spare: Path | None) -> Path:
 
 def _bundled(settings: Mapping[str, Any], found: Profile) -> dict[str, Any]:
     """A program that runs from the bundle takes over only the plain kernels that have winners, and so searches none."""
-    tuned = {line.function for line in found.kernels if line.function and line.state == "tuned" and not line.autotuned}
+    tuned = {line.function for line in found.kernels if line.function and line.winners and not line.autotuned}
     kept = {name: value for name, value in settings.items() if name in SETTINGS and name not in ("all", "only")}
     return {**kept, "all": True, "only": sorted(tuned)} if tuned else {k: v for k, v in kept.items() if k != "skip"}
 
@@ -180,7 +180,7 @@ def _bundled(settings: Mapping[str, Any], found: Profile) -> dict[str, Any]:
 def _table(change: Change) -> list[str]:
     rows = []
     for line in change.after[0].kernels:
-        if line.state == "tuned" and min(times_us := change.mean_us(line.name)) > 0:
+        if line.winners and min(times_us := change.mean_us(line.name)) > 0:
             rows.append([line.short_name, *map(duration, times_us), f"{times_us[0] / times_us[1]:.2f}x"])
     return table_lines([["kernel", "before", "after", "speed-up"], *rows], left=1) if rows else []
 

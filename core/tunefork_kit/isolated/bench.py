@@ -99,7 +99,9 @@ class WorkerBench(Bench):
         notes = [note for note in (program.note, self._launcher.worker.obstacle) if note]
         hooked, idle = program.set_up is not None, judged.idle or self._compiles.are_all_empty
         found = attrs.evolve(judged, hooked=hooked, idle=idle, notes=(*notes, *judged.notes, *self._notes))
-        tensor_bytes = self._workspace.packed_call.array_bytes + self._launcher.returned_bytes
+        # A function that writes to an argument mostly returns that very array.
+        is_in_place = hasattr(self, "_observer") and self._observer.written
+        tensor_bytes = self._workspace.packed_call.array_bytes + (0 if is_in_place else self._launcher.returned_bytes)
         return attrs.evolve(found, tensor_bytes=tensor_bytes or None, **self._ceilings)
 
     def metrics(self, config: Config) -> Mapping[str, float]:
@@ -144,7 +146,7 @@ class WorkerBench(Bench):
         """Not in the background, where the program may want that memory at any moment."""
         workspace, problem = self._workspace, self._workspace.problem
         has_clock = "events" in workspace.hardware.timers and workspace.arena_address is not None
-        if has_clock and problem.purpose == "tune" and not slices.in_helper:
+        if has_clock and problem.purpose == "tune" and not slices.in_job:
             with workspace.turns.take(), workspace.arena.current() as hardware:
                 self._ceilings = measure_ceilings(problem, hardware)
 

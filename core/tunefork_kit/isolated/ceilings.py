@@ -31,7 +31,8 @@ def measure_ceilings(problem: Problem, hardware: Hardware) -> dict[str, float | 
 
 
 def _once(hardware: Hardware, dtype: str | None, measure: Callable[[Hardware, Any], float | None]) -> float | None:
-    if (key := (hardware.device.place, dtype)) not in _KNOWN:
+    # The program may switch TF32 on or off at any time.
+    if (key := (hardware.device.place, dtype)) not in _KNOWN or dtype == "float32":
         # A search does not fail for the lack of a ceiling.
         with contextlib.suppress(MemoryError, RuntimeError):
             if (rate := measure(hardware, dtype)) is not None:

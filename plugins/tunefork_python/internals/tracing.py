@@ -112,14 +112,3 @@ def _leaves(torch: Any, values: Iterable[Any], depth: int, seen: set[int]) -> It
                 yield from _leaves(torch, value, depth + 1, seen)
             elif depth < 2 and not callable(value):
                 yield from _leaves(torch, getattr(value, "__dict__", {}).values(), depth + 1, seen)
-
-
-def counts_saved_tensors() -> bool:
-    """Whether hooks see each tensor that is saved for a backward pass, as under activation checkpointing."""
-    torch = sys.modules.get("torch")
-    return torch is not None and torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
-
-
-def version_of(array: Any) -> int | None:
-    """How often PyTorch has written a tensor. None for any other array, and for a tensor of inference mode."""
-    return None if not hasattr(array, "is_inference") or array.is_inference() else int(array._version)

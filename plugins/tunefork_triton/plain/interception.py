@@ -19,7 +19,7 @@ from .driver import PlainDriver
 from .tuner import LaunchTuner
 
 _ENTRY = "_tunefork_plain"
-_KERNELS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+KERNELS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 """Those that have an entry, by identity."""
 _TUNERS: weakref.WeakValueDictionary[int, LaunchTuner] = weakref.WeakValueDictionary()
 """Those that `tuner_of` has given out, by their kernel's identity."""
@@ -49,7 +49,7 @@ def take_over() -> None:
     if Heuristics not in _STOCK:
         _STOCK[Heuristics] = stock = _STOCK[jit.launched_classes()[0]]
         Heuristics.__getitem__ = _unless_traced(stock, _with_grid(stock))
-    for kernel in list(_KERNELS.values()):
+    for kernel in list(KERNELS.values()):
         _enter(kernel)
     dropin.review()
 
@@ -90,7 +90,7 @@ def _enter(kernel: Any) -> _Entry:
         if driver is None or driver.is_outdated(override):
             driver = PlainDriver(kernel, override)
         entry = _Entry(kernel, driver.launch, driver)
-    vars(kernel)[_ENTRY], _KERNELS[id(kernel)] = entry, kernel
+    vars(kernel)[_ENTRY], KERNELS[id(kernel)] = entry, kernel
     return entry
 
 

@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import random
 import signal
 import subprocess
 import sys
@@ -176,19 +175,20 @@ def test_a_search_is_dropped_if_the_function_no_longer_reads_what_it_read_at_the
     assert (function(x).tolist(), len(function.results)) == ([1, 2, 3, 4], 1)
 
 
-def test_an_interim_config_that_raises_is_passed_over_unless_it_has_written():
+def test_an_interim_config_that_raises_is_not_run_again_and_its_call_is_not_repeated(caplog):
     def add_one(x, nap):
-        if nap < 0.02:
-            x += 1
+        numpy.asarray(x)[:] += 1  # As a kernel writes: PyTorch does not count it.
         if nap:
-            raise ValueError("not for this shape")
+            raise NotImplementedError("not for this shape")
 
-    x = torch.zeros(1)
-    tuned(NAPS[:2], add_one)(x)
-    assert x.item() == 1
-    with pytest.raises(ValueError, match="not for this shape"):
-        tuned(NAPS[:0:-1], add_one, store=False)(x)
-    assert x.item() == 2
+    function, x = tuned(NAPS[:2], add_one), torch.zeros(1)
+    with pytest.raises(NotImplementedError, match="not for this shape"):
+        function(x)
+    assert (x.item(), "give a default=" in caplog.text) == (1, True)
+    function(x)
+    assert (x.item(), function.best_config) == (2, NAPS[1])
+    tuned(NAPS[:2], add_one, default=NAPS[1], store=False)(x)
+    assert x.item() == 3
 
 
 def test_a_copy_does_not_take_an_interim_config_for_a_winner():
@@ -233,32 +233,3 @@ def test_a_killed_program_loses_no_finished_trial_and_leaves_no_process(tmp_path
     assert again.stdout.split()[-2] == "reused"
     assert int(again.stdout.split()[-1]) >= len(finished) - 3  # The three leaders are measured again.
     assert {line.strip() for line in finished} <= set(again.stdout.split())
-
-
-@pytest.mark.parametrize("kind", ["torch", "numpy", "inference"])
-def test_an_interim_config_that_declines_after_it_has_written_is_not_run_again(kind):
-    def bump(x, way):
-        numpy.asarray(x)[:] += 1  # As a kernel writes: PyTorch does not count it.
-        if way == "late":
-            raise NotImplementedError("not for this dtype")
-
-    with torch.inference_mode(kind == "inference"):
-        x = numpy.zeros(4) if kind == "numpy" else torch.zeros(4)
-    with pytest.raises(NotImplementedError, match="not for this dtype"):
-        tuned([{"way": "late"}, {"way": "fine"}], bump)(x)
-    tunefork.wait()
-    assert x.tolist() == [1] * 4
-
-
-@pytest.mark.parametrize("draw", [random.random, numpy.random.rand, lambda: torch.rand(1)])
-def test_an_interim_config_that_fails_after_a_random_draw_is_not_run_again(draw):
-    """A recomputation would draw other numbers than the second run did."""
-
-    def noisy(x, way):
-        if way == "late":
-            draw()
-            raise NotImplementedError("not for this dtype")
-        return x + 1
-
-    with pytest.raises(NotImplementedError, match="not for this dtype"):
-        tuned([{"way": "late"}, {"way": "fine"}], noisy)(torch.zeros(4))

@@ -1,12 +1,15 @@
 """`tunefork.profile`, with a scripted profiler."""
 
+import contextlib
+import json
+
 import pytest
 
 import tunefork
 from support.card import profiler
 from support.scripted import Meter
 from tunefork import KernelTime, Profile
-from tunefork._online.profiling import standing
+from tunefork._online.profiling import recording, standing
 from tunefork_python.adapter import PythonAdapter
 
 
@@ -59,3 +62,11 @@ def test_the_table_sums_up_its_tail_and_keeps_names_from_driving_the_terminal():
     text = str(Profile.of([*lines, lines[0]]))
     assert text.splitlines()[1].split() == [r"k0\x1b[2J", "4", "200.0", "us", "9.3%"]
     assert text.splitlines()[-2].split()[:5] == ["3", "more", "kernels", "6", "237.0"]
+
+
+def test_a_block_that_ends_by_an_exception_counts_for_the_command(tmp_path, monkeypatch):
+    monkeypatch.setenv("TUNEFORK_RUN", json.dumps({"profile": str(tmp_path)}))
+    with contextlib.suppress(SystemExit), tunefork.profile():
+        profiler.ran("gemm", 120)
+        raise SystemExit
+    assert recording.gather(tmp_path).time_us == 120

@@ -1,6 +1,7 @@
 import os
 import sys
 import threading
+from concurrent.futures import Future
 
 import pytest
 
@@ -153,3 +154,21 @@ def test_a_forked_child_has_none_of_its_parents_jobs():
         os._exit(module.slices.wanted or module.slices.is_busy)
     module.slices.finish()
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_caller_that_waits_anyway_gives_one_slice_until_its_wait_ends(slices):
+    log, awaited = [], Future()
+
+    def steps():
+        for step in range(3):
+            log.append(step)
+            if step == 1:
+                awaited.set_result(None)
+            slices.pause()
+
+    slices.add(Job(steps, log))
+    slices.offer_until(awaited, 300)
+    assert log == ["resume", 0, 1]
+    give(slices)
+    assert log == ["resume", 0, 1, "resume", 2]
+    slices.finish()

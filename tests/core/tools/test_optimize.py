@@ -38,3 +38,8 @@ def test_no_gain_is_stated_as_such(after, verdict):
 def test_runs_that_did_other_work_state_no_change():
     change = Change(runs(100, 100), runs(50, 50, calls=50))
     assert ("no change can be stated" in change.sentence(), change.to_dict()["change"]) == (True, None)
+
+
+def test_nor_do_runs_in_which_a_kernel_has_lost_its_winner():
+    change = Change(runs(100, 100), [Profile.of([line("kernel", 900, "guessed")])] * 2)
+    assert "kernel found no stored winner and ran with a guess, so no change" in change.sentence()

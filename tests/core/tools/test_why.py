@@ -33,6 +33,7 @@ def add(x, row, times):
 def test_bytes_are_those_of_the_arrays_taken_and_returned_and_flops_may_come_later():
     args = (torch.randn(8, 16), torch.randn(16).expand(8, 16))
     assert tunefork.tune(add, args, space=[{"times": 1}]).tensor_bytes == 4 * (128 + 16 + 128)
+    assert tunefork.tune(lambda x, times: x.add_(1), args[:1], space=[{"times": 1}], store=False).tensor_bytes == 512
     again = tunefork.tune(add, args, space=[{"times": 1}], flops=128)
     assert (again.reused, again.flops, again.tensor_bytes) == (1, 128, 1088)
     assert "GB/s (estimate)" in command("show", tunefork.stored()[0].id).stdout

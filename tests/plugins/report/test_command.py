@@ -167,7 +167,7 @@ def test_a_profile_brings_the_stored_results_of_its_tuned_kernels_and_needs_none
 
     assert "a profile of 1 kernel, and 0 results" in page_for(tunefork.KernelTime("gemm", 1, 5.0))
     names = [tunefork.tune(name, shape="M=1").name for name in ("add.csv", "mul.csv")]
-    tuned = tunefork.KernelTime("add_1", 1, 5.0, state="tuned", function=names[0])
+    tuned = tunefork.KernelTime("add_1", 1, 5.0, state="tuned", function=names[0], winners=1)
     assert "a profile of 1 kernel, and 1 result" in page_for(tuned)
     with pytest.raises(UsageError, match="kernels: 0: time_us: expected a time, not -1"):
         page_for(tunefork.KernelTime("gemm", 1, -1.0))

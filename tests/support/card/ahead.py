@@ -4,6 +4,7 @@ import os
 import tempfile
 from concurrent.futures import Future
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -95,12 +96,22 @@ def variants_and_unfit_configs(cache, x):
     assert (blocks_of(kernel), compiled(cache)) == ([128], before)
 
 
+def waiting_for_a_compile(x):
+    """A call lends that time, but not while it holds the lock of a kernel whose search may need it."""
+    kernel = tunefork.autotune(configs(128, 32), ["VALUE"], mode="background", store=False)(fill)
+    with mock.patch.object(kit.slices, "offer_until", wraps=kit.slices.offer_until) as lent:
+        for value in (6, 7):
+            kernel[(1,)](x, 256, value)
+    assert (lent.call_count, lent.call_args.args[0].done()) == (1, True)
+    tunefork.wait()
+
+
 def changed_code(cache, x):
     """The program swaps a function that the kernel calls, after the launch and before the other configs are lowered."""
     global same
     kernel = tunefork.autotune(configs(128, 32), ["n"], mode="background", store=False)(fill)
     before = compiled(cache)
-    with kit.slices.computing():
+    with kit.slices.computing(), mock.patch("tunefork._online.background._PATIENCE_S", 0):
         kernel[(1,)](x, 256, 3)
         same = negated
     tunefork.wait()
@@ -115,4 +126,5 @@ if __name__ == "__main__":
         ahead(cache, log, torch.zeros(256))
         background(cache, torch.zeros(256))
         variants_and_unfit_configs(cache, torch.zeros(256))
+        waiting_for_a_compile(torch.zeros(256))
         changed_code(cache, torch.zeros(256))

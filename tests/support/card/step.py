@@ -4,6 +4,8 @@ With no GPU it uses the scripted driver and profiler. With the argument `block`,
 """
 
 import contextlib
+import gc
+import os
 import sys
 
 import torch
@@ -62,6 +64,7 @@ def main():
     arguments = (x, torch.empty_like(x), *(torch.zeros(size, dtype=torch.int32, device=place) for size in (1, 64)))
     for _ in range(WARM_UP):
         step(*arguments)
+    gc.freeze()  # As servers do once they have started.
     replay = lambda: step(*arguments)  # noqa: E731
     if HAS_GPU:
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
@@ -72,7 +75,9 @@ def main():
             replay()
     if HAS_GPU:
         torch.testing.assert_close(arguments[1], 2 * x.sin() + 4)
-    print("the program's own output")
+    print("the program's own output", flush=True)
+    if "abruptly" in sys.argv:
+        os._exit(0)
 
 
 if __name__ == "__main__":

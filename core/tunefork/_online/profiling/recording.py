@@ -9,6 +9,7 @@ import bisect
 import contextlib
 import json
 import os
+import threading
 import uuid
 from collections import Counter
 from collections.abc import Iterator
@@ -59,6 +60,8 @@ class _Process:
     """What this process is recording for a command."""
 
     whole: _Recording | None = None
+    name: str = ""
+    """That of its file in the folder."""
     has_blocks: bool = False
 
 
@@ -74,13 +77,13 @@ def profile() -> Iterator[Profile]:
 
     Raises:
         UsageError: There is no GPU, or PyTorch's profiler is in use.
+        TuneforkError: The profiler lost some of the block.
     """
     if not torch_profiler.has_gpu():
         raise UsageError("profile() needs a GPU that PyTorch finds, and torch must have been imported")
-    _PROCESS.has_blocks, whole, _PROCESS.whole = True, _PROCESS.whole, None
+    _PROCESS.has_blocks = True
     try:
-        if whole is not None:
-            whole.end()
+        _end_whole()
         recording = _Recording()
     except RuntimeError as error:
         raise UsageError(f"profile() cannot start: {error}") from None
@@ -88,8 +91,11 @@ def profile() -> Iterator[Profile]:
     try:
         yield found
     finally:
-        found.kernels = recording.end().kernels
-    _leave({"in_block": True, "kernels": list(map(attrs.asdict, found.kernels))})
+        try:
+            found.kernels = recording.end().kernels
+        except RuntimeError as error:
+            raise TuneforkError(f"the block could not be profiled: {error}") from None
+        _leave(uuid.uuid4().hex, in_block=True, kernels=list(map(attrs.asdict, found.kernels)))
 
 
 def record_process() -> None:
@@ -102,25 +108,32 @@ def _begin() -> None:
         return
     import multiprocessing.util
 
+    # Without this process's part, the others' would pass for the whole. So an error stands in for it until it ends.
+    _PROCESS.name = uuid.uuid4().hex
+    if threading.current_thread() is not threading.main_thread():
+        _leave(_PROCESS.name, error="a process first used the GPU on another thread than its main one")
+        return
+    _leave(_PROCESS.name, error="a process that used the GPU was killed, or is still running")
     try:
         _PROCESS.whole = _Recording()
     except Exception as error:  # The program would take it for a fault of the GPU's.
-        _leave({"error": describe(error)})
+        _leave(_PROCESS.name, error=describe(error))
     # Unlike `atexit`, this also runs in a child that `multiprocessing` has forked.
-    multiprocessing.util.Finalize(None, _end, exitpriority=0)
+    multiprocessing.util.Finalize(None, _end_whole, exitpriority=0)
 
 
-def _end() -> None:
-    if _PROCESS.whole is not None:
+def _end_whole() -> None:
+    if _PROCESS.whole is not None and threading.current_thread() is threading.main_thread():
+        whole, _PROCESS.whole = _PROCESS.whole, None
         try:
-            _leave({"kernels": list(map(attrs.asdict, _PROCESS.whole.end().kernels))})
+            _leave(_PROCESS.name, kernels=list(map(attrs.asdict, whole.end().kernels)))
         except Exception as error:
-            _leave({"error": describe(error)})
+            _leave(_PROCESS.name, error=describe(error))
 
 
-def _leave(part: dict[str, object]) -> None:
+def _leave(name: str, **part: object) -> None:
     if (folder := session().get("profile")) and os.path.isdir(folder) and not in_worker():
-        replace_file(Path(folder, f"{uuid.uuid4().hex}.json"), json.dumps(part).encode())
+        replace_file(Path(folder, f"{name}.json"), json.dumps(part).encode())
 
 
 def gather(folder: Path) -> Profile:
@@ -128,5 +141,5 @@ def gather(folder: Path) -> Profile:
     parts = [json.loads(path.read_text()) for path in folder.glob("*.json")]
     parts = [part for part in parts if part.get("in_block")] or parts
     if errors := [part["error"] for part in parts if "error" in part]:
-        raise TuneforkError(f"the command could not be profiled ({errors[0]}): put its work in a tunefork.profile()")
+        raise TuneforkError(f"the command could not be profiled: {errors[0]}. Put a part of it in tunefork.profile()")
     return Profile.of(KernelTime(**line) for part in parts for line in part["kernels"])

@@ -34,6 +34,8 @@ class KernelTime:
     function: str | None = attrs.field(default=None, kw_only=True)
     """The name that the store and `--only` know it by."""
     keys: int = attrs.field(default=0, kw_only=True)
+    winners: int = attrs.field(default=0, kw_only=True)
+    """How many of those keys have one."""
     autotuned: bool = attrs.field(default=False, kw_only=True)
 
     @property
@@ -109,4 +111,5 @@ def _sum(first: KernelTime, second: KernelTime) -> KernelTime:
         time_us=first.time_us + second.time_us,
         saved_us=saved_us,
         keys=max(first.keys, second.keys),
+        winners=max(first.winners, second.winners),
     )

@@ -8,7 +8,7 @@ from ..call import Call, Choice
 from .results import KernelTime, State
 
 # A kernel whose keys differ in state gets the first of these.
-_TELLING = ("guessed", "tuned", "tunable")
+_TELLING = ("guessed", "tunable", "tuned")
 
 
 @attrs.frozen
@@ -25,7 +25,7 @@ class _Standing:
     """What is known of all the kernels that have one name."""
 
     keys: dict[str, _Key] = attrs.Factory(dict)
-    autotuned: bool = False
+    autotuned: bool = True
     obstacle: str | None = None
 
 
@@ -34,12 +34,12 @@ _STANDINGS: dict[str, _Standing] = {}
 
 def note_choice(name: str, key: object, call: Call, choice: Choice) -> None:
     standing, result = _STANDINGS.setdefault(name, _Standing()), choice.result
-    standing.autotuned = not call.as_written
+    standing.autotuned &= not call.as_written
     state: State = "tuned" if result is not None else "tunable" if call.as_written else "guessed"
     times_us = None
     if result is not None and result.baseline.config == result.default:
         times_us = (result.baseline.time_us or 0, result.best.time_us or 0)
-    standing.keys[repr(key)] = _Key(state, times_us)
+    standing.keys[repr((id(call.fn), key))] = _Key(state, times_us)
 
 
 def note_obstacle(name: str, why: str) -> None:
@@ -59,4 +59,5 @@ def with_standing(line: KernelTime, function: str, out_of_reach: str | None) -> 
     if len(pairs) == len(keys) and standing.obstacle is None:
         baseline_us, best_us = map(sum, zip(*pairs, strict=True))
         saved_us = line.time_us * (baseline_us / best_us - 1)
-    return attrs.evolve(line, state=state, saved_us=saved_us, keys=len(keys), autotuned=standing.autotuned)
+    line = attrs.evolve(line, keys=len(keys), winners=sum(key.state == "tuned" for key in keys))
+    return attrs.evolve(line, state=state, saved_us=saved_us, autotuned=standing.autotuned)

@@ -37,7 +37,12 @@ def start() -> Callable[[], Iterator[Activity]]:
     profiler.__enter__()
 
     def stop() -> Iterator[Activity]:
+        if not torch.autograd.profiler._is_profiler_enabled:
+            raise RuntimeError("the program has used PyTorch's profiler meanwhile")
+        is_cut_short = getattr(torch.autograd, "_is_kineto_stopped", bool)()  # Older versions only print a warning.
         profiler.__exit__(None, None, None)  # It waits for the device.
+        if is_cut_short:
+            raise RuntimeError("it launched more kernels than the profiler has room for")
         return _activities(profiler.kineto_results.events(), torch.autograd.DeviceType.CPU)
 
     return stop

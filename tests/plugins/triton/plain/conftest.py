@@ -25,7 +25,7 @@ def stock_afterwards(monkeypatch):
     monkeypatch.setattr(overrides, "_GIVEN", {})
     yield
     tunefork.wait()
-    interception._KERNELS.clear()
+    interception.KERNELS.clear()
     Autotuner.__getitem__ = None  # Undoing the patch needs something to remove.
 
 

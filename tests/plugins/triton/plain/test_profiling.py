@@ -74,3 +74,8 @@ def test_optimize_tunes_where_the_time_is_and_states_what_it_measures_in_the_pro
 def test_what_cannot_be_measured_is_an_error(arguments, status, message):
     done = tunefork(*arguments)
     assert (done.returncode, message in done.stderr, done.stdout) == (status, True, "")
+
+
+def test_a_process_that_leaves_no_profile_is_not_passed_over(card):
+    done = tunefork("profile", "--mode", "frozen", "--no-store", *STEP, "abruptly", cwd=TESTS)
+    assert (done.returncode, "a process that used the GPU was killed" in done.stderr) == (1, True)
