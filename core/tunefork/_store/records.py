@@ -44,6 +44,7 @@ class Record:
 
     def to_json(self) -> dict[str, Any]:
         result = attrs.evolve(self.result, trials=()).to_dict()
+        kept = [name for name in _RESULT if name not in _MEASURED or result[name] is not None]
         return {
             "key": self.key.to_json(),
             "definition": self.definition,
@@ -53,7 +54,7 @@ class Record:
             "converged": self.converged,
             **({} if self.depends is None else {"depends": self.depends, "confirmed": list(self.confirmed)}),
             "result": {
-                **{field.name: result[field.name] for field in attrs.fields(Result) if field.name in _RESULT},
+                **{field.name: result[field.name] for field in attrs.fields(Result) if field.name in kept},
                 "default": None if self.result.default is None else to_json(self.result.default),
             },
             "trials": [trial_to_json(trial) for trial in self.result.trials],
@@ -125,11 +126,13 @@ _DEVICE: Mapping[str, _Reader] = {
     **dict.fromkeys(["kind", "name", "vendor", "arch"], str),
     **dict.fromkeys(["index", "processors", "warp_size", "shared_bytes", "l2_bytes", "memory_bytes"], int),
 }
+# These are written only where they are known.
+_MEASURED = ("tensor_bytes", "ceiling_gb_s", "ceiling_tflop_s")
 _RESULT: Mapping[str, _Reader] = {
     **dict.fromkeys(["name", "dtype", "provider", "strategy", "snippet", "objective", "target"], str),
     **dict.fromkeys(["space_size", "max_trials", "seed", "reused"], int),
     **dict.fromkeys(["budget_s", "flops", "bytes_moved", "elapsed_s", "peer_us"], float),
-    **dict.fromkeys(["tensor_bytes", "ceiling_gb_s", "ceiling_tflop_s"], float),
+    **dict.fromkeys(_MEASURED, float),
     **dict.fromkeys(["heuristics", "left_out", "notes"], _texts),
     "device": lambda data: Device(**_read(data, _DEVICE)),
     "shape": lambda data: {name: int(size) for name, size in data.items()},
