@@ -14,6 +14,9 @@ from tunefork_providers.cuda.hardware import CudaHardware
 
 HANDLE, ARENA = bytes(63) + b"\x03", 3 << 32
 
+# The scripted driver fits 4 blocks on each of 132 processors, which have room for 2,048 threads.
+METRICS = {"regs": 40, "spills": 0, "occupancy": 0.25, "waves": 0.03}
+
 
 @triton.jit
 def double(X, n, BLOCK: tl.constexpr = 64):
@@ -45,7 +48,7 @@ def attached(library, tmp_path, monkeypatch):
 
 def test_a_launch_gets_the_copy_the_grid_and_the_workers_stream_without_torch(attached):
     with attached() as (call, launch, copy):
-        assert call("load", launch(num_warps=8))[0] == {"regs": 40, "spills": 0}
+        assert call("load", launch(num_warps=8))[0] == {**METRICS, "occupancy": 0.5}
         call("warm_up")
         launched, checksum = [f"launch grid 16 threads 256 stream 0x7 on {copy}", "sync"], ["zero 8"]
         assert call("launch", launch(num_warps=8))[1] == checksum + launched + checksum
@@ -60,7 +63,7 @@ def test_a_binary_is_recalled_only_once_it_is_compiled_and_only_for_the_same_spe
         assert call("recall", launch())[0] is None
         digest = compile_config().digest
         binary, metrics = call("recall", launch())[0]
-        assert (binary.digest, metrics) == (digest, {"regs": 40, "spills": 0})
+        assert (binary.digest, metrics) == (digest, METRICS)
         assert call("recall", launch(num_warps=8))[0] is None
 
 
