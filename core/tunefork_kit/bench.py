@@ -38,6 +38,13 @@ class Bench(ABC):
         """A guess at a config's compile time, in any unit. Of the configs at hand, the longest is built first."""
         return 0.0
 
+    def prepares(self, configs: Sequence[Config]) -> bool:
+        """Hear of the configs that are to be built next. If it gives True, those built so far are timed first.
+
+        That suits a bench which has nothing to compile, and can prepare them while its device is busy.
+        """
+        return False
+
     def start(self) -> None:  # noqa: B027
         """Set up. It is called once the first compiles are under way."""
 

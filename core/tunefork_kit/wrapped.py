@@ -81,6 +81,9 @@ class WrappedBench(Bench):
     def effort(self, config: Config) -> float:
         return self.inner.effort(config)
 
+    def prepares(self, configs: Sequence[Config]) -> bool:
+        return self.inner.prepares(configs)
+
     def start(self) -> None:
         self.inner.start()
 

@@ -58,6 +58,9 @@ class WorkerBench(Bench):
         self._order.add(config, build)
         return build
 
+    def prepares(self, configs: Sequence[Config]) -> bool:
+        return self._compiles.prepares(configs)
+
     def start(self) -> None:
         workspace, problem = self._workspace, self._workspace.problem
         self._launcher.worker.share(workspace.arena)
@@ -80,7 +83,7 @@ class WorkerBench(Bench):
     def sample(self, config: Config, count: int) -> Sequence[float]:
         self._launcher.load(config)
         with self._workspace.turns.take():
-            return self._launcher.sample(config, count, self._observer.written_blocks)
+            return self._launcher.sample(config, count, self._observer.written_blocks, self._compiles.prepare_next)
 
     def sustain(self, config: Config, seconds: float) -> int:
         self._launcher.load(config)

@@ -63,6 +63,10 @@ class Compiles:
         """Whether the timing worker has run this function before, and so may hold its binaries."""
         self._recalling = False
         """Whether the timing worker is asked for each binary before the pool is."""
+        self._has_missed = False
+        """Whether the pool has had to compile one."""
+        self._upcoming: Sequence[Config] = ()
+        self._prepared: dict[Config, tuple[Launch, bytes]] = {}
 
     @property
     def has_pool(self) -> bool:
@@ -102,8 +106,8 @@ class Compiles:
         if slices.in_helper:
             self._lower_aside(Config({**config, **derived}))
         try:
-            with self._workspace.randomness.apart():
-                launch, self._workspace.launches[config] = self._make_launch(Config({**config, **derived}))
+            made = self._prepared.pop(config, None) or self._make_launch(Config({**config, **derived}))
+            launch, self._workspace.launches[config] = made
         except (NoMemory, Unrepeatable):
             raise
         except Exception as error:
@@ -115,6 +119,21 @@ class Compiles:
         if self._pool is not None:
             self._builds[config] = self._compile(self._pool, config, launch, first)
         return self._builds[config]
+
+    def prepares(self, configs: Sequence[Config]) -> bool:
+        """While every binary is at hand, making launches is much of a search. A spare core can overlap that."""
+        workspace = self._workspace
+        is_free = workspace.options.has_spare_cores and not (workspace.hooked or slices.in_job)
+        self._upcoming = configs if is_free and self._acquainted and not self._has_missed else ()
+        return bool(self._upcoming)
+
+    def prepare_next(self) -> None:
+        """Make one upcoming config's launch. It must not use the timing worker, which is busy."""
+        for config in self._upcoming:
+            if config not in self._prepared and config not in self._builds:
+                with contextlib.suppress(Exception):  # Its build meets the same error.
+                    self._prepared[config] = self._make_launch(self._workspace.completed(config))
+                return
 
     def binary(self, config: Config) -> Binary | None:
         """The result of a build that has ended well."""
@@ -134,6 +153,7 @@ class Compiles:
 
     def stop(self) -> None:
         """Drop the compiles that are queued, and begin to kill those under way."""
+        self._upcoming = ()
         if self._pool is not None:
             self._pool.stop()
 
@@ -156,13 +176,14 @@ class Compiles:
         """A config's launch, and the same packed for workers."""
         workspace, program = self._workspace, self._workspace.program
         base = None
-        if program.set_up is None:
-            launch = program.launch(config)
-        else:
-            call = self._fresh_call()
-            program.set_up(config, *call)
-            launch = launch_on(program, config, call)
-            base = workspace.arena_address
+        with workspace.randomness.apart():
+            if program.set_up is None:
+                launch = program.launch(config)
+            else:
+                call = self._fresh_call()
+                program.set_up(config, *call)
+                launch = launch_on(program, config, call)
+                base = workspace.arena_address
         if workspace.reach.numbers and launch.call is not None:
             call = marked(launch.call, workspace.reach.numbers)
             if base:
@@ -174,6 +195,7 @@ class Compiles:
         if (binary := self._recall(config)) is not None:
             pool.cached += 1
             return finished_build(binary)
+        self._has_missed = True
         # With time to finish them all, the longest compiles go first. On a budget, the strategy's order holds.
         urgency = launch.effort if self._unhurried else 0.0
         packed = self._workspace.launches[config]

@@ -18,12 +18,11 @@ from ..arguments.packed_call import Arguments, unpack_outputs
 from ..checks.observer import Run
 from ..checks.outputs import RETURN, Trace
 from ..failure import Abandoned, Failure
+from ..processes.worker import Meanwhile
 from .timing_worker import TimingWorker
 from .worker_state import WorkerState
 from .workspace import Workspace
 
-# With this many cores, the caller and the timing worker can each spare one to wait for the other without sleeping.
-_SPARE_CORES = 4
 # Once the budget is spent, a running candidate gets this long to finish.
 _GRACE_S = 2.0
 # On data other than the call's, a run may take this long, and so many times as long as the slowest so far.
@@ -44,7 +43,7 @@ class Launcher:
             workspace.problem.device,
             workspace.job,
             workspace.packed_call,
-            eager=options.compilers >= _SPARE_CORES,
+            eager=options.has_spare_cores,
             confined=workspace.confined,
         )
         if workspace.obstacle or not options.isolate:
@@ -127,11 +126,13 @@ class Launcher:
             self._state.mark_clean()
         return Run({}, trace)
 
-    def sample(self, config: Config, count: int, written_blocks: Collection[int]) -> Sequence[float]:
+    def sample(
+        self, config: Config, count: int, written_blocks: Collection[int], meanwhile: Meanwhile = None
+    ) -> Sequence[float]:
         """Time a loaded config, with the cost of its hooks. The worker resets `written_blocks` before each run."""
         workspace = self._workspace
         if not workspace.hooked:
-            return self._sample(config, count, written_blocks)
+            return self._sample(config, count, written_blocks, meanwhile)
         self._state.mark_dirty()  # Each config's hooks may leave memory in another state.
         with workspace.randomness.apart(timed=True):
             cost_us = workspace.hooks.cost_us(workspace.completed(config))
@@ -188,7 +189,9 @@ class Launcher:
         """From now on, a spent budget abandons no run."""
         self._may_abandon = False
 
-    def _sample(self, config: Config, count: int, written_blocks: Collection[int]) -> Sequence[float]:
+    def _sample(
+        self, config: Config, count: int, written_blocks: Collection[int], meanwhile: Meanwhile = None
+    ) -> Sequence[float]:
         workspace, copies = self._workspace, self._workspace.arena.copies
         if not self._state.is_warm(config):
             # A new worker has not run it yet, and a first run may be slow: it may tune a function that it calls.
@@ -206,7 +209,7 @@ class Launcher:
         # A timer may make a hundred calls for one sample, but only of a fast kernel.
         timeout_s = self._timeout_s + 10 * count * self._launch_s[config]
         taken: tuple[list[float], bool | None] = self._call(
-            "sample", config, count, sorted(written_blocks), restored, timeout_s=timeout_s
+            "sample", config, count, sorted(written_blocks), restored, timeout_s=timeout_s, meanwhile=meanwhile
         )
         samples, contained = taken
         if not contained:  # A stray write may come in only some runs, and must not be blamed on the next config.
@@ -224,9 +227,11 @@ class Launcher:
         self._slowest_s = max(self._slowest_s, self._launch_s[config])
         self._state.mark_warm(config)
 
-    def _call(self, method: str, config: Config, *args: object, timeout_s: float | None) -> Any:
+    def _call(
+        self, method: str, config: Config, *args: object, timeout_s: float | None, meanwhile: Meanwhile = None
+    ) -> Any:
         launch = self._workspace.launches[config]
-        return self.worker.call(method, launch, *args, timeout_s=timeout_s, watch=self._watch)
+        return self.worker.call(method, launch, *args, timeout_s=timeout_s, watch=self._watch, meanwhile=meanwhile)
 
     def _watch(self, waited_s: float) -> None:
         """Give up on a slow call to the worker if the budget is spent and some config already has a time."""

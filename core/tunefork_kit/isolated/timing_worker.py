@@ -25,7 +25,7 @@ from ..arguments.packed_call import PackedCall
 from ..arguments.randomness import Randomness
 from ..failure import Failure
 from ..pickling.stand_ins import forbid_users_modules
-from ..processes.worker import Worker, WorkerUnavailable
+from ..processes.worker import Meanwhile, Worker, WorkerUnavailable
 from .in_worker import Job, Runner
 
 # Imports and a launcher's first build are no candidate's time.
@@ -133,11 +133,20 @@ class TimingWorker:
         if self.obstacle is not None and self._local is None:
             self._context.run(self._attach_here)
 
-    def call(self, method: str, *args: Any, timeout_s: float | None, watch: Callable[[float], None] | None) -> Any:
+    def call(
+        self,
+        method: str,
+        *args: Any,
+        timeout_s: float | None,
+        watch: Callable[[float], None] | None,
+        meanwhile: Meanwhile = None,
+    ) -> Any:
+        """As `Worker.call`. In this process, `meanwhile` is left out."""
         if self._local is None:
             assert self._worker is not None
             try:
-                return self._worker.call(method, *args, timeout_s=timeout_s or _SET_UP_TIMEOUT_S, watch=watch)
+                timeout_s = timeout_s or _SET_UP_TIMEOUT_S
+                return self._worker.call(method, *args, timeout_s=timeout_s, watch=watch, meanwhile=meanwhile)
             except Failure as fault:
                 cause = fault.message.partition("\n")[0]
                 if self._confined and self._is_workers_fault(cause):

@@ -38,6 +38,11 @@ class Options:
     shared_as: str | None = None
     """The name under which the processes of a host take turns on the device."""
 
+    @property
+    def has_spare_cores(self) -> bool:
+        """Whether the caller and the timing worker can each keep a core busy while the other works."""
+        return self.compilers >= 4
+
 
 class Workspace:
     """One problem, packed for workers. `open_bench` makes it, and it lasts until the bench closes its `cleanup`.

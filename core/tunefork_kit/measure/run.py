@@ -81,15 +81,18 @@ def _search(contest: Contest, feed: Feed, problem: Problem) -> Iterator[None]:
     depth = 1 if bench.width == 1 else _LOOKAHEAD * bench.width
     built: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
     pending: dict[Future[Any], tuple[Config, int]] = {}
+    unbuilt: list[tuple[int, Config]] = []
     by_digest: dict[str, Entry] = {}
     taken, started = 0, False
     while True:
         batch: list[tuple[int, Config]] = []
-        while len(pending) + len(batch) < depth and (config := feed.take()) is not None:
+        while len(pending) + len(unbuilt) + len(batch) < depth and (config := feed.take()) is not None:
             batch.append((taken, config))
             taken += 1
         # The run's first config is its baseline. After it, compiles that take longest start first.
-        for position, config in sorted(batch, key=lambda each: (each[0] > 0, -bench.effort(each[1]))):
+        unbuilt += sorted(batch, key=lambda each: (each[0] > 0, -bench.effort(each[1])))
+        while unbuilt and not (pending and bench.prepares([config for _, config in unbuilt])):
+            position, config = unbuilt.pop(0)
             slices.pause()
             future: Future[Any] = Future()
             try:

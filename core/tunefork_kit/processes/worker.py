@@ -44,6 +44,9 @@ _BOOT = (
     "from tunefork_kit.processes.fork_server import serve; serve(int(sys.argv[1]), *json.loads(sys.argv[2]))"
 )
 
+Meanwhile = Callable[[], object] | None
+"""Work for the owner to do once it has sent a call, and before it waits for the answer."""
+
 
 class WorkerUnavailable(TuneforkError):
     """A worker could not be started. No candidate is to blame."""
@@ -110,12 +113,20 @@ class Worker:
                 retried = True
                 self._start()
 
-    def call(self, method: str, *args: Any, timeout_s: float, watch: Callable[[float], None] | None = None) -> Any:
+    def call(
+        self,
+        method: str,
+        *args: Any,
+        timeout_s: float,
+        watch: Callable[[float], None] | None = None,
+        meanwhile: Meanwhile = None,
+    ) -> Any:
         """The result of the service's method. Any other outcome is a `Failure`; `alive` tells if the worker is left.
 
-        `watch` is called with the seconds waited so far, 20 times a second. If it raises, the worker is killed.
+        `watch` is called with the seconds waited so far, 20 times a second. If it or `meanwhile` raises, the worker is
+        killed.
         """
-        return self._call(method, args, timeout_s, watch, None)
+        return self._call(method, args, timeout_s, watch, None, meanwhile)
 
     def park(self, key: Hashable, method: str, idle_s: float) -> None:
         """Call `method` one last time, then keep the worker for `Worker.parked(key)`. It ends after `idle_s`."""
@@ -154,6 +165,7 @@ class Worker:
         timeout_s: float,
         watch: Callable[[float], None] | None,
         patience_s: float | None,
+        meanwhile: Meanwhile = None,
     ) -> Any:
         if self.closed:
             raise Failure("crash", "the worker has ended")
@@ -161,6 +173,12 @@ class Worker:
         self._output.truncate(0)
         with contextlib.suppress(ConnectionError):  # A dead worker shows in what follows.
             send(self._calls, (method, args, patience_s))
+        try:
+            if meanwhile is not None:
+                meanwhile()
+        except BaseException:
+            self.close()
+            raise
         return self._receive(timeout_s, watch)
 
     def _receive(self, timeout_s: float, watch: Callable[[float], None] | None) -> Any:

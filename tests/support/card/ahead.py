@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import traceback
 from concurrent.futures import Future
 from pathlib import Path
 from unittest import mock
@@ -12,7 +13,7 @@ import triton
 import triton.language as tl
 
 import tunefork
-from support.card.scripted_card import plug_in
+from support.card.scripted_card import ScriptedCard, plug_in
 from support.processes import wait_until
 from tunefork import kit
 from tunefork_kit.isolated.backlog import backlog
@@ -106,6 +107,23 @@ def waiting_for_a_compile(x):
     tunefork.wait()
 
 
+def a_new_shape(log, x):
+    """With every binary at hand, launches are made while others are timed. Each must still get its own."""
+    kernel = tunefork.autotune(configs(128, 64, 32), ["n"], provider=ScriptedCard(workers=4), store=False)(fill)
+    for n, value, prepared in ((256, 8, 0), (1024, 8, 2), (512, 9, 0)):
+        log.write_text("")
+        made = []
+
+        def grid(meta, made=made):
+            made.append(any(frame.name == "prepare_next" for frame in traceback.extract_stack()))
+            return (meta["n"] // meta["BLOCK"],)
+
+        kernel[grid](x, n, value)
+        statuses = [trial.status for trial in kernel.results[n, "torch.float32"].trials]
+        grids = {int(line.split()[2]) for line in log.read_text().splitlines() if line.startswith("launch")}
+        assert (sum(made), statuses, grids) == (prepared, ["ok"] * 3, {n // 128, n // 64, n // 32})
+
+
 def changed_code(cache, x):
     """The program swaps a function that the kernel calls, after the launch and before the other configs are lowered."""
     global same
@@ -127,4 +145,5 @@ if __name__ == "__main__":
         background(cache, torch.zeros(256))
         variants_and_unfit_configs(cache, torch.zeros(256))
         waiting_for_a_compile(torch.zeros(256))
+        a_new_shape(log, torch.zeros(1024))
         changed_code(cache, torch.zeros(256))

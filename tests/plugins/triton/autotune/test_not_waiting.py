@@ -1,6 +1,7 @@
 """Mode `background` and `compile_ahead`, for kernels."""
 
 import functools
+import gc
 
 import pytest
 import torch
@@ -138,6 +139,7 @@ def test_copies_that_wait_in_host_memory_come_back_as_they_were(monkeypatch):
     monkeypatch.setattr("tunefork_kit.arguments.snapshot.DEVICE_SHARE", 0)
     kernel = tunefork.autotune(blocks(32, 64), ["n"], mode="background")(adder())
     whole = torch.arange(2 * N + 1.0, device="cuda")
+    gc.collect()  # Earlier tests' tensors must not be freed meanwhile.
     before = torch.cuda.memory_allocated()
     kernel[grid](whole[1 : N + 1], whole[N + 1 :], N)
     assert torch.cuda.memory_allocated() == before

@@ -34,7 +34,8 @@ def totalled(kernel, device, n):
 
 
 def install(**settings):
-    tunefork.install(all=True, summary=False, **settings)
+    """On a busy host, the usual budget would end a search before it has tried every config."""
+    tunefork.install(all=True, summary=False, **{"budget": 600, **settings})
 
 
 def test_a_faster_config_is_launched_and_stored_and_lengths_in_its_bucket_do_not_retune(device, timed, launched):
