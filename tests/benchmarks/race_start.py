@@ -6,6 +6,7 @@ and runs nothing. Compiles and the host's work are real, while kernel times, win
 
 import contextlib
 import functools
+import gc
 import itertools
 import math
 import os
@@ -160,18 +161,24 @@ def serve(who):
     autotune = triton.autotune if who == "triton" else functools.partial(tunefork.autotune, mode=who)
     kernel, new_ms, known_ms = autotune(LISTS["matmul"], ["M"])(plain_matmul), [], []
 
+    collections, in_collector_ms = [], []
+    gc.callbacks.append(lambda phase, about: about["generation"] == 2 and collections.append(time.perf_counter()))
+
     def call_ms(args):
         torch.cuda.synchronize()
-        started = time.perf_counter()
+        started, seen = time.perf_counter(), len(collections)
         kernel[tiles](*args)
-        return 1000 * (time.perf_counter() - started)
+        took_ms = 1000 * (time.perf_counter() - started)
+        in_collector_ms.extend([round(took_ms)] * (len(collections) > seen))
+        return took_ms
 
     for key in range(1, 1 + (TRITONS_KEYS if who == "triton" else NEW_KEYS)):
         new_ms.append(call_ms(args := operands(16 * key)))
         known_ms += [call_ms(args) for _ in range(CALLS_BETWEEN)]
     while kit.slices.is_busy:
         known_ms.append(call_ms(args))
-    return {"first_ms": new_ms[0], "new_ms": new_ms[1:], "stalls_ms": [each for each in known_ms if each > 1] or [0]}
+    stalls_ms = [each for each in known_ms if each > 1] or [0]
+    return {"first_ms": new_ms[0], "new_ms": new_ms[1:], "stalls_ms": stalls_ms, "collecting_ms": in_collector_ms}
 
 
 def serving(options):
@@ -184,7 +191,8 @@ def serving(options):
         yield (
             f"{who}: the first call {outcome['first_ms']:.0f} ms; a new key {statistics.median(new):.0f} ms, at worst "
             f"{max(new):.0f}; {len(stalls)} other calls over 1 ms, median {statistics.median(stalls):.0f}, at worst "
-            f"{max(stalls):.0f}, {sum(each > 50 for each in stalls)} over 50"
+            f"{max(stalls):.0f}, {sum(each > 50 for each in stalls)} over 50; calls with a full collection took "
+            f"{outcome['collecting_ms']}"
         )
 
 

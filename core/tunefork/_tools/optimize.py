@@ -101,7 +101,9 @@ class Change:
         }
 
     def _shares(self) -> list[float]:
-        return [(a.time_us - b.time_us) / (b.time_us or 1) for b, a in zip(self.before, self.after, strict=True)]
+        """All over one time, as a mean of each pair's own ratio would lean towards "slower" on a noisy device."""
+        usual_us = self.mean_us()[0] or 1
+        return [(a.time_us - b.time_us) / usual_us for b, a in zip(self.before, self.after, strict=True)]
 
 
 def _guessed(profile: Profile) -> set[str]:

@@ -22,7 +22,7 @@ def test_the_budget_follows_the_time_and_passes_over_what_is_too_small_or_cannot
 
 
 def test_a_change_has_students_interval_over_the_pairs():
-    change = Change(runs(100, 200, 100), runs(89, 180, 91))
+    change = Change(runs(90, 120, 90), runs(79, 110, 81))
     assert (change.share, change.uncertainty) == pytest.approx((-0.1, 4.303 * 0.01 / 3**0.5))
     assert change.sentence().endswith("faster: -10.0%, give or take 2.5% (95%, 3 pairs of runs)")
 
@@ -43,3 +43,7 @@ def test_runs_that_did_other_work_state_no_change():
 def test_nor_do_runs_in_which_a_kernel_has_lost_its_winner():
     change = Change(runs(100, 100), [Profile.of([line("kernel", 900, "guessed")])] * 2)
     assert "kernel found no stored winner and ran with a guess, so no change" in change.sentence()
+
+
+def test_noise_that_hits_both_sides_alike_is_no_change():
+    assert Change(runs(100, 300), runs(300, 100)).share == 0

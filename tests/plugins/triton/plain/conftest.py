@@ -7,6 +7,7 @@ from triton.runtime.autotuner import Autotuner, Heuristics
 import tunefork
 from support.timed import Timed
 from tunefork._online.plain import overrides
+from tunefork_triton.autotune.driver import DRIVERS
 from tunefork_triton.internals import jit
 from tunefork_triton.plain import interception
 
@@ -25,7 +26,9 @@ def stock_afterwards(monkeypatch):
     monkeypatch.setattr(overrides, "_GIVEN", {})
     yield
     tunefork.wait()
+    # A later test's override of the same name would reach this one's kernels, until they are collected.
     interception.KERNELS.clear()
+    DRIVERS.clear()
     Autotuner.__getitem__ = None  # Undoing the patch needs something to remove.
 
 
