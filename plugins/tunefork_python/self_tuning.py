@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 
 from tunefork import Config, Problem, Result, Space, TuneforkError
-from tunefork.kit import Call, Choice, Snapshot, Tuner, boundary, find_arrays, sizes_of, slices, warn_once
+from tunefork.kit import Call, Choice, Snapshot, Tuner, boundary, find_arrays, sizes_of, slices
 
 from . import recursion
 from .internals import dynamo, tracing
@@ -25,6 +25,7 @@ _POLL_S = 0.002
 class CallTuner(Tuner):
     """The tuner of a Python function."""
 
+    fails_only_as_it_runs = True
     fn: Any
     """What candidates call, with the config as keyword arguments."""
     keys: Keys
@@ -68,8 +69,6 @@ class SelfTuning(ABC):
         """Where each size needs a check of its own: by key and sizes."""
         self._unsettled: dict[Hashable, Choice] = {}
         """The configs of calls that settle nothing but are repeated: those in a recursion, or in a transform."""
-        self._have_run: set[tuple[Hashable, Config]] = set()
-        """The keys and interim configs that have run without an error."""
         self.tuner = self._make_tuner()
 
     @abstractmethod
@@ -105,31 +104,10 @@ class SelfTuning(ABC):
             choice = dynamo.untraced(self._decide)(args, kwargs)
         self._announce(choice.config)
         fn, added = self._bind({**choice.config, **choice.derive(args, kwargs)} if choice.derive else choice.config)
-        if choice.interim and not (interpreted or running or choice.per_size):
-            return self._try(
-                choice, functools.partial(fn, *args, **kwargs, **added), self.tuner.keys.quick(args, kwargs)
-            )
         if not running:
             return fn(*args, **kwargs, **added)
         with recursion.entered({self.tuner.name: choice.config, **running}):
             return fn(*args, **kwargs, **added)
-
-    def _try(self, interim: Choice, run: Callable[[], Any], key: Hashable) -> Any:
-        """Run an interim config. If its first run for a key fails, the key's next call gets another.
-
-        The call is not made again: nothing can tell what the failed run has changed already.
-        """
-        try:
-            result = run()
-        except Exception:
-            # After a run that worked, a recomputation may still need the same config.
-            if (key, interim.config) not in self._have_run and self._choices.get(key) is interim:
-                self.tuner.give_up(interim)
-                self._choices[key] = interim.lapsed()
-                warn_once(f"a call failed with the interim config {interim.config}: give a default= that always works")
-            raise
-        self._have_run.add((key, interim.config))
-        return result
 
     def _known(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], running: recursion.Running) -> Choice | None:
         try:
@@ -272,7 +250,6 @@ class SelfTuning(ABC):
             "_choices": choices,
             "_by_size": by_size,
             "_unsettled": {},
-            "_have_run": set(),
         }
         return object.__new__, (type(self),), {**state, **attributes}
 

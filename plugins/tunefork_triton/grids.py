@@ -32,6 +32,8 @@ class Grid:
         self._defaults = autotuner.defaults(autotuner.layers(problem.fn)[-1])
         self._originals = dict(_tensors(problem.arguments))
         self._saved: dict[str, Any] = {}
+        self.may_use_device = callable(problem.grid) or any(autotuner.rules(problem.fn))
+        """Whether it or the kernel's heuristics may work on tensors, as `lengths.max().item()` does."""
         if callable(problem.grid) and self._originals:
             self._find_written()
 
@@ -85,12 +87,14 @@ class Grid:
         before = {name: tensor.data.clone() for name, tensor in small.items()}
         configs = list(islice(self._problem.space, _TRIED_CONFIGS))
         changed: set[str] = set()
+        watch = BeforeWrites(save)
         for batch in (configs[:1], configs[1:]):
-            with BeforeWrites(save):
+            with watch:
                 for config in batch:
                     with contextlib.suppress(Exception):  # The config's trial meets the same error.
                         self.evaluate(config, self._problem.arguments)
             changed.update(name for name in before if not _same(originals[name], before[name]))
+        self.may_use_device = watch.has_seen_any
         self._saved = {**saved, **{name: before[name] for name in changed}}
         for name, content in self._saved.items():
             if not _same(originals[name], content):

@@ -38,6 +38,7 @@ class Hooks:
         return {
             "set_up": self._set_up if sets_up else None,
             "around": self._around if surrounds else None,
+            "launch_leaves_device_idle": not self.grid.may_use_device,
             "user_timer": self._time_us,
             "clobbered": tuple(tuner.restore_value) if tuner else (),
             "zeroed": tuple(tuner.reset_to_zero) if tuner else (),

@@ -98,6 +98,8 @@ class Program:
     """The arguments that a compiled config may write, or None for any. It is asked only if they cannot be copied."""
     effort: Callable[[Config], float] | None = None
     """`Launch.effort`, for a program whose launches take time to make. The longest compiles are then made first."""
+    launch_leaves_device_idle: bool = False
+    """Whether `launch` is known to start no work on the device, so that it may be called while a config is timed."""
     note: str | None = None
     """Shown with the result."""
     warm_up: Callable[[], object] | None = None

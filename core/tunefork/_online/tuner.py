@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain, islice
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 
@@ -51,6 +51,9 @@ class Tuner(Decider):
         """Whether the program has changed what the function reads while one of its calls was waiting for its search."""
 
     # What a subclass may fill in.
+
+    fails_only_as_it_runs: ClassVar[bool] = False
+    """Whether `usable` cannot tell which configs suit a call. Another key's winner is then no safe interim config."""
 
     def compile_effort(self, call: Call, choice: Choice) -> float:
         """A guess, in any unit, at how long the config takes to compile for this call. 0 if it is ready to launch."""
@@ -140,6 +143,7 @@ class Tuner(Decider):
             attrs.evolve(each, interim=True)
             for each in ([self.fixed(call, call.default)] if call.as_written else chain(met, self._guesses(call)))
             if each.config not in self._unfit and plan.confirmer.known(each.config) is not False
+            if not (self.fails_only_as_it_runs and each.origin == "nearest")
         )
         effort = functools.partial(self.compile_effort, call)
         ordered = background.quickest_first(possible, effort, self._interims, plan.problem.default)

@@ -67,6 +67,7 @@ class Compiles:
         """Whether the pool has had to compile one."""
         self._upcoming: Sequence[Config] = ()
         self._prepared: dict[Config, tuple[Launch, bytes]] = {}
+        """By the config with its derived arguments."""
 
     @property
     def has_pool(self) -> bool:
@@ -106,7 +107,8 @@ class Compiles:
         if slices.in_helper:
             self._lower_aside(Config({**config, **derived}))
         try:
-            made = self._prepared.pop(config, None) or self._make_launch(Config({**config, **derived}))
+            completed = Config({**config, **derived})
+            made = self._prepared.pop(completed, None) or self._make_launch(completed)
             launch, self._workspace.launches[config] = made
         except (NoMemory, Unrepeatable):
             raise
@@ -123,16 +125,17 @@ class Compiles:
     def prepares(self, configs: Sequence[Config]) -> bool:
         """While every binary is at hand, making launches is much of a search. A spare core can overlap that."""
         workspace = self._workspace
-        is_free = workspace.options.has_spare_cores and not (workspace.hooked or slices.in_job)
-        self._upcoming = configs if is_free and self._acquainted and not self._has_missed else ()
+        is_free = workspace.options.has_spare_cores and workspace.program.launch_leaves_device_idle
+        is_at_hand = self._acquainted and not self._has_missed
+        self._upcoming = configs if is_free and is_at_hand and not (workspace.hooked or slices.in_job) else ()
         return bool(self._upcoming)
 
     def prepare_next(self) -> None:
         """Make one upcoming config's launch. It must not use the timing worker, which is busy."""
         for config in self._upcoming:
-            if config not in self._prepared and config not in self._builds:
+            if config not in self._builds and (completed := self._workspace.completed(config)) not in self._prepared:
                 with contextlib.suppress(Exception):  # Its build meets the same error.
-                    self._prepared[config] = self._make_launch(self._workspace.completed(config))
+                    self._prepared[completed] = self._make_launch(completed)
                 return
 
     def binary(self, config: Config) -> Binary | None:

@@ -75,6 +75,7 @@ class Launcher:
         """The config's binary, if the worker can get it without compiling. The worker then loads it too."""
         if not self.worker.has_runner:  # The reference's worker has been closed, and the next one holds nothing.
             return None
+        self.ready()  # An earlier config may have crashed it.
         found: tuple[Binary, Mapping[str, float] | None] | None = self._call("recall", config, timeout_s=None)
         if found is None:
             return None

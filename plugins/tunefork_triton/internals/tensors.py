@@ -15,6 +15,8 @@ class BeforeWrites(TorchDispatchMode):
     def __init__(self, listener: Callable[[torch.Tensor], object]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._listener = listener
+        self.has_seen_any = False
+        """Whether any operation has run, even one that only reads."""
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -22,7 +24,7 @@ class BeforeWrites(TorchDispatchMode):
         return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        kwargs, self.has_seen_any = kwargs or {}, True
         for position, parameter in enumerate(func._schema.arguments):
             if parameter.alias_info is not None and parameter.alias_info.is_write:
                 value = args[position] if position < len(args) else kwargs.get(parameter.name)

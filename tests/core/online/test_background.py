@@ -175,7 +175,7 @@ def test_a_search_is_dropped_if_the_function_no_longer_reads_what_it_read_at_the
     assert (function(x).tolist(), len(function.results)) == ([1, 2, 3, 4], 1)
 
 
-def test_an_interim_config_that_raises_is_not_run_again_and_its_call_is_not_repeated(caplog):
+def test_a_call_whose_interim_config_raises_is_not_repeated():
     def add_one(x, nap):
         numpy.asarray(x)[:] += 1  # As a kernel writes: PyTorch does not count it.
         if nap:
@@ -184,11 +184,23 @@ def test_an_interim_config_that_raises_is_not_run_again_and_its_call_is_not_repe
     function, x = tuned(NAPS[:2], add_one), torch.zeros(1)
     with pytest.raises(NotImplementedError, match="not for this shape"):
         function(x)
-    assert (x.item(), "give a default=" in caplog.text) == (1, True)
+    tunefork.wait()
     function(x)
     assert (x.item(), function.best_config) == (2, NAPS[1])
-    tuned(NAPS[:2], add_one, default=NAPS[1], store=False)(x)
-    assert x.item() == 3
+
+
+def test_another_keys_winner_is_no_interim_config_for_a_function():
+    def quick_for_even(n, nap):
+        time.sleep(nap)
+        if n % 2 and not nap:
+            raise NotImplementedError("not for this shape")
+        return n
+
+    function = tuned(NAPS[:2], quick_for_even)
+    function(4)
+    tunefork.wait()
+    assert (function.best_config, function(4), function.best_config) == (NAPS[0], 4, NAPS[1])
+    assert (function(5), function.best_config) == (5, NAPS[0])
 
 
 def test_a_copy_does_not_take_an_interim_config_for_a_winner():

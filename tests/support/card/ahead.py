@@ -110,13 +110,14 @@ def waiting_for_a_compile(x):
 def a_new_shape(log, x):
     """With every binary at hand, launches are made while others are timed. Each must still get its own."""
     kernel = tunefork.autotune(configs(128, 64, 32), ["n"], provider=ScriptedCard(workers=4), store=False)(fill)
-    for n, value, prepared in ((256, 8, 0), (1024, 8, 2), (512, 9, 0)):
+    # The first two need compiles. The last has a grid that reads a tensor, which would disturb a timing.
+    for n, value, prepared in ((256, 8, 0), (512, 9, 0), (1024, 8, 2), (768, 8, 0)):
         log.write_text("")
         made = []
 
         def grid(meta, made=made):
             made.append(any(frame.name == "prepare_next" for frame in traceback.extract_stack()))
-            return (meta["n"] // meta["BLOCK"],)
+            return (meta["n"] // meta["BLOCK"] + (int(x.max()) if meta["n"] == 768 else 0),)
 
         kernel[grid](x, n, value)
         statuses = [trial.status for trial in kernel.results[n, "torch.float32"].trials]
