@@ -55,6 +55,9 @@ def test_optimize_tunes_where_the_time_is_and_states_what_it_measures_in_the_pro
         assert (data["change"], data["uncertainty"], data["time_us"]) == (0, 0, 1000)
         return
     assert (lines["smooth"]["state"], Bundle(bundle).settings) == ("tuned", {"all": True, "only": ["smooth"]})
+    strictly = ["--mode", "frozen", "--no-store", "--bundle", bundle]
+    _, bundled = printed("profile", "--json", *strictly, *STEP, "block")
+    assert bundled["smooth"]["state"] == "tuned"
 
 
 @pytest.mark.parametrize(
