@@ -72,7 +72,7 @@ def progress(
     costs: Sequence[float | None],
     *,
     winner: int,
-    baseline: float | None,
+    default: float | None,
     x_title: str,
     y_title: str,
     description: str,
@@ -89,8 +89,8 @@ def progress(
     if not known.all():
         failed, edge = xs[~known], axes.get_xaxis_transform()
         axes.plot(failed, [1.0] * len(failed), "|", color="#d9574e", transform=edge, label="failed", **dots)
-    if baseline is not None:
-        axes.axhline(_drawable([baseline])[0], color=SECOND, linestyle="--", linewidth=1.2, label="baseline")
+    if default is not None:
+        axes.axhline(_drawable([default])[0], color=SECOND, linestyle="--", linewidth=1.2, label="default")
     records, firsts = np.unique(np.minimum.accumulate(ys[known]), return_index=True)
     steps = [*xs[known][firsts][::-1], xs[-1]], [*records[::-1], records[0]]
     axes.step(*steps, where="post", color=ACCENT, linewidth=2, label="best so far")
@@ -158,7 +158,7 @@ def speedups(labels: Sequence[str], ratios: Sequence[float | None], description:
     for at, ratio in enumerate(ratios):
         axes.text(reach * 1.02, at, wording.times(ratio) if ratio else "none", va="center")
     axes.set_yticks(range(len(shown)), shown)
-    axes.set(xlim=(0, reach), ylim=(len(shown) - 0.5, -0.5), xlabel="speed-up over the baseline")
+    axes.set(xlim=(0, reach), ylim=(len(shown) - 0.5, -0.5), xlabel="speed-up over the default")
     _scale(axes, "x", [0, reach])
     return svg(axes, description)
 

@@ -77,4 +77,4 @@ def _results_for(profile: tunefork.Profile, store: str | None) -> list[tunefork.
 
 def _is_file(name: str) -> bool:
     """A bare word is a kernel, even if a file in the working folder has that name."""
-    return name.lower().endswith((".json", ".jsonl")) or (os.sep in name and os.path.exists(name))
+    return name.lower().removesuffix(".gz").endswith((".json", ".jsonl")) or (os.sep in name and os.path.exists(name))

@@ -16,9 +16,11 @@ from .analysis.influence import MIN_CONFIGS, MIN_EXPLAINED, Influence, Parameter
 from .analysis.spending import arrivals_s, spending
 from .analysis.uncertainty import MIN_SAMPLES, Estimate, estimate, ratio_range
 from .grids import parameter_grid
+from .pasting import paste
 from .runs import Run
-from .tables import trial_table
+from .tables import member_table, trial_table
 
+MAX_CAUSES = 12
 # "Near" the winner's time, for saying when a search had got most of its gain.
 _NEAR = 0.02
 
@@ -46,11 +48,14 @@ class Weight:
 def details(run: Run) -> dict[str, Any]:
     """The variables of the template `run.html`."""
     result, parameters = run.result, varied(run)
+    failures = causes(result.trials, [each.name for each in parameters])
     found = {
         "run": run,
         "result": result,
         "statuses": Counter(trial.status for trial in result.trials).most_common(),
-        "causes": causes(result.trials, [each.name for each in parameters]),
+        "causes": [(cause, member_table(cause)) for cause in failures[:MAX_CAUSES]],
+        "rarer_causes": len(failures[MAX_CAUSES:]),
+        "faults": [cause for cause in failures if cause.status != "rejected"],
         "spending": spending(run),
         "drift": _drift(run),
         "trials": trial_table(run),
@@ -58,17 +63,18 @@ def details(run: Run) -> dict[str, Any]:
     }
     if run.best is None:
         return found
-    best, baseline = estimate(run.best), estimate(result.baseline)
-    span = None if run.best is result.baseline else ratio_range(baseline, best)
+    best, default = estimate(run.best), run.default and estimate(run.default)
+    span = None if default is None or run.best is run.default else ratio_range(default, best)
     model = influence(parameters, run.costs)
     parameters.sort(key=lambda each: (-model.shares.get(each.name, 0), -len(each.values)))
     winner = next(at for at, trial in enumerate(result.trials) if trial is run.best)
     return {
         **found,
+        "paste": paste(run),
         "best": best,
-        "baseline": baseline,
+        "default": default,
         "span": span,
-        "comparison": _comparison(run, best, baseline, span),
+        "comparison": _comparison(run, best, default, span),
         "progress": _progress(run, winner),
         "model": model,
         "unranked": _why_unranked(model, parameters),
@@ -77,22 +83,26 @@ def details(run: Run) -> dict[str, Any]:
     }
 
 
-def _comparison(run: Run, best: Estimate, baseline: Estimate, span: tuple[float, float] | None) -> Figure:
+def _comparison(run: Run, best: Estimate, default: Estimate | None, span: tuple[float, float] | None) -> Figure:
     result, rows = run.result, {"winner": best}
-    if len(run.ranked) > 1 and run.ranked[1] is not result.baseline:
+    if len(run.ranked) > 1 and run.ranked[1] is not run.default:
         rows["runner-up"] = estimate(run.ranked[1])
-    if run.best is not result.baseline:
-        rows["baseline"] = baseline
+    if default is not None and run.best is not run.default:
+        rows["default"] = default
     if result.peer_us and 0 < result.peer_us < math.inf:
         rows["PyTorch"] = Estimate(result.peer_us)
-    if run.best is result.baseline:
-        finding = "The baseline is the winner, so tuning gained nothing."
+    if default is None and result.default is None:
+        finding = "No gain is stated, as the run had no default. To measure one, give the config in use as the default."
+    elif default is None:
+        finding = "No gain is stated, as there is no usable time for the default."
+    elif run.best is run.default:
+        finding = "The default is the winner, so tuning gained nothing."
     elif span is None:
-        finding = f"The noise is unknown: an interval needs {MIN_SAMPLES} samples of both the winner and the baseline."
+        finding = f"The noise is unknown: an interval needs {MIN_SAMPLES} samples of both the winner and the default."
     elif span[0] > 1 or span[1] < 1:
-        finding = f"The winner is {'faster' if span[0] > 1 else 'slower'} than the baseline, beyond this run's noise."
+        finding = f"The winner is {'faster' if span[0] > 1 else 'slower'} than the default, beyond this run's noise."
     else:
-        finding = "The intervals of the winner and the baseline overlap, so the difference may be noise."
+        finding = "The intervals of the winner and the default overlap, so the difference may be noise."
     if len(run.ranked) > 1 and not result.objective:
         close = ratio_range(estimate(run.ranked[1]), best)
         if "runner-up" in rows and close and close[0] <= 1:
@@ -120,12 +130,12 @@ def _progress(run: Run, winner: int) -> Figure:
     if when(near) != when(winner):
         finding += f" The first config within {_NEAR:.0%} of it came {when(near)}."
     unit, size = ("", 1.0) if result.objective else wording.unit(best_cost)
-    baseline = result.baseline.cost(result.objective)
+    default = run.default.cost(result.objective) if run.default else None
     chart = charts.progress(
         [moments[at] for at in order],
         [None if (cost := run.costs[at]) is None else cost / size for at in order],
         winner=order.index(winner),
-        baseline=None if baseline is None else baseline / size,
+        default=None if default is None else default / size,
         x_title="seconds of search" if arrived else "trial, in the order tried",
         y_title=wording.text(result.objective, 24) if result.objective else f"time ({unit})",
         description=f"Each trial and the best so far. {finding}",

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tunefork import Config
 
@@ -43,25 +43,54 @@ def parameter_grid(run: Run, first: Parameter, second: Parameter) -> Grid:
     return Grid(down.name, rows, across.name, columns, cells)
 
 
-def winners_by_frequency(family: Sequence[Run]) -> list[Config]:
-    return [config for config, _ in Counter(run.best.config for run in family if run.best).most_common()]
+def config_names(family: Sequence[Run]) -> dict[Config, str]:
+    """The winners are W1, W2 and so on, the commonest first. A cover's configs that won nowhere are C1, C2..."""
+    winners = Counter(run.best.config for run in family if run.best).most_common()
+    names = {config: f"W{at}" for at, (config, _) in enumerate(winners, 1)}
+    others = [config for config in _cover_configs(family) if config not in names]
+    return {**names, **{config: f"C{at}" for at, config in enumerate(others, 1)}}
 
 
-def transfer_grid(family: Sequence[Run], labels: Sequence[str], winners: Sequence[Config]) -> Grid | None:
-    """How each winner did at each shape. None if no winner was tried at a shape that it did not win."""
-    winners, cells = winners[: MAX_COLUMNS - 1], []
+def _cover_configs(family: Sequence[Run]) -> list[Config]:
+    return list(dict.fromkeys(run.covered[0] for run in family if run.covered and run.covered[0] is not None))
+
+
+def transfer_grid(family: Sequence[Run], labels: Sequence[str], names: Mapping[Config, str]) -> Grid | None:
+    """How each named config did at each shape. None if all that is known is where each one won."""
+    cover = _cover_configs(family)
+    kept = list(dict.fromkeys([*cover, *names]))[: MAX_COLUMNS - 1]
+    configs = [config for config in names if config in kept]
+    cells = []
     for run in family:
-        tried = {trial.config: cost for trial, cost in zip(run.result.trials, run.costs, strict=True)}
+        ratios = _slowdowns(run, cover)
         row = []
-        for config in winners:
-            if (cost := tried.get(config)) is not None and run.best and run.best_cost:
-                row.append(_relative(cost / run.best_cost, config == run.best.config))
+        for config in configs:
+            if (ratio := ratios.get(config)) is not None:
+                row.append(_relative(ratio, run.best is not None and config == run.best.config))
             else:
-                row.append(_FAILED if config in tried else _UNTRIED)
+                row.append(_FAILED if config in ratios else _UNTRIED)
         cells.append(row)
     if all(cell.winner or cell is _UNTRIED for row in cells for cell in row):
         return None
-    return Grid("", labels, "winner", [f"W{at + 1}" for at in range(len(winners))], cells)
+    return Grid("", labels, "config", [names[config] for config in configs], cells)
+
+
+def _slowdowns(run: Run, cover: Sequence[Config]) -> dict[Config, float | None]:
+    """Each config's time over the best known at this shape, from the search and the cover. None is a failure."""
+    costs = {trial.config: cost for trial, cost in zip(run.result.trials, run.costs, strict=True)}
+    least = run.best_cost
+    covered: dict[Config, float | None] = {}
+    if run.covered is not None:
+        pick, loss = run.covered
+        if pick is None:
+            covered = dict.fromkeys(cover)
+        elif math.isfinite(loss) and loss >= 0:
+            covered = {pick: 1 + loss}
+            # The cover times configs that the search did not, and may have found one that beats the winner.
+            if least and (cost := costs.get(pick)):
+                least = min(least, cost / (1 + loss))
+    searched = {config: cost / least if cost is not None and least else None for config, cost in costs.items()}
+    return {**searched, **covered}
 
 
 def _relative(ratio: float, winner: bool) -> Cell:

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timezone
 from typing import Any
 
-from tunefork import Profile
+from tunefork import Config, Profile
 
 from . import charts, wording
 from .details import Figure
-from .grids import transfer_grid, winners_by_frequency
+from .grids import config_names, transfer_grid
 from .runs import Run
 from .tables import Column, Table, column, config_columns, filled, prose
 
@@ -54,8 +54,9 @@ def where_time_goes(profile: Profile, sections: Sequence[Mapping[str, Any]]) -> 
 
 def across_shapes(family: Sequence[Run], labels: Sequence[str], anchors: Mapping[Run, str]) -> dict[str, Any]:
     """What the page says of a family. `anchors` has the runs that are shown in full."""
-    winners, objective = winners_by_frequency(family), family[0].result.objective
-    numbers = {config: at for at, config in enumerate(winners, 1)}
+    names, objective = config_names(family), family[0].result.objective
+    numbers = {config: at for at, config in enumerate(names, 1)}
+    winners = {run.best.config for run in family if run.best}
     covers = [run.covered or (None, 0.0) for run in family]
     columns = [
         _in_order("Shape", labels),
@@ -64,7 +65,7 @@ def across_shapes(family: Sequence[Run], labels: Sequence[str], anchors: Mapping
         column("Winner", (run.best and numbers[run.best.config] for run in family), "W{}".format),
         *config_columns([run.best.config if run.best else {} for run in family]),
         column("Cover's loss", (None if pick is None else 1 + loss for pick, loss in covers), wording.change),
-        column("Cover's config", (None if pick is None else wording.pairs(pick) for pick, _ in covers), prose),
+        column("Cover's config", (_cover_config(run, names) for run in family), prose),
         *_origins(family),
     ]
     found: dict[str, Any] = {
@@ -80,25 +81,47 @@ def across_shapes(family: Sequence[Run], labels: Sequence[str], anchors: Mapping
         if max(map(len, named)) > _MAX_LABEL:  # Cut short, the labels might all read the same.
             named = [re.sub(r"[^\s=]+=", "", label) for label in named]
             some += " Shapes are given by their values alone."
-        finding = f"Each shape's winner against its own baseline.{some}"
-        chart = charts.speedups(named, [run.speedup for run in drawn], f"{finding} The table has the numbers.")
-        found["figures"]["Speed-up by shape"] = Figure(finding, chart)
-        if objective is None and (grid := transfer_grid(drawn, named, winners)):
-            which = "each winner" if len(grid.columns) == len(winners) else f"the {len(grid.columns)} commonest winners"
-            finding = f"The time of {which} at each shape, over that shape's best. A dot means not tried there.{some}"
+        if any(run.speedup for run in drawn):
+            finding = f"Each shape's winner against its own default.{some}"
+            chart = charts.speedups(named, [run.speedup for run in drawn], f"{finding} The table has the numbers.")
+            found["figures"]["Speed-up by shape"] = Figure(finding, chart)
+        if objective is None and (grid := transfer_grid(drawn, named, names)):
+            finding = _grid_finding(len(grid.columns), len(names), any(run.covered for run in family)) + some
             found["figures"]["How winners carry over"] = Figure(finding, charts.heat_map(grid, finding), grid)
     return found
 
 
+def _cover_config(run: Run, names: Mapping[Config, str]) -> str | None:
+    if run.covered is None:
+        return None
+    pick = run.covered[0]
+    return "none works" if pick is None else f"{names[pick]}: {wording.pairs(pick)}"
+
+
+def _grid_finding(drawn: int, named: int, has_cover: bool) -> str:
+    which = "each config that the table names" if drawn == named else f"{drawn} of the {named} configs in the table"
+    dot = "A dot means not tried there."
+    if has_cover:
+        dot = (
+            "The cover timed more configs than the search did, so one may have beaten the outlined winner. "
+            "It keeps only the time of its pick for each shape, and a dot means no time on record."
+        )
+    return f"The time of {which} at each shape, over that shape's best. {dot}"
+
+
 def _finding(family: Sequence[Run], distinct: int) -> str:
-    if not (ratios := [run.speedup for run in family if run.speedup]):
+    usable = sum(run.best is not None for run in family)
+    if not usable:
         return "No shape has a usable config."
-    finding = f"{wording.count(distinct, 'distinct winner')} in {wording.count(len(ratios), 'result')}."
+    finding = f"{wording.count(distinct, 'distinct winner')} in {wording.count(usable, 'result')}."
+    if lacking := len(family) - usable:
+        finding += f" {lacking:,} more had no usable config."
+    ratios = [run.speedup for run in family if run.speedup]
     if len(ratios) > 1:
         low, middle, high = map(wording.times, (min(ratios), statistics.median(ratios), max(ratios)))
-        finding += f" Speed-ups run from {low} to {high}, with a median of {middle}."
-    if lacking := len(family) - len(ratios):
-        finding += f" {lacking:,} more had no usable config."
+        finding += f" Speed-ups over the default run from {low} to {high}, with a median of {middle}."
+    if len(ratios) < usable:
+        finding += " Where a run has no usable default, no speed-up is stated."
     return finding
 
 

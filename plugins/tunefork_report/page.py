@@ -32,10 +32,16 @@ class Page:
         profile = profile or Profile()
         places = {line.function: at for at, line in reversed(list(enumerate(profile.kernels)))}
         grouped = sorted(families(runs), key=lambda family: places.get(family[0].kernel, len(profile.kernels)))
-        anchors = {run: f"run-{at}" for at, run in enumerate(self._in_full(runs, grouped, bool(places)), 1)}
+        in_full = set(self._in_full(runs, grouped, bool(places)))
+        # They go by the order given, so a run keeps its ID as a sweep's page grows.
+        anchors = {run: f"run-{at}" for at, run in enumerate(runs, 1) if run in in_full}
         with drawing.styled():
             sections = [self._section(family, f"kernel-{at}", anchors) for at, family in enumerate(grouped, 1)]
-        listed = [(run, anchors.get(run, each["anchor"])) for each in sections for run in each["runs"]]
+        listed = [
+            (run, anchors.get(run, f"{section['anchor']}:{row}"))
+            for section in sections
+            for row, run in enumerate(section["runs"])
+        ]
         script = _asset("page.js")
         return (
             _templates()
@@ -71,15 +77,15 @@ class Page:
             "shared": {k: v for k, v in family[0].call.items() if all(str(r.call.get(k)) == str(v) for r in family)},
             "shapes": None if alone else overview.across_shapes(family, names, anchors),
             "parts": [
-                (run, name, anchors[run], self._part(run))
+                (run, name, anchors[run], self._part(run, anchors[run]))
                 for run, name in zip(family, names, strict=True)
                 if run in anchors
             ],
         }
 
-    def _part(self, run: Run) -> Markup:
+    def _part(self, run: Run, anchor: str) -> Markup:
         if run not in self._parts:
-            self._parts[run] = Markup(_templates().get_template("run.html").render(details(run)))
+            self._parts[run] = Markup(_templates().get_template("run.html").render(details(run), anchor=anchor))
         return self._parts[run]
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from tunefork import BaselineRun, Config, Cover, Device, KernelTime, Profile, Result, Status, Sweep, Trial, UsageError
-from tunefork.kit import decode_text, printable
+from tunefork.kit import printable, read_text
 
 from . import wording
 
@@ -25,11 +25,7 @@ Reader = Callable[[Any], Any]
 def read_results(path: Path) -> list[Sweep | Profile]:
     """A sweep or a profile for each object in the file. The `json` handler prints one for each shape."""
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
-        if not (sweeps := list(map(_sweep_or_profile, _objects(decode_text(content))))):
+        if not (sweeps := list(map(_sweep_or_profile, _objects(_text_of(path))))):
             raise ValueError("it is empty")
     except OSError as error:
         problem = error.strerror
@@ -42,6 +38,13 @@ def read_results(path: Path) -> list[Sweep | Profile]:
     else:
         return sweeps
     raise UsageError(printable(f"cannot read {path}: {problem}"))
+
+
+def _text_of(path: Path) -> str:
+    try:
+        return read_text(path, MAX_BYTES)
+    except ValueError as error:
+        raise ValueError(f"it is {error}") from None
 
 
 def _objects(text: str) -> Iterator[Any]:

@@ -62,8 +62,15 @@ class Run:
         return self.ranked[0] if self.ranked else None
 
     @cached_property
+    def default(self) -> Trial | None:
+        """The trial of what the user would have run: `default=`, or the launch as written. None if none was usable."""
+        result = self.result
+        return result.baseline if self.ranked and result.baseline.config == result.default else None
+
+    @cached_property
     def speedup(self) -> float | None:
-        return self.result.speedup if self.ranked else None
+        """Over the default alone. Any other baseline is just the config that the search happened to try first."""
+        return self.result.speedup if self.default else None
 
     @cached_property
     def costs(self) -> Sequence[float | None]:

@@ -5,8 +5,10 @@ from typing import Any
 
 import attrs
 
+from tunefork import Trial
+
 from . import wording
-from .analysis.causes import first_line
+from .analysis.causes import Cause, first_line
 from .runs import Run, commonest
 
 PAGE_ROWS = 20
@@ -32,8 +34,10 @@ class Table:
     caption: str
     columns: Sequence[Column]
     links: Sequence[str | None] = ()
-    """For each row, the ID of the element that its first cell leads to."""
+    """For each row, the ID of the element that its first cell leads to. "ID:3" is the fourth row of the table there."""
     sorted_by: int | None = None
+    remarks: Column | None = None
+    """Text that is shown under its row, across the table, so that it can be read without scrolling sideways."""
 
     def __len__(self) -> int:
         return len(self.columns[0].codes)
@@ -86,14 +90,24 @@ def trial_table(run: Run) -> Table:
     columns = [
         column("Rank", (ranks.get(id(trial)) for trial in trials)),
         *([column(objective, (t.metrics.get(objective) for t in trials), wording.number)] if objective else []),
+        column("Status", (trial.status for trial in trials), style="status"),
         column("Time", (trial.time_us for trial in trials), wording.duration),
         column("vs. winner", ratios, wording.change),
         *config_columns([trial.config for trial in trials]),
-        column("Status", (trial.status for trial in trials), style="status"),
         column("Tried", (at + 1 for at in rows)),
         column("Samples", (len(trial.samples_us) or None for trial in trials)),
         column("Compile", (trial.compile_s for trial in trials), wording.seconds),
         *(column(name, (trial.metrics.get(name) for trial in trials), wording.number) for name in metrics),
-        column("Cause", (first_line(trial) or None for trial in trials), prose, "prose"),
     ]
-    return Table("Trials", filled(columns), sorted_by=0 if ranks else None)
+    return Table("Trials", filled(columns), sorted_by=0 if ranks else None, remarks=_causes(trials))
+
+
+def member_table(cause: Cause) -> Table:
+    """The configs that failed for one cause. Each has its own message, unless all have the same."""
+    columns = [column("#", range(1, len(cause.trials) + 1)), *config_columns([each.config for each in cause.trials])]
+    messages = _causes(cause.trials)
+    return Table("Configs that failed", filled(columns), remarks=messages if len(messages.texts) > 1 else None)
+
+
+def _causes(trials: Sequence[Trial]) -> Column:
+    return column("Cause", (first_line(trial) or None for trial in trials), prose, "prose")

@@ -47,7 +47,9 @@ class Baseline(Handler):
             f"warning: the baseline on {device} became {ratio - 1:.1%} slower during the run"
             for device, ratio in verdict.drifted.items()
         ]
-        rows = [["#", "speed-up", "time", "device", "config"]]
+        # Without a usable default, the baseline is whatever was tried first, and to beat it is no gain to anyone.
+        is_default = bool(result.ranked) and result.baseline.config == result.default
+        rows = [["#", "speed-up" if is_default else "vs. first", "time", "device", "config"]]
         for rank, row in enumerate(verdict.ranking, 1):
             speedup = "-" if row.speedup is None else f"{row.speedup:.2f}x"
             trial = row.trial
@@ -58,6 +60,8 @@ class Baseline(Handler):
             lines.append("no valid baseline: ranked by raw time")
         else:
             lines.append("the baseline was beaten" if verdict.beat_baseline else "nothing beat the baseline")
+            if not is_default:
+                lines.append("the baseline is only the first usable config: to measure a gain, give a usable default")
         show(lines)
 
     def _rank(self, result: Result) -> Verdict:

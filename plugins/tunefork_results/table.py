@@ -22,6 +22,8 @@ _CHECKED = {
     None: "unchecked",
 }
 _MAX_CAUSES = 5
+# Nothing defines this name, so a config that is pasted without its hook raises, and never gives a wrong answer.
+_UNKNOWN_HOOK = "YOUR_PRE_HOOK"
 
 
 @attrs.frozen
@@ -89,7 +91,7 @@ def _failures(result: Result) -> list[str]:
 def _winner(result: Result) -> list[str]:
     if not result.ranked:
         return []
-    best, baseline = result.best, result.baseline
+    best = result.best
     time_us = best.time_us or 0
     rate = ""
     if result.flops:
@@ -97,21 +99,35 @@ def _winner(result: Result) -> list[str]:
         rate = f", {tera:.{1 if tera >= 10 else 3}f} TFLOP/s"
     elif result.bytes_moved:
         rate = f", {result.bytes_moved / time_us / 1e3:.1f} GB/s"
-    beaten = "default" if baseline.config == result.default else "first usable"
-    rows = [
-        ("winner", f"{duration(time_us)}{rate} ({_CHECKED[result.checked]})"),
-        (
-            "speed-up",
-            f"{result.speedup:.2f}x over the {beaten} config, {duration(baseline.time_us or 0)} ({baseline.config})",
-        ),
-    ]
+    rows = [("winner", f"{duration(time_us)}{rate} ({_CHECKED[result.checked]})"), ("speed-up", _gain(result))]
     if result.objective:
         rows.insert(
             1, ("objective", f"{result.objective} = {best.metrics[result.objective]:g}, the least of those tried")
         )
     if result.peer_us:
         rows.append(("PyTorch", f"{duration(result.peer_us)}; the winner is {result.peer_us / time_us:.2f}x as fast"))
-    rows.append(("config", result.snippet or repr(dict(best.config))))
+    rows += _to_paste(result)
     if best.derived:
         rows.append(("derived", f"{Config({k: str(v) for k, v in best.derived.items()})} (for this shape)"))
     return [f"{label:<9} {text}" for label, text in rows]
+
+
+def _gain(result: Result) -> str:
+    """Over the default alone. Any other baseline is just the config that the search happened to try first."""
+    baseline = result.baseline
+    if result.default is None:
+        return "unknown: give the config in use as the default"
+    if baseline.config != result.default:
+        return "unknown: the default config has no usable time"
+    return f"{result.speedup:.2f}x over the default config, {duration(baseline.time_us or 0)} ({baseline.config})"
+
+
+def _to_paste(result: Result) -> list[tuple[str, str]]:
+    code = result.snippet or repr(dict(result.best.config))
+    lacks_hook = result.hooked and "pre_hook=" not in code
+    if lacks_hook and code.startswith("triton.Config("):
+        code = f"{code.removesuffix(')')}, pre_hook={_UNKNOWN_HOOK})"
+    rows = [("config", code)]
+    if lacks_hook or _UNKNOWN_HOOK in code:
+        rows.append(("pre_hook", "configs of this run have one: give the winner its own, or its answer may be wrong"))
+    return rows

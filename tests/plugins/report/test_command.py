@@ -94,7 +94,7 @@ def test_a_sweeps_cover_is_shown(folder):
     sweep = Sweep((result_of(), result_of(shape={"M": 2})), cover=cover)
     (folder / "a.json").write_text(json.dumps(sweep.to_dict()))
     page = run("a.json", "-o", "-")
-    assert ">t=7</td>" in page
+    assert ": t=7</td>" in page
     assert ">+25.0%</td>" in page
 
 
@@ -129,7 +129,7 @@ def test_a_bad_file_is_refused_with_the_place_and_the_cause(folder, text, cause)
 def test_a_file_over_the_limit_is_refused(folder):
     with (folder / "a.json").open("wb") as file:
         file.truncate(MAX_BYTES + 1)
-    with pytest.raises(UsageError, match="larger than 64 MiB"):
+    with pytest.raises(UsageError, match="larger than the limit of 64 MiB"):
         read_results(folder / "a.json")
 
 

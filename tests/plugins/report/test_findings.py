@@ -9,13 +9,13 @@ import attrs
 import pytest
 
 from support.reports import result_of, searched
-from tunefork import BaselineRun, Trial
+from tunefork import BaselineRun, Config, Trial
 from tunefork_report import wording
 from tunefork_report.analysis.causes import causes
 from tunefork_report.analysis.influence import influence, varied
 from tunefork_report.analysis.spending import spending
 from tunefork_report.analysis.uncertainty import estimate
-from tunefork_report.grids import parameter_grid, transfer_grid, winners_by_frequency
+from tunefork_report.grids import config_names, parameter_grid, transfer_grid
 from tunefork_report.page import Page
 from tunefork_report.runs import Run
 
@@ -46,21 +46,33 @@ def test_the_interval_holds_a_time_that_was_corrected_for_drift():
 @pytest.mark.parametrize(
     ("trials", "verdict"),
     [
-        ([timed(1, 20), timed(2, 10)], "faster than the baseline, beyond this run's noise"),
+        ([timed(1, 20), timed(2, 10)], "faster than the default, beyond this run's noise"),
         ([timed(1, 10.3), timed(2, 10)], "the difference may be noise"),
         ([Trial({"x": 1}, "ok", 20), timed(2, 10)], "The noise is unknown"),
-        ([timed(1, 10)], "The baseline is the winner"),
+        ([timed(1, 10)], "The default is the winner"),
     ],
 )
 def test_a_gain_is_claimed_only_beyond_the_noise(trials, verdict):
-    assert verdict in words(result_of(*trials))
+    assert verdict in words(result_of(*trials, default=trials[0].config))
+
+
+@pytest.mark.parametrize(
+    ("default", "why"), [(None, "the run had no default"), (Config(x=0), "no usable time for the default")]
+)
+def test_no_gain_is_stated_over_a_config_that_only_happened_to_come_first(default, why):
+    trials = [Trial({"x": 0}, "wrong"), timed(1, 19.6), timed(2, 10)]
+    # At the second shape the search began with the first one's winner.
+    shapes = [result_of(*each, default=default, shape={"M": len(each)}) for each in (trials, trials[2:])]
+    said = words(*shapes)
+    assert said.count(why) == 2
+    assert not re.search("Speed-up|gained nothing|faster", said)
 
 
 def test_an_objective_picks_the_winner_and_its_cost_in_time_is_told():
     trials = timed(1, 10, metrics={"joules": 0}), timed(2, 20, metrics={"joules": -3}), timed(3, 5)
-    said = words(result_of(*trials, objective="joules"))
-    assert "least joules , not for time: -3, against the baseline's 0" in said
-    assert "The winner is slower than the baseline" in said
+    said = words(result_of(*trials, objective="joules", default=Config(x=1)))
+    assert "least joules , not for time: -3, against the default's 0" in said
+    assert "The winner is slower than the default" in said
     assert "No trial has the objective watts" in words(result_of(*trials, objective="watts"))
 
 
@@ -105,7 +117,7 @@ def test_many_values_share_the_rows_of_a_heat_map():
 
 def test_a_winner_is_compared_at_other_shapes_only_where_it_was_tried():
     family = [Run(result_of(timed(1, 10), timed(2, 15))), Run(result_of(timed(2, 40)))]
-    grid = transfer_grid(family, ["small", "large"], winners_by_frequency(family))
+    grid = transfer_grid(family, ["small", "large"], config_names(family))
     assert [[cell.text[:4] for cell in row] for row in grid.cells] == [["1.00", "1.50"], ["·", "1.00"]]
 
 
@@ -120,6 +132,25 @@ def test_failures_that_differ_only_in_numbers_have_one_cause():
         (1, "fp16 overflows", {}),
         (1, "fp32 overflows", {}),
     ]
+
+
+def test_errors_that_only_start_alike_stay_apart():
+    assertion = "CompileTimeAssertionFailure\nat {0}:4:\n    tl.static_assert(MODE != {0})\n    ^"
+    errors = [
+        *(assertion.format(mode) for mode in (3, 4)),
+        *(f"the worker exited with code {code}" for code in (1, 3)),
+        *(f"the worker was killed by SIGABRT\npid 7\n{words}" for words in ("bad layout", "no memory")),
+        *(f"{'long ' * 80}{end}" for end in "ab"),
+    ]
+    found = causes([Trial({"x": x}, "crash", error=error) for error in errors for x in range(2)], [])
+    assert [len(cause.trials) for cause in found] == [2] * 8
+    assert [cause.detail for cause in found[1:6]] == ["tl.static_assert(MODE != 4)", "", "", "bad layout", "no memory"]
+
+
+def test_a_sign_or_a_temporary_files_name_makes_no_other_cause():
+    errors = ["ptxas /tmp/tmpab12_xyz.ptx: it is -3", "ptxas /tmp/tmp0q9w8e7r.ptx: it is 4"]
+    (cause,) = causes([Trial({}, "compile_error", error=error) for error in errors], [])
+    assert cause.summary == "ptxas /tmp/tmp….ptx: it is [-3 to 4]"
 
 
 OVERLAPPING = result_of(
@@ -166,12 +197,12 @@ def test_numbers_at_the_limits_of_a_float_make_a_page():
     trials += [Trial({"b": value}, "duplicate", value) for value in odd]
     runs = tuple(BaselineRun("", value) for value in odd)
     said = words(*(result_of(*trials, objective=each, baseline_runs=runs, peer_us=1e308) for each in (None, "m")))
-    assert said.count("Winner against the baseline") == 2
+    assert said.count("The winner, to paste") == 2
 
 
 def test_configs_that_share_no_names_do_not_make_a_column_each():
     page = Page(0).html([Run(result_of(*(Trial({f"p{at}": 1}, "crash") for at in range(2000))))])
-    assert page.count('<th scope="col"') < 50
+    assert max(head.count("<th ") for head in re.findall(r"(?s)<thead>.*?</thead>", page)) < 50
     assert "p1999=1" in page
 
 
@@ -185,6 +216,7 @@ def test_a_time_that_rounds_up_to_the_next_unit_is_written_plainly():
 
 
 def test_long_shapes_stay_apart_in_the_plots():
-    results = [result_of(timed(1, 10), shape={"tokens_in_the_longest_batch": size}) for size in (111, 222)]
+    shapes = [{"tokens_in_the_longest_batch": size} for size in (111, 222)]
+    results = [result_of(timed(1, 10), shape=shape, default=Config(x=1)) for shape in shapes]
     page = Page(1).html([Run(result) for result in results])
     assert {"111", "222"} <= {*re.findall(r">([^<]*)</text>", page)}

@@ -6,11 +6,12 @@ import pytest
 
 import tunefork
 from support.scripted import tune
-from tunefork import BaselineRun, Device, Handler, Result, Space, Trial, lookup
+from tunefork import BaselineRun, Config, Device, Handler, Result, Space, Trial, lookup
 
 RESULT = Result(
     name="copy",
     device=Device("cuda", "Card"),
+    default=Config(x=1),
     bytes_moved=4e6,
     peer_us=15,
     trials=(Trial({"x": 1}, "ok", 20), Trial({"x": 2}, "ok", 10), Trial({"x": 3}, "crash", error="\x1b[2Jboom\nmore")),
@@ -20,9 +21,32 @@ RESULT = Result(
 def test_the_table_gives_the_figures_and_keeps_control_characters_out(capsys):
     lookup(Handler, "table").finish(RESULT)
     printed = capsys.readouterr().out
-    for text in ("10.00 us, 400.0 GB/s (unchecked)", "2.00x over the first usable", "is 1.50x as fast", r"\x1b[2Jboom"):
+    for text in ("10.00 us, 400.0 GB/s (unchecked)", "2.00x over the default", "is 1.50x as fast", r"\x1b[2Jboom"):
         assert text in printed
     assert "\x1b" not in printed
+
+
+@pytest.mark.parametrize("default", [None, Config(x=3)], ids=["none", "failed"])
+def test_no_gain_is_stated_without_a_usable_default(capsys, default):
+    lookup(Handler, "table").finish(attrs.evolve(RESULT, default=default))
+    assert "speed-up  unknown: " in capsys.readouterr().out
+    lookup(Handler, "baseline").finish(attrs.evolve(RESULT, default=default))
+    printed = capsys.readouterr().out
+    assert ("speed-up" in printed, "only the first usable config" in printed) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("snippet", "ending", "warns"),
+    [
+        ("triton.Config({'x': 2})", ", pre_hook=YOUR_PRE_HOOK)", True),
+        ("triton.Config({'x': 2}, pre_hook=clear)", ", pre_hook=clear)", False),
+        (None, "{'x': 2}", True),
+    ],
+)
+def test_the_config_to_paste_never_drops_its_hook_silently(capsys, snippet, ending, warns):
+    lookup(Handler, "table").finish(attrs.evolve(RESULT, snippet=snippet, hooked=True))
+    lines = dict(line.partition(" ")[::2] for line in capsys.readouterr().out.splitlines())
+    assert (lines["config"].endswith(ending), "pre_hook" in lines) == (True, warns)
 
 
 def test_json_and_csv_save_every_trial_and_the_csv_replays(tmp_path):
