@@ -27,6 +27,10 @@ class UsageError(TuneforkError, ValueError):
     """A bad target, space, shape, name or option."""
 
 
+class BadSetting(UsageError):
+    """A setting that turns out to be wrong only at a call. Going on untuned would hide that."""
+
+
 class Unrepeatable(UsageError):
     """A call can change something that can be neither copied nor put back, so no config may be tried on it."""
 

@@ -21,6 +21,7 @@ from tunefork_kit.processes.worker import Worker, WorkerUnavailable
 from tunefork_kit.providers import BenchProvider, HardwareProvider
 from tunefork_kit.recordings import Recording, RecordingProvider, RecordingSource, read_recording, recorded_kernel
 from tunefork_kit.resolve import resolve
+from tunefork_kit.scout import Scout, Sighting
 from tunefork_kit.tiles import tile_names
 from tunefork_kit.wrapped import WrappedBench, WrappedProvider
 
@@ -69,6 +70,8 @@ __all__ = [
     "Recording",
     "RecordingProvider",
     "RecordingSource",
+    "Scout",
+    "Sighting",
     "Snapshot",
     "Tuner",
     "Unpacker",

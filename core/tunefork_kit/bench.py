@@ -26,13 +26,17 @@ class Bench(ABC):
     """One problem on one device. Only `sample` is required. A method blames its config by raising `Failure`."""
 
     width: int = 1
-    """How many configs it can compile at once. At 1, a config is finished before the next is taken."""
+    """How many configs it can compile at once. At 1, a config is finished before the next is taken. It may change."""
     timer: str | None = None
     """The timer's spelling, which each trial carries."""
 
     def build(self, config: Config, derived: Mapping[str, Any]) -> Build:
         """Start to compile. The future gives the binary and the seconds it took, or None for both."""
         return finished_build()
+
+    def further_build(self, config: Config) -> Build | None:
+        """Called when a build has ended well. If the config needs another step, it starts that in the build's place."""
+        return None
 
     def effort(self, config: Config) -> float:
         """A guess at a config's compile time, in any unit. Of the configs at hand, the longest is built first."""

@@ -74,9 +74,16 @@ class WrappedBench(Bench):
 
     def __init__(self, inner: Bench) -> None:
         self.inner, self.width, self.timer = inner, inner.width, inner.timer
+        self._inner_width = inner.width
 
     def build(self, config: Config, derived: Mapping[str, Any]) -> Build:
-        return self.inner.build(config, derived)
+        build = self.inner.build(config, derived)
+        if self.inner.width != self._inner_width:
+            self.width = self._inner_width = self.inner.width
+        return build
+
+    def further_build(self, config: Config) -> Build | None:
+        return self.inner.further_build(config)
 
     def effort(self, config: Config) -> float:
         return self.inner.effort(config)

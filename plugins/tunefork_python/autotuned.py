@@ -30,7 +30,7 @@ class FunctionTuner(CallTuner):
     def __init__(self, fn: Any, space: Space, options: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
         super().__init__({**({"timer": "graph"} if options["use_cuda_graph"] else {}), **settings})
         self.fn, self._space, self._options = fn, space, options
-        self.keys, self.name = Keys(fn, options["key"]), name_of(fn)
+        self.keys, self.name = Keys(fn, options["key"], also=space.arguments), name_of(fn)
 
     def describe(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], grid: Any = None) -> Call:
         space, default = self._pruned(args, kwargs), self.settings.get("default")
@@ -40,10 +40,13 @@ class FunctionTuner(CallTuner):
         return Call(fn=self.fn, args=args, kwargs=kwargs, key=key, named=self.keys.names, space=space, default=default)
 
     def describe_blindly(self) -> Call:
+        if self._space.arguments:
+            raise UsageError(f"the space needs {', '.join(self._space.arguments)}, which this traced call cannot show")
         return Call(fn=self.fn, args=(), kwargs={}, key={}, space=self._space, default=self.settings.get("default"))
 
     def guard(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        self._pruned(args, kwargs, by_speed=False)
+        if (space := self._pruned(args, kwargs, by_speed=False)) is not self._space:
+            _listed(space)
 
     def search(self, call: Call) -> Choice:
         try:
@@ -61,10 +64,10 @@ class FunctionTuner(CallTuner):
                 array.zero_() if hasattr(array, "zero_") else array.fill(0)
 
     def _pruned(self, args: Sequence[Any], kwargs: Mapping[str, Any], *, by_speed: bool = True) -> Space:
+        space = self.space_for(self._space, self.fn, args, kwargs)
         if not (rules := self._options["prune_configs_by"]):
-            return self._space
-        space, named = self._space, self.keys.arguments(args, {})
-        configs = list(space if space.size <= _MAX_PRUNED else islice(space.sample(random.Random(0)), _MAX_PRUNED))
+            return space
+        configs, named = _listed(space), self.keys.arguments(args, {})
         if early := rules.get("early_config_prune"):
             configs = list(Space.of(early([each.origin or each for each in configs], named, **kwargs)))
         if by_speed and (model := rules.get("perf_model")):
@@ -75,6 +78,10 @@ class FunctionTuner(CallTuner):
         if space.explicit or space.size > _MAX_PRUNED or not all(config in space for config in members):
             return Space.of(configs)
         return space.where(lambda **values: Config(values) in members)
+
+
+def _listed(space: Space) -> list[Config]:
+    return list(space if space.size <= _MAX_PRUNED else islice(space.sample(random.Random(0)), _MAX_PRUNED))
 
 
 class Autotuned(SelfTuning):

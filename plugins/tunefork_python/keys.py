@@ -11,9 +11,13 @@ KeySpelling = Sequence[str] | Callable[..., Hashable] | None
 
 
 class Keys:
-    """With names: those arguments in full, and of the other tensors the dtype and device. With none: all arguments."""
+    """With names: those arguments in full, and of the other tensors the dtype and device. With none: all arguments.
 
-    def __init__(self, fn: Callable[..., Any], key: KeySpelling) -> None:
+    The arguments in `also` count in full in any case.
+    """
+
+    def __init__(self, fn: Callable[..., Any], key: KeySpelling, also: Sequence[str] = ()) -> None:
+        self._also = tuple(also)
         self._function = key if callable(key) else None
         self._names = None if key is None or callable(key) else [key] if isinstance(key, str) else list(key)
         try:
@@ -26,7 +30,7 @@ class Keys:
         if unknown := [name for name in self._names or () if name not in parameters]:
             raise UsageError(f"key names {unknown[0]!r}, but the parameters are {', '.join(parameters)}")
         self._positional = [name for name, each in parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
-        self._defaults = {name: each.default for name, each in parameters.items() if name in (self._names or ())}
+        self._defaults = {name: each.default for name, each in parameters.items() if name in (*self.names, *also)}
 
     @property
     def names(self) -> Sequence[str]:
@@ -40,6 +44,17 @@ class Keys:
         return {**named, **kwargs}
 
     def quick(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Hashable:
+        if not self._also:
+            return self._quick(args, kwargs)
+        values = {**self._defaults, **self.arguments(args, kwargs)}
+        return self._quick(args, kwargs), *(_exact(values[name]) for name in self._also)
+
+    def named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        values = {**self._defaults, **self.arguments(args, kwargs)}
+        also = {name: values[name] if _holds_arrays(values[name]) else _exact(values[name]) for name in self._also}
+        return {**self._named(args, kwargs), **also}
+
+    def _quick(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Hashable:
         if self._function is not None:
             return self._function(*args, **kwargs)
         if self._names is None:
@@ -48,7 +63,7 @@ class Keys:
         named = (_exact(values[name]) for name in self._names)
         return (*named, *((v.dtype, getattr(v, "device", None)) for v in values.values() if is_array(v)))
 
-    def named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    def _named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         if self._function is not None:
             return {"key": self._function(*args, **kwargs)}
         values = {**self._defaults, **self.arguments(args, kwargs)}

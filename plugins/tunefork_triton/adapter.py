@@ -11,6 +11,7 @@ from tunefork import Adapter, Config, Diagnosis, Problem, Program, UsageError
 from tunefork.kit import Binaries, BundledEntry, Tuner
 
 from .doctor import require_supported, triton_in_use
+from .ops.scout import is_dry_run
 
 _CONFIG_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 
@@ -20,6 +21,7 @@ class TritonAdapter(Adapter):
     """Kernels made by triton.jit, also under triton.heuristics and triton.autotune."""
 
     host = "triton"
+    scout = f"{__package__}.ops.scout:TritonScout"
 
     def priority(self, fn: Any) -> int | None:
         if not triton_in_use():
@@ -124,6 +126,9 @@ class TritonAdapter(Adapter):
         from .plain.interception import tuner_of
 
         return tuner_of(value)
+
+    def why_untunable(self, values: Sequence[Any]) -> str | None:
+        return "it is part of a dry run" if is_dry_run() else None
 
     def loaded_kernels(self) -> Mapping[str, tuple[str, str | None]]:
         if not triton_in_use():

@@ -151,9 +151,13 @@ def launch_to_compile(front_end: FrontEnd, build_key: BuildKey, source: Any, opt
     key = build_key.get()
     if (lowered := front_end.lower_later(source, options)) is None:
         return None
-    unit, ir = lowered
+    return bare_launch(*lowered, key, front_end.variables)
+
+
+def bare_launch(unit: Unit, ir: bytes | None, build_key: tuple[str, str], variables: Mapping[str, str]) -> Launch:
+    """A launch that is only to be compiled."""
     return LoweredLaunch(
-        {}, call=((), {}), passed={}, unit=_pickled(unit), ir=ir, build_key=key, variables=front_end.variables, hook=0
+        {}, call=((), {}), passed={}, unit=_pickled(unit), ir=ir, build_key=build_key, variables=variables, hook=0
     )
 
 

@@ -5,7 +5,7 @@ to tune on a *device*. A *trial* is what became of one config, and a *result* is
 
 Read the records first:
 
-    config, space, device   what is chosen, from what, and where it runs
+    config, space, device   what is chosen, from what, and where it runs; `call_space` is what a space sees of a call
     kernel, problem         a function at any shape, and one call of it
     result, stored          what a run gives, and the same as it is read from a store
 

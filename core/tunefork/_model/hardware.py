@@ -29,6 +29,8 @@ class Hardware(ABC):
     """
     cold_by_default: ClassVar[bool] = False
     """Whether the cache is flushed before each sample."""
+    lead_us = 0.0
+    """The host's time to queue the call that `spans_us` is about to time, where that is known and is not to count."""
 
     def __init__(self, device: Device, with_torch: bool) -> None:
         self.device, self.with_torch = device, with_torch

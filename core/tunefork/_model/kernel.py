@@ -28,6 +28,8 @@ class Kernel:
     dtypes: Sequence[str] = ()
     """The dtypes it supports, the default first. With none, any name is passed on, and "float32" by default."""
     grid: Any = None
+    prune_configs_by: Mapping[str, Any] | None = None
+    """As `triton.autotune` takes it."""
     reference: Callable[..., Any] | None = None
     peer: Callable[..., Any] | None = None
     """Timed beside the winner, on the same arguments. The default is `reference`."""
@@ -48,5 +50,7 @@ class Kernel:
     """Set only when the kernel is bound to one device, as a recording is."""
     note: str | None = None
     """Shown with the result."""
+    depends: Sequence[str | Path] = ()
+    """Files whose contents decide what it does, such as sources that it compiles. They count as its code."""
     files: Sequence[Path] = ()
     """The files that it was made from, which no handler may replace. A target's own is filled in."""

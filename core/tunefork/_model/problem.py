@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import attrs
 
@@ -83,6 +83,9 @@ class Adapter(Identifying, Serialising, TakingOver, Deploying, Diagnosing, ABC):
     Its one required job is here: to claim a function, and to prepare it for workers as a `Program`. Each base class is
     another job, which it may take on by overriding that class's methods.
     """
+
+    scout: ClassVar[str | None] = None
+    """The import path of a `kit.Scout`, with which functions that launch its kernels compile those in parallel."""
 
     @abstractmethod
     def priority(self, fn: Any) -> int | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import inspect
 import math
 import random
@@ -14,6 +15,7 @@ from typing import Any
 import attrs
 
 from .._errors import UsageError, describe
+from .call_space import required, visible
 from .config import Config, as_config
 
 # Sampling ends after this many draws in a row that break a constraint.
@@ -56,6 +58,9 @@ class Space:
     A tunable takes a list, a `range`, `pow2(...)` or one fixed value. Configs are made on demand, so size is no limit.
     """
 
+    arguments: tuple[str, ...] = ()
+    """The arguments of the call that it depends on. If there are any, it has configs only through `for_call`."""
+
     def __init__(self, /, **tunables: Any) -> None:
         self._axes = {name: _axis(name, values) for name, values in tunables.items()}
         self._constraints: tuple[_Constraint, ...] = ()
@@ -78,27 +83,24 @@ class Space:
         return space
 
     def where(self, constraint: Callable[..., object]) -> Space:
-        """A new space of the configs for which `constraint` is true. Its parameters name the tunables it needs."""
+        """A new space of the configs for which `constraint` is true. It takes tunables and arguments by name."""
         if not callable(constraint):
             raise UsageError(f"where() takes a function of tunables, such as lambda BM: BM > 16, not {constraint!r}")
-        names: dict[str, None] = {}
-        for name, parameter in inspect.signature(constraint).parameters.items():
-            if parameter.kind is parameter.VAR_KEYWORD:
-                names.update(dict.fromkeys(self._axes))
-            elif name in self._axes:
-                names[name] = None
-            elif parameter.default is parameter.empty:
-                raise UsageError(
-                    f"a constraint names {name!r}, but the tunables are {', '.join(self._axes)}: "
-                    "it gets those by name, and none of the call's arguments"
-                )
-        added = _Constraint(constraint, tuple(names))
+        if wanted := (*self.arguments, *required(constraint, but=self._axes)):
+            return _OfCall(self._axes, tuple(dict.fromkeys(wanted)), functools.partial(_narrowed, self, constraint))
+        parameters = inspect.signature(constraint).parameters
+        takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        added = _Constraint(constraint, tuple(name for name in self._axes if takes_all or name in parameters))
         space = copy.copy(self)
         if self._listed is None:
             space._constraints = (*self._constraints, added)
         else:
             space._listed = {config: None for config in self._listed if added.holds(config)}
         return space
+
+    def for_call(self, arguments: Mapping[str, Any]) -> Space:
+        """The space for a call, given its arguments by name."""
+        return self
 
     @property
     def tunables(self) -> Mapping[str, Sequence[Any]]:
@@ -210,12 +212,46 @@ class Space:
         return f"Space({axes})" + ".where(...)" * len(self._constraints)
 
 
-def space_at(space: Any, shape: Mapping[str, int]) -> Space:
-    """Read a `Kernel`'s space, which may be a function of the shape."""
-    return as_space(space(shape) if callable(space) else space)
+class _OfCall(Space):
+    """A space that depends on a call. `make` gives it from the `arguments` that it names."""
+
+    def __init__(self, axes: dict[str, Any], arguments: tuple[str, ...], make: Callable[..., object]) -> None:
+        self._axes, self.arguments, self._make = axes, arguments, make
+
+    @property
+    def _listed(self) -> None:  # type: ignore[override]
+        """All that lists or counts configs asks for this first."""
+        raise UsageError(f"this space has no configs without a call's {', '.join(self.arguments)}: use for_call()")
+
+    def for_call(self, arguments: Mapping[str, Any]) -> Space:
+        given = {name: visible(name, arguments) for name in self.arguments}
+        return as_space(self._make(**given), given)
+
+    def __tunefork_identity__(self) -> object:
+        return self._make
+
+    def __repr__(self) -> str:
+        return f"<Space that depends on {', '.join(self.arguments)}>"
 
 
-def as_space(value: object) -> Space:
+def _narrowed(space: Space, constraint: Callable[..., object], /, **given: Any) -> Space:
+    space = space.for_call(given)
+    return space.where(
+        functools.partial(constraint, **{name: given[name] for name in required(constraint, space._axes)})
+    )
+
+
+def space_of_call(function: Callable[..., object]) -> Space:
+    """The space that a function gives. Its parameters name the arguments of the call that it needs."""
+    return _OfCall({}, names, function) if (names := required(function)) else as_space(function())
+
+
+def space_at(space: Any, shape: Mapping[str, int], arguments: Mapping[str, Any] = {}) -> Space:
+    """Read a `Kernel`'s space, which may be a function of the shape, and may depend on the call."""
+    return as_space(space(shape) if callable(space) else space, {**shape, **arguments})
+
+
+def as_space(value: object, arguments: Mapping[str, Any] = {}) -> Space:
     """Read a space, a mapping of tunables to values, or a list of configs, and refuse an empty one."""
     if isinstance(value, Mapping):
         value = Space(**value)
@@ -223,6 +259,8 @@ def as_space(value: object) -> Space:
         value = Space.of(value)
     if not isinstance(value, Space):
         raise UsageError(f"space= takes a Space or a list of configs, not {value!r}")
+    if value.arguments:
+        return value.for_call(arguments)
     if next(value.sample(random.Random(0)), None) is None:
         among = "no config" if value.size <= MAX_MISSES else f"none of {MAX_MISSES:,} random configs"
         raise UsageError(f"the space is empty: {among} meets its constraints")

@@ -6,12 +6,15 @@ import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-from .._errors import UsageError, warn_once
+from .._errors import UsageError
 from .._model.adapter_jobs import AutotuneOptions
-from .._model.space import Space
+from .._model.space import Space, space_of_call
 from .._plugins.selection import pick_adapter
+from .._run.settings import read_depends, read_pruner
 from .deploying.bundling import connect_bundle
 from .policy import Policy
+
+_NO_CONFIGS = "autotune needs configs: write @tunefork.autotune(space, key=[...])"
 
 
 def autotune(
@@ -34,22 +37,19 @@ def autotune(
     The named arguments are those of `triton.autotune`.
 
     Args:
-        configs: A list of configs, or a `Space`.
+        configs: A list of configs, a `Space`, or a function that gives either. That takes arguments by name.
         key: The arguments whose values call for a new tuning. The dtypes of all tensors count too. By default, all
-            integer arguments of a kernel, and all arguments of a function.
-        settings: Those of `tune`, such as `reference=`, `budget=` or `store=`. Also `mode=`, `bucket=`, `widen=`
-            and `on_miss=`.
+            integer arguments of a kernel, and all arguments of a function. Those that the space takes always count.
+        settings: Those of `tune`, such as `reference=`, `budget=` or `store=`. Also `mode=`, `bucket=`, `widen=`,
+            `on_miss=` and `tune_on=`.
     """
-    if callable(configs):
-        raise UsageError("autotune needs configs: write @tunefork.autotune(space, key=[...])")
+    if callable(configs) and pick_adapter(configs).host is not None:
+        raise UsageError(_NO_CONFIGS)
     Policy.read(settings, "autotune")
-    if not isinstance(prune_configs_by, Mapping | None):
-        raise UsageError('prune_configs_by takes a dict: write prune_configs_by={"early_config_prune": function}')
-    for name in (prune_configs_by or {}).keys() - {"early_config_prune", "perf_model", "top_k"}:
-        warn_once(f"prune_configs_by ignores {name!r}: it takes early_config_prune, perf_model and top_k")
+    _fix_paths(settings)
     options: AutotuneOptions = {
         "key": [key] if isinstance(key, str) else key,
-        "prune_configs_by": prune_configs_by,
+        "prune_configs_by": read_pruner(prune_configs_by),
         "reset_to_zero": reset_to_zero,
         "restore_value": restore_value,
         "pre_hook": pre_hook,
@@ -61,11 +61,20 @@ def autotune(
         "cache_results": cache_results,
     }
     given = Space(**configs) if isinstance(configs, Mapping) else configs
+    if callable(configs):
+        given = space_of_call(configs)
 
-    def decorate(fn: Any) -> Any:
+    def decorate(fn: Any = None, /, *others: object, **named: object) -> Any:
+        if others or named or (callable(configs) and not any(map(callable, [fn, getattr(fn, "fn", None)]))):
+            raise UsageError(_NO_CONFIGS)  # `configs` was the function itself, and this is a call of it.
         adapter = pick_adapter(fn)
-        if isinstance(bucket := settings.get("bucket"), Mapping):
-            names = options["key"] or inspect.signature(adapter.unwrap(fn)).parameters
+        taken, bucket = given.arguments if isinstance(given, Space) else (), settings.get("bucket")
+        needs_names = taken or (isinstance(bucket, Mapping) and not options["key"])
+        parameters = list(inspect.signature(adapter.unwrap(fn)).parameters) if needs_names else []
+        if unknown := [name for name in taken if name not in parameters]:
+            raise UsageError(f"the space names {unknown[0]!r}, which is no tunable, nor among {', '.join(parameters)}")
+        if isinstance(bucket, Mapping):
+            names = [*(options["key"] or parameters), *taken]
             if unknown := [name for name in bucket if name not in names]:
                 raise UsageError(f"bucket names {unknown[0]!r}, which is not part of the key")
         connect_bundle()
@@ -98,8 +107,15 @@ def choose(
     if "default" in settings:
         raise UsageError("choose has no setting 'default': the first implementation is the baseline")
     Policy.read(settings, "choose")
+    _fix_paths(settings)
     connect_bundle()
     adapters = [pick_adapter(fn) for fn in implementations.values()]
     if len(set(map(type, adapters))) > 1:
         raise UsageError("choose takes functions of one kind: wrap each kernel's launch in a Python function")
     return adapters[0].choose(dict(implementations), key, groups, settings)
+
+
+def _fix_paths(settings: dict[str, Any]) -> None:
+    """Settings are read again at each new key, by when the program may be in another folder."""
+    if "depends" in settings:
+        settings["depends"] = read_depends(settings["depends"])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from .._run.describe import describe_call
 from .._run.environment import Mode, fails_on_miss, preference, read_bundle, read_mode, refuse_missing, session
 from .._run.history.confirming import Demand
 from .._run.plan import Plan
-from .._run.settings import Settings, read_check
+from .._run.settings import Settings, read_check, read_depends
 from .._store.bundles import open_bundle
 from .._store.digest import Digests, Unidentifiable
 from .._store.keys import call_key
@@ -26,8 +26,8 @@ from .deploying import bundling
 from .modes import CONDUCT, Conduct
 
 # The settings that describe the function, those of the policy itself, and those of a search.
-_OF_KERNEL = ("reference", "default", "check", "outputs", "op")
-_OWN = ("mode", "bucket", "widen", "fail_on", "on_miss")
+_OF_KERNEL = ("reference", "default", "check", "outputs", "op", "depends")
+_OWN = ("mode", "bucket", "widen", "fail_on", "on_miss", "tune_on")
 _OF_SEARCH = tuple(field.name for field in attrs.fields(Settings))
 # A long silence looks like a hang.
 _HANDLERS = (f"{defaults.PROGRESS}:after_s=10",)
@@ -43,6 +43,7 @@ class Policy:
     fails_on_wrong: bool
     fails_on_miss: bool
     bundle: Path | None
+    tune_on: Callable[..., Any] | None
     kernel: Mapping[str, Any]
     """Fields of a `Kernel`."""
     settings: Settings
@@ -62,6 +63,10 @@ class Policy:
             values["check"] = read_check(values["check"])
         if "reference" in values and not callable(values["reference"]):
             raise UsageError(f"reference must be a function of the arguments, not {values['reference']!r}")
+        if "depends" in values:
+            values["depends"] = read_depends(values["depends"])
+        if "tune_on" in values and not callable(values["tune_on"]):
+            raise UsageError(f"tune_on must be a function of some of the arguments, not {values['tune_on']!r}")
         if values.get("fail_on") not in (None, False, "wrong"):
             raise UsageError(f"fail_on can only be wrong, not {values['fail_on']!r}")
         mode = _mode_in_effect(values)
@@ -77,6 +82,7 @@ class Policy:
             fails_on_wrong=bool(values.get("fail_on")),
             fails_on_miss=fails_on_miss(values.get("on_miss")) and not CONDUCT[mode].stands_aside,
             bundle=bundle,
+            tune_on=values.get("tune_on"),
             kernel={name: values[name] for name in _OF_KERNEL if name in values},
             settings=Settings(**{name: values[name] for name in _OF_SEARCH if name in values}),
         )
@@ -122,6 +128,7 @@ class Policy:
             problem,
             settings,
             key=key,
+            tune_on=self.tune_on,
             named=call.named,
             adjustable=False,
             digests=digests,

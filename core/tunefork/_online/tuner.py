@@ -13,12 +13,13 @@ from typing import Any, ClassVar
 
 import attrs
 
-from .._errors import Unrepeatable, log, warn_once
+from .._errors import BadSetting, TuneforkError, Unrepeatable, log, warn_once
 from .._model.config import Config
 from .._model.problem import Adapter, Problem
 from .._model.space import Space
 from .._plugins.registry import installed
 from .._plugins.selection import pick_adapter, why_untunable
+from .._run.describe import named_arguments
 from .._run.plan import Plan
 from .._store.digest import Unidentifiable, digest
 from .._store.launches import NotedLaunch
@@ -82,6 +83,20 @@ class Tuner(Decider):
                 self._has_begun = True
                 last_run().begin(plan, self.searches)
             return (self._without_waiting(call, plan) if self._defers(call, plan) else None) or self._settle(call)
+
+    def search_with(self, call: Call, **settings: Any) -> Choice:
+        """As `Decider.search_with`, on the data that `tune_on` gives."""
+        tune_on = self._policy().tune_on
+        return super().search_with(call if tune_on is None else call.on_data(tune_on), **settings)
+
+    def must_raise(self, error: TuneforkError) -> bool:
+        return isinstance(error, BadSetting) or super().must_raise(error)
+
+    def space_for(self, space: Space, fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Space:
+        """A space as it is for one call of `fn`. The key must hold each of its `arguments`."""
+        if not space.arguments:
+            return space
+        return space.for_call(named_arguments(pick_adapter(fn).unwrap(fn), args, kwargs))
 
     # Interim configs.
 

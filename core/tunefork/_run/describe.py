@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 import attrs
 
 from .._errors import UsageError
+from .._model.adapter_jobs import AutotuneOptions
 from .._model.arrays import dtype_name, find_arrays, place_of
 from .._model.config import as_config
 from .._model.device import Device
@@ -43,17 +45,21 @@ def describe_call(
     space = adapter.configs(kernel.fn, args, kwargs) if kernel.space is None else kernel.space
     if space is None:
         raise UsageError("give the configs to choose from, as in space=Space(BLOCK=pow2(64, 1024))")
+    space = space_at(space, shape or {}, named_arguments(function, args, kwargs))
+    if kernel.prune_configs_by:
+        options: Any = {**dict.fromkeys(AutotuneOptions.__annotations__), "prune_configs_by": kernel.prune_configs_by}
+        space = adapter.configs(adapter.autotune(kernel.fn, space, options, {}), args, kwargs)
     if kernel.reference is not None and not callable(kernel.reference):
         raise UsageError(f"reference must be a function of the arguments, not a {type(kernel.reference).__name__}")
     problem = Problem(
         name=kernel.name or getattr(function, "__name__", None) or type(function).__name__,
         fn=kernel.fn,
         adapter=adapter,
-        space=space_at(space, shape or {}),
+        space=space,
         device=kernel.device or device,
         args=tuple(args),
         kwargs=dict(kwargs),
-        parameters=_parameter_names(function),
+        parameters=tuple(_parameters(function)),
         grid=kernel.grid,
         reference=kernel.reference,
         peer=kernel.peer,
@@ -77,15 +83,18 @@ def describe_call(
     return attrs.evolve(problem, shape=shape, flops=kernel.flops(shape) if kernel.flops else None)
 
 
-def _parameter_names(function: Any) -> tuple[str, ...]:
-    """The names of a function's parameters, up to its `*args` or `**kwargs`."""
+def named_arguments(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """A call's arguments by name, with the defaults of those that it leaves out."""
+    parameters = _parameters(function)
+    defaults = {name: default for name, default in parameters.items() if default is not inspect.Parameter.empty}
+    return {**defaults, **dict(zip(parameters, args, strict=False)), **kwargs}
+
+
+def _parameters(function: Any) -> dict[str, Any]:
+    """A function's parameters and their defaults, up to its `*args` or `**kwargs`."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):  # Many built-in functions have no signature.
-        return ()
-    names = []
-    for parameter in parameters:
-        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            break
-        names.append(parameter.name)
-    return tuple(names)
+        return {}
+    named = takewhile(lambda each: each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD), parameters)
+    return {each.name: each.default for each in named}

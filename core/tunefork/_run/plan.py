@@ -25,6 +25,7 @@ from .._store.digest import Digests, Unidentifiable, digest
 from .._store.folders import RECORD, BundledKeyFolder, KeyFolder, key_folder_at
 from .._store.keys import Key, call_key, spell
 from .._system.boundary import boundary
+from .._system.workers import in_worker
 from .checking import run_checks
 from .environment import session
 from .feed import RunFeed
@@ -53,6 +54,7 @@ class Plan:
     Args:
         key: The named values under which the store keeps the result. By default, all the arguments.
         code: What the store takes for the kernel's source. By default, the function.
+        tune_on: What gives the data to tune on. It counts as part of the source.
         named: The arguments that the user named in `key=`.
         adjustable: Whether heuristics may change the arguments.
         digests: For a caller that remembers those of its code and its space.
@@ -68,6 +70,7 @@ class Plan:
         *,
         key: Mapping[str, Any] | None = None,
         code: object = None,
+        tune_on: object = None,
         named: Sequence[str] = (),
         adjustable: bool = True,
         digests: Digests | None = None,
@@ -85,7 +88,7 @@ class Plan:
         """The problem before any such change. The store's key is made from this one."""
         self._digests, self._demand = digests or Digests(), demand or Demand()
         self._afresh = settings.retune
-        self._code = problem.fn if code is None else code
+        self._code, self._tune_on = problem.fn if code is None else code, tune_on
         self._run = _empty_result(kernel, problem, settings, self.advice.names)
         self._since = _retuned_since() if settings.retune else 0.0
 
@@ -95,7 +98,7 @@ class Plan:
         `nested` says that another search waits for this one. The holder of this key's lock may be waiting for that.
         """
         handlers = [(label(choice), lookup(Handler, choice)) for choice in self.settings.handlers]
-        inputs = chain(self.kernel.files, inputs_of(self.problem, self.settings))
+        inputs = chain(self.kernel.files, map(Path, self.kernel.depends), inputs_of(self.problem, self.settings))
         refuse_overwriting(outputs_of(handler for _, handler in handlers), inputs)
         if (result := self._confirmed()) is not None:
             return replay_result(result, handlers)
@@ -195,7 +198,7 @@ class Plan:
         name, provider = self._provider
         stored_search, strategy = self.stored_search, lookup(Strategy, self.settings.strategy)
         run = attrs.evolve(self._run, provider=name)
-        if stored_search is None or (nested and stored_search.key_folder.is_locked()):
+        if stored_search is None or ((nested or in_worker()) and stored_search.key_folder.is_locked()):
             return run_loop(run, self.advice, strategy, provider, handlers)
         provider.synchronize(run.device)
         with stored_search.key_folder.lock():
@@ -224,7 +227,7 @@ class Plan:
         device = problem.device.name or problem.device.kind
         key = Key(
             kernel=problem.name,
-            source=self._digests.of(self._code),
+            source=self._digests.of_source(self._code, self._tune_on, self.kernel.depends),
             device=f"{device} ({problem.device.arch})" if problem.device.arch else device,
             toolchain=problem.adapter.toolchain(problem.fn),
             call=call_key(problem.arguments if self.key is None else self.key),

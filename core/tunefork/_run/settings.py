@@ -11,7 +11,7 @@ from typing import Any
 
 import attrs
 
-from .._errors import UsageError
+from .._errors import UsageError, warn_once
 from .._model.contracts import Handler, Heuristic, Provider, Strategy
 from .._model.kernel import Check
 from .._plugins import defaults
@@ -62,6 +62,22 @@ def read_check(check: Check | str) -> Check:
     if isinstance(check, bool) or callable(check):
         return check
     raise UsageError(f"check must be on, off, bits, limits such as rtol=1e-3,atol=1e-5, or a function, not {check!r}")
+
+
+def read_pruner(rules: object) -> Mapping[str, Any] | None:
+    if not isinstance(rules, Mapping | None):
+        raise UsageError('prune_configs_by takes a dict: write prune_configs_by={"early_config_prune": function}')
+    for name in (rules or {}).keys() - {"early_config_prune", "perf_model", "top_k"}:
+        warn_once(f"prune_configs_by ignores {name!r}: it takes early_config_prune, perf_model and top_k")
+    return rules
+
+
+def read_depends(files: object) -> tuple[Path, ...] | None:
+    """Absolute paths, as the program may change its folder."""
+    try:
+        return None if files is None else tuple(Path(each).expanduser().absolute() for each in as_list(files))
+    except TypeError:
+        raise UsageError(f"depends takes the paths of files, not {files!r}") from None
 
 
 def as_list(value: Any) -> list[Any]:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
-import sys
-import traceback
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -20,32 +17,8 @@ from .._model.kernel import Kernel
 from .._plugins.registry import lookup, registry
 from .._plugins.selection import pick_device
 from .._spelling import instantiate
+from .._system.scripts import is_script, portable, run_file, split_file_target  # noqa: F401
 from .inputs import paths_in
-
-LOADED_FILE = "_tunefork_target_"
-"""The start of the name that `run_file` gives to a module."""
-
-
-def split_file_target(text: str) -> tuple[str, str | None] | None:
-    """The file and the name in `file.py:name` or `file.py`."""
-    file, _, name = text.rpartition(":")
-    return (file, name) if file.endswith(".py") else (text, None) if text.endswith(".py") else None
-
-
-def is_script(module: str) -> bool:
-    """To import one of these would run a program."""
-    return any(not part.isidentifier() or part.startswith("__") for part in module.split("."))
-
-
-def _portable(target: str) -> str:
-    """A file is named from the root of its project, else from the working folder, so alike in every checkout."""
-    if (file := split_file_target(target)) is None:
-        return target
-    path = Path(file[0]).expanduser().resolve()
-    roots = (each for each in path.parents if any((each / mark).exists() for mark in (".git", "pyproject.toml")))
-    if path.is_relative_to(root := next(roots, Path.cwd())):
-        path = path.relative_to(root)
-    return f"{path}:{file[1]}" if file[1] else str(path)
 
 
 def _find_target(target: str) -> tuple[str | None, Kernel | KernelSource]:
@@ -75,7 +48,7 @@ def build_kernel(target: str | Kernel | KernelSource, provider: str | Provider |
     if isinstance(target, str):
         script = split_file_target(target)
         files.append(Path(os.path.expanduser(script[0] if script else target)))
-        kernel = attrs.evolve(kernel, target=_portable(target))
+        kernel = attrs.evolve(kernel, target=portable(target))
     return attrs.evolve(kernel, name=kernel.name or name, files=tuple(files)), device
 
 
@@ -125,22 +98,3 @@ def _from_file(path: Path, name: str | None) -> Kernel | KernelSource:
         )
     problem = f"{path} has no tunefork.Kernel named {name!r}" if name else f"write {path}:NAME"
     raise UsageError(f"{problem}: it defines {', '.join(found)}")
-
-
-def run_file(path: Path) -> dict[str, Any]:
-    # The name cannot be imported, so the file's functions reach workers by value and it runs only once.
-    name = LOADED_FILE + path.stem.replace(".", "_")
-    file = path.resolve()
-    spec = importlib.util.spec_from_file_location(name, file)
-    assert spec is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    if str(file.parent) not in sys.path:
-        sys.path.insert(0, str(file.parent))
-    try:
-        # Cached bytecode would miss an edit that keeps the file's size and falls in the same second.
-        exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
-    except (Exception, SystemExit) as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
-        where = f"{path}, line {lines[-1]}" if lines else path
-        raise UsageError(f"cannot load {where}: {describe(error)}") from error
-    return vars(module)

@@ -18,7 +18,7 @@ from .._plugins import defaults
 from .._plugins.selection import why_untunable
 from .describe import describe_call
 from .plan import Plan
-from .settings import Settings, read_check, read_shape
+from .settings import Settings, read_check, read_depends, read_pruner, read_shape
 from .targets import build_kernel, make_call
 
 
@@ -29,6 +29,8 @@ def tune(
     *,
     space: Any = None,
     grid: Any = None,
+    prune_configs_by: Mapping[str, Any] | None = None,
+    depends: Sequence[str | os.PathLike[str]] | str | None = None,
     reference: Callable[..., Any] | None = None,
     default: Any = None,
     check: Check | str | None = None,
@@ -57,6 +59,8 @@ def tune(
         fn: A function or a Triton kernel. Or a `Kernel` or a target's name, which makes its own arguments.
         space: A `Space`, or a list of configs.
         grid: A Triton kernel's grid: a tuple, or a function of the arguments by name.
+        prune_configs_by: Narrows the space for this call, as in `triton.autotune`.
+        depends: Files that decide what `fn` does. A stored result holds only while their contents stay.
         reference: Called once, without a config, for the right answer. Without one, the candidates vote.
         default: The config to beat. It is tried first. For a `Kernel`, it may be a function of the shape.
         check: False, tolerances (`{"rtol": 1e-3}`), or a function of (actual, expected).
@@ -101,6 +105,8 @@ def tune(
     given = {
         "space": space,
         "grid": grid,
+        "prune_configs_by": read_pruner(prune_configs_by),
+        "depends": read_depends(depends),
         "reference": reference,
         "default": default,
         "check": None if check is None else read_check(check),

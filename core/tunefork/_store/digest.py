@@ -10,16 +10,17 @@ import ast
 import dis
 import enum
 import functools
+import hashlib
 import itertools
 import sys
 import types
-from collections.abc import Iterator
-from pathlib import PurePath
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePath
 from typing import Any
 
 import attrs
 
-from .._errors import TuneforkError, describe
+from .._errors import BadSetting, TuneforkError, describe
 from .._model.arrays import is_array
 from .._model.problem import Adapter
 from .._model.space import Space
@@ -62,6 +63,16 @@ class Digests:
 
     def of(self, value: object) -> str:
         return self._of_space(value) if isinstance(value, Space) else self._read(value)[1]
+
+    def of_source(self, code: object, tune_on: object, files: Sequence[str | Path]) -> str:
+        """The digest of the code, with what it is tuned on and the contents of its files. Their names do not count."""
+        parts = [] if tune_on is None else [self.of(tune_on)]
+        for file in files:
+            try:
+                parts.append(hashlib.sha256(Path(file).read_bytes()).hexdigest())
+            except OSError as error:
+                raise BadSetting(f"depends names {file}, which cannot be read: {error.strerror}") from None
+        return short_hash(" ".join([self.of(code), *parts])) if parts else self.of(code)
 
     def of_imports(self, value: object) -> str:
         """The digest of what its functions import in their bodies, which `of` leaves out. It is empty for nothing."""

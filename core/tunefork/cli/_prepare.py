@@ -15,11 +15,11 @@ from .._online.policy import Policy
 from .._online.takeover import taken_over
 from .._online.tuner import Tuner
 from .._run.environment import read_store
-from .._run.targets import run_file
 from .._store.calls import RecordedCall
 from .._store.folders import KeyFolder, key_folders
 from .._store.keys import differences, spell
 from .._store.pins import is_pin_file
+from .._system.scripts import run_file
 from .._text import duration, printable
 from .._tools.check.sources import find_tuners, refuse_programs
 from ._options import bucket_flag, given_settings, search_flags, widen_flag

@@ -14,6 +14,7 @@ Read these in order:
     timing_worker   keeps a worker alive
     in_worker       the other side: what workers run
 
-`reference` and `hooks` run the user's other functions. `user_timed` has the benches of the timer `user`. `backlog`
-compiles for runs still to come, and `precompiling` for another host. `ceilings` measures the device itself.
+`ops` has the bench of functions that launch kernels. `reference` and `hooks` run the user's other functions.
+`user_timed` has the benches of the timer `user`. `backlog` compiles for runs still to come, and `precompiling` for
+another host. `ceilings` measures the device itself.
 """

@@ -33,9 +33,9 @@ class WorkerBench(Bench):
     Its methods stand in the order in which a run first calls them.
     """
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, service: str | None = None) -> None:
         self._workspace = workspace
-        self._launcher = Launcher(workspace)
+        self._launcher = Launcher(workspace, service)
         self._compiles = Compiles(workspace, self._launcher.fresh_call, self._launcher)
         self.width = self._compiles.width
         self._tolerance = _tolerance_of(workspace, self._compiles.has_pool)

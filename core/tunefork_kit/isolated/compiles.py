@@ -30,7 +30,7 @@ from .launcher import Launcher
 from .workspace import Workspace
 
 # Compiles yield the CPU to the timing worker and to this process.
-_COMPILER_NICENESS = 5
+COMPILER_NICENESS = 5
 
 
 class Compiles:
@@ -52,7 +52,7 @@ class Compiles:
             job = attrs.evolve(workspace.job, timer=None)
             preload = job.preload(workspace.hardware)
             start = functools.partial(
-                Worker, COMPILER, problem.device, job, preload=preload, niceness=_COMPILER_NICENESS
+                Worker, COMPILER, problem.device, job, preload=preload, niceness=COMPILER_NICENESS
             )
             self._pool = CompilePool(start, options.compilers, problem.timeout_s)
         self._builds: dict[Config, Build] = {}

@@ -49,6 +49,8 @@ class Job:
     """None for a worker that only compiles."""
     seed: int
     switches: Mapping[str, Any]
+    scouts: tuple[str, ...] = ()
+    """For a function that may launch kernels: the import path of each `Scout`."""
 
     @classmethod
     def of(

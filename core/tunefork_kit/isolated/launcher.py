@@ -36,7 +36,7 @@ class Launcher:
     from `fresh_call`, come after `hand_over`, or go on to `launch`.
     """
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, service: str | None = None) -> None:
         self._workspace, options = workspace, workspace.options
         worker = self.worker = TimingWorker(
             workspace.hardware,
@@ -45,6 +45,7 @@ class Launcher:
             workspace.packed_call,
             eager=options.has_spare_cores,
             confined=workspace.confined,
+            service=service,
         )
         if workspace.obstacle or not options.isolate:
             worker.go_local(workspace.obstacle or "isolate=false", warn=options.isolate)
@@ -139,6 +140,14 @@ class Launcher:
             cost_us = workspace.hooks.cost_us(workspace.completed(config))
         return [sample + cost_us for sample in self._sample(config, count, written_blocks)]
 
+    def run_by(self, method: str, config: Config) -> Any:
+        """Have a method of the worker's service run a config once, warm and on restored memory."""
+        self._warm(config)
+        self._state.mark_dirty()
+        self._workspace.arena.copies.restore()
+        self._workspace.arena.synchronize()
+        return self._call(method, config, timeout_s=self._timeout_s)
+
     def sustain(self, config: Config, seconds: float, written_blocks: Collection[int]) -> int:
         """Run a loaded config back to back for so long. Returns the runs made."""
         if self._workspace.hooked or not self._state.is_clean():
@@ -194,10 +203,7 @@ class Launcher:
         self, config: Config, count: int, written_blocks: Collection[int], meanwhile: Meanwhile = None
     ) -> Sequence[float]:
         workspace, copies = self._workspace, self._workspace.arena.copies
-        if not self._state.is_warm(config):
-            # A new worker has not run it yet, and a first run may be slow: it may tune a function that it calls.
-            copies.restore()
-            self.launch(config)
+        self._warm(config)
         restored = not self._state.is_clean()
         if restored:
             copies.restore()
@@ -222,6 +228,12 @@ class Launcher:
         self._timed_any = True
         self._failed_samples[config] += count - len(samples)
         return samples
+
+    def _warm(self, config: Config) -> None:
+        """A new worker has not run it yet, and a first run may be slow: it may tune a function that it calls."""
+        if not self._state.is_warm(config):
+            self._workspace.arena.copies.restore()
+            self.launch(config)
 
     def _has_run(self, config: Config, started: float) -> None:
         self._launch_s[config] = slices.clock() - started

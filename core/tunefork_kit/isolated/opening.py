@@ -13,6 +13,7 @@ from tunefork._model.problem import Problem
 from ..bench import Bench
 from ..measure.timers import UserTimer, pick_timer
 from .bench import WorkerBench
+from .ops.bench import OpBench
 from .user_timed import InPlaceBench, UserTimedBench
 from .workspace import Options, Workspace
 
@@ -28,7 +29,8 @@ def open_bench(problem: Problem, feed: Feed, hardware: type[Hardware], **choices
         else:
             bench = InPlaceBench(Workspace(problem, feed, hardware, timer, attrs.evolve(options, isolate=False)))
     else:
-        bench = WorkerBench(Workspace(problem, feed, hardware, timer, options))
+        workspace = Workspace(problem, feed, hardware, timer, options)
+        bench = OpBench(workspace) if workspace.job.scouts else WorkerBench(workspace)
     bench.timer = spelling
     bench.begin()
     return bench

@@ -38,7 +38,10 @@ _NO_PROCESS_GROUP = "process group has not been initialized"
 
 
 class TimingWorker:
-    """The place where one bench's candidates run. If it is `confined`, that is never this process."""
+    """The place where one bench's candidates run. If it is `confined`, that is never this process.
+
+    `service` names a subclass of `CopyRunner` for the worker of a program that runs the user's code.
+    """
 
     def __init__(
         self,
@@ -49,8 +52,9 @@ class TimingWorker:
         *,
         eager: bool,
         confined: bool,
+        service: str | None = None,
     ) -> None:
-        self._confined = confined
+        self._confined, self._copy_service = confined, service or f"{__name__}:CopyRunner"
         # Spinning would take a core from torch's threads.
         self._eager = eager and job.torch_free
         # Any other program runs the user's code, which may leave something in its process.
@@ -90,8 +94,8 @@ class TimingWorker:
         service = f"{Runner.__module__}:Runner"
         args: list[object] = [self._hardware, self._device, self._job.with_torch]
         if not self._job.writes_only_arguments:
-            service = f"{__name__}:CopyRunner"
-            args += [self._packed_call.trusted, _environment_for_copies()]
+            service = self._copy_service
+            args += [self._packed_call.trusted, environment_for_copies()]
         cards = self._hardware.start_environment()
         self._worker = Worker(service, *args, preload=self._preload, eager=self._eager, start_environment=cards)
 
@@ -218,6 +222,6 @@ class CopyRunner(Runner):
         forbid_users_modules(trusted)
 
 
-def _environment_for_copies() -> dict[str, str]:
+def environment_for_copies() -> dict[str, str]:
     adapters = installed(Adapter).values()
     return {name: value for adapter in adapters for name, value in adapter.environment_for_copies().items()}

@@ -12,7 +12,8 @@ from tunefork._errors import Unrepeatable
 from tunefork._model.config import Config
 from tunefork._model.contracts import Feed
 from tunefork._model.hardware import Hardware, Timer
-from tunefork._model.problem import Problem
+from tunefork._model.problem import Adapter, Problem
+from tunefork._plugins.registry import installed
 from tunefork._system.slices import slices
 
 from ..arguments.arena import Arena
@@ -70,6 +71,9 @@ class Workspace:
         """Why no worker can unpack the call, or None."""
         self.wanted_outputs = wanted_outputs(problem, self.packed_call.slots)
         self.job = Job.of(program, self.packed_call, timer, problem.seed, torch_switches(problem.device))
+        if self.reference_in_worker and self.job.with_torch and not program.compiled and problem.device.kind != "cpu":
+            scouts = (adapter.scout for adapter in installed(Adapter).values())
+            self.job = attrs.evolve(self.job, scouts=tuple(filter(None, scouts)))
         self.launches: dict[Config, bytes] = {}
         """The packed launch of each config that has been built."""
         self.turns = DeviceLock(options.shared_as if program.takes_turns else None, 2 * problem.timeout_s)

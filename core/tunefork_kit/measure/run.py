@@ -77,14 +77,15 @@ def _measure(bench: Bench, problem: Problem, feed: Feed, clock: Callable[[], flo
 def _search(contest: Contest, feed: Feed, problem: Problem) -> Iterator[None]:
     """Yields after each step that changed an entry."""
     bench = contest.bench
-    feed.set_width(bench.width)
-    depth = 1 if bench.width == 1 else _LOOKAHEAD * bench.width
     built: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
     pending: dict[Future[Any], tuple[Config, int]] = {}
     unbuilt: list[tuple[int, Config]] = []
     by_digest: dict[str, Entry] = {}
-    taken, started = 0, False
+    taken, started, width = 0, False, 0
     while True:
+        if width != bench.width:
+            feed.set_width(width := bench.width)
+        depth = 1 if width == 1 else _LOOKAHEAD * width
         batch: list[tuple[int, Config]] = []
         while len(pending) + len(unbuilt) + len(batch) < depth and (config := feed.take()) is not None:
             batch.append((taken, config))
@@ -101,6 +102,8 @@ def _search(contest: Contest, feed: Feed, problem: Problem) -> Iterator[None]:
                 future.set_exception(failure)
             pending[future] = (config, position)
             future.add_done_callback(built.put)
+        if width < bench.width:
+            continue
         # A budget never costs the only chance of a result, or the config that the others are held to. Whose bits count
         # is known only once the first configs have all run or failed.
         awaits_truth = problem.check == "bits" or (problem.as_written and any(not at for _, at in pending.values()))
@@ -119,6 +122,10 @@ def _search(contest: Contest, feed: Feed, problem: Problem) -> Iterator[None]:
         except Failure as failure:
             contest.changed[Entry(config, {config: (position, None)}, failure=failure)] = None
         else:
+            if (further := bench.further_build(config)) is not None:
+                pending[further] = (config, position)
+                further.add_done_callback(built.put)
+                continue
             if binary is not None and (twin := by_digest.get(binary.digest)) is not None:
                 twin.members[config] = (position, compile_s)
                 contest.changed[twin] = None

@@ -158,7 +158,7 @@ class CudaHardware(Hardware):
         # A launch must be queued before it is due, or its host time would count. So each sample waits behind a gate
         # until all of it is queued, or failing that the batch gets a head start.
         if (gate := kernels if self._gated else None) is None:
-            cuda.cuLaunchHostFunc(stream, self._sleep, _SLEEP_US * (count + 1))
+            cuda.cuLaunchHostFunc(stream, self._sleep, int((_SLEEP_US + self.lead_us) * (count + 1)))
         pairs = list(zip(self._events[0 : 2 * count : 2], self._events[1 : 2 * count : 2], strict=True))
         for number, (start, end) in enumerate(pairs):
             # Every other launch of a stream costs 0.6 us more. Without this, a whole batch could be on one side.

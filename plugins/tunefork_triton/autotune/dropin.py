@@ -65,11 +65,12 @@ class Tuned(Autotuner):  # type: ignore[misc]
 def decorate(fn: Any, given: Any, options: Mapping[str, Any], settings: Mapping[str, Any]) -> Tuned:
     space = given if isinstance(given, Space) else None
     # Whoever else reads `configs` compiles them all, so of a space it has one.
-    listed = (
-        list(given or ())
-        if space is None
-        else [settings.get("default") or (first := configs.first_of(space)).origin or first]
-    )
+    if space is None:
+        listed = list(given or ())
+    elif space.arguments:  # No config is known to suit every call.
+        listed = [{}]
+    else:
+        listed = [settings.get("default") or (first := configs.first_of(space)).origin or first]
     if not all(isinstance(each, triton.Config | Mapping) for each in listed):
         raise UsageError(f"autotune takes a Space, or a list of triton.Configs or dicts, not {given!r}")
     if space is not None or not isinstance(given, list) or any(isinstance(each, Mapping) for each in listed):

@@ -21,7 +21,9 @@ from triton.runtime.autotuner import Autotuner
 from tunefork import TuneforkError
 from tunefork.kit import Call, after_import, sizes_of, warn_once
 
-from ..internals import autotuner, graph_cache
+from .. import configs
+from ..internals import autotuner
+from ..internals.cache import graph_cache
 from .driver import Driver, driver_of
 from .dropin import Tuned
 
@@ -81,7 +83,9 @@ def _narrowed(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> An
     try:
         chosen = _configs(driver, tuple(map(_traced, args)), {name: _traced(each) for name, each in kwargs.items()})
     except Exception as error:
-        if driver.tuner.is_strict or (isinstance(error, TuneforkError) and driver.tuner.must_raise(error)):
+        tuner = driver.tuner
+        has_no_configs = tuner.space is not None and bool(tuner.space.arguments)
+        if tuner.is_strict or has_no_configs or (isinstance(error, TuneforkError) and tuner.must_raise(error)):
             raise
         warn_once(f"a graph gets the configs of {kernel.base_fn.__name__} as they are: {type(error).__name__}: {error}")
         return None
@@ -95,14 +99,16 @@ def _spell(kernel: Any) -> str:
     def text(value: Any) -> str:
         return str(getattr(value, "__qualname__", None) or repr(value))
 
-    configs = [{name: text(value) for name, value in config.all_kwargs().items()} for config in kernel.configs]
-    return f"{kernel.base_fn.__name__} {configs}"
+    spelt = [{name: text(value) for name, value in config.all_kwargs().items()} for config in kernel.configs]
+    return f"{kernel.base_fn.__name__} {spelt}"
 
 
 def _configs(driver: Driver, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
     tuner, owner = driver.tuner, driver.owner
     # The pruner sees symbolic sizes, so that the graph is guarded on what it decides.
     call = tuner.widest(tuner.describe(args, kwargs, lambda meta: (1,)))
+    if tuner.space is not None and tuner.space.arguments:
+        configs.listed(call.space)  # And so do constraints, once they are asked.
     call = attrs.evolve(call, args=tuple(map(_example, args)), kwargs={k: _example(v) for k, v in kwargs.items()})
     key = autotuner.key_of(owner, tuner.named(call.args, call.kwargs))
     call = attrs.evolve(call, key=tuner.key(call.args, call.kwargs))

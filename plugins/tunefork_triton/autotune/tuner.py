@@ -8,8 +8,8 @@ from typing import Any
 
 import attrs
 
-from tunefork import Config, Problem, Space, TuneforkError, TuningError
-from tunefork.kit import Attempt, Call, Choice, Tuner, budget_of, find_addresses, tensors_in
+from tunefork import Config, Problem, Space, TuneforkError, TuningError, UsageError
+from tunefork.kit import Attempt, Call, Choice, Tuner, budget_of, find_addresses, is_array, tensors_in
 
 from .. import configs, last_launches, record, sources
 from ..internals import autotuner, jit
@@ -46,6 +46,11 @@ class KernelTuner(Tuner):
                 name for name in self.owner.arg_names if type(named.get(name)).__name__ in ("int", "bool", "SymInt")
             )
             self.owner.keys, self.keyed = list(whole), True
+        for name in self.space.arguments if self.space is not None else ():
+            if name not in self.owner.keys:
+                if is_array(named.get(name)):  # Triton's key would hold the very tensor.
+                    raise UsageError(f"a kernel's space sees its numbers, and {name} is a tensor: name a size instead")
+                self.owner.keys = [*self.owner.keys, name]
         return named
 
     def key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -59,6 +64,8 @@ class KernelTuner(Tuner):
         return key
 
     def pruned(self, space: Space | None, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any) -> Space:
+        if space is not None:
+            space = self.space_for(space, self.owner, args, kwargs)
         with self.lock, unseen() if autotuner.has_pruner(self.owner) else contextlib.nullcontext():
             return configs.allowed(self.owner, space, args, {"grid": grid, "warmup": False, **kwargs})
 
@@ -190,7 +197,7 @@ class KernelTuner(Tuner):
     def _default(self, space: Space) -> Any:
         if (default := self.settings.get("default")) is None:
             return None
-        pruned = self.owner.early_config_prune or self.owner.perf_model
+        pruned = self.owner.early_config_prune or self.owner.perf_model or (self.space and self.space.arguments)
         config = next(iter(Space.of([default])))
         return config if not pruned or config in space else None
 

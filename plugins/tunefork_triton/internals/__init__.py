@@ -6,6 +6,6 @@ launch_cache              a known key's launch, with `launch_codegen` for the co
 plain_cache               the same for a kernel that has no autotuner
 writes, tensors           which arguments a kernel or a grid function writes
 source_keys               a kernel's hash, for a compile that is made before or after its launch
-cache/                    binaries for bundles, for other hosts and for early compiles
-graph_cache               the key of PyTorch's cache of compiled graphs
+intercept                 the launches of a Python function, for its dry runs
+cache/                    binaries for bundles, for other hosts and for early compiles, and PyTorch's graph cache
 """

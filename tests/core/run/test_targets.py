@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from tunefork import UsageError, tune
-from tunefork._run.targets import run_file
+from tunefork._system.scripts import run_file
 
 
 def test_an_edit_that_keeps_a_files_size_and_time_is_seen(tmp_path, monkeypatch):

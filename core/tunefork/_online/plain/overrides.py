@@ -124,6 +124,8 @@ def _made(target: object, space: Any, key: Any, grid: Any, settings: Mapping[str
         raise UsageError(f'grid must be a function, such as lambda meta: (meta["n"] // meta["BLOCK"],), not {grid!r}')
     if taken := [name for name in ("default", "reference") if name in settings]:
         raise UsageError(f"override has no setting {taken[0]!r}: the launch as written is that")
+    if taken := list(getattr(space, "arguments", ())):
+        raise UsageError(f"an override's space sees only tunables, and {taken[0]!r} is none")
     Policy.read(settings, "override")
     return Override(target=target, space=as_space(space), key=names, grid=grid, settings=settings)
 

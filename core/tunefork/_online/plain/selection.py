@@ -10,8 +10,8 @@ from typing import Any
 from ..._errors import UsageError
 from ..._run.environment import read_bundle, session
 from ..._run.settings import as_list
-from ..._run.targets import LOADED_FILE, is_script
 from ..._store.bundles import open_bundle
+from ..._system.scripts import LOADED_FILE, is_script
 
 SELECTING = ("all", "only", "skip")
 """The settings of `install` that are read here."""

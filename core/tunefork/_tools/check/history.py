@@ -12,11 +12,11 @@ import attrs
 from ..._errors import first_line
 from ..._model.result import FAULTY
 from ..._model.stored import Stored
-from ..._run.targets import is_script
 from ..._store.calls import RecordedCall
 from ..._store.folders import key_folders
 from ..._store.keys import Key, concealed, to_json
 from ..._store.records import Record
+from ..._system.scripts import is_script
 from ..stored import in_store, named, stored
 from .rule import Outcome, Verdict, limit_us
 

@@ -24,9 +24,9 @@ from ..._model.stored import Stored
 from ..._online.tuner import Tuner
 from ..._plugins.registry import installed, lookup, registry
 from ..._plugins.selection import pick_adapter
-from ..._run.targets import is_script, run_file, split_file_target
 from ..._spelling import option_fields, read_value, split_spelling
 from ..._store.calls import RecordedCall
+from ..._system.scripts import is_script, run_file, split_file_target
 
 Namespace = Mapping[str, Any]
 

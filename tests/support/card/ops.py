@@ -1,0 +1,159 @@
+"""Run with a scripted libcuda: ops through the scout, the pool and the timing worker."""
+
+import contextlib
+import os
+import sys
+import time
+from pathlib import Path
+
+import torch
+import triton
+import triton.language as tl
+
+import tunefork
+from support.card.op_card import plug_in_for_ops
+from tunefork import Space
+
+
+@triton.jit
+def scaled(X, Y, n, BY: tl.constexpr, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(Y + at, BY * tl.load(X + at, at < n), at < n)
+
+
+def scale(x, by, BLOCK, **options):
+    y = torch.empty_like(x)
+    scaled[(triton.cdiv(len(x), BLOCK),)](x, y, len(x), by, BLOCK, **options)
+    return y
+
+
+X = torch.arange(1.0, 41.0)
+
+
+@contextlib.contextmanager
+def compiles_outside_the_pool():
+    """The kernels that the scout and the timing worker compile for themselves in the block."""
+    log, names = Path(f"{os.environ['DRIVER_LOG']}.compiles"), []
+    log.write_text("")
+    yield names
+    names += log.read_text().split()
+
+
+def statuses(result):
+    return [trial.status for trial in result.trials]
+
+
+def launches_are_compiled_in_the_pool_and_judged_whole():
+    def op(x, BLOCK, stages, by):
+        return scale(scale(x, 2, BLOCK, num_stages=stages), 3, 64) * by
+
+    configs = [(16, 1, 1), (16, 2, 1), (32, 1, 1), (24, 1, 1), (16, 1, 2)]
+    space = [dict(zip(("BLOCK", "stages", "by"), each, strict=True)) for each in configs]
+    with compiles_outside_the_pool() as names:
+        result = tunefork.tune(op, (X,), space=space, reference=lambda x: 6 * x, strategy="exhaustive")
+    by_config = {tuple(trial.config.values()): trial for trial in result.trials}
+    assert [by_config[each].status for each in configs] == ["ok", "duplicate", "ok", "compile_error", "wrong"], (
+        result.trials
+    )
+    assert "power of 2" in by_config[24, 1, 1].error
+    assert names == []
+    assert result.checked == "reference"
+    assert result.best.compile_s > 0
+    assert result.best.metrics.keys() == {f"scaled.{name}" for name in ("time_us", "regs", "spills", "shared")}
+    assert result.best.metrics["scaled.regs"] == 40
+
+
+TABLES = {}
+
+
+def a_branch_on_an_output_and_a_table_made_on_first_use_are_right():
+    def op(x, BLOCK):
+        if "table" not in TABLES:
+            TABLES["table"] = scale(x, 5, 64)
+        by = 7 if TABLES["table"].sum().item() == 5 * x.sum().item() else 11
+        with contextlib.suppress(triton.CompilationError):
+            return scale(x, by, BLOCK)
+        return scale(x, by, 16)
+
+    with compiles_outside_the_pool() as names:
+        result = tunefork.tune(op, (X,), space=Space(BLOCK=[16, 24]), reference=lambda x: 7 * x)
+    assert statuses(result) == ["ok", "ok"]
+    assert len(names) <= 1  # The scout's own table was never filled, so it may take the other branch.
+
+
+def a_branch_on_an_output_is_followed_by_further_dry_runs():
+    def op(x, BLOCK):
+        return scale(x, 13 if scale(x, 5, 64)[0] == 5 else 11, BLOCK)
+
+    with compiles_outside_the_pool() as names:
+        result = tunefork.tune(op, (X,), space=Space(BLOCK=[16, 32]), reference=lambda x: 13 * x)
+    assert (statuses(result), names) == (["ok", "ok"], [])
+
+
+def work_that_a_dry_run_cannot_see_makes_no_duplicates():
+    def op(x, pause):
+        time.sleep(pause)
+        return scale(x, 2, 16)
+
+    result = tunefork.tune(op, (X,), space=Space(pause=[0.02, 0.0]))
+    assert (statuses(result), result.best.config) == (["ok", "ok"], {"pause": 0.0})
+
+
+def an_autotuner_inside_an_op_has_its_configs_compiled_in_the_pool():
+    tuned = triton.autotune([triton.Config({"BLOCK": block}) for block in (16, 32)], key=["n"])(scaled)
+
+    def op(x, pieces):
+        y = torch.empty_like(x)
+        for part, out in zip(x.chunk(pieces), y.chunk(pieces), strict=True):
+            tuned[lambda meta: (triton.cdiv(meta["n"], meta["BLOCK"]),)](part, out, len(part), 17)
+        return y
+
+    with compiles_outside_the_pool() as names:
+        result = tunefork.tune(op, (X,), space=Space(pieces=[1, 2]), reference=lambda x: 17 * x)
+    assert (statuses(result), names) == (["ok", "ok"], [])
+
+
+def an_op_that_does_not_name_its_kernel_is_found_after_one_run():
+    def op(x, inner, BLOCK):
+        return inner(x, 19, BLOCK)
+
+    with compiles_outside_the_pool() as names:
+        result = tunefork.tune(op, (X, scale), space=Space(BLOCK=[16, 32, 64]))
+    assert (statuses(result), names) == (["ok"] * 3, ["scaled"])
+
+
+def a_config_that_crashes_costs_one_trial():
+    def op(x, BLOCK):
+        if BLOCK == 32:
+            os.abort()
+        return scale(x, 2, BLOCK)
+
+    result = tunefork.tune(op, (X,), space=Space(BLOCK=[16, 32, 64]), reference=lambda x: 2 * x)
+    assert {trial.config["BLOCK"]: trial.status for trial in result.trials} == {16: "ok", 32: "crash", 64: "ok"}
+
+
+def with_no_room_for_a_scout_the_worker_compiles():
+    os.environ["SCRIPTED_FREE_BYTES"] = str(1 << 30)
+    with compiles_outside_the_pool() as names:
+        result = tunefork.tune(lambda x, BLOCK: scale(x, 23, BLOCK), (X,), space=Space(BLOCK=[16, 32]))
+    assert (statuses(result), names) == (["ok", "ok"], ["scaled"] * 2)
+    assert "scaled.time_us" in result.best.metrics
+
+
+CASES = [
+    launches_are_compiled_in_the_pool_and_judged_whole,
+    a_branch_on_an_output_and_a_table_made_on_first_use_are_right,
+    a_branch_on_an_output_is_followed_by_further_dry_runs,
+    work_that_a_dry_run_cannot_see_makes_no_duplicates,
+    an_autotuner_inside_an_op_has_its_configs_compiled_in_the_pool,
+    an_op_that_does_not_name_its_kernel_is_found_after_one_run,
+    a_config_that_crashes_costs_one_trial,
+    with_no_room_for_a_scout_the_worker_compiles,
+]
+
+if __name__ == "__main__":
+    plug_in_for_ops()
+    for case in CASES:
+        if case.__name__.startswith(tuple(sys.argv[1:]) or ""):
+            print(case.__name__, time.process_time(), file=sys.stderr)
+            case()
