@@ -61,7 +61,7 @@ class Keys:
             return _traits(args), _traits(kwargs)
         values = {**self._defaults, **self.arguments(args, kwargs)}
         named = (_exact(values[name]) for name in self._names)
-        return (*named, *((v.dtype, getattr(v, "device", None)) for v in values.values() if is_array(v)))
+        return (*named, *((v.dtype, _device(v)) for v in values.values() if is_array(v)))
 
     def _named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         if self._function is not None:
@@ -74,6 +74,12 @@ class Keys:
             **{name: values[name] if _holds_arrays(values[name]) else _exact(values[name]) for name in self._names},
             **dtypes,
         }
+
+
+def _device(array: Any) -> Hashable:
+    """As text for an array that is no tensor: CuPy's devices cannot be hashed."""
+    device = getattr(array, "device", None)
+    return device if device is None or hasattr(array, "stride") else str(device)
 
 
 def _holds_arrays(value: Any) -> bool:
@@ -94,7 +100,7 @@ def _traits(value: Any) -> Any:
     if is_array(value):
         dense = str(getattr(value, "layout", "")) == "torch.strided"
         strides = value.stride() if dense else getattr(value, "strides", None)
-        return tuple(value.shape), strides, value.dtype, getattr(value, "device", None)
+        return tuple(value.shape), strides, value.dtype, _device(value)
     if isinstance(value, tuple) or (isinstance(value, list) and any(hasattr(item, "dtype") for item in value[:1])):
         return tuple(map(_traits, value))
     if isinstance(value, Mapping):

@@ -31,8 +31,15 @@ def find_arrays(values: Iterable[Any], depth: int = 0) -> Iterator[Any]:
 
 def place_of(arrays: Iterable[Any]) -> str:
     """Where a call runs: on the first device other than the CPU that holds one of its tensors."""
-    places = (str(getattr(array, "device", "cpu")) for array in arrays)
-    return next((place for place in places if place != "cpu"), "cpu")
+    return next((place for place in map(_place, arrays) if place != "cpu"), "cpu")
+
+
+def _place(array: Any) -> str:
+    device = getattr(array, "device", "cpu")
+    if isinstance(device, str) or type(device).__module__ == "torch" or not hasattr(array, "__dlpack_device__"):
+        return str(device)
+    kind, index = array.__dlpack_device__()  # DLPack's numbers for the CPU, CUDA, ROCm and CUDA's managed memory.
+    return "cpu" if kind == 1 else f"cuda:{index}" if kind in (2, 10, 13) else str(device)
 
 
 _DTYPES = {

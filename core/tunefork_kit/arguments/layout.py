@@ -14,6 +14,10 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
+from tunefork._model.arrays import place_of
+
+from .dlpack import exported, is_foreign, library_of
+
 if TYPE_CHECKING:
     import torch
 
@@ -53,6 +57,8 @@ class Slot:
     """One of "tensor", "parameter", "numpy", "address", and "result" for a tensor that autograd computed."""
     requires_grad: bool = False
     storage_bytes: int = attrs.field(default=0, eq=False)
+    library: str = ""
+    """For an array of another library, whose kind is "tensor": that library's module."""
 
     def extent(self) -> tuple[int, int]:
         """The offsets of its first byte and of the one after its last."""
@@ -166,6 +172,9 @@ def describe_array(value: object, place: str, subclasses: bool) -> Slot | None:
         array: Any = value
         if array.dtype.kind in "biufc" and array.dtype.isnative and array.dtype.char not in "gG":
             slot = Slot(0, array.ctypes.data, array.shape, array.strides, array.dtype.name, array.itemsize, "numpy")
+    elif is_foreign(value) and place_of([value]) == place and (found := exported(value)) is not None:
+        slot = Slot(0, found.address, found.shape, found.strides, found.dtype, found.itemsize, "tensor")
+        slot = attrs.evolve(slot, library=library_of(value))
     return slot if slot and all(slot.shape) else None
 
 
@@ -226,7 +235,7 @@ def _span(array: Any, place: str, whole: bool) -> tuple[int, int]:
     slot = describe_array(array, place, True)
     assert slot is not None
     start, end = slot.extent()
-    if slot.kind != "numpy":
+    if slot.kind != "numpy" and not slot.library:
         storage = array.untyped_storage()
         if whole or storage.nbytes() <= max(_WHOLE_STORAGE_BYTES, 2 * (end - start)):
             return storage.data_ptr(), storage.data_ptr() + storage.nbytes()

@@ -19,6 +19,7 @@ from tunefork._model.problem import Problem
 
 from ..pickling.packer import Packer, pack_reply
 from ..pickling.stand_ins import Unpacker
+from .dlpack import as_torch, in_library, is_foreign, refuse_if_unfit
 from .layout import Empty, Layout, Slot, describe_array
 
 Table = MutableMapping[int, Any]
@@ -46,7 +47,9 @@ class PackedCall:
         for name, value in problem.arguments.items():
             found: dict[int, Any] = {}
 
-            def collect(item: object, found: dict[int, Any] = found) -> object:
+            def collect(item: object, found: dict[int, Any] = found, name: str = name) -> object:
+                if is_foreign(item):
+                    refuse_if_unfit(name, item)
                 if describe_array(item, place, subclasses) is None:
                     return None
                 found[id(item)] = item
@@ -161,7 +164,7 @@ def _resolver(
         if isinstance(key, Empty):
             return make(key)
         if key not in views:
-            views[key] = view(key)
+            views[key] = in_library(key.library, view(key)) if key.library and with_torch and not on_meta else view(key)
         return views[key]
 
     return resolve
@@ -224,7 +227,7 @@ def _tensor(key: Any) -> Any:
 
 def _tensor_bytes(value: Any) -> object:
     """torch's own pickle takes a view's whole storage, and fails on fp8."""
-    torch = sys.modules.get("torch")
+    value, torch = as_torch(value), sys.modules.get("torch")
     if torch is None or not isinstance(value, torch.Tensor) or value.layout != torch.strided or not value.numel():
         return None
     flat = torch.empty(value.shape, dtype=value.dtype).copy_(value.detach()).reshape(-1)

@@ -15,6 +15,7 @@ from tunefork._model.problem import Problem
 
 from ..processes.cores import usable_memory
 from .addresses import find_addresses
+from .dlpack import as_torch
 from .layout import Block
 from .packed_call import Arguments, PackedCall, unpack
 
@@ -71,7 +72,8 @@ class Snapshot:
                 if self._layout.place == "cpu":
                     ctypes.memmove(copy.data_ptr(), block.source, block.size)
                     return copy
-                for storage in {each.untyped_storage().data_ptr(): each.untyped_storage() for each in arrays}.values():
+                storages = [as_torch(each).untyped_storage() for each in arrays]
+                for storage in {(each.data_ptr(), each.nbytes()): each for each in storages}.values():
                     if 0 <= (start := storage.data_ptr() - block.source) < block.size:
                         source = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
                         copy[start : start + len(source)].copy_(source)

@@ -17,6 +17,7 @@ from tunefork._model.arrays import is_array
 from tunefork._system.slices import slices
 
 from ..arguments.copies import spare_copy
+from ..arguments.dlpack import as_torch
 from .tolerance import Deviation, Tolerance, rtol_of
 
 _MAX_DEPTH = 32
@@ -193,7 +194,7 @@ def _copied(value: Any, depth: int = 0) -> Any:
     """The value with its arrays copied, as they may lie in memory that is about to be reused."""
     if type(value) in _NUMBERS:
         return value
-    if is_numeric_array(value):
+    if is_numeric_array(value := as_torch(value)):
         return spare_copy(value.detach()) if hasattr(value, "detach") else value.copy()
     if depth < _MAX_DEPTH and type(value) in (tuple, list):
         return type(value)(_copied(item, depth + 1) for item in value)
@@ -208,6 +209,8 @@ def _has_no_equality(kind: type) -> bool:
 
 def _leaves(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
     parts: dict[str, Any] | None = None
+    if type(value) not in _NUMBERS:
+        value = as_torch(value)
     if type(value) in _NUMBERS or depth >= _MAX_DEPTH or is_numeric_array(value) or callable(value):
         pass
     elif isinstance(value, Mapping):

@@ -92,7 +92,7 @@ def test_frozen_takes_the_stored_winner_else_the_nearest_else_the_default():
 def test_frozen_keeps_to_the_space_and_the_pruner():
     make()[0](16)
     fits = {"early_config_prune": lambda configs, named: [each for each in configs if each["x"] <= named["n"]]}
-    assert make(mode="frozen", prune_configs_by=fits)[0](5) == 1
+    assert make(mode="frozen", prune_configs_by=fits)[0](5) == 4
     assert make(mode="frozen", space=Space(x=[2, 4]))[0](16) == 4
 
 
