@@ -4,7 +4,7 @@ It may suggest configs to try early, defer those that are unlikely to work, and 
 counts.
 
 Read `rows` first, which is the shortest. It and `tiled` take their estimates from `models`, which describes kernels on
-the GPU of `machine`. `resources` learns from trials instead.
+the GPU of `machine`, and `favourites` finds the configs that those rate best. `resources` learns from trials instead.
 """
 
 from tunefork import Heuristic, hookimpl

@@ -9,6 +9,8 @@ import statistics
 from .machine import CACHE_BYTES, L2_BYTES, LATENCY, LAUNCH, MATRIX_FLOPS, MEMORY_BYTES, Machine, blend
 
 _BASE_REGISTERS = 32
+_LINE_BYTES = 128
+_BAND, _UNGROUPED = 8, 0.1
 _STEP = 60
 """Cycles for a loop's barriers and addresses."""
 
@@ -16,6 +18,19 @@ _STEP = 60
 def buffers(rows: int, warps: int, stages: int) -> int:
     """How many stages lie in shared memory. Only asynchronous matrix units read the last one from there too."""
     return stages if rows >= 64 and warps >= 4 else max(1, stages - 1)
+
+
+def _fetch_cycles(lines: float, length: int) -> float:
+    """Loading so many runs of `length` bytes from L2. One that leaves part of a cache line pays half for that part."""
+    return lines * (length + max(length, _LINE_BYTES)) / 2 / CACHE_BYTES
+
+
+def _pipelined(fetch: float, use: float, stages: int) -> float:
+    """The time of one step of a loop, for a block that has a processor to itself.
+
+    A buffer is asked for, filled and used before it is free again, and `stages - 1` of them make that round at once.
+    """
+    return blend(fetch, use, (LATENCY + fetch + use) / max(1, stages - 1))
 
 
 def _matrix_cycles(rows: int, columns: int, depth: int, warps: int, itemsize: int) -> float:
@@ -45,6 +60,12 @@ def matmul(
     return LAUNCH + blend(busy, memory) * penalty
 
 
+def ungrouped(row_blocks: int, group: int) -> float:
+    """The factor by which a matmul is slower for launching too few rows of tiles together, which would share loads."""
+    wanted = min(row_blocks, _BAND)
+    return 1 + _UNGROUPED * (1 / min(group, wanted) - 1 / wanted)
+
+
 def _product(
     machine: Machine,
     blocks: float,
@@ -61,10 +82,12 @@ def _product(
     threads, loaded = warps * machine.warp_size, (bm + bn) * bk * itemsize
     shared, registers = loaded * buffers(bm, warps, stages), _BASE_REGISTERS + (bm * bn + loaded / 16) / threads
     steps = math.ceil(k / (bk * split))
-    step = blend(_matrix_cycles(bm, bn, bk, warps, itemsize), (rows + bn) * bk * itemsize / CACHE_BYTES)
+    fetch = _fetch_cycles(rows, bk * itemsize) + _fetch_cycles(bk, bn * itemsize)
+    use = _matrix_cycles(bm, bn, bk, warps, itemsize)
+    step = blend(fetch, use)
     store = rows * bn * itemsize * (1 if split == 1 else 4) / CACHE_BYTES
     # A block alone waits for each load, less what its pipeline has fetched ahead.
-    waiting = steps * (blend(step, LATENCY / max(0.5, stages - 1)) + _STEP) + 2 * LATENCY + store
+    waiting = steps * (_pipelined(fetch, use, stages) + _STEP) + 2 * LATENCY + store
     resident = machine.resident(warps, shared, registers)
     busy = machine.in_waves(blocks, resident, steps * step + store, waiting)
     return busy, resident, machine.penalty(warps, shared, registers)
@@ -127,10 +150,13 @@ def attention(
     # Warps divide the rows, 16 to each. Any more only repeat the work.
     repeats = max(1.0, 16 * warps / bm)
     products = _matrix_cycles(bm, bn, depth, warps, itemsize) + _matrix_cycles(bm, depth, bn, warps, itemsize)
-    softmax = bm * (8 * bn + depth) / 128 / min(1.0, warps / 4)
+    softmax = bm * (8 * bn + depth + 4 * _STEP) / 128 / min(1.0, warps / 4)
     step, steps = repeats * blend(products, softmax, loaded / CACHE_BYTES), math.ceil(length / bn)
-    # Within a block the softmax and the products wait for each other.
-    waiting = steps * (blend(repeats * (products + softmax), LATENCY / max(0.5, stages - 1)) + 4 * _STEP) + 2 * LATENCY
+    # The softmax and the products of four warps wait for each other, but not for those of another four.
+    alone = step + (repeats * (products + softmax) - step) / max(1.0, warps / 4)
+    # Keys and values are each in use only for their own product.
+    loading = _pipelined(loaded / CACHE_BYTES, products / 2, stages) + (alone if stages == 1 else 0)
+    waiting = steps * (blend(alone, loading) + 4 * _STEP) + 2 * LATENCY
     blocks = heads * math.ceil(length / bm)
     busy = machine.in_waves(blocks, machine.resident(warps, shared, registers), steps * step, waiting)
     return LAUNCH + busy * machine.penalty(warps, shared, registers)
@@ -143,8 +169,13 @@ def rowwise(machine: Machine, sizes: tuple[int, int], tile: tuple[int, int], war
     registers = _BASE_REGISTERS / 2 + 2 * each
     # A thread moves at most 16 bytes at a time, and one with fewer pays as much for them. Masked lanes cost the same.
     issue = steps * warps * (8 * max(each, 16 / itemsize) + _STEP) / 4
-    waiting = 2 * steps * LATENCY + issue * max(1.0, 4 / warps) + LATENCY
+    # A scheduler needs about four warps to issue in every cycle.
+    waiting = 2 * steps * LATENCY + issue * max(1.0, 16 / warps) + LATENCY
     traffic = 2 * min(rows, m) * n * itemsize / CACHE_BYTES
-    busy = machine.in_waves(math.ceil(m / rows), machine.resident(warps, 0, registers), blend(issue, traffic), waiting)
-    memory = 2 * m * n * itemsize / (MEMORY_BYTES * machine.processors)
+    blocks, resident = math.ceil(m / rows), machine.resident(warps, 0, registers)
+    busy = machine.in_waves(blocks, resident, blend(issue, traffic), waiting)
+    # A row that takes several steps is read twice. The more rows are under way, the less of it is still in L2.
+    under_way = min(m, resident * machine.processors * rows) * n * itemsize
+    passes = 2 + (min(1.0, under_way / L2_BYTES) if steps > 1 else 0)
+    memory = passes * m * n * itemsize / (MEMORY_BYTES * machine.processors)
     return LAUNCH + blend(busy, memory) * machine.penalty(warps, 0, registers)

@@ -1,6 +1,5 @@
 """The heuristic `tiled`, for matrix products, attention and mixtures of experts."""
 
-import functools
 import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,12 +11,13 @@ from tunefork import Config, Heuristic, Problem
 from tunefork.kit import tile_names
 
 from . import models
+from .favourites import best_estimated, usual_values
 from .machine import MAX_REGISTERS, Machine
-from .names import best_estimated
 
 _SMALLEST_TILE = 16
 # Switches that have the copy engine load the tiles, and the share of the time that this usually leaves.
 _TMA, _TMA_GAIN = ("TMA", "USE_TMA"), 0.93
+_GROUPS = ("GROUP_M", "GROUP_SIZE_M", "group_m", "group_size_m")
 _LENGTHS = ("S", "N_CTX", "seqlen", "seq_len", "seqlen_q")
 _DEPTHS = ("D", "HEAD_DIM", "head_dim", "BLOCK_DMODEL")
 
@@ -50,13 +50,13 @@ class Tiled(Heuristic):
         return {"M", "N"} <= tile_names(problem.space).keys()
 
     def suggest(self, problem: Problem) -> Iterator[Mapping[str, Any]]:
-        if _layer(problem) and problem.device.kind != "cpu":
-            yield from best_estimated(self, problem)
+        best = [config for config in best_estimated(self, problem) if not self.defer(problem, config)]
+        if _layer(problem) and best:
+            yield from best
             return
-        names, tunables = tile_names(problem.space), problem.space.tunables
-        rest = {name: values[len(values) // 2] for name, values in tunables.items()}
-        if problem.default is not None and problem.default in problem.space:
-            rest.update(problem.default)
+        # The estimate errs alike on configs that are alike, so the usual tiles are a better bet than its runners-up.
+        yield from best[:1]
+        names, tunables, rest = tile_names(problem.space), problem.space.tunables, usual_values(problem)
         rest.update({name: True for name in _TMA if True in tunables.get(name, ())})
         configs = []
         for *tile, warps, stages in _TILES:
@@ -98,12 +98,13 @@ class Tiled(Heuristic):
         if not self._models or self._models[0] is not problem:
             self._models[:] = problem, _model_of(problem)
         names, model = self._models[1]
-        tile = tuple(map(config.get, names))
+        value_of = dict(config.items()).get  # A config's own `get` is slow for a name that it lacks.
+        tile = tuple(map(value_of, names))
         if model is None or None in tile:
             return None
-        last = config.get("GROUP_SIZE_M" if problem.op == "fused_moe" else "SPLIT_K") or 1
-        estimate: float = model(tile, config.get("num_warps") or 4, config.get("num_stages") or 3, last)
-        return estimate * (_TMA_GAIN if any(map(config.get, _TMA)) else 1)
+        group, split = next(filter(None, map(value_of, _GROUPS)), None), value_of("SPLIT_K") or 1
+        estimate: float = model(tile, value_of("num_warps") or 4, value_of("num_stages") or 3, split, group)
+        return estimate * (_TMA_GAIN if any(map(value_of, _TMA)) else 1)
 
     def derive(self, problem: Problem, config: Config) -> Mapping[str, Any]:
         # Only from an argument of exactly that name: a wrong guess here would drop a mask that the kernel needs.
@@ -119,7 +120,7 @@ class Tiled(Heuristic):
 
 
 def _model_of(problem: Problem) -> tuple[list[str], Callable[..., float] | None]:
-    """The tunables of the tile, and a function of (tile, warps, stages, split or group)."""
+    """The tunables of the tile, and a function of (tile, warps, stages, split, group)."""
     names, machine, itemsize = tile_names(problem.space), Machine.of(problem.device), problem.itemsize or 2
     m, n, k = (_extent(problem, axis) for axis in "MNK")
     if problem.device.kind == "cpu" or not (m and n):
@@ -127,15 +128,22 @@ def _model_of(problem: Problem) -> tuple[list[str], Callable[..., float] | None]
     if _is_attention(problem):
         heads = _first(problem, ("B", "Z", "batch"), 1) * _first(problem, ("H", "heads", "num_heads"), 16)
         sizes = (heads, m, _first(problem, _DEPTHS, 128))
-        return [names["M"], names["N"]], lambda tile, warps, stages, _: models.attention(
+        return [names["M"], names["N"]], lambda tile, warps, stages, *_: models.attention(
             machine, *sizes, tile, warps, stages, itemsize
         )
     if not (k and "K" in names):
         return [], None
     tile = [names[axis] for axis in "MNK"]
     if layer := _layer(problem):
-        return tile, functools.partial(models.fused_moe, machine, layer, itemsize=itemsize)
-    return tile, functools.partial(models.matmul, machine, (m, n, k), itemsize=itemsize)
+        return tile, lambda tile, warps, stages, _, group: models.fused_moe(
+            machine, layer, tile, warps, stages, group or 1, itemsize
+        )
+
+    def matmul(tile: tuple[int, int, int], warps: int, stages: int, split: int, group: int | None) -> float:
+        cycles = models.matmul(machine, (m, n, k), tile, warps, stages, split, itemsize)
+        return cycles if group is None else cycles * models.ungrouped(math.ceil(m / tile[0]), group)
+
+    return tile, matmul
 
 
 def _layer(problem: Problem) -> tuple[int, int, int, int, int] | None:

@@ -1,7 +1,7 @@
 """The default strategy, which picks another by the size of the space."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 
 import attrs
 
@@ -31,4 +31,9 @@ class Auto(Strategy):
         if search.default is not None and search.limited and search.max_trials is None:
             limit = min(limit, _TINY)  # The time may run out, and the configs near the default must come first.
         short = countable and next(islice(space, limit, None), None) is None
-        return (Exhaustive() if short else Model()).propose(search)
+        if not short:
+            return Model().propose(search)
+        # If the time runs out, the likeliest config must have been tried.
+        may_be_cut = search.limited and search.max_trials is None and next(islice(space, _TINY, None), None) is not None
+        first = search.predicted() if may_be_cut else None
+        return chain([] if first is None else [first], Exhaustive().propose(search))

@@ -46,6 +46,8 @@ class Search:
     """A heuristic's guess at a config's time, in any unit."""
     related: Callable[[], Sequence[Related]] = tuple
     """Reads the nearest stored searches."""
+    predicted: Callable[[], Config | None] = lambda: None
+    """The config that those searches and the heuristics expect to be the fastest, if there is anything to go by."""
     objective: str | None = None
     """The metric to minimise, or None for time."""
     max_trials: int | None = None

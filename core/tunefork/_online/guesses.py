@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
 from .._model.config import Config
 from .._model.result import FAULTY, Result, Trial
 from .._model.search import Search
+from .._run.history.prediction import Prediction
+from .._run.history.related import MAX_RELATED, as_related
 from .._run.history.seeds import find_seeds
 from .._run.history.stored_search import StoredSearch
 from .._run.plan import Plan
@@ -15,13 +17,19 @@ from .._store.folders import KeyFolder
 from .call import Origin
 
 _STRICTNESS = {None: 0, "vote": 1, "bits": 1, "reference": 2}
+_UNSAFE = (*FAULTY, "crash")
 _NEIGHBOURS = 8
+# No further neighbour is read for a prediction once so many trials have been, as the call is waiting.
+_ENOUGH_TRIALS = 400
+_PREDICTED = 4
 _SUGGESTIONS = 32
 _SCANNED = 2_000
 
 
 Guess = tuple[Config, Origin, Result | None]
 """A config, where it came from, and the stored search that it was ranked in, if any."""
+
+_Neighbour = tuple[KeyFolder, list[Result]]
 
 
 def guesses(plan: Plan) -> Iterator[Guess]:
@@ -30,9 +38,11 @@ def guesses(plan: Plan) -> Iterator[Guess]:
         yield from _winner_or_written(plan)
         return
     failed: set[Config | None] = set()
-    for config, origin, result in chain(_measured(plan, failed), _unmeasured(plan)):
+    last_resort: list[Config] = []
+    for config, origin, result in chain(_stored(plan, failed), _nearby(plan, failed, last_resort), _unmeasured(plan)):
         if (origin == "stored" or config not in failed) and not plan.advice.reject(config):
             yield config, origin, result
+    yield from ((config, "nearest", None) for config in last_resort if not plan.advice.reject(config))
 
 
 def _winner_or_written(plan: Plan) -> Iterator[Guess]:
@@ -48,8 +58,8 @@ def _winner_or_written(plan: Plan) -> Iterator[Guess]:
     yield problem.default, "heuristic", None
 
 
-def _measured(plan: Plan, failed: set[Config | None]) -> Iterator[Guess]:
-    """The ranked configs of this key, then the winners of the nearest. It adds what failed there to `failed`."""
+def _stored(plan: Plan, failed: set[Config | None]) -> Iterator[Guess]:
+    """The ranked configs of this key. It adds what failed there to `failed`."""
     if (stored_search := plan.stored_search) is None:
         return
     decode = stored_search.codec.decode
@@ -63,23 +73,79 @@ def _measured(plan: Plan, failed: set[Config | None]) -> Iterator[Guess]:
                 yield config, "stored", result
     failed.update(decode(trial.config) for trial in _trials(results) if trial.time_us is None)
     plan.explain()
-    nearby = (_results(stored_search, key_folder) for key_folder in stored_search.key_folder.neighbours())
-    for results in islice(filter(None, nearby), _NEIGHBOURS):
-        failed.update(decode(trial.config) for trial in _trials(results) if trial.status in FAULTY)
+
+
+def _nearby(plan: Plan, failed: set[Config | None], last_resort: list[Config]) -> Iterator[Guess]:
+    """The best that the nearest keys predict, and then their winners. It adds what was unsafe there to `failed`.
+
+    The nearest key's winner goes into `last_resort`. If every config has failed somewhere, it is the likeliest to hold.
+    """
+    if (stored_search := plan.stored_search) is None:
+        return
+    decode = stored_search.codec.decode
+    found = ((key_folder, _results(stored_search, key_folder)) for key_folder in stored_search.key_folder.neighbours())
+    unread = islice((neighbour for neighbour in found if neighbour[1]), _NEIGHBOURS)
+    read: list[_Neighbour] = []
+    count = 0
+    for key_folder, results in unread:
+        failed.update(_unsafe(stored_search, results))
+        if not read:
+            winners = (decode(result.best.config) for result in results)
+            last_resort += (config for config in winners if config is not None and config not in failed)
+        read.append((key_folder, results))
+        count += sum(len(result.trials) for result in results)
+        if count >= _ENOUGH_TRIALS:
+            break
+    predicted = (config for config in _predicted(plan, stored_search, read) if config not in failed)
+    yield from ((config, "nearest", None) for config in islice(predicted, _PREDICTED))
+    for _, results in chain(read, unread):
+        failed.update(_unsafe(stored_search, results))
         for result in results:
             if (config := decode(result.best.config)) is not None:
                 yield config, "nearest", None
 
 
+def _predicted(plan: Plan, stored_search: StoredSearch, neighbours: Sequence[_Neighbour]) -> Iterator[Config]:
+    """The prediction's configs, as far as the neighbours vouch for them. A guess is launched with no check of its own.
+
+    Each has passed at some key, and each of its values at the nearest. Once any config has been wrong or has crashed,
+    the kernel is known to have limits, and only those that have themselves passed at the nearest key will do.
+    """
+    if not neighbours:
+        return
+    advice, objective = plan.advice, plan.problem.objective
+    everywhere, nearest = [result for _, results in neighbours for result in results], neighbours[0][1]
+    strictness = max(_STRICTNESS[result.checked] for result in nearest)
+
+    def passed(results: list[Result]) -> set[Config]:
+        checked = [result for result in results if _STRICTNESS[result.checked] >= strictness]
+        configs = {trial.config for trial in _trials(checked) if trial.status == "ok"}
+        return {config for config in map(stored_search.codec.decode, configs) if config is not None}
+
+    vouched = passed(nearest)
+    if not any(trial.status in _UNSAFE for trial in _trials(everywhere)):
+        values = {item for config in vouched for item in config.items()}
+        broken = {stored_search.codec.decode(trial.config) for trial in _trials(nearest) if trial.time_us is None}
+        vouched |= {config for config in passed(everywhere) - broken if values.issuperset(config.items())}
+    related = [
+        as_related(stored_search, advice, objective, key_folder, results[::-1])
+        for key_folder, results in neighbours[:MAX_RELATED]
+    ]
+    ranked = Prediction(advice, lambda: list(filter(None, related)), objective).ranked()
+    yield from (config for config in ranked if config in vouched and not advice.reject(config))
+
+
 def _unmeasured(plan: Plan) -> Iterator[Guess]:
-    """The default, imported configs, the heuristics' suggestions, and then the rest of the space."""
+    """The default, imported configs, the prediction with no store, the suggestions, and the rest of the space."""
     advice, problem = plan.advice, plan.problem
     search = Search(space=problem.space, deferred=advice.defer)
     listed = iter(problem.space) if problem.space.size <= _SCANNED else problem.space.sample(search.rng)
     rest = search.deferred_last(islice(listed, _SCANNED))
     default = [] if problem.default is None else [problem.default]
     imported = find_seeds(plan.stored_search.key_folder, advice, certain=True) if plan.stored_search else []
-    for config in chain(default, imported, islice(advice.suggestions(), _SUGGESTIONS), rest):
+    yield from ((config, "heuristic", None) for config in chain(default, imported))
+    favourite = Prediction(advice, tuple, problem.objective).ranked()
+    for config in chain(favourite, islice(advice.suggestions(), _SUGGESTIONS), rest):
         yield config, "heuristic", None
 
 
@@ -88,6 +154,10 @@ def _results(stored_search: StoredSearch, key_folder: KeyFolder) -> list[Result]
     records = {name: record for name, record in key_folder.records().items() if stored_search.fits(record)}
     names = sorted(records, key=lambda name: name == f"{stored_search.name}.json")
     return [records[name].result for name in reversed(names)]
+
+
+def _unsafe(stored_search: StoredSearch, results: list[Result]) -> Iterator[Config | None]:
+    return (stored_search.codec.decode(trial.config) for trial in _trials(results) if trial.status in _UNSAFE)
 
 
 def _trials(results: list[Result]) -> Iterator[Trial]:

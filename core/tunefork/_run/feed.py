@@ -15,6 +15,7 @@ from .._model.result import Result, Trial
 from .._model.search import Related, Search
 from .._system.slices import slices
 from .heuristics import Advice
+from .history.prediction import Prediction
 from .rematch import Rematch
 
 # The search ends after this many proposals in a row that are repeats or rejected.
@@ -45,6 +46,7 @@ class RunFeed(Feed):
         self._rematch = Rematch(earlier, run.objective)
         for trial in earlier:
             advice.observe(trial)
+        prediction = Prediction(advice, related, run.objective)
         self._search = Search(
             space=advice.problem.space,
             default=advice.problem.default,
@@ -52,23 +54,23 @@ class RunFeed(Feed):
             suggestions=advice.suggestions(),
             deferred=advice.defer,
             estimate=advice.estimate if run.objective is None else lambda config: None,
-            related=related,
+            related=prediction.related,
+            predicted=prediction.first,
             objective=run.objective,
             max_trials=run.max_trials,
             limited=run.budget_s is not None or run.max_trials is not None,
             trials={trial.config: trial for trial in earlier},
             history=list(earlier),
         )
-        self._proposals = self._propose()
+        self._proposals, self._exhausted = self._propose(), False
         self._derived = {trial.config: trial.derived for trial in earlier}  # In the order tried.
         self._counted = len(earlier)
-        self._exhausted = False
         self._lacking: set[Config] = set()
         self._stopped: Literal["done", "budget", "max_trials", "error"] = "done"
         self.fault: Exception | None = None
 
     def take(self) -> Config | None:
-        search, problem = self._search, self._advice.problem
+        search = self._search
         if (config := self._rematch.take()) is not None:
             search.pending.add(config)
             return config
@@ -91,9 +93,8 @@ class RunFeed(Feed):
             self._counted += 1
             self._derived[config] = {}
             search.pending.add(config)
-            inside = config == problem.default or config in problem.space
-            reason = self._advice.reject(config) if inside else "the strategy left the space"
-            if reason:
+            inside = config == search.default or config in search.space
+            if reason := self._advice.reject(config) if inside else "the strategy left the space":
                 self.report(Trial(config, "rejected", error=reason))
                 continue
             self._derived[config] = self._advice.derive(config)

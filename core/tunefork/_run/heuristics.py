@@ -67,10 +67,8 @@ class Advice:
                     useless = 0
                     seen.add(config)
                     yield config
-                else:
-                    useless += 1
-                    if useless >= _MAX_USELESS:
-                        return
+                elif (useless := useless + 1) >= _MAX_USELESS:
+                    return
 
         turns = deque((name, useful(heuristic)) for name, heuristic in self._active.items())
         while turns:

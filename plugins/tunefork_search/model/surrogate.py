@@ -57,8 +57,9 @@ class Surrogate:
         trends = len(self._encoding.trends) + self._prior.count
         self._process = Process(self._encoding.groups, self._encoding.weights, trends)
         steps = [] if search.default is None else list(search.space.neighbours(search.default))
-        self._admit([*sample, *suggested, *self._prior.leaders, *steps])
-        self._openings = self._open_with(suggested, steps)
+        predicted = [] if (first := search.predicted()) is None else [first]
+        self._admit([*sample, *suggested, *predicted, *self._prior.leaders, *steps])
+        self._openings = self._open_with(predicted, suggested, steps)
         self._log_price = np.zeros(0)
 
     def most_promising(self) -> Config | None:
@@ -74,12 +75,10 @@ class Surrogate:
         self._take(place)
         return self._configs[place]
 
-    def _open_with(self, suggested: list[Config], steps: list[Config]) -> Iterator[int]:
-        """A few suggestions, unless the store knows better. Then `steps` from the default, or else points far apart."""
-        if self._prior.leaders:
-            yield int(self._expected.argmin())
-        else:
-            yield from (self._places[config] for config in suggested[: 1 if self._prior.count else _SUGGESTED_FIRST])
+    def _open_with(self, predicted: list[Config], suggested: list[Config], steps: list[Config]) -> Iterator[int]:
+        """The prediction, and with no prior some suggestions. Then `steps` from the default, or points far apart."""
+        openers = (predicted or suggested[:1]) if self._prior.count else [*predicted, *suggested[:_SUGGESTED_FIRST]]
+        yield from (self._places[config] for config in openers)
         features, rng = self._process.features, self._search.rng
         plain, wanted = np.argsort(self._expected[:600], kind="stable")[:150], 0 if self._prior.count else _SPREAD_OUT
         if self._prior.follows_default:

@@ -22,6 +22,22 @@ def test_a_matmuls_tiles_grow_until_they_would_leave_processors_idle():
     assert tiles[2]["BM"] * tiles[2]["BN"] >= 128 * 128
 
 
+def test_a_deep_pipeline_beats_a_long_step_and_grouping_pays_only_with_several_rows_of_tiles():
+    def estimate(rows, **changes):
+        problem = make_problem(MATMUL, shape={"M": rows, "N": 4096, "K": 4096}, dtype="float16")
+        config = Config({"BM": 64, "BN": 128, "BK": 128, "num_warps": 4, "num_stages": 4, **changes})
+        return lookup(Heuristic, "tiled").estimate(problem, config)
+
+    assert estimate(256, BK=256, num_stages=2) > 1.3 * estimate(256)
+    assert estimate(64, GROUP_M=1) == estimate(64, GROUP_M=8)
+    assert estimate(256, GROUP_M=1) > estimate(256, GROUP_M=8)
+
+
+def test_with_no_tunable_for_its_width_a_block_holds_whole_rows():
+    space = Space(ROWS=pow2(1, 32), num_warps=pow2(1, 16))
+    assert favourite("rows", space, M=65536, N=64)["ROWS"] > favourite("rows", space, M=65536, N=8192)["ROWS"]
+
+
 def test_attention_is_known_by_its_sizes_and_gets_tiles_that_fit():
     tile = favourite("tiled", ATTENTION, Z=4, H=32, N_CTX=4096, HEAD_DIM=128)
     assert tile["BLOCK_M"] >= 64

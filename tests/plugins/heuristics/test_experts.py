@@ -37,7 +37,7 @@ def test_tiles_follow_the_rows_of_an_expert_and_not_the_tokens():
 def test_grouping_pays_only_where_an_expert_has_several_blocks():
     gains = [TILED.estimate(layer(M=m), tile(64, 1)) / TILED.estimate(layer(M=m), tile(64)) for m in (8, 4096)]
     assert gains[0] == pytest.approx(1)
-    assert gains[1] > 1.2
+    assert gains[1] > 1.15
 
 
 def test_with_a_size_missing_it_gives_no_estimate_and_defers_no_tile_for_its_height():

@@ -1,3 +1,4 @@
+import attrs
 import pytest
 
 from support.problems import H100, make_problem
@@ -28,8 +29,22 @@ def test_it_applies_to_kernels_tiled_in_two_dimensions(tunables, applies):
 def test_tiles_are_scaled_to_the_shape_and_stay_inside_the_space():
     large, thin = list(TILED.suggest(matmul())), list(TILED.suggest(matmul(M=20)))
     assert all(config in SPACE for config in large + thin)
-    assert (large[0]["BM"], large[0]["BN"]) == (128, 256)
-    assert {config["BM"] for config in thin} == {32}
+    assert (large[1]["BM"], large[1]["BN"]) == (128, 256)
+    assert {config["BM"] for config in thin[1:]} == {32}
+
+
+@pytest.mark.parametrize("rows", [20, 300, 4096])
+def test_the_first_suggestion_has_the_lowest_estimate_of_the_space(rows):
+    problem = matmul(M=rows)
+    assert TILED.estimate(problem, next(TILED.suggest(problem))) == min(TILED.estimate(problem, each) for each in SPACE)
+
+
+def test_a_tunable_that_no_estimate_knows_gets_the_defaults_value_or_its_middle_one():
+    space = Space(BM=[64], BN=[64], BK=[64], unroll=[4, 1, 2], hint=[True, False])
+    problem = matmul(space=space)
+    assert {"unroll": 2, "hint": True}.items() <= next(TILED.suggest(problem)).items()
+    default = Config(BM=64, BN=64, BK=64, unroll=1, hint=False)
+    assert next(TILED.suggest(attrs.evolve(problem, default=default))) == default
 
 
 def test_tiles_that_leave_processors_idle_come_later():

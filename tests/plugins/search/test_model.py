@@ -167,3 +167,9 @@ def test_from_a_default_it_takes_single_steps_first():
 def test_under_a_time_budget_a_short_space_is_searched_outward_too():
     result = tune(Space(x=range(10), y=range(10)), default={"x": 7, "y": 7}, budget=60)
     assert [abs(trial.config["x"] - 7) + abs(trial.config["y"] - 7) for trial in result.trials[:5]] == [0, 1, 1, 1, 1]
+
+
+def test_under_a_time_budget_a_short_space_starts_from_the_prediction_too():
+    space = Space(x=range(1, 65))
+    tune(space, args=(16,), provider=Meter(lambda x: 1 + abs(x - 50)))
+    assert tried(tune(space, args=(32,), provider=Meter(), budget=60))[:3] == [50, 1, 2]
