@@ -52,33 +52,6 @@ class Call:
     change, which is called once that is safe. A `provisional` choice means that the key's next call should ask again.
     """
 
-    def on_data(self, tune_on: Callable[..., Any]) -> Call:
-        """The call with the arrays that `tune_on` gives in place of its own. Only their contents may differ."""
-        arguments = named_arguments(pick_adapter(self.fn).unwrap(self.fn), self.args, self.kwargs)
-        if unknown := [name for name in required(tune_on) if name not in arguments]:
-            raise BadSetting(f"tune_on takes {unknown[0]!r}, but the arguments are {', '.join(arguments)}")
-        try:
-            data = tune_on(**{name: arguments[name] for name in required(tune_on)})
-        except Exception as error:
-            raise BadSetting(f"tune_on raised {describe(error)}") from error
-        if not isinstance(data, Mapping):
-            raise BadSetting(f"tune_on must give a dict of arrays by the argument's name, not a {type(data).__name__}")
-        for name, array in data.items():
-            if not is_array(arguments.get(name)):
-                raise BadSetting(f"tune_on gives {name!r}, which is no array of the call: sizes belong in the key")
-            if _layout(array) != _layout(arguments[name]):
-                raise BadSetting(f"tune_on gives {name} as {_layout(array)}, not as {_layout(arguments[name])}")
-        by_id = {id(arguments[name]): array for name, array in data.items()}  # One array may be passed twice.
-        kwargs = {name: by_id.get(id(value), value) for name, value in self.kwargs.items()}
-        return attrs.evolve(self, args=tuple(by_id.get(id(each), each) for each in self.args), kwargs=kwargs)
-
-
-def _layout(array: Any) -> str:
-    if not is_array(array):
-        return f"a {type(array).__name__}"
-    strides = array.stride() if hasattr(array, "stride") else getattr(array, "strides", None)
-    return f"{array.dtype} {tuple(array.shape)} with strides {strides} on {getattr(array, 'device', 'cpu')}"
-
 
 @attrs.frozen(eq=False)
 class Attempt:
@@ -123,3 +96,31 @@ class Choice:
     def lapsed(self) -> Choice:
         """The same, but no longer in force."""
         return attrs.evolve(self, holds_while=lambda: False)
+
+
+def on_data(call: Call, tune_on: Callable[..., Any]) -> Call:
+    """The call with the arrays that `tune_on` gives in place of its own. Only their contents may differ."""
+    arguments = named_arguments(pick_adapter(call.fn).unwrap(call.fn), call.args, call.kwargs)
+    if unknown := [name for name in required(tune_on) if name not in arguments]:
+        raise BadSetting(f"tune_on takes {unknown[0]!r}, but the arguments are {', '.join(arguments)}")
+    try:
+        data = tune_on(**{name: arguments[name] for name in required(tune_on)})
+    except Exception as error:
+        raise BadSetting(f"tune_on raised {describe(error)}") from error
+    if not isinstance(data, Mapping):
+        raise BadSetting(f"tune_on must give a dict of arrays by the argument's name, not a {type(data).__name__}")
+    for name, array in data.items():
+        if not is_array(arguments.get(name)):
+            raise BadSetting(f"tune_on gives {name!r}, which is no array of the call: sizes belong in the key")
+        if _layout(array) != _layout(arguments[name]):
+            raise BadSetting(f"tune_on gives {name} as {_layout(array)}, not as {_layout(arguments[name])}")
+    by_id = {id(arguments[name]): array for name, array in data.items()}  # One array may be passed twice.
+    kwargs = {name: by_id.get(id(value), value) for name, value in call.kwargs.items()}
+    return attrs.evolve(call, args=tuple(by_id.get(id(each), each) for each in call.args), kwargs=kwargs)
+
+
+def _layout(array: Any) -> str:
+    if not is_array(array):
+        return f"a {type(array).__name__}"
+    strides = array.stride() if hasattr(array, "stride") else getattr(array, "strides", None)
+    return f"{array.dtype} {tuple(array.shape)} with strides {strides} on {getattr(array, 'device', 'cpu')}"

@@ -26,7 +26,7 @@ from .._store.launches import NotedLaunch
 from .._system.boundary import boundary
 from .._system.slices import slices
 from . import background
-from .call import Call, Choice
+from .call import Call, Choice, on_data
 from .decider import Decider, winner_of
 from .deploying.last_run import last_run
 from .guesses import guesses
@@ -87,7 +87,7 @@ class Tuner(Decider):
     def search_with(self, call: Call, **settings: Any) -> Choice:
         """As `Decider.search_with`, on the data that `tune_on` gives."""
         tune_on = self._policy().tune_on
-        return super().search_with(call if tune_on is None else call.on_data(tune_on), **settings)
+        return super().search_with(call if tune_on is None else on_data(call, tune_on), **settings)
 
     def must_raise(self, error: TuneforkError) -> bool:
         return isinstance(error, BadSetting) or super().must_raise(error)
