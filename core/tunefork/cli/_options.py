@@ -21,7 +21,9 @@ no_store_flag = click.option("--no-store", is_flag=True, help="Neither read nor 
 check_flag = click.option(
     "--check", metavar="off|bits|rtol=..", help="No check, the default's bits only, or your tolerances."
 )
-bucket_flag = click.option("--bucket", metavar="RULE", help="Round the sizes in keys up: pow2, or anchor[:base=...].")
+bucket_flag = click.option(
+    "--bucket", metavar="RULE", help="Round the sizes in keys up: pow2, anchor[:base=...], or B=1,2,4,8,24."
+)
 widen_flag = click.option("--widen", is_flag=True, help="Search beyond the given configs too.")
 
 _ONLY_FLAGS = (
