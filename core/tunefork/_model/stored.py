@@ -31,6 +31,8 @@ class Stored:
     result: Result
     path: Path | None = attrs.field(default=None, eq=False, repr=False)
     """The file that it was read from: a pin file, or one in a store's folder."""
+    rules: Sequence[Mapping[str, Any]] = attrs.field(default=(), eq=False, repr=False)
+    """The dispatch rules that sweeps have made of this version of the kernel, oldest first, as the store's JSON."""
     _origin: str = attrs.field(eq=False, repr=False)
 
     @property

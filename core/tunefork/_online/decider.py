@@ -30,8 +30,9 @@ from .._system.boundary import boundary
 from .._system.slices import slices
 from . import run_session
 from .call import Attempt, Call, Choice, Origin
+from .deploying import bundling
+from .deploying.dispatch import configs_to_ship, guesses_with_rule, ruling_for
 from .faults import FaultyConfigs, fail_on_faults, fail_on_miss
-from .guesses import guesses
 from .met_keys import MetKeys
 from .policy import Policy
 from .profiling import standing
@@ -119,6 +120,9 @@ class Decider(ABC):
         if choice not in earlier:
             earlier.append(choice)
             self.report(call, choice, elapsed_s=slices.clock() - started)
+            if bundling.is_collecting():  # A bundle holds the binaries that are loaded.
+                for config in configs_to_ship(plan, self._policy(), self._digests):
+                    self.usable(call, _choice(plan, config, "nearest", None))
         if not (self.is_strict or self._policy().fails_on_wrong):
             return choice
         self._met.count_check(plan)
@@ -265,10 +269,17 @@ class Decider(ABC):
             return self.untuned(call)
 
     def unless_missing(self, call: Call, choice: Choice) -> Choice:
-        """The choice. With `on_miss="error"`, it raises `Miss` for one that is only a guess."""
+        """The choice. With `on_miss="error"`, it raises `Miss` for one that is only a guess.
+
+        What a rule picks within its range is none, just as a bucket's winner is none.
+        """
         if choice.origin not in ("nearest", "heuristic") or not self._policy().fails_on_miss:
             return choice
-        fail_on_miss(self._plan(call))
+        plan = self._plan(call)
+        ruling = ruling_for(plan, self._policy(), self._digests)
+        if ruling.is_in_range and choice.config in ruling.configs:
+            return choice
+        fail_on_miss(plan)
         return attrs.evolve(choice, provisional=True)  # The call has no work, so no warm-up could have tuned it.
 
     def untuned(self, call: Call) -> Choice:
@@ -324,13 +335,13 @@ class Decider(ABC):
         return choice if self.usable(call, choice) else None
 
     def guesses(self, call: Call) -> Iterator[Choice]:
-        """Usable configs, best first, found without timing: stored ones, the nearest shapes', then unmeasured ones."""
+        """Usable configs, best first, found without timing: stored ones, a rule's, the nearest shapes', and others."""
         return (choice for choice in self._guesses(call) if self.usable(call, choice))
 
     def _guesses(self, call: Call) -> Iterator[Choice]:
         plan = self._plan(call)
         seen: set[Config] = set()
-        for config, origin, result in guesses(plan):
+        for config, origin, result in guesses_with_rule(plan, self._policy(), self._digests):
             if len(seen) >= _MAX_GUESSES:
                 return
             if config not in seen:

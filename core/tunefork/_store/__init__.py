@@ -11,6 +11,7 @@ never an error in the user's program. Its words are:
 - pin file: a single file with only the winners, which serves as a read-only store.
 - bundle: a single file with winners and binaries. It is code, and never part of a store.
 - import: configs that another tool found, which searches try early.
+- rule: which config of a sweep's cover runs at which sizes.
 
 Read `keys`, `records` and `folders` first. `files` does the reading and writing, and `digest` hashes code and values.
 `causes`, `texts` and `location` keep the program's data out of the store and from other users.

@@ -18,16 +18,17 @@ from .._system.locks import locked
 from .._system.slices import slices
 from .._text import short_hash
 from . import files
-from .bundles import open_bundle
 from .keys import Key, distance
 from .location import make_store
-from .pins import Pins, bundled_records, by_key, is_pin_file, read_pins
+from .pins import Pins, bundled_pins, is_pin_file, read_pins
 from .records import Record
+from .rules.rule import Rule, newest_of_each
 
 CALL = "call.json"
 RECORD = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}\.json")
 LOG = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}-\d+\.jsonl")
 _KEY = "key.json"
+_RULES, _RULE = "rules", re.compile(r"[0-9a-f]{16}\.json")
 PATIENCE_S = 300.0
 
 
@@ -178,7 +179,7 @@ class PinnedKeyFolder(KeyFolder):
     @functools.cached_property
     def pins(self) -> Pins:
         """All that the file holds."""
-        return read_pins(self.root)
+        return read_pins(self.root).pins
 
     @functools.cached_property
     def _records(self) -> Mapping[str, Record]:
@@ -215,15 +216,10 @@ class BundledKeyFolder(PinnedKeyFolder):
 
     @functools.cached_property
     def pins(self) -> Pins:
-        return _bundled_pins(self.root)
+        return bundled_pins(self.root).pins
 
     def open(self) -> bool:
         return False
-
-
-@functools.cache
-def _bundled_pins(path: Path) -> Pins:
-    return by_key(bundled_records(open_bundle(path)))
 
 
 def key_folder_at(root: Path, key: Key) -> KeyFolder:
@@ -242,7 +238,7 @@ def key_folders(root: Path, kernel: str | None = None, but: str | None = None) -
 
 
 def _all_pinned(root: Path, but: str | None) -> Iterator[KeyFolder]:
-    for edition in (pins := read_pins(root)):
+    for edition in (pins := read_pins(root).pins):
         if edition != but:
             yield from (PinnedKeyFolder(root, key) for key in _pinned_keys(pins, edition))
 
@@ -277,3 +273,34 @@ def _key_of(folder: Path) -> Key | None:
         if RECORD.fullmatch(name) and (key := files.read(folder / name, _read_key)) is not None:
             return key
     return None
+
+
+def rule_path(root: Path, rule: Rule) -> Path:
+    """The file that holds a rule in the store at `root`."""
+    return root if is_pin_file(root) else root / folder_name(rule.kernel) / _RULES / f"{rule.id}.json"
+
+
+def keep_rule(root: Path, rule: Rule) -> bool:
+    """Write a rule into a store's folder, in place of an earlier one for the same calls. Returns whether it worked."""
+    return files.write(rule_path(root, rule), rule.to_json(), Rule.from_json, root)
+
+
+def rules_in(root: Path, kernel: str | None = None) -> list[Rule]:
+    """All the rules in a store or a pin file, or those of one function, oldest first."""
+    found = read_pins(root).rules if is_pin_file(root) else _rules_on_disk(root, kernel)
+    return newest_of_each(rule for rule in found if kernel in (None, rule.kernel))
+
+
+def _rules_on_disk(root: Path, kernel: str | None) -> Iterator[Rule]:
+    """One that does not lie where it belongs is passed over."""
+    for folder in files.names_in(root) if kernel is None else [folder_name(kernel)]:
+        for name in filter(_RULE.fullmatch, files.names_in(root / folder / _RULES)):
+            path = root / folder / _RULES / name
+            if (rule := _read_rule(path, files.stamp(path))) is not None and rule_path(root, rule) == path:
+                yield rule
+
+
+@functools.lru_cache(maxsize=256)
+def _read_rule(path: Path, stamp: object) -> Rule | None:
+    """The rule in a file. `stamp` is only part of the cache's key, so that a changed file is read again."""
+    return files.read(path, Rule.from_json)

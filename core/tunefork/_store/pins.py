@@ -9,17 +9,20 @@ import functools
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import attrs
+
 from .._errors import UsageError
 from .._model.result import FAULTY
 from . import files
-from .bundles import Bundle, is_bundle
+from .bundles import Bundle, is_bundle, open_bundle
 from .keys import OF_EDITION, Key, to_json
 from .records import Record
+from .rules.rule import Rule, newest_of_each
 
 Pins = Mapping[str, Mapping[str, Mapping[str, Record]]]
 """Records by edition, by the key's ID, and by the name that their file has in a folder."""
@@ -33,56 +36,67 @@ class DamagedPins(UsageError):
     """The store is a pin file that cannot be read."""
 
 
+@attrs.frozen(slots=False)
+class PinFile:
+    """All that a pin file holds."""
+
+    records: Sequence[tuple[str, Record]] = ()
+    """Each with the name that its file would have in a folder."""
+    rules: Sequence[Rule] = ()
+
+    @functools.cached_property
+    def pins(self) -> Pins:
+        pins: dict[str, dict[str, dict[str, Record]]] = {}
+        for name, record in self.records:
+            pins.setdefault(record.key.edition, {}).setdefault(record.key.id, {})[name] = record
+        return pins
+
+    @classmethod
+    def from_json(cls, data: Any) -> PinFile:
+        if not isinstance(data.get("pins"), list):
+            raise ValueError("it has no pins")
+        lines = ((group, line) for group in data["pins"] for line in group["winners"])
+        records = [(_file_name(line["search"]), _record(group, line)) for group, line in lines]
+        return cls(records, list(map(Rule.from_json, data.get("rules", ()))))
+
+
 def is_pin_file(root: Path) -> bool:
     """Whether the store at `root` is a pin file. A missing `.json` file counts, so that it never becomes a folder."""
     return os.path.isfile(root) or (root.suffix == ".json" and not os.path.isdir(root))
 
 
-def read_pins(path: Path) -> Pins:
-    """The records in a pin file. It is parsed again only when it changes.
+def read_pins(path: Path) -> PinFile:
+    """A pin file's contents. It is parsed again only when it changes.
 
     Raises `DamagedPins`, as a program that is pinned must not go on with guesses.
     """
-    return _cached(path, files.stamp(path))
+    return _read(path, files.stamp(path))
 
 
-@functools.lru_cache(maxsize=4)
-def _cached(path: Path, stamp: object) -> Pins:
-    return by_key(_read(path))
+@functools.cache
+def bundled_pins(path: Path) -> PinFile:
+    """The winners and rules of the bundle that this process uses, as they were when it was first opened."""
+    return _in_bundle(open_bundle(path))
 
 
-def by_key(records: Iterable[tuple[str, Record]]) -> Pins:
-    pins: dict[str, dict[str, dict[str, Record]]] = {}
-    for name, record in records:
-        pins.setdefault(record.key.edition, {}).setdefault(record.key.id, {})[name] = record
-    return pins
-
-
-def bundled_records(bundle: Bundle) -> list[tuple[str, Record]]:
-    """The winners of a bundle, each with the name that its file would have in a folder."""
+def _in_bundle(bundle: Bundle) -> PinFile:
     text = bundle.pins()
     try:
-        return files.parse_strictly(text, from_json)
+        return files.parse_strictly(text, PinFile.from_json)
     except ValueError as error:
         raise DamagedPins(f"the winners in the bundle {bundle.path} cannot be used: {error}") from None
 
 
-def _read(path: Path) -> list[tuple[str, Record]]:
+@functools.lru_cache(maxsize=4)
+def _read(path: Path, stamp: object) -> PinFile:
     if not os.path.lexists(path):
-        return []
+        return PinFile()
     if is_bundle(path):
-        return bundled_records(Bundle(path))
+        return _in_bundle(Bundle(path))
     try:
-        return files.read_strictly(path, from_json)
+        return files.read_strictly(path, PinFile.from_json)
     except ValueError as error:
         raise DamagedPins(f"the pin file {path} cannot be used: {error}. Mend it, or export it again") from None
-
-
-def from_json(data: Any) -> list[tuple[str, Record]]:
-    """The records in a pin file's JSON, each with the name that its file would have in a folder."""
-    if not isinstance(data.get("pins"), list):
-        raise ValueError("it has no pins")
-    return [(_file_name(line["search"]), _record(group, line)) for group in data["pins"] for line in group["winners"]]
 
 
 def _file_name(search: str) -> str:
@@ -119,8 +133,8 @@ def _record(group: Any, line: Any) -> Record:
     )
 
 
-def spell_pins(records: Iterable[tuple[str, Record]], *, all_sizes: bool = False) -> str:
-    """The text of a pin file for records and their file names. The same records always give the same text.
+def spell_pins(records: Iterable[tuple[str, Record]], rules: Iterable[Rule] = (), *, all_sizes: bool = False) -> str:
+    """The text of a pin file for records with their file names, and rules. The same ones always give the same text.
 
     Without `all_sizes`, a winner counts as confirmed only for the tuned call, so that use leaves its line alone.
     """
@@ -133,10 +147,23 @@ def spell_pins(records: Iterable[tuple[str, Record]], *, all_sizes: bool = False
             "definition": first.definition,
             "hardware": {name: getattr(first.result.device, name) for name in _OF_DEVICE},
         }
-        lines = ",\n".join(f"  {json.dumps(line, allow_nan=False)}" for line in _lines(listed, all_sizes))
-        open_head = json.dumps(head).removesuffix("}")
-        groups.append(f'{open_head}, "winners": [\n{lines}\n]}}')
-    return f'{{"version": {files.VERSION}, "pins": [\n' + ",\n".join(groups) + "\n]}\n"
+        groups.append(_with_lines(head, "winners", _lines(listed, all_sizes)))
+    text = f'{{"version": {files.VERSION}, "pins": [\n' + ",\n".join(groups) + "\n]"
+    if spelt := [_spell_rule(rule) for rule in sorted(newest_of_each(rules), key=lambda rule: (rule.kernel, rule.id))]:
+        text += ', "rules": [\n' + ",\n".join(spelt) + "\n]"
+    return text + "}\n"
+
+
+def _spell_rule(rule: Rule) -> str:
+    head = rule.to_json()
+    entries = head.pop("entries")
+    return _with_lines(head, "entries", entries)
+
+
+def _with_lines(head: Mapping[str, Any], name: str, items: Iterable[Any]) -> str:
+    """A JSON object whose last field is a list, with each item on a line of its own."""
+    lines = ",\n".join(f"  {json.dumps(item, allow_nan=False)}" for item in items)
+    return f'{json.dumps(head).removesuffix("}")}, "{name}": [\n{lines}\n]}}'
 
 
 def _order(item: tuple[str, Record]) -> tuple[Any, ...]:

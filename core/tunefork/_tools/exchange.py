@@ -16,12 +16,12 @@ from .._run.environment import required_store
 from .._run.history.seeds import MAX_SEEDS
 from .._store import files
 from .._store.calls import RecordedCall
-from .._store.folders import CALL, KeyFolder, key_folders
+from .._store.folders import CALL, KeyFolder, keep_rule, key_folders, rules_in
 from .._store.imported import ForeignKey, Import, all_imports
 from .._store.keys import portable
-from .._store.pins import from_json as pins_from_json
-from .._store.pins import is_pin_file, spell_pins
+from .._store.pins import PinFile, is_pin_file, spell_pins
 from .._store.records import Record
+from .._store.rules.rule import Rule
 from .._system.files import editing
 from .._text import printable
 from .stored import in_store
@@ -33,19 +33,22 @@ _MAX_KEYS = 10_000
 def write_pins(path: _Place, records: Iterable[Stored], *, replace: bool = False) -> None:
     """Put the winners of records from `stored` in a pin file. Newer ones and others stay, unless `replace`.
 
-    Threads and processes that write to one file take turns, so each adds to what the others wrote.
+    Their kernels' dispatch rules go along. Threads and processes that write to one file take turns, so each adds to
+    what the others wrote.
     """
     file = Path(path).expanduser().resolve()
     if file.exists() and not file.is_file():
         raise UsageError(printable(f"cannot write the pin file {path}: it is not a plain file"))
-    added = [(each.file_name, each.record) for each in map(in_store, records)]
+    given = list(map(in_store, records))
+    added = [(each.file_name, each.record) for each in given]
+    rules = dict.fromkeys(rule for each in given for rule in each.kernel_rules)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with editing(file):
-            earlier = [] if replace or not file.exists() else _read_pins(file, ". It is left as it is")
-            oldest_first = sorted([*earlier, *added], key=lambda item: item[1].finished)
+            earlier = PinFile() if replace or not file.exists() else _read_pins(file, ". It is left as it is")
+            oldest_first = sorted([*earlier.records, *added], key=lambda item: item[1].finished)
             pins = {(record.key.id, name): (name, record) for name, record in oldest_first}
-            files.put(file, spell_pins(pins.values()))
+            files.put(file, spell_pins(pins.values(), [*earlier.rules, *rules]))
     except OSError as error:
         raise TuneforkError(printable(f"cannot write {path}: {error.strerror}")) from None
 
@@ -59,7 +62,7 @@ def merge_store(source: _Place, *, store: _Place | None = None) -> dict[str, int
     counts = Counter({"added": 0, "replaced": 0, "kept": 0})
     if other.is_dir():
         found = list(key_folders(other))
-        records = [item for key_folder in found for item in key_folder.records().items()]
+        held = PinFile([item for key_folder in found for item in key_folder.records().items()], rules_in(other))
         for key_folder in found:
             if call := RecordedCall.of(key_folder):
                 counts[_merge_call(KeyFolder(root, key_folder.key), call)] += 1
@@ -67,9 +70,11 @@ def merge_store(source: _Place, *, store: _Place | None = None) -> dict[str, int
             added = _add(imported, root)
             counts["added" if added else "kept"] += 1
     else:
-        records = _read_pins(other, "")
-    for name, record in records:
+        held = _read_pins(other, "")
+    for name, record in held.records:
         counts[_merge_record(KeyFolder(root, record.key), name, record)] += 1
+    for rule in held.rules:
+        counts[_merge_rule(root, rule)] += 1
     return dict(counts)
 
 
@@ -118,10 +123,10 @@ def _folder(store: _Place | None) -> Path:
     return root
 
 
-def _read_pins(path: Path, outcome: str) -> list[tuple[str, Record]]:
-    """The records of a pin file that the user named. `outcome` ends the error message if it cannot be read."""
+def _read_pins(path: Path, outcome: str) -> PinFile:
+    """A pin file that the user named. `outcome` ends the error message if it cannot be read."""
     try:
-        return files.read_strictly(path, pins_from_json)
+        return files.read_strictly(path, PinFile.from_json)
     except ValueError as error:
         raise UsageError(printable(f"cannot read {path} as a pin file: {error}{outcome}")) from None
 
@@ -145,6 +150,15 @@ def _merge_record(key_folder: KeyFolder, name: str, record: Record) -> str:
         if (own := key_folder.record(name)) is not None and rank(own) >= rank(record):
             return "kept"
         _require_written(key_folder.write(name, record.to_json(), Record.from_json), key_folder.root)
+    return "added" if own is None else "replaced"
+
+
+def _merge_rule(root: Path, rule: Rule) -> str:
+    """Store a rule unless the store has a newer one for the same calls. Returns "added", "replaced" or "kept"."""
+    own = next((each for each in rules_in(root, rule.kernel) if each.id == rule.id), None)
+    if own is not None and own.finished >= rule.finished:
+        return "kept"
+    _require_written(keep_rule(root, rule), root)
     return "added" if own is None else "replaced"
 
 

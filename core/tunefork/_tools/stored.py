@@ -12,8 +12,9 @@ from .._errors import UsageError
 from .._model.stored import Stored
 from .._run.environment import existing_store
 from .._run.targets import is_script, split_file_target
-from .._store.folders import key_folders
+from .._store.folders import key_folders, rules_in
 from .._store.records import Record
+from .._store.rules.rule import Rule
 from .._text import printable
 
 _SHORTEST_ID = 4
@@ -26,6 +27,8 @@ class StoredRecord(Stored):
     file_name: str = attrs.field(eq=False, repr=False)
     """The name that the record has in its key's folder."""
     record: Record = attrs.field(eq=False, repr=False)
+    kernel_rules: tuple[Rule, ...] = attrs.field(default=(), eq=False, repr=False)
+    """The rules that were made from its edition, or that are for a function of its name on its device."""
 
 
 def in_store(value: Stored) -> StoredRecord:
@@ -48,6 +51,7 @@ def _origin(record: Record) -> str:
 def stored(*names: str, store: str | os.PathLike[str] | None = None) -> list[Stored]:
     """The store's records, oldest first. Each of `names` is a kernel, or the start of an ID or of a source."""
     root = existing_store(store)
+    rules = {rule: rule.to_json() for rule in rules_in(root)}
     found: list[Stored] = [
         StoredRecord(
             id=key_folder.id_of(name),
@@ -59,6 +63,8 @@ def stored(*names: str, store: str | os.PathLike[str] | None = None) -> list[Sto
             finished=record.finished,
             result=record.result,
             path=key_folder.path_of(name),
+            rules=tuple(data for rule, data in rules.items() if rule.sweep == record.key.edition),
+            kernel_rules=tuple(rule for rule in rules if rule.sweep == record.key.edition or rule.is_for(record.key)),
             origin=_origin(record),
             file_name=name,
             record=record,

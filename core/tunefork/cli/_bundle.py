@@ -15,7 +15,7 @@ from .._online.deploying import bundling
 from .._run.environment import preference
 from .._store import files
 from .._store.bundles import SETTINGS, Bundle, Contents, is_bundle, write_bundle
-from .._store.pins import from_json, spell_pins
+from .._store.pins import PinFile, spell_pins
 from .._text import counted, printable
 from ._child import run_child
 from ._options import all_flags, bucket_flag, given_settings, search_flags, widen_flag
@@ -95,10 +95,10 @@ def _merged(parts: Sequence[Contents]) -> tuple[Contents, int]:
     An earlier part's binaries all stay, so each winner keeps its own.
     """
     try:
-        listed = [each for part in parts for each in files.parse_strictly(part.pins, from_json)]
+        held = [files.parse_strictly(part.pins, PinFile.from_json) for part in parts]
     except ValueError as error:
         raise UsageError(f"a bundle's winners cannot be used: {error}") from None
-    records = {(record.key.id, name): (name, record) for name, record in listed}
+    records = {(record.key.id, name): (name, record) for each in held for name, record in each.records}
     entries = {key: entry for part in parts for key, entry in part.entries.items()}
-    pins = spell_pins(records.values(), all_sizes=True)
+    pins = spell_pins(records.values(), [rule for each in held for rule in each.rules], all_sizes=True)
     return Contents(settings=parts[0].settings, pins=pins, entries=entries), len(records)

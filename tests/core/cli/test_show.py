@@ -33,8 +33,9 @@ def test_it_lists_records_and_explains_one():
         ("scan", "100"),
     ]
     explanation = tunefork("show", listing.splitlines()[2].split()[0][:6]).stdout
-    for fact in ("n=20", "2 ok, 1 crash", "2.00x over x=4", "such as x=0: scripted", "python 3"):
+    for fact in ("n=20", "2 ok, 1 crash", "4.00 us  x=4", "such as x=0: scripted", "python 3"):
         assert fact in explanation
+    assert "speed-up" not in explanation  # It has no default, so nothing says what the user would have run.
 
 
 def test_prune_takes_what_is_selected_and_nothing_that_it_cannot_read(store):

@@ -11,7 +11,8 @@ import tunefork
 from support.command import tunefork as command
 from tunefork import Kernel, Provider, Space, Trial, UsageError, pow2
 from tunefork._tools.sweep.cover import best_cover
-from tunefork._tools.sweep.shapes import read_shapes
+from tunefork._tools.sweep.shapes import read_rows, read_shapes, read_workload
+from tunefork.cli._sweep import sweep_lines
 
 
 class Fit(Provider):
@@ -158,3 +159,104 @@ def test_a_cover_finds_the_config_that_is_good_everywhere_and_best_nowhere(tmp_p
     (tmp_path / "space.csv").write_text("shape,x,status,time_us\n" + "".join(rows))
     shown = command("tune", tmp_path / "space.csv", "--shape", "M=1,2", "--cover", "1", "--handler", "table").stdout
     assert "a cover of 1 config loses 5.0% on average" in shown
+
+
+TILES = attrs.evolve(KERNEL, space=Space(tile=pow2(1, 256), other=20))
+
+
+@pytest.mark.parametrize(
+    ("shapes", "weights"),
+    [
+        ("M=16,256", [1, 3]),
+        (["M=16", "M=256,weight=3"], None),
+        ([{"M": 16, "weight": 0.5}, *["M=256,weight=0.75"] * 2], None),
+    ],
+)
+def test_weights_decide_the_cover_and_its_mean_loss(shapes, weights):
+    cover = tunefork.sweep(TILES, shapes, weights=weights, provider=Fit(), cover=1).cover
+    assert (cover.configs[0]["tile"], cover.weights, cover.mean_loss) == (16, (0.25, 0.75), pytest.approx(0.1))
+
+
+def test_calls_count_by_their_time_and_a_table_may_have_them_among_other_columns(tmp_path):
+    (tmp_path / "space.csv").write_text("shape,x,status,time_us\nM=1,1,ok,1\nM=1,2,ok,2\nM=2,1,ok,200\nM=2,2,ok,100\n")
+    shown = {}
+    for column in ("weight", "Calls"):
+        (tmp_path / "shapes.csv").write_text(f",M,{column},layout,time (ms)\n0,1,10,a=b,0.5\n1,1,15,,\n2,2,1,nn,\n")
+        done = command("tune", "space.csv", "--shape", "shapes.csv", "--cover", 1, cwd=tmp_path)
+        shown[column] = " ".join(done.stdout.split())
+        assert "passed over layout, time (ms)" in done.stderr
+    assert "M=2 x=1 +100.0% weight 3.8%" in shown["weight"]
+    assert "M=1 x=2 +100.0% weight 20.0%" in shown["Calls"]
+
+
+def test_a_profile_gives_shapes_and_calls_by_its_arguments(tmp_path):
+    def scan(x, N, **config): ...
+
+    def line(function, *counts):
+        shapes = [{"sizes": {"x.shape[0]": size, "N": 1, "seed": 5}, "calls": calls} for size, calls in counts]
+        return {"function": function, "shapes": shapes}
+
+    kernel = attrs.evolve(TILES, fn=scan, make_args=lambda shape, *_: ([0] * 32 * shape["M"], shape["N"]))
+    lines = [line("other", (32, 9)), line("scan", (0, 9), (512, 1), (8192, 3)), {"name": "gemm", "function": None}]
+    (profile := tmp_path / "profile.json").write_text(json.dumps({"kernels": lines}))
+    done = tunefork.sweep(kernel, read_shapes(profile), provider=Fit(), cover=1)
+    assert ([result.shape["M"] for result in done.results], done.cover.weights) == ([16, 256], (0.25, 0.75))
+    with pytest.raises(UsageError, match="has no calls of <lambda>: it has those of other, scan"):
+        tunefork.sweep(TILES, profile, provider=Fit())
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("M;N\n16;32.000", "line 2: the size N is 32.000, where the mark may part thousands"),
+        ("M;weight\n16;1,500", "weight is 1,500, where"),
+        ("M,calls\n16,2.000", "calls is 2.000, where"),
+        ("M,weight\n16,-1", "weight must be a number of at least 0"),
+        ("M,weight\n16,nan", "weight must be a number of at least 0"),
+        ("M,weight\n16,", "line 2: weight must be"),
+        ("M,weight\n16,0", "every shape has a weight of 0"),
+        ("M,weight,calls\n16,1,1", "both calls and weight"),
+        ("M,N,bias\n16,,1", "line 2: the size N must be"),
+        ("M,N,bias\n16,1", "2 cells, but the header has 3"),
+        ("M,n\n16,1", "has no size 'n'"),
+        ("rows\n16", "has no size 'rows'"),
+        ("16,32,bf16\n", "put a header"),
+        ('{"kernels": [{"name": "gemm"}]}', "has no call counts"),
+        ('{"kernels": 3}', "not what tunefork profile --json prints"),
+    ],
+)
+def test_a_table_that_could_be_misread_is_refused(table, message, tmp_path):
+    (tmp_path / "shapes").write_text(table)
+    for shapes in (lambda: tmp_path / "shapes", lambda: read_shapes(tmp_path / "shapes")):
+        with pytest.raises(UsageError, match=message):
+            tunefork.sweep(TILES, shapes(), provider=Fit(), cover=1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"weights": [1]}, "1 weights for 2"),
+        ({"weights": 3}, "a list"),
+        ({"weights": [1, 1], "cover": None}, "give cover"),
+    ],
+)
+def test_bad_weights_are_refused(settings, message):
+    with pytest.raises(UsageError, match=message):
+        tunefork.sweep(TILES, "M=1,2", **{"provider": Fit(), "cover": 1, **settings})
+
+
+@given(st.lists(st.text('12,;.\t "#=M', max_size=6), max_size=3), st.sampled_from(["M,N", "M;weight", "M calls x"]))
+def test_no_table_raises_anything_else(tmp_path_factory, lines, header):
+    (path := tmp_path_factory.getbasetemp() / "table").write_text("\n".join([header, *lines]))
+    try:
+        workload = read_workload(read_rows(path), KERNEL)
+    except UsageError:
+        return
+    assert all(size >= 1 for shape in workload.shapes for size in shape.values())
+
+
+def test_a_gain_is_stated_only_over_a_default():
+    for default, is_stated in ((None, False), ({"tile": 256, "other": 20}, True)):
+        done = tunefork.sweep(TILES, "M=16,64", provider=Fit(), default=default)
+        texts = ("\n".join(sweep_lines(done)), done._repr_html_())
+        assert [("speed-up" in text, "1.80" in text) for text in texts] == [(is_stated, is_stated)] * 2

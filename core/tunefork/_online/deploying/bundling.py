@@ -23,9 +23,10 @@ from ..._run.environment import fails_on_miss, read_bundle, session
 from ..._run.plan import Plan
 from ..._store import files
 from ..._store.bundles import Contents, open_bundle
-from ..._store.folders import key_folder_at
+from ..._store.folders import key_folder_at, rules_in
 from ..._store.keys import Key
 from ..._store.pins import spell_pins
+from ..._store.rules.rule import Rule
 from ..._system.files import replace_file
 from ..._system.workers import in_worker
 from ..._text import short_hash
@@ -67,7 +68,7 @@ def spare_store() -> Path | None:
 
 
 def note_key(plan: Plan) -> None:
-    """While a bundle is made: have it hold the winners of this plan's key."""
+    """While a bundle is made: have it hold the winners of this plan's key, and its function's rules."""
     if (folder := _folder()) is not None and plan.stored_search is not None:
         root, key = str(plan.stored_search.key_folder.root), plan.stored_search.key_folder.key
         if not (path := folder / "keys" / f"{key.id}-{short_hash(root)}.json").exists():
@@ -77,16 +78,19 @@ def note_key(plan: Plan) -> None:
 def gather(folder: Path, settings: Mapping[str, Any]) -> Contents:
     """What the processes of a program have left in the folder."""
     records = {}
+    rules: list[Rule] = []
     for path in folder.glob("keys/*.json"):
         noted = json.loads(path.read_text())
-        for name, record in key_folder_at(Path(noted["store"]), Key.from_json(noted["key"])).records().items():
+        root, key = Path(noted["store"]), Key.from_json(noted["key"])
+        for name, record in key_folder_at(root, key).records().items():
             records[record.key.id, name] = (name, record)
+        rules += (rule for rule in rules_in(root, key.kernel) if rule.is_for(key))
     entries = {}
     for path in folder.glob("binaries/*/*.json"):
         kept = json.loads(path.read_text())
         contents = {name: (path.with_suffix("") / name).read_bytes() for name in kept["files"]}
         entries[path.parent.name, path.stem] = BundledEntry(kept["about"], contents)
-    return Contents(settings=settings, pins=spell_pins(records.values(), all_sizes=True), entries=entries)
+    return Contents(settings=settings, pins=spell_pins(records.values(), rules, all_sizes=True), entries=entries)
 
 
 def _folder() -> Path | None:

@@ -14,11 +14,17 @@ _MAX_COMBINATIONS = 20_000
 _UNSERVED = 1e9
 
 
-def best_cover(slowdowns: Mapping[K, Sequence[float]], count: int) -> list[K]:
-    """Up to `count` keys with the least mean slowdown, each shape taking its best. Infinity means that one fails."""
+def best_cover(slowdowns: Mapping[K, Sequence[float]], count: int, weights: Sequence[float] | None = None) -> list[K]:
+    """Up to `count` keys with the least mean slowdown, each shape taking its best. Infinity means that one fails.
+
+    `weights` are the shapes' shares of that mean. To serve a shape at all comes first, whatever its weight.
+    """
 
     def loss(keys: Sequence[K]) -> float:
-        return sum(min(_UNSERVED, *column) for column in zip(*(slowdowns[key] for key in keys), strict=True))
+        columns = zip(*(slowdowns[key] for key in keys), strict=True)
+        shares = itertools.repeat(1.0) if weights is None else weights
+        pairs = zip(map(min, columns), shares, strict=False)
+        return sum(_UNSERVED if least == math.inf else least * share for least, share in pairs)
 
     count = min(count, len(slowdowns))
     if math.comb(len(slowdowns), count) <= _MAX_COMBINATIONS:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import statistics
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
@@ -22,10 +23,16 @@ class Cover:
     """For each shape, the best of them. None if all fail there."""
     losses: tuple[float, ...]
     """For each shape, by what share that is slower than the fastest config known."""
+    weights: tuple[float, ...] | None = None
+    """For each shape, its share of `mean_loss`. None if all count alike."""
+    rule: tuple[tuple[Mapping[str, int], Config | None], ...] = ()
+    """The dispatch rule, as pairs of sizes and a config. A call gets that of the nearest sizes at or above its own."""
 
     @property
     def mean_loss(self) -> float:
-        return statistics.fmean(self.losses)
+        if self.weights is None:
+            return statistics.fmean(self.losses)
+        return sum(weight * loss for weight, loss in zip(self.weights, self.losses, strict=True) if weight)
 
 
 @attrs.frozen
@@ -44,23 +51,29 @@ class Sweep:
         return _as_html(self)
 
 
+def gain_of(result: Result) -> float | None:
+    """The winner's speed-up over `default=`. With none that works, nothing says what the user would have run."""
+    return result.speedup if result.ranked and result.baseline.config == result.default else None
+
+
 def _as_html(sweep: Sweep) -> str:
     results, cover = sweep.results[:MAX_SHAPES], sweep.cover
     winners = [next(iter(result.ranked), None) for result in results]
     names = tunable_names(best.config for best in winners if best)
     metrics = list(dict.fromkeys(result.objective for result in results if result.objective))
-    header = ["shape", *metrics, "time", "speed-up", "check", "trials", *names]
+    gains = [f"{gain:.2f}{TIMES}" if gain else "" for gain in map(gain_of, results)]
+    header = ["shape", *metrics, "time", *(["speed-up"] if any(gains) else []), "check", "trials", *names]
     rows = [
         [
             spell_shape(result.shape),
             *(f"{best.metrics[name]:g}" if best and name in best.metrics else "" for name in metrics),
             duration(best.time_us or 0) if best else "no usable config",
-            f"{result.speedup:.2f}{TIMES}" if best else "",
+            *([gain] if any(gains) else []),
             (result.checked or "unchecked") if best else "",
             len(result.trials),
             *(best.config.get(name, "") if best else "" for name in names),
         ]
-        for result, best in zip(results, winners, strict=True)
+        for result, best, gain in zip(results, winners, gains, strict=True)
     ]
     if cover is not None:
         header += ["cover's config", "cover's loss"]

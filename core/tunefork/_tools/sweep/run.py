@@ -3,38 +3,57 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
+
+import attrs
 
 from ..._errors import UsageError, log
 from ..._model.config import Config
 from ..._model.contracts import Handler, KernelSource
+from ..._model.device import Device
 from ..._model.kernel import Kernel
-from ..._model.result import Result, TuningError
+from ..._model.result import FAULTY, Result, TuningError
 from ..._model.space import space_at
 from ..._plugins.registry import lookup
 from ..._run.environment import read_store
 from ..._run.inputs import outputs_of, refuse_overwriting, shape_files
-from ..._run.settings import as_list, whole_number
-from ..._run.targets import build_kernel, full_shape
-from ..._run.tune import tune
+from ..._run.plan import Plan
+from ..._run.settings import Settings, as_list, whole_number
+from ..._run.targets import build_kernel
+from ..._run.tune import plan_at_shape, tune
 from ..._store.keys import distance, spell
+from ..._store.rules.traits import function_name, size_in, traits_of, traits_that_give
 from .cover import best_cover
+from .files import Row
 from .results import Cover, Sweep
-from .shapes import Shapes, read_shapes
+from .rule import Measured, RuleMaker, steps_of
+from .shapes import Shapes, Workload, read_rows, read_workload, rows_of_function
 
 # Each shape puts this many of its fastest configs forward for a cover, and fewer if that would pass the limit.
 _NOMINEES, _MAX_NOMINEES = 3, 64
 
+_PlanAt = Callable[[Mapping[str, int]], Plan]
 
-def sweep(target: str | Kernel | KernelSource, shapes: Shapes, *, cover: int | None = None, **settings: Any) -> Sweep:
+
+def sweep(
+    target: str | Kernel | KernelSource,
+    shapes: Shapes,
+    *,
+    cover: int | None = None,
+    weights: Iterable[float] | None = None,
+    **settings: Any,
+) -> Sweep:
     """Tune a target at several shapes. They share compiles, and each search starts from the nearest that are done.
 
     Args:
-        shapes: A list of shapes, text such as "M=16..4096,N=768,1024", or the name of a file of shapes.
-        cover: Also pick up to this many configs that serve all the shapes best.
+        shapes: A list of shapes, text such as "M=16..4096,N=768,1024", or the name of a file of shapes or of a
+            profile. Beside its sizes, a shape may have a `weight`, or its number of `calls`.
+        cover: Also pick up to this many configs that serve all the shapes best, and store their dispatch rule.
+        weights: For each shape, its share of the cover's mean loss.
         settings: Those of `tune`. A budget is for each shape, and each handler gets every result.
     """
     if not isinstance(target, str | Kernel | KernelSource):
@@ -42,11 +61,17 @@ def sweep(target: str | Kernel | KernelSource, shapes: Shapes, *, cover: int | N
     count = None if cover is None else whole_number("cover", cover, 1)
     if count and settings.get("objective") not in (None, "time", "time_us"):
         raise UsageError("a cover goes by time: leave out the objective")
-    wanted = read_shapes(shapes)
+    if weights is not None and not count:
+        raise UsageError("weights are for a cover: give cover= too")
+    rows = read_rows(shapes)
     handlers = [lookup(Handler, each) for each in as_list(settings.pop("handlers", ()))]
     refuse_overwriting(outputs_of(handlers), shape_files(shapes))
     kernel, device = build_kernel(target, settings.get("provider"))
-    sizes = read_shapes([full_shape(kernel, shape) for shape in wanted])
+    plan_at = functools.partial(_plan, kernel, device, settings)
+    if any(row.function is not None for row in rows):
+        rows = _from_profile(rows, kernel, plan_at)
+    workload = read_workload(rows, kernel, weights)
+    sizes = workload.shapes
     with contextlib.ExitStack() as stack:
         if read_store(settings.get("store")) is None:  # The searches still learn from each other.
             settings["store"] = stack.enter_context(tempfile.TemporaryDirectory(prefix="tunefork-sweep-"))
@@ -64,7 +89,43 @@ def sweep(target: str | Kernel | KernelSource, shapes: Shapes, *, cover: int | N
         for result in results:
             if result.stopped == "error" and not result.trials:
                 log.warning("%s", *result.notes)
-        return Sweep(results, cover=None if count is None else _cover(kernel, results, count, settings))
+        if count is None:
+            return Sweep(results)
+        shares = _shares(workload, results)
+        nominees = _nominees(results, count, shares)
+        measured = [_measure(kernel, result, nominees, settings) for result in results]
+        return Sweep(results, cover=_cover(measured, nominees, count, shares, plan_at))
+
+
+def _plan(kernel: Kernel, device: Device, settings: Mapping[str, Any], shape: Mapping[str, int]) -> Plan:
+    """The call that `tune` makes at a shape, to look at its arguments and to ask its heuristics."""
+    own = {name: settings[name] for name in ("space", "default", "op") if settings.get(name) is not None}
+    of_search = Settings(**{name: settings[name] for name in attrs.fields_dict(Settings) if name in settings})
+    dtype, kwargs = settings.get("dtype"), settings.get("kwargs") or {}
+    return plan_at_shape(attrs.evolve(kernel, **own), device, of_search, shape, dtype, kwargs)
+
+
+def _from_profile(rows: Sequence[Row], kernel: Kernel, plan_at: _PlanAt) -> list[Row]:
+    """A profile has a call's arguments. To see where each size shows in them, the kernel makes some with it doubled."""
+    problem = plan_at(kernel.shape).as_given
+    function, usual = function_name(problem), traits_of(problem.arguments)
+
+    @functools.cache
+    def showing(name: str) -> Mapping[str, int]:
+        size = kernel.shape[name]
+        doubled = traits_of(plan_at({**kernel.shape, name: 2 * size}).as_given.arguments)
+        return traits_that_give([size, 2 * size], [usual, doubled])
+
+    def sizes_in(row: Row) -> dict[str, int]:
+        sizes = {}
+        for name in kernel.shape:
+            size = row.cells[name] if name in row.cells else size_in(row.cells, showing(name))
+            if size is None:
+                raise UsageError(f"the arguments of {function} do not show the size {name}: write a table of shapes")
+            sizes[name] = size
+        return sizes
+
+    return rows_of_function(rows, function, sizes_in)
 
 
 def _result(kernel: Kernel, **settings: Any) -> Result:
@@ -86,7 +147,28 @@ def _outwards(shapes: Sequence[Mapping[str, int]]) -> list[int]:
         order.append(min(gaps, key=gaps.__getitem__))
 
 
-def _all_rounders(results: Sequence[Result], count: int) -> list[Config]:
+def _shares(workload: Workload, results: Sequence[Result]) -> tuple[float, ...] | None:
+    """Each shape's share of the mean loss. By calls it is its share of the time, so the total time is what counts."""
+    weights = workload.weights
+    if weights is None:
+        return None
+    if workload.are_calls:
+        times_us = [(result.best.time_us or 0) if result.ranked else 0 for result in results]
+        weights = [calls * time_us for calls, time_us in zip(weights, times_us, strict=True)]
+    total = sum(weights)
+    return tuple(weight / total for weight in weights) if total else None
+
+
+def _nominees(results: Sequence[Result], count: int, shares: Sequence[float] | None) -> list[Config]:
+    """Every shape's fastest configs, which are compiled by now, and the all-rounders."""
+    ranked = [result.ranked for result in results]
+    by_rank = (trials[rank].config for rank in range(_NOMINEES) for trials in ranked if rank < len(trials))
+    winners = {trials[0].config for trials in ranked if trials}
+    fastest = list(dict.fromkeys(by_rank))[: max(_MAX_NOMINEES, len(winners))]
+    return list(dict.fromkeys([*fastest, *_all_rounders(results, count, shares)]))
+
+
+def _all_rounders(results: Sequence[Result], count: int, shares: Sequence[float] | None) -> list[Config]:
     """The best cover by the times that the searches have, which may hold configs that lead nowhere."""
     slowdowns: dict[Config, list[float]] = {}
     for at, result in enumerate(results):
@@ -94,28 +176,49 @@ def _all_rounders(results: Sequence[Result], count: int) -> list[Config]:
         best_us = min(timed.values(), default=1.0)
         for config, time_us in timed.items():
             slowdowns.setdefault(config, [math.inf] * len(results))[at] = time_us / best_us
-    return best_cover(slowdowns, count)
+    return best_cover(slowdowns, count, shares)
 
 
-def _cover(kernel: Kernel, results: Sequence[Result], count: int, settings: Mapping[str, Any]) -> Cover:
-    """Every shape's fastest configs, which are compiled by now, are measured at every other shape."""
-    ranked = [result.ranked for result in results]
-    by_rank = (trials[rank].config for rank in range(_NOMINEES) for trials in ranked if rank < len(trials))
-    winners = {trials[0].config for trials in ranked if trials}
-    fastest = list(dict.fromkeys(by_rank))[: max(_MAX_NOMINEES, len(winners))]
-    nominees = list(dict.fromkeys([*fastest, *_all_rounders(results, count)]))
+def _measure(kernel: Kernel, result: Result, nominees: Sequence[Config], settings: Mapping[str, Any]) -> Measured:
+    """Time the nominees at one shape. One that its search found faulty stays so, even if fewer voters let it pass."""
+    faulty = _faulty(result)
+    space = space_at(settings.get("space") or kernel.space, result.shape) if result.ranked else ()
+    listed = [config for config in nominees if (config in space or config == result.default) and config not in faulty]
+    if not listed:
+        return Measured(result.shape, {}, faulty)
+    plainly = {**settings, "strategy": "exhaustive", "budget": None, "max_trials": None, "store": False}
+    again = _result(kernel, shape=result.shape, **{**plainly, "space": listed})
+    times_us = {trial.config: trial.time_us for trial in again.trials if trial.time_us and trial.config not in faulty}
+    return Measured(result.shape, times_us, faulty | _faulty(again))
+
+
+def _faulty(result: Result) -> frozenset[Config]:
+    return frozenset(trial.config for trial in result.trials if trial.status in (*FAULTY, "crash"))
+
+
+def _cover(
+    measured: Sequence[Measured],
+    nominees: Sequence[Config],
+    count: int,
+    shares: tuple[float, ...] | None,
+    plan_at: _PlanAt,
+) -> Cover:
+    """The best few of the nominees, whose rule it also stores."""
     slowdowns: dict[Config, list[float]] = {config: [] for config in nominees}
-    plain_settings = {**settings, "strategy": "exhaustive", "budget": None, "max_trials": None, "store": False}
-    for result in results:
-        space = space_at(settings.get("space") or kernel.space, result.shape) if result.ranked else ()
-        times_us: dict[Config, float] = {}
-        if listed := [config for config in nominees if config in space or config == result.default]:
-            again = _result(kernel, shape=result.shape, **{**plain_settings, "space": listed})
-            times_us = {trial.config: trial.time_us for trial in again.trials if trial.time_us}
+    for each in measured:
+        best_us = min(each.times_us.values(), default=1.0)
         for config in nominees:
-            slowdowns[config].append(times_us[config] / min(times_us.values()) if config in times_us else math.inf)
-    configs = best_cover(slowdowns, count)
-    picks = [min(configs, key=lambda config: slowdowns[config][at]) for at in range(len(results))]
+            slowdowns[config].append(each.times_us.get(config, math.inf) / best_us)
+    configs = best_cover(slowdowns, count, shares)
+    picks = [min(configs, key=lambda config: slowdowns[config][at]) for at in range(len(measured))]
     losses = tuple(slowdowns[pick][at] - 1 for at, pick in enumerate(picks))
     choices = tuple(pick if loss < math.inf else None for pick, loss in zip(picks, losses, strict=True))
-    return Cover(configs=tuple(configs), choices=choices, losses=losses)
+
+    maker = RuleMaker()
+    for each in measured:
+        if each.times_us:
+            maker.learn(plan_at(each.shape), [config for config in configs if config in each.times_us])
+    steps = steps_of(measured, configs, maker.estimate)
+    maker.keep(steps, measured)
+    rule = tuple((step.sizes, next(iter(step.configs), None)) for step in steps)
+    return Cover(configs=tuple(configs), choices=choices, losses=losses, weights=shares, rule=rule)

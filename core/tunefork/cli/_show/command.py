@@ -19,7 +19,7 @@ from ..._text import render_lines
 from ..._tools.stored import named
 from .._options import store_flag
 from . import views
-from .entries import ImportEntry, KeyEntry, import_entries, key_entries, only_superseded
+from .entries import Entries, entries_in, only_superseded
 
 # It is over 3,000 years, and keeps a timedelta from overflowing.
 _LONGEST_AGE_S = 1e11
@@ -63,29 +63,27 @@ def show(
     if prune and is_pin_file(root):
         raise UsageError(f"{root} is a pin file: delete its lines, or export it again with --replace")
 
-    entries, imports = key_entries(root), import_entries(root)
-    listed: list[KeyEntry | ImportEntry] = [*entries, *imports]
-    now = datetime.now(timezone.utc)
+    entries = entries_in(root)
+    listed, now = entries.all(), datetime.now(timezone.utc)
     ids = {entry.id for entry in named(names, listed) if age is None or now - entry.changed > age}
     if superseded:
-        entries, imports = only_superseded(entries), []
+        entries = only_superseded(entries)
     if imported:
-        entries = []
-    entries = [entry for entry in entries if entry.id in ids]
-    imports = [entry for entry in imports if entry.id in ids]
+        entries = Entries([], entries.imports, [])
+    entries = entries.only(ids)
     if prune:
-        entries, imports = _prune(root, entries, imports)
+        entries = _prune(root, entries)
 
     if as_json:
         more = {} if bundle is None else {"settings": bundle.settings, "binaries": bundle.listing()}
-        click.echo(json.dumps({**views.json_object(root, entries, imports), **more}, allow_nan=False))
+        click.echo(json.dumps({**views.json_object(root, entries), **more}, allow_nan=False))
         return
     if prune:
-        lines = [*views.listing(entries, imports), f"pruned {views.totals(entries, imports)} from {root}"]
+        lines = [*views.listing(entries), f"pruned {views.totals(entries)} from {root}"]
     elif names and not any(entry.kernel in names for entry in listed):
-        lines = views.explanations(entries, imports)
+        lines = views.explanations(entries)
     else:
-        lines = [*views.listing(entries, imports), f"{views.totals(entries, imports)} in {root}"]
+        lines = [*views.listing(entries), f"{views.totals(entries)} in {root}"]
         if bundle is not None and not names:
             lines = [*views.bundle_lines(bundle), *lines]
     click.echo(render_lines(lines, sys.stdout))
@@ -99,10 +97,11 @@ def _read_age(text: str | None) -> timedelta | None:
     return timedelta(seconds=min(duration_s("--older-than", text), _LONGEST_AGE_S))
 
 
-def _prune(root: Path, entries: list[KeyEntry], imports: list[ImportEntry]) -> tuple[list[KeyEntry], list[ImportEntry]]:
+def _prune(root: Path, entries: Entries) -> Entries:
     """Delete the files, and return the entries of those that are gone."""
-    for entry in entries:
+    for entry in entries.keys:
         with entry.key_folder.lock():
             entry.key_folder.remove(entry.name)
-    removed_imports = [entry for entry in imports if files.remove(entry.path, root)]
-    return [entry for entry in entries if not entry.path.exists()], removed_imports
+    for path in (*(each.path for each in entries.imports), *(each.path for each in entries.rules)):
+        files.remove(path, root)
+    return entries.only({each.id for each in entries.all() if not each.path.exists()})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -11,10 +11,11 @@ import attrs
 from ..._run.history.stored_search import read_log_line
 from ..._store import files
 from ..._store.calls import RecordedCall
-from ..._store.folders import CALL, LOG, KeyFolder, key_folders
+from ..._store.folders import CALL, LOG, KeyFolder, key_folders, rule_path, rules_in
 from ..._store.imported import ANY_KERNEL, Import, all_imports
 from ..._store.keys import concealed, spell
 from ..._store.records import Record
+from ..._store.rules.rule import Rule
 
 
 @attrs.frozen
@@ -65,6 +66,54 @@ class ImportEntry:
         return self.content.added
 
 
+@attrs.frozen
+class RuleEntry:
+    """The dispatch rule of one sweep."""
+
+    path: Path
+    rule: Rule
+
+    @property
+    def id(self) -> str:
+        return self.rule.id[:10]
+
+    @property
+    def kernel(self) -> str:
+        return self.rule.kernel
+
+    @property
+    def source(self) -> str:
+        return self.rule.source
+
+    @property
+    def changed(self) -> datetime:
+        return self.rule.finished
+
+
+@attrs.frozen
+class Entries:
+    """Some of a store's entries, by kind."""
+
+    keys: list[KeyEntry]
+    imports: list[ImportEntry]
+    rules: list[RuleEntry]
+
+    def all(self) -> list[KeyEntry | ImportEntry | RuleEntry]:
+        return [*self.keys, *self.imports, *self.rules]
+
+    def only(self, ids: Collection[str]) -> Entries:
+        return Entries(
+            [entry for entry in self.keys if entry.id in ids],
+            [entry for entry in self.imports if entry.id in ids],
+            [entry for entry in self.rules if entry.id in ids],
+        )
+
+
+def entries_in(root: Path) -> Entries:
+    rules = [RuleEntry(rule_path(root, rule), rule) for rule in rules_in(root)]
+    return Entries(key_entries(root), import_entries(root), sorted(rules, key=lambda entry: entry.kernel))
+
+
 def key_entries(root: Path) -> list[KeyEntry]:
     """The files of every key, by kernel, device and size. One that cannot be read is left out, and so never pruned."""
     return sorted((entry for key_folder in key_folders(root) for entry in _entries_in(key_folder)), key=_order)
@@ -75,12 +124,17 @@ def import_entries(root: Path) -> list[ImportEntry]:
     return sorted(entries, key=lambda entry: (entry.kernel, entry.changed))
 
 
-def only_superseded(entries: list[KeyEntry]) -> list[KeyEntry]:
-    """The records whose function, device and call have a newer one, of another source or toolchain."""
-    records = [entry for entry in entries if entry.record]
+def only_superseded(entries: Entries) -> Entries:
+    """The records whose function, device and call have a newer one, of another source or toolchain.
+
+    A rule is superseded once all the records of its sweep's edition are.
+    """
+    records = [entry for entry in entries.keys if entry.record]
     oldest_first = sorted(records, key=lambda entry: entry.changed)
     newest_edition = {_subject(entry): entry.key_folder.key.edition for entry in oldest_first}
-    return [entry for entry in records if entry.key_folder.key.edition != newest_edition[_subject(entry)]]
+    old = [entry for entry in records if entry.key_folder.key.edition != newest_edition[_subject(entry)]]
+    ended = {entry.key_folder.key.edition for entry in old} - set(newest_edition.values())
+    return Entries(old, [], [entry for entry in entries.rules if entry.rule.sweep in ended])
 
 
 def _entries_in(key_folder: KeyFolder) -> Iterator[KeyEntry]:

@@ -12,22 +12,25 @@ from ..._store.bundles import Bundle
 from ..._store.keys import spell, to_json
 from ..._store.records import Record
 from ..._text import columns, counted, duration, table_lines
+from ..._tools.sweep.results import gain_of
 from ..._tools.why import side_by_side
-from .entries import ImportEntry, KeyEntry
+from .entries import Entries, ImportEntry, KeyEntry, RuleEntry
 
 _RANKED = 5
 _MAX_CAUSE_LENGTH = 200
 _KEY_HEADER = ("id", "kernel", "source", "key", "device", "date", "check", "time", "winner")
 _IMPORT_HEADER = ("id", "kernel", "imported from", "device", "date", "keys")
+_RULE_HEADER = ("id", "kernel", "rule over", "where", "device", "date", "configs")
 
 
-def listing(entries: list[KeyEntry], imports: list[ImportEntry]) -> list[str]:
-    """A table with a row for each entry, and another for the imports."""
-    tables = []
-    if entries:
-        tables.append(table_lines([_KEY_HEADER, *map(_key_row, entries)], left=len(_KEY_HEADER)))
-    if imports:
-        tables.append(table_lines([_IMPORT_HEADER, *map(_import_row, imports)], left=len(_IMPORT_HEADER)))
+def listing(entries: Entries) -> list[str]:
+    """A table for each kind of entry, with a row for each."""
+    kinds = [
+        (_KEY_HEADER, list(map(_key_row, entries.keys))),
+        (_IMPORT_HEADER, list(map(_import_row, entries.imports))),
+        (_RULE_HEADER, list(map(_rule_row, entries.rules))),
+    ]
+    tables = [table_lines([header, *rows], left=len(header)) for header, rows in kinds if rows]
     return _spaced(tables)
 
 
@@ -40,27 +43,29 @@ def bundle_lines(bundle: Bundle) -> list[str]:
     return [f"settings: {settings or 'the defaults'}", "", *table]
 
 
-def totals(entries: list[KeyEntry], imports: list[ImportEntry]) -> str:
-    records = counted(len(entries), "record")
-    return f"{records} and {counted(len(imports), 'import')}" if imports else records
+def totals(entries: Entries) -> str:
+    others = [counted(len(each), noun) for each, noun in ((entries.imports, "import"), (entries.rules, "rule")) if each]
+    return " and ".join([counted(len(entries.keys), "record"), *others])
 
 
-def explanations(entries: list[KeyEntry], imports: list[ImportEntry]) -> list[str]:
+def explanations(entries: Entries) -> list[str]:
     """All that is known of each entry, as labelled lines."""
     blocks = []
-    for entry in entries:
+    for entry in entries.keys:
         blocks.append(columns(_key_facts(entry), left=2))
         if entry.record is not None:
             blocks.append(_comparison(entry.record))
-    return _spaced([*blocks, *(columns(_import_facts(entry), left=2) for entry in imports)])
+    others = [*map(_import_facts, entries.imports), *map(_rule_facts, entries.rules)]
+    return _spaced([*blocks, *(columns(facts, left=2) for facts in others)])
 
 
-def json_object(root: Path, entries: list[KeyEntry], imports: list[ImportEntry]) -> dict[str, object]:
+def json_object(root: Path, entries: Entries) -> dict[str, object]:
     return {
         "version": JSON_VERSION,
         "store": str(root),
-        "records": list(map(_key_json, entries)),
-        "imports": list(map(_import_json, imports)),
+        "records": list(map(_key_json, entries.keys)),
+        "imports": list(map(_import_json, entries.imports)),
+        "rules": [{"id": entry.id, "file": str(entry.path), **entry.rule.to_json()} for entry in entries.rules],
     }
 
 
@@ -88,6 +93,27 @@ def _import_row(entry: ImportEntry) -> list[str]:
     return [entry.id, entry.kernel, content.origin, content.device or "unknown", date, str(len(content.entries))]
 
 
+def _rule_row(entry: RuleEntry) -> list[str]:
+    rule, date = entry.rule, f"{entry.changed:%Y-%m-%d}"
+    spans = {name: sorted(step.sizes[name] for step in rule.steps) for name in rule.sizes}
+    over = ",".join(f"{name}={sizes[0]}..{sizes[-1]}" for name, sizes in spans.items()) or "one shape"
+    return [entry.id, rule.kernel, over, spell(rule.key), rule.device, date, str(len(rule.configs))]
+
+
+def _rule_facts(entry: RuleEntry) -> list[tuple[str, str]]:
+    rule = entry.rule
+    rows = [
+        ("kernel", f"{rule.kernel}, source {rule.source}"),
+        ("where", spell(rule.key)),
+        ("device", rule.device),
+        ("toolchain", rule.toolchain),
+        ("file", str(entry.path)),
+        ("date", f"{entry.changed:%Y-%m-%d %H:%M:%S %Z}"),
+    ]
+    rows += [(f"up to {spell(step.sizes)}", str(next(iter(step.configs), "none"))) for step in rule.steps]
+    return [*rows, ("past that", "the last config" if rule.open_ended else "none")]
+
+
 def _key_facts(entry: KeyEntry) -> list[tuple[str, str]]:
     key = entry.key_folder.key
     rows = [
@@ -109,7 +135,8 @@ def _search_facts(record: Record) -> Iterator[tuple[str, str]]:
     counts = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
     yield "search", f"provider {result.provider}, strategy {result.strategy}, timer {result.best.timer}"
     yield "trials", f"{counts}, of {result.space_size:,} configs, in {record.spent_s:.1f} s; stopped: {result.stopped}"
-    yield "speed-up", f"{result.speedup:.2f}x over {result.baseline.config}"
+    if gain := gain_of(result):
+        yield "speed-up", f"{gain:.2f}x over {result.default}"
     for rank, trial in enumerate(result.ranked[:_RANKED], 1):
         yield f"#{rank}", f"{duration(trial.time_us or 0)}  {trial.config}"
     first_failures = {trial.status: trial for trial in reversed(result.trials) if trial.time_us is None}

@@ -1,0 +1,171 @@
+"""Makes a cover's dispatch rule: a step for each shape, and more where another config should win between two."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime, timezone
+from typing import Any
+
+import attrs
+
+from ..._errors import log
+from ..._model.config import Config
+from ..._run.plan import Plan
+from ..._store.digest import Digests, Unidentifiable
+from ..._store.folders import keep_rule
+from ..._store.pins import is_pin_file
+from ..._store.rules.rule import Rule, Step
+from ..._store.rules.traits import function_name, function_source, traits_of, traits_that_give
+
+# The gap between two shapes is looked at in so many parts, or up to twice as many.
+_PARTS = 16
+# An estimate must promise this share of the time to overrule the config of the larger shape.
+_MARGIN = 0.02
+
+Estimate = Callable[[Config, Mapping[str, int]], float | None]
+"""A guess at a config's time at a shape, in any unit."""
+
+
+@attrs.frozen(eq=False)
+class Measured:
+    """What became of the nominees at one shape."""
+
+    shape: Mapping[str, int]
+    times_us: Mapping[Config, float]
+    """Of those that work."""
+    faulty: frozenset[Config]
+    """Any config that failed a check or crashed here, also in the search."""
+
+
+def steps_of(measured: Sequence[Measured], cover: Sequence[Config], estimate: Estimate) -> list[Step]:
+    """The steps of a cover's rule, smallest first. They name only the sizes that vary."""
+    names = [name for name in measured[0].shape if len({each.shape[name] for each in measured}) > 1]
+    steps = []
+    for each in measured:
+        working = sorted((config for config in cover if config in each.times_us), key=each.times_us.__getitem__)
+        # Where every config that was tried is faulty, one that was not tried is no safer.
+        wrong = [config for config in cover if config in each.faulty or (each.faulty and not each.times_us)]
+        steps.append(Step(each.shape, tuple(working), tuple(wrong)))
+    for name in names:
+        for low, high in _neighbours(measured, name):
+            steps += _between(low, high, name, cover, estimate)
+    narrowed = (attrs.evolve(step, sizes={name: step.sizes[name] for name in names}) for step in steps)
+    return sorted(narrowed, key=lambda step: list(step.sizes.values())[::-1])
+
+
+def _neighbours(measured: Sequence[Measured], name: str) -> Iterator[tuple[Measured, Measured]]:
+    """The pairs of shapes that differ only in this size, with no other between them."""
+    lines: dict[tuple[int, ...], list[Measured]] = {}
+    for each in sorted(measured, key=lambda each: each.shape[name]):
+        lines.setdefault(tuple(size for other, size in each.shape.items() if other != name), []).append(each)
+    return (pair for line in lines.values() for pair in itertools.pairwise(line))
+
+
+def _between(low: Measured, high: Measured, name: str, cover: Sequence[Config], estimate: Estimate) -> list[Step]:
+    """The steps between two neighbours, where a config is expected to beat that of the larger one.
+
+    A config's time goes from one measured value to the other in jumps, as when its blocks need one more wave.
+    Estimates are trusted only to say where those jumps are. With none, the larger shape's time holds all the way down.
+    """
+    working = [config for config in cover if config in low.times_us and config in high.times_us]
+    working.sort(key=high.times_us.__getitem__)
+    if len(working) < 2:
+        return []
+    ends = {config: (estimate(config, low.shape), estimate(config, high.shape)) for config in working}
+
+    def expected_us(config: Config, shape: Mapping[str, int]) -> float:
+        (first, last), share = ends[config], 1.0
+        if first and last and first < last and (here := estimate(config, shape)):
+            share = min(1.0, max(0.0, (here - first) / (last - first)))
+        return low.times_us[config] + share * (high.times_us[config] - low.times_us[config])
+
+    steps, above = [], working[0]
+    wrong = tuple(config for config in cover if config in low.faulty or config in high.faulty)
+    for size in reversed(_sizes_between(low.shape[name], high.shape[name])):
+        shape = {**high.shape, name: size}
+        times_us = {config: expected_us(config, shape) for config in working}
+        ranked = sorted(working, key=times_us.__getitem__)
+        if times_us[ranked[0]] < (1 - _MARGIN) * times_us[above]:
+            steps.append(Step(shape, tuple(ranked), wrong))
+            above = ranked[0]
+    return steps
+
+
+def _sizes_between(low: int, high: int) -> range:
+    """Multiples of a power of two, as a time jumps just past a whole number of tiles."""
+    stride = 1 << max(0, ((high - low) // _PARTS).bit_length() - 1)
+    return range(low // stride * stride + stride, high, stride)
+
+
+def _is_open_ended(measured: Sequence[Measured]) -> bool:
+    """Whether nothing suggests that a config could be wrong past the largest shape, as with too small a block."""
+    largest = max(measured, key=lambda each: math.prod(each.shape.values()))
+    return all(not each.faulty and each.times_us.keys() <= largest.times_us.keys() for each in measured)
+
+
+class RuleMaker:
+    """Learns what a sweep's calls look like from their plans, and then makes the rule. It lasts for one sweep."""
+
+    def __init__(self) -> None:
+        self._shapes: list[Mapping[str, int]] = []
+        self._traits: list[Mapping[str, Any]] = []
+        self._keys: list[Mapping[str, Any]] = []
+        self._portable: dict[Config, Config] = {}
+        self._plan: Plan | None = None
+        """The latest. Each holds its shape's tensors, so no other is kept."""
+
+    def learn(self, plan: Plan, configs: Sequence[Config]) -> None:
+        """Take note of one shape's call, at which these configs work."""
+        self._plan = plan
+        self._shapes.append(plan.problem.shape)
+        self._traits.append(traits_of(plan.as_given.arguments))
+        if plan.stored_search is not None:
+            self._keys.append(plan.stored_search.key_folder.key.call)
+            self._portable.update({config: plan.stored_search.codec.freeze(config) for config in configs})
+
+    def estimate(self, config: Config, shape: Mapping[str, int]) -> float | None:
+        assert self._plan is not None
+        return self._plan.advice.estimate(config, attrs.evolve(self._plan.problem, shape=shape))
+
+    def keep(self, steps: Sequence[Step], measured: Sequence[Measured]) -> None:
+        """Put the rule in the store, beside the sweep's records."""
+        plan = self._plan
+        if plan is None or plan.stored_search is None or len(self._keys) < len(self._shapes):
+            return
+        key_folder, problem = plan.stored_search.key_folder, plan.as_given
+        try:
+            source = function_source(problem, Digests())
+        except Unidentifiable:
+            return
+        sizes = {name: traits_that_give([each[name] for each in self._shapes], self._traits) for name in steps[0].sizes}
+        if problem.arguments and (hidden := [name for name, traits in sizes.items() if not traits]):
+            message = "no argument of %s shows the size %s, so only the Python export can follow the rule"
+            log.warning(message, problem.name, hidden[0])
+        fixed = _in_common(self._traits)
+        rule = Rule(
+            kernel=function_name(problem),
+            source=source,
+            device=key_folder.key.device,
+            toolchain=key_folder.key.toolchain,
+            sweep=key_folder.key.edition,
+            key={name: value for name, value in _in_common(self._keys).items() if name not in sizes},
+            fixed=fixed,
+            varying=tuple(dict.fromkeys(name for traits in self._traits for name in traits if name not in fixed)),
+            sizes=sizes,
+            steps=tuple(Step(step.sizes, self._frozen(step.configs), self._frozen(step.wrong)) for step in steps),
+            open_ended=_is_open_ended(measured),
+            finished=datetime.now(timezone.utc),
+        )
+        if not is_pin_file(key_folder.root):  # The searches have warned that it keeps nothing.
+            keep_rule(key_folder.root, rule)
+
+    def _frozen(self, configs: Sequence[Config]) -> tuple[Config, ...]:
+        return tuple(self._portable[config] for config in configs if config in self._portable)
+
+
+def _in_common(mappings: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    return {
+        name: value for name, value in mappings[0].items() if all(each.get(name, ...) == value for each in mappings)
+    }
