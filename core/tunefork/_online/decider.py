@@ -31,7 +31,7 @@ from .._system.slices import slices
 from . import run_session
 from .call import Attempt, Call, Choice, Origin
 from .deploying import bundling
-from .deploying.dispatch import configs_to_ship, guesses_with_rule, ruling_for
+from .deploying.dispatch import Dispatch
 from .faults import FaultyConfigs, fail_on_faults, fail_on_miss
 from .met_keys import MetKeys
 from .policy import Policy
@@ -121,7 +121,7 @@ class Decider(ABC):
             earlier.append(choice)
             self.report(call, choice, elapsed_s=slices.clock() - started)
             if bundling.is_collecting():  # A bundle holds the binaries that are loaded.
-                for config in configs_to_ship(plan, self._policy(), self._digests):
+                for config in self._dispatch(plan).all_configs():
                     self.usable(call, _choice(plan, config, "nearest", None))
         if not (self.is_strict or self._policy().fails_on_wrong):
             return choice
@@ -276,7 +276,7 @@ class Decider(ABC):
         if choice.origin not in ("nearest", "heuristic") or not self._policy().fails_on_miss:
             return choice
         plan = self._plan(call)
-        ruling = ruling_for(plan, self._policy(), self._digests)
+        ruling = self._dispatch(plan).ruling
         if ruling.is_in_range and choice.config in ruling.configs:
             return choice
         fail_on_miss(plan)
@@ -341,7 +341,7 @@ class Decider(ABC):
     def _guesses(self, call: Call) -> Iterator[Choice]:
         plan = self._plan(call)
         seen: set[Config] = set()
-        for config, origin, result in guesses_with_rule(plan, self._policy(), self._digests):
+        for config, origin, result in self._dispatch(plan).guesses():
             if len(seen) >= _MAX_GUESSES:
                 return
             if config not in seen:
@@ -428,6 +428,10 @@ class Decider(ABC):
             return choice
         finally:
             self._decision.refining = False
+
+    def _dispatch(self, plan: Plan) -> Dispatch:
+        policy = self._policy()
+        return Dispatch(plan, policy.buckets, policy.bundle, self._digests)
 
     def _policy(self, overrides: Mapping[str, Any] | None = None) -> Policy:
         if self._decision.policy is not None and not overrides:

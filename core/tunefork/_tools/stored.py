@@ -11,10 +11,10 @@ import attrs
 from .._errors import UsageError
 from .._model.stored import Stored
 from .._run.environment import existing_store
-from .._run.targets import is_script, split_file_target
 from .._store.folders import key_folders, rules_in
 from .._store.records import Record
 from .._store.rules.rule import Rule
+from .._system.scripts import is_script, split_file_target
 from .._text import printable
 
 _SHORTEST_ID = 4

@@ -110,6 +110,23 @@ def test_it_dies_with_the_source_and_on_another_device():
     assert (frozen(500, provider=Elsewhere()), frozen(500)) == ([1], [64])
 
 
+def test_it_dies_with_a_file_that_the_function_depends_on(tmp_path):
+    (source := tmp_path / "k.cu").write_text("one")
+    sweep(depends=[source])
+    assert frozen(500, depends=[source]) == [64]
+    source.write_text("another")
+    assert frozen(500, depends=[source]) == [1]
+
+
+def test_a_space_that_sees_the_call_holds_on_both_sides():
+    def whole(n, tile):
+        return tile
+
+    space = SPACE.where(lambda tile, n: n % tile == 0)
+    sweep("M=64,256", Kernel(fn=whole, space=space, make_args=lambda shape, *_: (shape["M"],), shape={"M": 1}))
+    assert list(map(tunefork.autotune(space, mode="frozen")(whole), (128, 132))) == [16, 4]
+
+
 def test_a_config_that_the_space_or_the_pruner_refuses_gives_way_to_the_next():
     sweep()
     prune = {"early_config_prune": lambda configs, named: [each for each in configs if each["tile"] != 64]}

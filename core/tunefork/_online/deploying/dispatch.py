@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import attrs
 
 from ..._model.config import Config
 from ..._model.result import FAULTY
-from ..._run.history.stored_search import StoredSearch
 from ..._run.plan import Plan
 from ..._store.digest import Digests, Unidentifiable
 from ..._store.folders import BundledKeyFolder, KeyFolder, key_folder_at, rules_in
@@ -19,7 +20,6 @@ from ..._store.rules.rule import Rule, newest_of_each
 from ..._store.rules.traits import function_source, size_in, traits_of
 from ..buckets import Buckets, argument_of
 from ..guesses import Guess, guesses
-from ..policy import Policy
 
 # What failed a check at so many of the nearest tuned keys is not used.
 _NEIGHBOURS = 8
@@ -31,58 +31,103 @@ class Ruling:
 
     configs: tuple[Config, ...] = ()
     """Those to run, best first."""
-    wrong: frozenset[Config | None] = frozenset()
+    wrong: frozenset[Config] = frozenset()
     """Those that the sweep found wrong nearby."""
     is_in_range: bool = False
     """Whether the sweep went as far as the call's sizes."""
 
 
-def guesses_with_rule(plan: Plan, policy: Policy, digests: Digests) -> Iterator[Guess]:
-    """`guesses`, with a rule's configs behind the key's own. Past its range, they are behind the nearest shapes'."""
-    ruling, ruled = None, list[Guess]()
-    for guess in guesses(plan):
-        config, origin, _ = guess
-        if origin != "stored":
-            if ruling is None:
-                ruling = ruling_for(plan, policy, digests)
-                ruled = [(each, "nearest", None) for each in ruling.configs]
-            if ruling.is_in_range or origin == "heuristic":
-                yield from ruled
-                ruled = []
-            if config in ruling.wrong:
-                continue
-        yield guess
-    yield from ruled
+@attrs.frozen(slots=False)
+class Dispatch:
+    """The rules in the store and the bundle, as they bear on one call. A tuner makes one whenever it asks them."""
 
+    plan: Plan
+    buckets: Buckets
+    bundle: Path | None
+    digests: Digests
 
-def ruling_for(plan: Plan, policy: Policy, digests: Digests) -> Ruling:
-    """The answer of the first rule that reaches the call's sizes, or else of the first that is for such calls."""
-    if plan.stored_search is None or not (rules := _rules_for(plan, policy, digests)):
-        return Ruling()
-    call = _KeyedCall.of(plan, policy.buckets)
-    fitting = [(rule, sizes) for rule in rules if call.is_like(rule) and (sizes := call.sizes(rule)) is not None]
-    if not fitting:
-        return Ruling()
-    rule, sizes = max(fitting, key=lambda pair: pair[0].reaches(pair[1]))
-    step, decode = rule.step_for(sizes), plan.stored_search.codec.decode
-    unfit = _failed_in_store(plan.stored_search, policy)
-    if not call.has_own_key(rule):  # The config will also run at sizes that nobody asks the rule about.
-        unfit.update(config for config in step.configs if any(config not in each.configs for each in rule.steps))
-    allowed = (decode(config) for config in step.configs if config not in unfit)
-    return Ruling(
-        configs=tuple(config for config in allowed if config is not None and not plan.advice.reject(config)),
-        wrong=frozenset(map(decode, step.wrong)),
-        is_in_range=rule.reaches(sizes),
-    )
+    def guesses(self) -> Iterator[Guess]:
+        """All guesses, with a rule's behind the key's own. Past its range, they are behind the nearest shapes' too."""
+        is_pending = True
+        for guess in guesses(self.plan):
+            config, origin, _ = guess
+            if origin != "stored":
+                if is_pending and (self.ruling.is_in_range or origin == "heuristic"):
+                    is_pending = False
+                    yield from self._ruled()
+                if config in self.ruling.wrong:
+                    continue
+            yield guess
+        if is_pending:
+            yield from self._ruled()
 
+    @functools.cached_property
+    def ruling(self) -> Ruling:
+        """The answer of the first rule that reaches the call's sizes, or else of the first that can read them."""
+        readable = [(rule, sizes) for rule in self._rules if (sizes := self._call.sizes(rule)) is not None]
+        if not readable:
+            return Ruling()
+        rule, sizes = max(readable, key=lambda pair: pair[0].reaches(pair[1]))
+        step, unfit = rule.step_for(sizes), self._failed_in_store()
+        if not self._call.has_own_key(rule):  # The config will also run at sizes that nobody asks the rule about.
+            unfit.update(config for config in step.configs if any(config not in each.configs for each in rule.steps))
+        allowed = self._decoded(config for config in step.configs if config not in unfit)
+        return Ruling(
+            configs=tuple(config for config in allowed if not self.plan.advice.reject(config)),
+            wrong=frozenset(self._decoded(step.wrong)),
+            is_in_range=rule.reaches(sizes),
+        )
 
-def configs_to_ship(plan: Plan, policy: Policy, digests: Digests) -> list[Config]:
-    """All that rules could pick for calls like this one at any size, so that a bundle can hold their binaries."""
-    if plan.stored_search is None or not (rules := _rules_for(plan, policy, digests)):
-        return []
-    call = _KeyedCall.of(plan, policy.buckets)
-    stored = dict.fromkeys(config for rule in rules if call.is_like(rule) for config in rule.configs)
-    return [config for config in map(plan.stored_search.codec.decode, stored) if config is not None]
+    def all_configs(self) -> list[Config]:
+        """All that rules could pick for calls like this one, at any size."""
+        return self._decoded(dict.fromkeys(config for rule in self._rules for config in rule.configs))
+
+    def _ruled(self) -> Iterator[Guess]:
+        return ((config, "nearest", None) for config in self.ruling.configs)
+
+    def _decoded(self, configs: Iterable[Config]) -> list[Config]:
+        """Those of some stored configs that the call's space has."""
+        search = self.plan.stored_search
+        return [config for config in map(search.codec.decode, configs) if config is not None] if search else []
+
+    @functools.cached_property
+    def _call(self) -> _KeyedCall:
+        return _KeyedCall.of(self.plan, self.buckets)
+
+    @functools.cached_property
+    def _rules(self) -> list[Rule]:
+        """Those for this very function and for calls like this: the bundle's and then the store's, newest first."""
+        plan = self.plan
+        # A launch as written gives way only to a config that has beaten it, and a cover goes by time.
+        if plan.stored_search is None or plan.problem.as_written or plan.problem.objective:
+            return []
+        key, store = plan.stored_search.key_folder.key, plan.settings.store
+        found = rules_in(store, key.kernel) if store else []
+        if self.bundle:
+            found += newest_of_each(bundled_pins(self.bundle).rules)
+        if not (named := [rule for rule in reversed(found) if rule.is_for(key)]):
+            return []
+        try:
+            source = function_source(plan.problem, plan.kernel.depends, self.digests)
+        except Unidentifiable:
+            return []
+        return [rule for rule in named if rule.source == source and self._call.is_like(rule)]
+
+    def _failed_in_store(self) -> set[Config]:
+        """What the function's own searches hold against configs: any failure at this key, and faults nearby."""
+        assert self.plan.stored_search is not None
+        key, store = self.plan.stored_search.key_folder.key, self.plan.settings.store
+        places: list[KeyFolder] = [key_folder_at(store, key)] if store else []
+        if self.bundle:
+            places.append(BundledKeyFolder(self.bundle, key))
+        failed: set[Config] = set()
+        for place in places:
+            here = (trial for record in place.records().values() for trial in record.result.trials)
+            failed.update(trial.config for trial in here if trial.time_us is None)
+            tuned = islice(filter(None, (each.records() for each in place.neighbours())), _NEIGHBOURS)
+            nearby = (trial for records in tuned for record in records.values() for trial in record.result.trials)
+            failed.update(trial.config for trial in nearby if trial.status in (*FAULTY, "crash"))
+        return failed
 
 
 @attrs.frozen
@@ -133,37 +178,3 @@ class _KeyedCall:
 
     def _counts(self, trait: str) -> bool:
         return self.keyed is None or trait.endswith(".dtype") or argument_of(trait) in self.keyed
-
-
-def _rules_for(plan: Plan, policy: Policy, digests: Digests) -> list[Rule]:
-    """The rules for this very function: the bundle's and then the store's, each newest first."""
-    # A launch as written gives way only to a config that has beaten it, and a cover goes by time.
-    if plan.stored_search is None or plan.problem.as_written or plan.problem.objective:
-        return []
-    key, store = plan.stored_search.key_folder.key, plan.settings.store
-    found = rules_in(store, key.kernel) if store else []
-    if policy.bundle:
-        found += newest_of_each(bundled_pins(policy.bundle).rules)
-    if not (named := [rule for rule in reversed(found) if rule.is_for(key)]):
-        return []
-    try:
-        source = function_source(plan.problem, digests)
-    except Unidentifiable:
-        return []
-    return [rule for rule in named if rule.source == source]
-
-
-def _failed_in_store(stored_search: StoredSearch, policy: Policy) -> set[Config]:
-    """What the function's own searches hold against configs: any failure at this key, and a failed check nearby."""
-    key = stored_search.key_folder.key
-    places: list[KeyFolder] = [key_folder_at(policy.settings.store, key)] if policy.settings.store else []
-    if policy.bundle:
-        places.append(BundledKeyFolder(policy.bundle, key))
-    failed = set()
-    for place in places:
-        here = (trial for record in place.records().values() for trial in record.result.trials)
-        failed.update(trial.config for trial in here if trial.time_us is None)
-        tuned = islice(filter(None, (each.records() for each in place.neighbours())), _NEIGHBOURS)
-        nearby = (trial for records in tuned for record in records.values() for trial in record.result.trials)
-        failed.update(trial.config for trial in nearby if trial.status in FAULTY)
-    return failed

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -24,13 +25,14 @@ def function_name(problem: Problem) -> str:
     return getattr(function, "__name__", None) or type(function).__name__
 
 
-def function_source(problem: Problem, digests: Digests) -> str:
+def function_source(problem: Problem, depends: Sequence[str | Path], digests: Digests) -> str:
     """A digest of the function's code and what it depends on, with or without `autotune`. Raises `Unidentifiable`."""
     # An adapter identifies a decorator by the one function inside it.
     essence = problem.adapter.identify(problem.fn)
     bare = essence[0] if isinstance(essence, list) and len(essence) == 1 else problem.fn
     code = [bare, *problem.adapter.dependencies(attrs.evolve(problem, timer=None))]
-    return digest([(digests.of(each), digests.of_imports(each)) for each in code])
+    parts = [(digests.of(each), digests.of_imports(each)) for each in code]
+    return digest([digests.of_source(bare, None, depends), parts])
 
 
 def traits_of(arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -106,37 +106,29 @@ def _is_open_ended(measured: Sequence[Measured]) -> bool:
 
 
 class RuleMaker:
-    """Learns what a sweep's calls look like from their plans, and then makes the rule. It lasts for one sweep."""
+    """Learns what a sweep's calls look like from their plans, and then stores the rule. It lasts for one sweep."""
 
     def __init__(self) -> None:
         self._shapes: list[Mapping[str, int]] = []
         self._traits: list[Mapping[str, Any]] = []
         self._keys: list[Mapping[str, Any]] = []
         self._portable: dict[Config, Config] = {}
-        self._plan: Plan | None = None
-        """The latest. Each holds its shape's tensors, so no other is kept."""
 
     def learn(self, plan: Plan, configs: Sequence[Config]) -> None:
-        """Take note of one shape's call, at which these configs work."""
-        self._plan = plan
+        """Take note of one shape's call, and of configs in its space. The plan holds tensors, and is not kept."""
         self._shapes.append(plan.problem.shape)
         self._traits.append(traits_of(plan.as_given.arguments))
         if plan.stored_search is not None:
             self._keys.append(plan.stored_search.key_folder.key.call)
             self._portable.update({config: plan.stored_search.codec.freeze(config) for config in configs})
 
-    def estimate(self, config: Config, shape: Mapping[str, int]) -> float | None:
-        assert self._plan is not None
-        return self._plan.advice.estimate(config, attrs.evolve(self._plan.problem, shape=shape))
-
-    def keep(self, steps: Sequence[Step], measured: Sequence[Measured]) -> None:
-        """Put the rule in the store, beside the sweep's records."""
-        plan = self._plan
-        if plan is None or plan.stored_search is None or len(self._keys) < len(self._shapes):
+    def keep(self, plan: Plan, steps: Sequence[Step], measured: Sequence[Measured]) -> None:
+        """Put the rule in the store, beside the records of the sweep. The plan is that of any of its shapes."""
+        if plan.stored_search is None or len(self._keys) < len(self._shapes):
             return
         key_folder, problem = plan.stored_search.key_folder, plan.as_given
         try:
-            source = function_source(problem, Digests())
+            source = function_source(problem, plan.kernel.depends, Digests())
         except Unidentifiable:
             return
         sizes = {name: traits_that_give([each[name] for each in self._shapes], self._traits) for name in steps[0].sizes}

@@ -17,12 +17,11 @@ from ..._model.contracts import Handler, KernelSource
 from ..._model.device import Device
 from ..._model.kernel import Kernel
 from ..._model.result import FAULTY, Result, TuningError
-from ..._model.space import space_at
 from ..._plugins.registry import lookup
 from ..._run.environment import read_store
 from ..._run.inputs import outputs_of, refuse_overwriting, shape_files
 from ..._run.plan import Plan
-from ..._run.settings import Settings, as_list, whole_number
+from ..._run.settings import Settings, as_list, read_depends, read_pruner, whole_number
 from ..._run.targets import build_kernel
 from ..._run.tune import plan_at_shape, tune
 from ..._store.keys import distance, spell
@@ -37,6 +36,7 @@ from .shapes import Shapes, Workload, read_rows, read_workload, rows_of_function
 _NOMINEES, _MAX_NOMINEES = 3, 64
 
 _PlanAt = Callable[[Mapping[str, int]], Plan]
+_Shares = tuple[float, ...] | None
 
 
 def sweep(
@@ -91,15 +91,26 @@ def sweep(
                 log.warning("%s", *result.notes)
         if count is None:
             return Sweep(results)
-        shares = _shares(workload, results)
+        shares, maker = _shares(workload, results), RuleMaker()
         nominees = _nominees(results, count, shares)
-        measured = [_measure(kernel, result, nominees, settings) for result in results]
-        return Sweep(results, cover=_cover(measured, nominees, count, shares, plan_at))
+        measured = []
+        for result in results:
+            allowed = _allowed(plan_at(result.shape), nominees, maker) if result.ranked else []
+            measured.append(_measure(kernel, result, allowed, settings))
+        picked = _cover(measured, nominees, count, shares)
+        plan = plan_at(next(result.shape for result in results if result.ranked))
+        steps = steps_of(measured, picked.configs, functools.partial(_estimate, plan))
+        maker.keep(plan, steps, measured)
+        rule = tuple((step.sizes, next(iter(step.configs), None)) for step in steps)
+        return Sweep(results, cover=attrs.evolve(picked, rule=rule))
 
 
 def _plan(kernel: Kernel, device: Device, settings: Mapping[str, Any], shape: Mapping[str, int]) -> Plan:
     """The call that `tune` makes at a shape, to look at its arguments and to ask its heuristics."""
-    own = {name: settings[name] for name in ("space", "default", "op") if settings.get(name) is not None}
+    given = {name: settings.get(name) for name in ("space", "default", "op")}
+    given["prune_configs_by"] = read_pruner(settings.get("prune_configs_by"))
+    given["depends"] = read_depends(settings.get("depends"))
+    own: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     of_search = Settings(**{name: settings[name] for name in attrs.fields_dict(Settings) if name in settings})
     dtype, kwargs = settings.get("dtype"), settings.get("kwargs") or {}
     return plan_at_shape(attrs.evolve(kernel, **own), device, of_search, shape, dtype, kwargs)
@@ -147,7 +158,7 @@ def _outwards(shapes: Sequence[Mapping[str, int]]) -> list[int]:
         order.append(min(gaps, key=gaps.__getitem__))
 
 
-def _shares(workload: Workload, results: Sequence[Result]) -> tuple[float, ...] | None:
+def _shares(workload: Workload, results: Sequence[Result]) -> _Shares:
     """Each shape's share of the mean loss. By calls it is its share of the time, so the total time is what counts."""
     weights = workload.weights
     if weights is None:
@@ -159,7 +170,7 @@ def _shares(workload: Workload, results: Sequence[Result]) -> tuple[float, ...] 
     return tuple(weight / total for weight in weights) if total else None
 
 
-def _nominees(results: Sequence[Result], count: int, shares: Sequence[float] | None) -> list[Config]:
+def _nominees(results: Sequence[Result], count: int, shares: _Shares) -> list[Config]:
     """Every shape's fastest configs, which are compiled by now, and the all-rounders."""
     ranked = [result.ranked for result in results]
     by_rank = (trials[rank].config for rank in range(_NOMINEES) for trials in ranked if rank < len(trials))
@@ -168,7 +179,7 @@ def _nominees(results: Sequence[Result], count: int, shares: Sequence[float] | N
     return list(dict.fromkeys([*fastest, *_all_rounders(results, count, shares)]))
 
 
-def _all_rounders(results: Sequence[Result], count: int, shares: Sequence[float] | None) -> list[Config]:
+def _all_rounders(results: Sequence[Result], count: int, shares: _Shares) -> list[Config]:
     """The best cover by the times that the searches have, which may hold configs that lead nowhere."""
     slowdowns: dict[Config, list[float]] = {}
     for at, result in enumerate(results):
@@ -179,15 +190,22 @@ def _all_rounders(results: Sequence[Result], count: int, shares: Sequence[float]
     return best_cover(slowdowns, count, shares)
 
 
-def _measure(kernel: Kernel, result: Result, nominees: Sequence[Config], settings: Mapping[str, Any]) -> Measured:
-    """Time the nominees at one shape. One that its search found faulty stays so, even if fewer voters let it pass."""
+def _allowed(plan: Plan, nominees: Sequence[Config], maker: RuleMaker) -> list[Config]:
+    """The nominees that the space has for one shape's call, which the rule's maker gets to see."""
+    allowed = [config for config in nominees if config in plan.problem.space or config == plan.problem.default]
+    maker.learn(plan, allowed)
+    return allowed
+
+
+def _measure(kernel: Kernel, result: Result, allowed: Sequence[Config], settings: Mapping[str, Any]) -> Measured:
+    """Time nominees at one shape. One that its search found faulty stays so, even if fewer voters would let it pass."""
     faulty = _faulty(result)
-    space = space_at(settings.get("space") or kernel.space, result.shape) if result.ranked else ()
-    listed = [config for config in nominees if (config in space or config == result.default) and config not in faulty]
+    listed = [config for config in allowed if config not in faulty]
     if not listed:
         return Measured(result.shape, {}, faulty)
     plainly = {**settings, "strategy": "exhaustive", "budget": None, "max_trials": None, "store": False}
-    again = _result(kernel, shape=result.shape, **{**plainly, "space": listed})
+    unpruned = attrs.evolve(kernel, prune_configs_by=None)
+    again = _result(unpruned, shape=result.shape, **{**plainly, "space": listed, "prune_configs_by": None})
     times_us = {trial.config: trial.time_us for trial in again.trials if trial.time_us and trial.config not in faulty}
     return Measured(result.shape, times_us, faulty | _faulty(again))
 
@@ -196,14 +214,11 @@ def _faulty(result: Result) -> frozenset[Config]:
     return frozenset(trial.config for trial in result.trials if trial.status in (*FAULTY, "crash"))
 
 
-def _cover(
-    measured: Sequence[Measured],
-    nominees: Sequence[Config],
-    count: int,
-    shares: tuple[float, ...] | None,
-    plan_at: _PlanAt,
-) -> Cover:
-    """The best few of the nominees, whose rule it also stores."""
+def _estimate(plan: Plan, config: Config, shape: Mapping[str, int]) -> float | None:
+    return plan.advice.estimate(config, attrs.evolve(plan.problem, shape=shape))
+
+
+def _cover(measured: Sequence[Measured], nominees: Sequence[Config], count: int, shares: _Shares) -> Cover:
     slowdowns: dict[Config, list[float]] = {config: [] for config in nominees}
     for each in measured:
         best_us = min(each.times_us.values(), default=1.0)
@@ -213,12 +228,4 @@ def _cover(
     picks = [min(configs, key=lambda config: slowdowns[config][at]) for at in range(len(measured))]
     losses = tuple(slowdowns[pick][at] - 1 for at, pick in enumerate(picks))
     choices = tuple(pick if loss < math.inf else None for pick, loss in zip(picks, losses, strict=True))
-
-    maker = RuleMaker()
-    for each in measured:
-        if each.times_us:
-            maker.learn(plan_at(each.shape), [config for config in configs if config in each.times_us])
-    steps = steps_of(measured, configs, maker.estimate)
-    maker.keep(steps, measured)
-    rule = tuple((step.sizes, next(iter(step.configs), None)) for step in steps)
-    return Cover(configs=tuple(configs), choices=choices, losses=losses, weights=shares, rule=rule)
+    return Cover(configs=tuple(configs), choices=choices, losses=losses, weights=shares)
