@@ -19,8 +19,8 @@ from ..._store.pins import is_pin_file
 from ..._store.rules.rule import Rule, Step
 from ..._store.rules.traits import function_name, function_source, traits_of, traits_that_give
 
-# The gap between two shapes is looked at in so many parts, or up to twice as many.
-_PARTS = 16
+# The gap between two shapes is looked at in so many parts, or up to twice as many: for a rule, and for a cover.
+_RULE_PARTS, _COVER_PARTS = 16, 4
 # An estimate must promise this share of the time to overrule the config of the larger shape.
 _MARGIN = 0.02
 
@@ -41,62 +41,92 @@ class Measured:
 
 def steps_of(measured: Sequence[Measured], cover: Sequence[Config], estimate: Estimate) -> list[Step]:
     """The steps of a cover's rule, smallest first. They name only the sizes that vary."""
-    names = [name for name in measured[0].shape if len({each.shape[name] for each in measured}) > 1]
     steps = []
     for each in measured:
         working = sorted((config for config in cover if config in each.times_us), key=each.times_us.__getitem__)
         # Where every config that was tried is faulty, one that was not tried is no safer.
         wrong = [config for config in cover if config in each.faulty or (each.faulty and not each.times_us)]
         steps.append(Step(each.shape, tuple(working), tuple(wrong)))
-    for name in names:
-        for low, high in _neighbours(measured, name):
-            steps += _between(low, high, name, cover, estimate)
+    for gap in _gaps(measured, cover, estimate):
+        steps += _steps_in(gap, [config for config in cover if config in gap.low.faulty | gap.high.faulty])
+    names = _varying(measured)
     narrowed = (attrs.evolve(step, sizes={name: step.sizes[name] for name in names}) for step in steps)
     return sorted(narrowed, key=lambda step: list(step.sizes.values())[::-1])
 
 
-def _neighbours(measured: Sequence[Measured], name: str) -> Iterator[tuple[Measured, Measured]]:
-    """The pairs of shapes that differ only in this size, with no other between them."""
-    lines: dict[tuple[int, ...], list[Measured]] = {}
-    for each in sorted(measured, key=lambda each: each.shape[name]):
-        lines.setdefault(tuple(size for other, size in each.shape.items() if other != name), []).append(each)
-    return (pair for line in lines.values() for pair in itertools.pairwise(line))
+def times_between(
+    measured: Sequence[Measured], nominees: Sequence[Config], estimate: Estimate
+) -> list[dict[Config, float]]:
+    """The nominees' expected times at a few sizes between each two shapes, where estimates allow."""
+    gaps = _gaps(measured, nominees, estimate)
+    return [gap.expected_us(size) for gap in gaps for size in gap.sizes(_COVER_PARTS)]
 
 
-def _between(low: Measured, high: Measured, name: str, cover: Sequence[Config], estimate: Estimate) -> list[Step]:
-    """The steps between two neighbours, where a config is expected to beat that of the larger one.
+@attrs.frozen
+class _Gap:
+    """The sizes between two shapes that differ in one size alone.
 
     A config's time goes from one measured value to the other in jumps, as when its blocks need one more wave.
-    Estimates are trusted only to say where those jumps are. With none, the larger shape's time holds all the way down.
+    Estimates know where those jumps are, and the measurements at both ends correct their scale.
     """
-    working = [config for config in cover if config in low.times_us and config in high.times_us]
-    working.sort(key=high.times_us.__getitem__)
-    if len(working) < 2:
-        return []
-    ends = {config: (estimate(config, low.shape), estimate(config, high.shape)) for config in working}
 
-    def expected_us(config: Config, shape: Mapping[str, int]) -> float:
-        (first, last), share = ends[config], 1.0
-        if first and last and first < last and (here := estimate(config, shape)):
-            share = min(1.0, max(0.0, (here - first) / (last - first)))
-        return low.times_us[config] + share * (high.times_us[config] - low.times_us[config])
+    low: Measured
+    high: Measured
+    name: str
+    estimate: Estimate
+    scales: Mapping[Config, tuple[float, float]]
+    """For each config that works at both ends and has estimates: its time over its estimate, at each end."""
 
-    steps, above = [], working[0]
-    wrong = tuple(config for config in cover if config in low.faulty or config in high.faulty)
-    for size in reversed(_sizes_between(low.shape[name], high.shape[name])):
-        shape = {**high.shape, name: size}
-        times_us = {config: expected_us(config, shape) for config in working}
-        ranked = sorted(working, key=times_us.__getitem__)
-        if times_us[ranked[0]] < (1 - _MARGIN) * times_us[above]:
-            steps.append(Step(shape, tuple(ranked), wrong))
-            above = ranked[0]
-    return steps
+    def sizes(self, parts: int) -> range:
+        """Multiples of a power of two, as a time jumps just past a whole number of tiles."""
+        low, high = self.low.shape[self.name], self.high.shape[self.name]
+        stride = 1 << max(0, ((high - low) // parts).bit_length() - 1)
+        return range(low // stride * stride + stride, high, stride)
+
+    def shape_at(self, size: int) -> dict[str, int]:
+        return {**self.high.shape, self.name: size}
+
+    def expected_us(self, size: int) -> dict[Config, float]:
+        """None lies beyond its measured times, however far off an estimate is."""
+        low, high = self.low.shape[self.name], self.high.shape[self.name]
+        along, times_us = math.log(size / low) / math.log(high / low), {}
+        for config, (first, last) in self.scales.items():
+            ends_us = sorted([self.low.times_us[config], self.high.times_us[config]])
+            guess = self.estimate(config, self.shape_at(size)) or math.inf
+            times_us[config] = min(max(guess * first ** (1 - along) * last**along, ends_us[0]), ends_us[1])
+        return times_us
 
 
-def _sizes_between(low: int, high: int) -> range:
-    """Multiples of a power of two, as a time jumps just past a whole number of tiles."""
-    stride = 1 << max(0, ((high - low) // _PARTS).bit_length() - 1)
-    return range(low // stride * stride + stride, high, stride)
+def _gaps(measured: Sequence[Measured], configs: Sequence[Config], estimate: Estimate) -> Iterator[_Gap]:
+    """The gaps between neighbouring shapes. One about which estimates say nothing is left out."""
+
+    def scale(each: Measured, config: Config) -> float | None:
+        guess = estimate(config, each.shape) if config in each.times_us else None
+        return each.times_us[config] / guess if guess else None
+
+    for name in _varying(measured):
+        lines: dict[tuple[int, ...], list[Measured]] = {}
+        for each in sorted(measured, key=lambda each: each.shape[name]):
+            lines.setdefault(tuple(size for other, size in each.shape.items() if other != name), []).append(each)
+        for low, high in (pair for line in lines.values() for pair in itertools.pairwise(line)):
+            ends = {config: (scale(low, config), scale(high, config)) for config in configs}
+            if scales := {config: (first, last) for config, (first, last) in ends.items() if first and last}:
+                yield _Gap(low, high, name, estimate, scales)
+
+
+def _varying(measured: Sequence[Measured]) -> list[str]:
+    return [name for name in measured[0].shape if len({each.shape[name] for each in measured}) > 1]
+
+
+def _steps_in(gap: _Gap, wrong: Sequence[Config]) -> Iterator[Step]:
+    """Going down from the larger shape: a step wherever another config is expected to take the lead."""
+    leader = min(gap.scales, key=gap.high.times_us.__getitem__)
+    for size in reversed(gap.sizes(_RULE_PARTS)):
+        times_us = gap.expected_us(size)
+        ranked = sorted(times_us, key=times_us.__getitem__)
+        if times_us[ranked[0]] < (1 - _MARGIN) * times_us[leader]:
+            leader = ranked[0]
+            yield Step(gap.shape_at(size), tuple(ranked), tuple(wrong))
 
 
 def _is_open_ended(measured: Sequence[Measured]) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import math
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -29,11 +30,13 @@ from ..._store.rules.traits import function_name, size_in, traits_of, traits_tha
 from .cover import best_cover
 from .files import Row
 from .results import Cover, Sweep
-from .rule import Measured, RuleMaker, steps_of
+from .rule import Measured, RuleMaker, steps_of, times_between
 from .shapes import Shapes, Workload, read_rows, read_workload, rows_of_function
 
 # Each shape puts this many of its fastest configs forward for a cover, and fewer if that would pass the limit.
-_NOMINEES, _MAX_NOMINEES = 3, 64
+_NOMINEES, _MAX_NOMINEES = 8, 64
+# More shapes than this leave no gaps that a cover need care about.
+_DENSE = 256
 
 _PlanAt = Callable[[Mapping[str, int]], Plan]
 _Shares = tuple[float, ...] | None
@@ -91,18 +94,7 @@ def sweep(
                 log.warning("%s", *result.notes)
         if count is None:
             return Sweep(results)
-        shares, maker = _shares(workload, results), RuleMaker()
-        nominees = _nominees(results, count, shares)
-        measured = []
-        for result in results:
-            allowed = _allowed(plan_at(result.shape), nominees, maker) if result.ranked else []
-            measured.append(_measure(kernel, result, allowed, settings))
-        picked = _cover(measured, nominees, count, shares)
-        plan = plan_at(next(result.shape for result in results if result.ranked))
-        steps = steps_of(measured, picked.configs, functools.partial(_estimate, plan))
-        maker.keep(plan, steps, measured)
-        rule = tuple((step.sizes, next(iter(step.configs), None)) for step in steps)
-        return Sweep(results, cover=attrs.evolve(picked, rule=rule))
+        return Sweep(results, cover=_cover(kernel, results, count, _shares(workload, results), plan_at, settings))
 
 
 def _plan(kernel: Kernel, device: Device, settings: Mapping[str, Any], shape: Mapping[str, int]) -> Plan:
@@ -181,13 +173,8 @@ def _nominees(results: Sequence[Result], count: int, shares: _Shares) -> list[Co
 
 def _all_rounders(results: Sequence[Result], count: int, shares: _Shares) -> list[Config]:
     """The best cover by the times that the searches have, which may hold configs that lead nowhere."""
-    slowdowns: dict[Config, list[float]] = {}
-    for at, result in enumerate(results):
-        timed = {trial.config: trial.time_us for trial in result.trials if trial.time_us}
-        best_us = min(timed.values(), default=1.0)
-        for config, time_us in timed.items():
-            slowdowns.setdefault(config, [math.inf] * len(results))[at] = time_us / best_us
-    return best_cover(slowdowns, count, shares)
+    columns = [{trial.config: trial.time_us for trial in result.trials if trial.time_us} for result in results]
+    return best_cover(_slowdowns(columns, dict.fromkeys(itertools.chain(*columns))), count, shares)
 
 
 def _allowed(plan: Plan, nominees: Sequence[Config], maker: RuleMaker) -> list[Config]:
@@ -218,14 +205,40 @@ def _estimate(plan: Plan, config: Config, shape: Mapping[str, int]) -> float | N
     return plan.advice.estimate(config, attrs.evolve(plan.problem, shape=shape))
 
 
-def _cover(measured: Sequence[Measured], nominees: Sequence[Config], count: int, shares: _Shares) -> Cover:
-    slowdowns: dict[Config, list[float]] = {config: [] for config in nominees}
-    for each in measured:
-        best_us = min(each.times_us.values(), default=1.0)
-        for config in nominees:
-            slowdowns[config].append(each.times_us.get(config, math.inf) / best_us)
+def _cover(
+    kernel: Kernel,
+    results: Sequence[Result],
+    count: int,
+    shares: _Shares,
+    plan_at: _PlanAt,
+    settings: Mapping[str, Any],
+) -> Cover:
+    """Measure the nominees at every shape, pick the best few, and store their rule."""
+    nominees, maker = _nominees(results, count, shares), RuleMaker()
+    measured = []
+    for result in results:
+        allowed = _allowed(plan_at(result.shape), nominees, maker) if result.ranked else []
+        measured.append(_measure(kernel, result, allowed, settings))
+    plan = plan_at(next(result.shape for result in results if result.ranked))
+    estimate = functools.partial(_estimate, plan)
+
+    columns = [each.times_us for each in measured]
+    if shares is None and len(measured) <= _DENSE:  # With no word on which sizes will come, those between count too.
+        columns += times_between(measured, nominees, estimate)
+    slowdowns = _slowdowns(columns, nominees)
     configs = best_cover(slowdowns, count, shares)
     picks = [min(configs, key=lambda config: slowdowns[config][at]) for at in range(len(measured))]
     losses = tuple(slowdowns[pick][at] - 1 for at, pick in enumerate(picks))
     choices = tuple(pick if loss < math.inf else None for pick, loss in zip(picks, losses, strict=True))
-    return Cover(configs=tuple(configs), choices=choices, losses=losses, weights=shares)
+
+    steps = steps_of(measured, configs, estimate)
+    maker.keep(plan, steps, measured)
+    rule = tuple((step.sizes, next(iter(step.configs), None)) for step in steps)
+    return Cover(configs=tuple(configs), choices=choices, losses=losses, weights=shares, rule=rule)
+
+
+def _slowdowns(columns: Sequence[Mapping[Config, float]], configs: Iterable[Config]) -> dict[Config, list[float]]:
+    """Each config's time in each column, over the best there. It is infinite where the config has none."""
+    bests_us = [min(times_us.values(), default=1.0) for times_us in columns]
+    pairs = list(zip(columns, bests_us, strict=True))
+    return {config: [times_us.get(config, math.inf) / best_us for times_us, best_us in pairs] for config in configs}
