@@ -21,8 +21,8 @@ from tunefork_kit.processes.worker import Worker, WorkerUnavailable
 from tunefork_kit.providers import BenchProvider, HardwareProvider
 from tunefork_kit.recordings import Recording, RecordingProvider, RecordingSource, read_recording, recorded_kernel
 from tunefork_kit.resolve import resolve
-from tunefork_kit.scout import Scout, Sighting
 from tunefork_kit.tiles import tile_names
+from tunefork_kit.watcher import LaunchWatcher, Sighting
 from tunefork_kit.wrapped import WrappedBench, WrappedProvider
 
 from ._boot._tunefork_imports import after_import
@@ -64,13 +64,13 @@ __all__ = [
     "Hardware",
     "HardwareProvider",
     "HostBench",
+    "LaunchWatcher",
     "Override",
     "Packer",
     "Randomness",
     "Recording",
     "RecordingProvider",
     "RecordingSource",
-    "Scout",
     "Sighting",
     "Snapshot",
     "Tuner",

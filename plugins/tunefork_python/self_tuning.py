@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 
 from tunefork import Config, Problem, Result, Space, TuneforkError
-from tunefork.kit import Call, Choice, Snapshot, Tuner, boundary, find_arrays, sizes_of, slices
+from tunefork.kit import Call, Choice, Randomness, Snapshot, Tuner, boundary, find_arrays, sizes_of, slices
 
 from . import recursion
 from .internals import dynamo, tracing
@@ -38,6 +38,9 @@ class CallTuner(Tuner):
     @abstractmethod
     def guard(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Show symbolic sizes to the rules that forbid configs, so that the graph holds only where they agree."""
+
+    def drawing_apart(self) -> contextlib.AbstractContextManager[object]:
+        return Randomness().apart()
 
     def detach(self, call: Call, problem: Problem) -> Callable[[], Call]:
         snapshot, blank = Snapshot(problem), attrs.evolve(call, args=(), kwargs={}, key={})

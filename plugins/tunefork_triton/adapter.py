@@ -11,7 +11,7 @@ from tunefork import Adapter, Config, Diagnosis, Problem, Program, UsageError
 from tunefork.kit import Binaries, BundledEntry, Tuner
 
 from .doctor import require_supported, triton_in_use
-from .ops.scout import is_dry_run
+from .ops.watcher import is_dry_run
 
 _CONFIG_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 
@@ -21,7 +21,7 @@ class TritonAdapter(Adapter):
     """Kernels made by triton.jit, also under triton.heuristics and triton.autotune."""
 
     host = "triton"
-    scout = f"{__package__}.ops.scout:TritonScout"
+    launch_watcher = f"{__package__}.ops.watcher:TritonWatcher"
 
     def priority(self, fn: Any) -> int | None:
         if not triton_in_use():

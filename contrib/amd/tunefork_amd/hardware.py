@@ -146,7 +146,7 @@ class HipHardware(kit.Hardware):
         runtime, stream = self._hip, self.stream
         self._event_pairs += [(self._event(), self._event()) for _ in range(count - len(self._event_pairs))]
         used = self._event_pairs[:count]
-        runtime.call("hipLaunchHostFunc", stream, self._usleep, _LEAD_US * (count + 1))
+        runtime.call("hipLaunchHostFunc", stream, self._usleep, int((_LEAD_US + self.lead_us) * (count + 1)))
         for before, after in used:
             work = prepare()
             runtime.call("hipEventRecord", before, stream)

@@ -29,6 +29,9 @@ class Outline:
     def ndim(self) -> int:
         return len(self.shape)
 
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"a space sees only an array's shape, ndim and dtype, and not {name}")
+
 
 def required(function: Callable[..., object], but: Collection[str] = ()) -> tuple[str, ...]:
     """The names of the parameters that have no default."""

@@ -84,8 +84,8 @@ class Adapter(Identifying, Serialising, TakingOver, Deploying, Diagnosing, ABC):
     another job, which it may take on by overriding that class's methods.
     """
 
-    scout: ClassVar[str | None] = None
-    """The import path of a `kit.Scout`, with which functions that launch its kernels compile those in parallel."""
+    launch_watcher: ClassVar[str | None] = None
+    """The import path of a `kit.LaunchWatcher`, so that an op's kernels of its kind compile in parallel."""
 
     @abstractmethod
     def priority(self, fn: Any) -> int | None:

@@ -71,6 +71,10 @@ class Tuner(Decider):
         """The user's functions that a search calls, beside the reference. A later search needs them unchanged."""
         return [call.fn]
 
+    def drawing_apart(self) -> contextlib.AbstractContextManager[object]:
+        """Surrounds `tune_on`, so that its random draws do not count for the program."""
+        return contextlib.nullcontext()
+
     # The way in.
 
     def pick(self, call: Call) -> Choice:
@@ -86,8 +90,10 @@ class Tuner(Decider):
 
     def search_with(self, call: Call, **settings: Any) -> Choice:
         """As `Decider.search_with`, on the data that `tune_on` gives."""
-        tune_on = self._policy().tune_on
-        return super().search_with(call if tune_on is None else on_data(call, tune_on), **settings)
+        if (tune_on := self._policy().tune_on) is not None:
+            with self.drawing_apart():
+                call = on_data(call, tune_on)
+        return super().search_with(call, **settings)
 
     def must_raise(self, error: TuneforkError) -> bool:
         return isinstance(error, BadSetting) or super().must_raise(error)

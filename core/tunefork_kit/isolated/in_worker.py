@@ -49,8 +49,8 @@ class Job:
     """None for a worker that only compiles."""
     seed: int
     switches: Mapping[str, Any]
-    scouts: tuple[str, ...] = ()
-    """For a function that may launch kernels: the import path of each `Scout`."""
+    watchers: tuple[str, ...] = ()
+    """For a function that may launch kernels: the import path of each `LaunchWatcher`."""
 
     @classmethod
     def of(
@@ -253,8 +253,7 @@ class Runner:
 
         Also tells whether the runs wrote nothing beyond the `written` blocks, or None if there is no telling.
         """
-        hardware, blocks, timer = self._hardware, self._job.layout.blocks, self._job.timer
-        assert timer is not None
+        hardware, blocks = self._hardware, self._job.layout.blocks
         with self._device():
             if restored:
                 if self._saved.keys() != set(written):
@@ -264,7 +263,7 @@ class Runner:
                     hardware.copy(saved, self._base + blocks[index].offset, blocks[index].size)
                 self._start = self._checksum() if self._job.writes_only_arguments else None
             self._rewound = None
-            sampler = self._samplers.pop(launch, None) or timer.sampler(hardware, self._preparer(launch))
+            sampler = self._samplers.pop(launch, None) or self._sampler(launch)
             self._samplers[launch] = sampler
             if len(self._samplers) > _MAX_SAMPLERS:
                 del self._samplers[next(iter(self._samplers))]
@@ -285,6 +284,10 @@ class Runner:
                 runs, spent_s = runs + batch, time.monotonic() - started
                 batch = min(8 * runs, int(runs * (seconds - spent_s) / spent_s))
             return runs
+
+    def _sampler(self, launch: bytes) -> Sampler:
+        assert self._job.timer is not None
+        return self._job.timer.sampler(self._hardware, self._preparer(launch))
 
     def _preparer(self, launch: bytes) -> Prepare:
         hardware, call, resets = self._hardware, self._call(launch), self._resets()

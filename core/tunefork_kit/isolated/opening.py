@@ -30,7 +30,7 @@ def open_bench(problem: Problem, feed: Feed, hardware: type[Hardware], **choices
             bench = InPlaceBench(Workspace(problem, feed, hardware, timer, attrs.evolve(options, isolate=False)))
     else:
         workspace = Workspace(problem, feed, hardware, timer, options)
-        bench = OpBench(workspace) if workspace.job.scouts else WorkerBench(workspace)
+        bench = OpBench(workspace) if workspace.job.watchers else WorkerBench(workspace)
     bench.timer = spelling
     bench.begin()
     return bench

@@ -67,6 +67,7 @@ class TimingWorker:
         self._attached = False
         self._ever_attached = False
         self._reused = False
+        self._told: list[str] = []
         self._packed_call = packed_call
         self._context = contextvars.copy_context()
         """Copies of context variables are set in it, and not in the program's."""
@@ -125,6 +126,8 @@ class TimingWorker:
                 assert self._worker is not None
                 self._worker.wait_ready(watch)
                 self._worker.call("attach", self._job, self._arena.handle(), timeout_s=_SET_UP_TIMEOUT_S, watch=watch)
+                for method in self._told:
+                    self._worker.call(method, timeout_s=_SET_UP_TIMEOUT_S)
             except (Failure, WorkerUnavailable, RuntimeError, OSError) as error:
                 # Once candidates have killed a worker, running them here would kill the caller.
                 if self._ever_attached:
@@ -136,6 +139,13 @@ class TimingWorker:
                 self.generation += 1
         if self.obstacle is not None and self._local is None:
             self._context.run(self._attach_here)
+
+    def tell(self, method: str) -> None:
+        """Call a method of this worker, and of each that takes its place."""
+        self._told.append(method)
+        if self._attached and self._worker is not None:
+            with contextlib.suppress(Failure):  # It has died.
+                self._worker.call(method, timeout_s=_SET_UP_TIMEOUT_S)
 
     def call(
         self,

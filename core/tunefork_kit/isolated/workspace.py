@@ -72,8 +72,8 @@ class Workspace:
         self.wanted_outputs = wanted_outputs(problem, self.packed_call.slots)
         self.job = Job.of(program, self.packed_call, timer, problem.seed, torch_switches(problem.device))
         if self.reference_in_worker and self.job.with_torch and not program.compiled and problem.device.kind != "cpu":
-            scouts = (adapter.scout for adapter in installed(Adapter).values())
-            self.job = attrs.evolve(self.job, scouts=tuple(filter(None, scouts)))
+            watchers = (adapter.launch_watcher for adapter in installed(Adapter).values())
+            self.job = attrs.evolve(self.job, watchers=tuple(filter(None, watchers)))
         self.launches: dict[Config, bytes] = {}
         """The packed launch of each config that has been built."""
         self.turns = DeviceLock(options.shared_as if program.takes_turns else None, 2 * problem.timeout_s)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import collections
 import heapq
 import itertools
 import threading
@@ -43,6 +44,7 @@ class _Job:
     method: str
     args: tuple[Any, ...]
     patient: bool
+    kind: str
     future: Future[tuple[Any, float]]
 
 
@@ -56,19 +58,20 @@ class CompilePool:
         self._order = itertools.count()
         self._threads: list[threading.Thread] = []
         self._idle = 0
-        self._seconds: list[float] = []
+        self._seconds: dict[str, list[float]] = collections.defaultdict(list)
         self._closed = False
         self.cached = 0
         """How many binaries needed no compile. Add those that were found without the pool."""
 
     def submit(
-        self, *args: Any, urgency: float = 0.0, patient: bool = False, method: str = "compile"
+        self, *args: Any, urgency: float = 0.0, patient: bool = False, method: str = "compile", kind: str = ""
     ) -> Future[tuple[Any, float]]:
         """The result of the service's `compile(*args)`, or of another method, and the seconds it took, or a `Failure`.
 
-        The most urgent job starts first. A patient one is cut only by the timeout.
+        The most urgent job starts first. A patient one is cut only by the timeout, and any other when it takes far
+        longer than those of its `kind`.
         """
-        job = _Job(method, args, patient, Future())
+        job = _Job(method, args, patient, kind, Future())
         with self._changed:
             heapq.heappush(self._queue, (-urgency, next(self._order), job))
             if len(self._queue) > self._idle and len(self._threads) < self._size:
@@ -133,7 +136,7 @@ class CompilePool:
         def watch(waited_s: float) -> None:
             self._abandon_if_closed()
             straggling = 4 * (len(self._threads) - self._idle) <= self._size
-            deadline_s = None if job.patient else compile_deadline_s(self._seconds, self.cached, straggling)
+            deadline_s = None if job.patient else compile_deadline_s(self._seconds[job.kind], self.cached, straggling)
             if deadline_s is not None and waited_s > deadline_s:
                 raise Failure("timeout", f"cut after {deadline_s:.1f} s, far longer than other configs took")
 
@@ -152,5 +155,5 @@ class CompilePool:
             if getattr(built, "cached", False):
                 self.cached += 1
             elif job.method == "compile":
-                bisect.insort(self._seconds, seconds)
+                bisect.insort(self._seconds[job.kind], seconds)
         return built, seconds

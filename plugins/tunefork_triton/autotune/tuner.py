@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 from tunefork import Config, Problem, Space, TuneforkError, TuningError, UsageError
-from tunefork.kit import Attempt, Call, Choice, Tuner, budget_of, find_addresses, is_array, tensors_in
+from tunefork.kit import Attempt, Call, Choice, Randomness, Tuner, budget_of, find_addresses, is_array, tensors_in
 
 from .. import configs, last_launches, record, sources
 from ..internals import autotuner, jit
@@ -96,6 +96,9 @@ class KernelTuner(Tuner):
                 return 0.0
         # Each stage of a pipeline adds a little.
         return effort_of(self._kernel, choice.config) * (1 + 0.1 * int(choice.config.get("num_stages") or 3))
+
+    def drawing_apart(self) -> contextlib.AbstractContextManager[object]:
+        return Randomness().apart()
 
     def detach(self, call: Call, problem: Problem) -> Callable[[], Call]:
         with unseen():

@@ -1,1 +1,1 @@
-"""Triton's part in tuning ops, which are Python functions that launch kernels. `scout` is the way in."""
+"""Triton's part in tuning ops, which are Python functions that launch kernels. `watcher` is the way in."""

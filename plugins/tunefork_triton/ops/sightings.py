@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tunefork import Device, Launch
-from tunefork.kit import Sighting
+from tunefork.kit import Sighting, is_array
 
 from ..internals import autotuner, jit
 from ..internals.build_key import BuildKey
@@ -29,18 +30,30 @@ class Sightings:
         def on_launch(
             kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any, run: Any, is_needed: bool
         ) -> Any:
-            lower = functools.partial(self._lower, kernel, args, kwargs, grid)
-            return hear(Sighting(name=kernel.fn.__name__, run=run, lower=lower, is_needed=is_needed))
+            named = {**dict(zip(kernel.arg_names, args, strict=False)), **kwargs}
+            lower = functools.partial(self._lower, kernel, args, kwargs, grid, named)
+            return hear(Sighting(name=kernel.fn.__name__, run=run, lower=lower, named=named, is_needed=is_needed))
 
         with intercepted(on_launch, dry):
             yield
 
-    def _lower(self, kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any) -> tuple[Launch, object]:
+    def _lower(
+        self, kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any, named: Mapping[str, Any]
+    ) -> tuple[Launch, str]:
         build_key = self._build_key.get()
         if id(kernel) not in self._front_ends:  # It holds the kernel, so the id stays that kernel's.
             self._front_ends[id(kernel)] = FrontEnd(kernel, jit.target_of(self._device))
         front_end = self._front_ends[id(kernel)]
         lowered = front_end.lower(args, kwargs)
         if callable(grid):
-            grid = grid({**autotuner.defaults(kernel), **dict(zip(kernel.arg_names, args, strict=False)), **kwargs})
-        return bare_launch(lowered.unit, lowered.ir, build_key, front_end.variables), (grid, lowered.arguments)
+            grid = grid({**autotuner.defaults(kernel), **named})
+        return bare_launch(lowered.unit, lowered.ir, build_key, front_end.variables), _text((grid, lowered.arguments))
+
+
+def _text(value: Any) -> str:
+    """A grid or a run-time argument, without what tensors hold or where they lie."""
+    if isinstance(value, tuple | list):
+        return f"({', '.join(map(_text, value))})"
+    if is_array(value):
+        return f"{value.dtype} {tuple(value.shape)} {value.stride()}"
+    return _text(list(vars(value).values())) if dataclasses.is_dataclass(value) else repr(value)

@@ -44,7 +44,7 @@ def test_tune_gives_a_constraint_the_arguments_and_their_defaults():
 
 
 def test_a_constraint_cannot_read_an_arrays_contents():
-    with pytest.raises(UsageError, match=r"a constraint failed.*no attribute 'max'"):
+    with pytest.raises(UsageError, match=r"a constraint failed.*shape, ndim and dtype, and not max"):
         tunefork.tune(head_sum, (torch.ones(9), 5), space=COVERING.where(lambda BLOCK, x: x.max() < BLOCK), **HERE)
 
 
@@ -133,3 +133,9 @@ def test_a_search_runs_on_the_data_that_tune_on_gives_and_the_call_on_its_own(mo
 def test_a_wrong_tune_on_is_refused(tune_on, message):
     with pytest.raises(UsageError, match=message):
         tunefork.autotune(COVERING, tune_on=tune_on, **HERE)(head_sum)(torch.ones(9), 5)
+
+
+def test_tune_on_leaves_the_programs_random_numbers_alone():
+    x, before = torch.ones(9), torch.get_rng_state()
+    assert tunefork.autotune(COVERING, tune_on=lambda x: {"x": torch.randn_like(x)}, **HERE)(head_sum)(x, 5) == 5
+    assert torch.get_rng_state().equal(before)

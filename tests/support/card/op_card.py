@@ -27,6 +27,16 @@ class OpHardware(CpuHardware):
     def identity(cls, device):
         return f"scripted-{os.environ['SCRIPTED_CARD']}"
 
+    def synchronize(self):
+        if os.environ.get("SCRIPTED_CAPTURE"):
+            raise tunefork.kit.Failure("crash", "operation not permitted when stream is capturing")
+
+    def spans_us(self, prepare, count):
+        if count > 1:
+            with open(f"{os.environ['DRIVER_LOG']}.leads", "a") as log:
+                print(int(self.lead_us), file=log)
+        return super().spans_us(prepare, count)
+
     def free_bytes(self):
         return int(os.environ.get("SCRIPTED_FREE_BYTES", 64 << 30))
 

@@ -44,11 +44,11 @@ def statuses(result):
 
 
 def launches_are_compiled_in_the_pool_and_judged_whole():
-    def op(x, BLOCK, stages, by):
-        return scale(scale(x, 2, BLOCK, num_stages=stages), 3, 64) * by
+    def op(x, BLOCK, num_stages, by):
+        return scale(scale(x, 2, BLOCK, num_stages=num_stages), 3, 64) * by
 
     configs = [(16, 1, 1), (16, 2, 1), (32, 1, 1), (24, 1, 1), (16, 1, 2)]
-    space = [dict(zip(("BLOCK", "stages", "by"), each, strict=True)) for each in configs]
+    space = [dict(zip(("BLOCK", "num_stages", "by"), each, strict=True)) for each in configs]
     with compiles_outside_the_pool() as names:
         result = tunefork.tune(op, (X,), space=space, reference=lambda x: 6 * x, strategy="exhaustive")
     by_config = {tuple(trial.config.values()): trial for trial in result.trials}
@@ -118,8 +118,28 @@ def an_op_that_does_not_name_its_kernel_is_found_after_one_run():
         return inner(x, 19, BLOCK)
 
     with compiles_outside_the_pool() as names:
-        result = tunefork.tune(op, (X, scale), space=Space(BLOCK=[16, 32, 64]))
-    assert (statuses(result), names) == (["ok"] * 3, ["scaled"])
+        result = tunefork.tune(op, (X, scale), space=Space(BLOCK=[16, 32]))
+    assert (statuses(result), names) == (["ok"] * 2, ["scaled"])
+
+
+def so_is_one_whose_first_configs_launch_nothing():
+    def op(x, BLOCK):
+        return scale(x, 29, BLOCK) if BLOCK >= 16 else 29 * x
+
+    with compiles_outside_the_pool() as names:
+        result = tunefork.tune(op, (X,), space=Space(BLOCK=[1, 2, 3, 4, 16, 32]), strategy="exhaustive")
+    assert (statuses(result), names) == (["ok"] * 6, ["scaled"])
+
+
+def an_op_that_cannot_wait_after_each_launch_is_not_blamed():
+    def op(x, BLOCK):
+        os.environ["SCRIPTED_CAPTURE"] = "1"
+        y = scale(x, 2, BLOCK)
+        del os.environ["SCRIPTED_CAPTURE"]
+        return y
+
+    result = tunefork.tune(op, (X,), space=Space(BLOCK=[16, 32]))
+    assert (statuses(result), result.best.metrics) == (["ok", "ok"], {})
 
 
 def a_config_that_crashes_costs_one_trial():
@@ -128,8 +148,11 @@ def a_config_that_crashes_costs_one_trial():
             os.abort()
         return scale(x, 2, BLOCK)
 
+    (leads := Path(f"{os.environ['DRIVER_LOG']}.leads")).unlink(missing_ok=True)
     result = tunefork.tune(op, (X,), space=Space(BLOCK=[16, 32, 64]), reference=lambda x: 2 * x)
     assert {trial.config["BLOCK"]: trial.status for trial in result.trials} == {16: "ok", 32: "crash", 64: "ok"}
+    # The worker that took over gives every batch of samples its head start too.
+    assert "0" not in leads.read_text().split()
 
 
 def with_no_room_for_a_scout_the_worker_compiles():
@@ -138,6 +161,7 @@ def with_no_room_for_a_scout_the_worker_compiles():
         result = tunefork.tune(lambda x, BLOCK: scale(x, 23, BLOCK), (X,), space=Space(BLOCK=[16, 32]))
     assert (statuses(result), names) == (["ok", "ok"], ["scaled"] * 2)
     assert "scaled.time_us" in result.best.metrics
+    assert "its kernels were compiled one at a time, as the device has no room for dry runs" in result.notes
 
 
 CASES = [
@@ -147,6 +171,8 @@ CASES = [
     work_that_a_dry_run_cannot_see_makes_no_duplicates,
     an_autotuner_inside_an_op_has_its_configs_compiled_in_the_pool,
     an_op_that_does_not_name_its_kernel_is_found_after_one_run,
+    so_is_one_whose_first_configs_launch_nothing,
+    an_op_that_cannot_wait_after_each_launch_is_not_blamed,
     a_config_that_crashes_costs_one_trial,
     with_no_room_for_a_scout_the_worker_compiles,
 ]

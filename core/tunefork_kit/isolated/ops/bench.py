@@ -5,13 +5,16 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Mapping, Sequence
 
+import attrs
+
 from tunefork._model.config import Config
+from tunefork._model.result import Findings
 
 from ...bench import Build
 from ...failure import Failure
 from ...processes.device_lock import DeviceLock
 from ...resolve import resolve
-from ...scout import Scout
+from ...watcher import LaunchWatcher
 from ..bench import WorkerBench
 from ..workspace import Workspace
 from .builds import OpBuilds
@@ -20,7 +23,7 @@ from .runner import OpRunner
 
 # The scout takes a device context and the op's temporaries. It starts only if this much is free beyond twice the arena.
 _SPARE_BYTES = 4 << 30
-# While this many more compiles are under way than there are workers, timing comes before further dry runs.
+# The pool counts as full with this many more compiles than it has workers.
 _QUEUED = 2
 
 
@@ -32,9 +35,13 @@ class OpBench(WorkerBench):
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace, service=f"{OpRunner.__module__}:OpRunner")
-        self._scouts: list[Scout] = [resolve(path)(workspace.problem.device) for path in workspace.job.scouts]
+        self._watchers: list[LaunchWatcher] = [
+            resolve(path)(workspace.problem.device) for path in workspace.job.watchers
+        ]
         self._builds: OpBuilds | None = None
         self._is_op = self._has_considered = False
+        self._breaks_down = True
+        self._obstacle: str | None = None
         self._by_kernel: dict[Config, Mapping[str, float]] = {}
 
     def build(self, config: Config, derived: Mapping[str, object]) -> Build:
@@ -57,7 +64,11 @@ class OpBench(WorkerBench):
         return build
 
     def prepares(self, configs: Sequence[Config]) -> bool:
-        return self._builds is not None and self._builds.compiling >= self.width + _QUEUED
+        """Timing comes before further dry runs while the pool is full, and on a budget whenever it can."""
+        if (builds := self._builds) is None:
+            return False
+        has_budget = self._workspace.feed.time_left_s is not None
+        return builds.compiling >= self.width + _QUEUED or (has_budget and builds.has_finished_builds)
 
     def start(self) -> None:
         super().start()
@@ -73,20 +84,19 @@ class OpBench(WorkerBench):
         self._look_for_launches()
 
     def sample(self, config: Config, count: int) -> Sequence[float]:
-        if self._is_op and config not in self._by_kernel:
-            self._by_kernel[config] = {}
-            self._launcher.load(config)
-            with self._workspace.turns.take():
-                try:
-                    self._by_kernel[config] = self._launcher.run_by("break_down", config)
-                except Failure as failure:
-                    # Waiting after each launch is not as the op is written: it may be recording a graph, say.
-                    if failure.status != "launch_error":
-                        raise
+        if self._is_op and self._breaks_down and config not in self._by_kernel:
+            self._by_kernel[config] = self._break_down(config)
         return super().sample(config, count)
 
     def metrics(self, config: Config) -> Mapping[str, float]:
         return {**super().metrics(config), **self._by_kernel.get(config, {})}
+
+    def findings(self) -> Findings:
+        found = super().findings()
+        obstacle = self._obstacle if self._builds is None else self._builds.obstacle
+        if obstacle is None or not self._is_op:
+            return found
+        return attrs.evolve(found, notes=(*found.notes, f"its kernels were compiled one at a time, as {obstacle}"))
 
     def end_search(self) -> None:
         if self._builds is not None:
@@ -100,8 +110,24 @@ class OpBench(WorkerBench):
         finally:
             super().close()
 
+    def _break_down(self, config: Config) -> Mapping[str, float]:
+        """Each kernel's figures. To wait after every launch is not as the op is written, so a failure is not its fault.
+
+        It may be recording a graph, or have kernels on two streams that wait for each other.
+        """
+        launcher = self._launcher
+        launcher.load(config)
+        with self._workspace.turns.take(), launcher.impatient():
+            try:
+                figures: Mapping[str, float] = launcher.run_by("break_down", config)
+            except Failure:
+                figures, self._breaks_down = {}, False
+                launcher.worker.close(0)
+                self._workspace.arena.copies.overrun()
+        return figures
+
     def _is_kernel(self, value: object) -> bool:
-        return any(scout.is_kernel(value) for scout in self._scouts)
+        return any(watcher.is_kernel(value) for watcher in self._watchers)
 
     def _look_for_launches(self) -> None:
         worker = self._launcher.worker
@@ -109,6 +135,9 @@ class OpBench(WorkerBench):
             if not self._is_op and worker.has_runner and worker.call("has_launched", timeout_s=None, watch=None):
                 self._become_op()
                 self._start_scouting()
+                if self._builds is not None:
+                    self._builds.hear_of_launch()
+                    self._follow(self._builds)
 
     def _start_scouting(self) -> None:
         workspace = self._workspace
@@ -117,11 +146,12 @@ class OpBench(WorkerBench):
             return
         with workspace.arena.current() as hardware:
             if hardware.free_bytes() < 2 * workspace.job.layout.size + _SPARE_BYTES:
+                self._obstacle = "the device has no room for dry runs"
                 return
         # The clock counts Python's own time too, in which duplicates may differ.
         merges = workspace.problem.purpose == "tune" and not (self.timer or "").startswith("clock")
         self._builds = OpBuilds(workspace, self._launcher.mark_dirty, merges)
-        self._builds.begin([scout.runtime for scout in self._scouts])
+        self._builds.begin([watcher.runtime for watcher in self._watchers])
         self._follow(self._builds)
 
     def _follow(self, builds: OpBuilds) -> None:
@@ -133,4 +163,5 @@ class OpBench(WorkerBench):
     def _become_op(self) -> None:
         if not self._is_op:
             self._is_op, workspace = True, self._workspace
+            self._launcher.worker.tell("become_op")
             workspace.turns = DeviceLock(workspace.options.shared_as, 2 * workspace.problem.timeout_s)

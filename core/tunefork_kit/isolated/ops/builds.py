@@ -13,7 +13,7 @@ from typing import Any
 
 import attrs
 
-from tunefork._errors import TuneforkError
+from tunefork._errors import TuneforkError, first_line
 from tunefork._model.config import Config
 from tunefork._model.program import Binary
 from tunefork._system.slices import slices
@@ -45,6 +45,8 @@ class _Progress:
     """The dry run whose compiles are under way."""
     keys: set[str] = attrs.Factory(set)
     """The launches that were compiled for it."""
+    build: Build | None = None
+    """Its latest step, until that has been followed up."""
     has_news: bool = False
     """Whether the latest dry run has added to those."""
 
@@ -74,12 +76,17 @@ class OpBuilds:
         self._progress: dict[Config, _Progress] = {}
         self._first_with: dict[str, int] = {}
         """By a build's digest, the position of the config that is timed for all that have it."""
+        self._others: dict[Config, int] = {}
+        """A number for each set of values that no launch got. Their text might not tell them apart."""
         self._lost, self._slowest_s = 0, 0.0
         self.has_seen_launch = False
         self.is_scouting = True
+        self.obstacle: str | None = None
+        """Why scouting has ended for good."""
 
     def begin(self, runtimes: Collection[str]) -> None:
         """Start the scout and one compile worker, without waiting for them."""
+        self._scout.tell("become_op")
         self._scout.share(self._workspace.arena)
         self._scout.begin()
         for runtime in runtimes:
@@ -89,22 +96,34 @@ class OpBuilds:
     def compiling(self) -> int:
         return sum(not each.done() for each in self._compiles.values())
 
+    @property
+    def has_finished_builds(self) -> bool:
+        """Whether a config is waiting for its next step, or for its check."""
+        steps = (each.build for each in self._progress.values())
+        return any(step is not None and step.done() and not step.exception() for step in steps)
+
+    def hear_of_launch(self) -> None:
+        """A real run has launched a kernel, though the first configs may not have."""
+        self.has_seen_launch, self.is_scouting = True, self.obstacle is None
+
     def build(self, config: Config) -> Build:
         if not self.has_seen_launch and len(self._progress) >= _MAX_WITHOUT_LAUNCH:
             self._end_scouting()
         self._progress[config] = progress = _Progress(len(self._progress))
-        return self._step(config, progress)
+        progress.build = self._step(config, progress)
+        return progress.build
 
     def further_build(self, config: Config) -> Build | None:
         """What follows once a dry run's launches are compiled: another that gets further, or the config's digest."""
-        progress = self._progress.get(config)
-        if progress is None or (latest := progress.latest) is None:
+        if (progress := self._progress.get(config)) is None:
             return None
-        progress.latest = None
-        if latest.has_ended:
-            return finished_build(self._binary(latest, progress.position), self._seconds(progress))
-        may_get_further = latest.left_out and (progress.has_news or progress.dry_runs == 1)
-        return self._step(config, progress) if may_get_further and progress.dry_runs < _MAX_DRY_RUNS else None
+        latest, progress.latest, progress.build = progress.latest, None, None
+        if latest is not None and latest.has_ended:
+            progress.build = finished_build(self._binary(config, latest, progress.position), self._seconds(progress))
+        elif latest is not None and latest.left_out and progress.dry_runs < _MAX_DRY_RUNS:
+            may_get_further = progress.has_news or progress.dry_runs == 1
+            progress.build = self._step(config, progress) if may_get_further else None
+        return progress.build
 
     def stop(self) -> None:
         self._end_scouting()
@@ -153,6 +172,7 @@ class OpBuilds:
         except (Failure, TuneforkError) as error:
             self._lost += 1
             if self._lost >= _MAX_LOST or not isinstance(error, Failure):
+                self.obstacle = f"its dry runs failed: {first_line(str(error))}"
                 self._end_scouting()
             return None
         self._slowest_s = max(self._slowest_s, slices.clock() - started)
@@ -164,24 +184,26 @@ class OpBuilds:
         if key not in self._compiles:
             is_patient = is_first or not workspace.options.cut or workspace.problem.space.explicit
             urgency = math.inf if is_first else 0.0
-            self._compiles[key] = pool.submit(missing.launch, urgency=urgency, patient=is_patient)
+            self._compiles[key] = pool.submit(missing.launch, urgency=urgency, patient=is_patient, kind=missing.name)
         if missing.name not in self._launchers:
             self._launchers[missing.name] = pool.submit(
                 missing.launch, urgency=math.inf, patient=True, method="anticipate"
             )
         return [self._compiles[key], self._launchers[missing.name]]
 
-    def _binary(self, dry_run: DryRun, position: int) -> Binary | None:
-        """Something to tell duplicates by, if the dry run has seen all that the config does.
+    def _binary(self, config: Config, dry_run: DryRun, position: int) -> Binary | None:
+        """Something to tell duplicates by: the launches, and each tunable that may have gone elsewhere than into those.
 
-        Python's own effects are not seen, so a config is never given the verdict of a later one: the earliest of
+        What else an op does is not seen, so a config is never given the verdict of a later one: the earliest of
         duplicates is the one that may win, and it must itself have been checked.
         """
         compiled = {key: self._compiles[key] for key in dry_run.missing}
-        if not (self._merges and dry_run.launches and dry_run.steps) or any(f.exception() for f in compiled.values()):
+        if not (self._merges and dry_run.launches) or any(future.exception() for future in compiled.values()):
             return None
         binaries = {**dry_run.binaries, **{key: future.result()[0].digest for key, future in compiled.items()}}
-        digest = hashlib.sha256(repr([dry_run.steps, *map(binaries.get, dry_run.order)]).encode()).hexdigest()
+        launches = [(binaries[key], arguments) for key, arguments in dry_run.order]
+        others = Config({name: value for name, value in config.items() if name not in dry_run.passed})
+        digest = hashlib.sha256(repr([launches, self._others.setdefault(others, position)]).encode()).hexdigest()
         return Binary(digest=digest) if self._first_with.setdefault(digest, position) <= position else None
 
     def _seconds(self, progress: _Progress) -> float | None:

@@ -16,20 +16,21 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from tunefork._model.device import Device
+from tunefork._model.hardware import Sampler
 from tunefork._model.program import Binary, Launch, Runtime
 
 from ...arguments.randomness import seed_all
 from ...checks.outputs import Trace
 from ...processes.device_lock import leave_turns_to_owner
 from ...resolve import resolve
-from ...scout import Scout, Sighting
+from ...watcher import LaunchWatcher, Sighting
 from ..in_worker import Job
 from ..timing_worker import CopyRunner
 
 if TYPE_CHECKING:
-    from .steps import Steps
+    from .guard import Guard
 
-# A loop that ends on a kernel's output by some way that `Steps` cannot see would never end in a dry run.
+# A loop that ends on a kernel's output by some way that the guard cannot see would never end in a dry run.
 _MAX_LAUNCHES = 1000
 _MAX_REPORTED = 8
 # The device waits at most this long for the host to queue one call.
@@ -56,31 +57,34 @@ class DryRun:
     missing: dict[str, Missing] = attrs.Factory(dict)
     binaries: dict[str, str] = attrs.Factory(dict)
     """The digests of the binaries that the cache has."""
-    order: list[str] = attrs.Factory(list)
-    """The key of each launch."""
+    order: list[tuple[str, str]] = attrs.Factory(list)
+    """Each launch's key, and its grid and arguments as text."""
+    passed: set[str] = attrs.Factory(set)
+    """The tunables that a launch got as they are, under their own names."""
     has_ended: bool = False
     """Whether the function ran to its end, so that these are all of its launches."""
-    steps: str | None = None
-    """A digest of all else that it asked of the device, if that could be seen."""
 
 
 class OpRunner(CopyRunner):
     """The timing worker of a function that may launch kernels. Timed runs are not watched."""
 
     def attach(self, job: Job, *args: Any, **kwargs: Any) -> None:
-        leave_turns_to_owner()
         super().attach(job, *args, **kwargs)
-        self._scouts: list[Scout] = [resolve(path)(self._hardware.device) for path in job.scouts]
-        self._has_launched = False
-        self._lead_us: dict[bytes, float] = {}
+        self._watchers: list[LaunchWatcher] = [resolve(path)(self._hardware.device) for path in job.watchers]
+        self._has_launched = self._is_op = False
+
+    def become_op(self) -> None:
+        """From now on the owner holds the device's turn during each run, and only the device's time counts."""
+        self._is_op = True
+        leave_turns_to_owner()
 
     def warm_up(self) -> None:
         with self._device():
-            for scout in self._scouts:
-                scout.warm_up()
+            for watcher in self._watchers:
+                watcher.warm_up()
 
     def launch(self, launch: bytes) -> tuple[bytes, Trace | None]:
-        def hear(scout: Scout, sighting: Sighting) -> Any:
+        def hear(watcher: LaunchWatcher, sighting: Sighting) -> Any:
             self._has_launched = True
             return sighting.run()
 
@@ -88,7 +92,7 @@ class OpRunner(CopyRunner):
             with self._watching(hear):
                 return super().launch(launch)
         except Exception as error:
-            if (failure := next(filter(None, (scout.failure(error) for scout in self._scouts)), None)) is None:
+            if (failure := next(filter(None, (watcher.failure(error) for watcher in self._watchers)), None)) is None:
                 raise
             raise failure from None
 
@@ -98,54 +102,58 @@ class OpRunner(CopyRunner):
 
     def break_down(self, launch: bytes) -> dict[str, float]:
         """Run once, on memory that the caller has restored, and time each launch. Gives each kernel's figures."""
-        hardware, kernels, waited_s = self._hardware, dict[str, dict[str, float]](), 0.0
+        hardware, kernels = self._hardware, dict[str, dict[str, float]]()
 
-        def hear(scout: Scout, sighting: Sighting) -> Any:
-            nonlocal waited_s
-            ended: list[tuple[Any, float]] = []
-
-            def run() -> None:
-                started = time.perf_counter()
-                ended.append((sighting.run(), time.perf_counter() - started))
-
-            started = time.perf_counter()
-            (time_us,) = hardware.spans_us(lambda: run, 1)
-            ((launched, host_s),) = ended
+        def hear(watcher: LaunchWatcher, sighting: Sighting) -> Any:
+            launched: list[Any] = []
+            (time_us,) = hardware.spans_us(lambda: lambda: launched.append(sighting.run()), 1)
             figures = kernels.setdefault(sighting.name, {"time_us": 0.0})
             figures["time_us"] += time_us
-            for name, value in scout.metrics(launched).items():
+            for name, value in watcher.metrics(launched[0]).items():
                 figures[name] = max(value, figures.get(name, value))
-            waited_s += time.perf_counter() - started - host_s
-            return launched
+            return launched[0]
 
         with self._device():
             call = self._fresh(launch)[0]
             if hardware.cold_by_default:
                 hardware.flush(_FLUSH_BYTES)
-            hardware.lead_us, started = 0.0, time.perf_counter()
             with self._watching(hear):
                 call()
-            self._lead_us[launch] = min(_MAX_LEAD_US, 1e6 * (time.perf_counter() - started - waited_s))
             hardware.synchronize()
         longest = sorted(kernels, key=lambda name: -kernels[name]["time_us"])[:_MAX_REPORTED]
         return {f"{name}.{figure}": value for name in longest for figure, value in kernels[name].items()}
 
-    def sample(self, launch: bytes, *args: Any, **kwargs: Any) -> tuple[list[float], bool | None]:
-        self._hardware.lead_us = self._lead_us.get(launch, 0.0)
-        return super().sample(launch, *args, **kwargs)
+    def _sampler(self, launch: bytes) -> Sampler:
+        """For an op under the timer `events`, one that gives the host a head start of what a call takes it."""
+        hardware, sample = self._hardware, super()._sampler(launch)
+        if not self._is_op or getattr(self._job.timer, "name", None) != "events":
+            return sample
+        call, started = self._preparer(launch)(), time.perf_counter()
+        with contextlib.suppress(Exception):  # The samples meet the same error.
+            call()
+        lead_us = min(_MAX_LEAD_US, 1e6 * (time.perf_counter() - started))
 
-    def _fresh(self, launch: bytes) -> tuple[Callable[[], Any], list[Any]]:
-        """The config's call on arguments that no run has had, and those."""
+        def sample_with_lead(count: int) -> list[float]:
+            hardware.lead_us = lead_us
+            try:
+                return sample(count)
+            finally:
+                hardware.lead_us = 0.0
+
+        return sample_with_lead
+
+    def _fresh(self, launch: bytes) -> tuple[Callable[[], Any], Mapping[str, Any]]:
+        """The config's call on arguments that no run has had, and the config."""
         args, kwargs, settings = self._open(launch, self._unpack(self._job.call))
         call = self._runtime.bind(args, kwargs, settings)
         seed_all(self._job.seed, self._hardware.device)
-        return call, [*args, *kwargs.values()]
+        return call, settings.kwargs
 
     @contextlib.contextmanager
-    def _watching(self, hear: Callable[[Scout, Sighting], Any], dry: bool = False) -> Iterator[None]:
+    def _watching(self, hear: Callable[[LaunchWatcher, Sighting], Any], dry: bool = False) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
-            for scout in self._scouts:
-                stack.enter_context(scout.watching(functools.partial(hear, scout), dry))
+            for watcher in self._watchers:
+                stack.enter_context(watcher.watching(functools.partial(hear, watcher), dry))
             yield
 
 
@@ -154,46 +162,47 @@ class DryRunner(OpRunner):
 
     def dry_run(self, launch: bytes, is_live: bool) -> DryRun:
         """Run on restored memory. If it `is_live`, launches are made up to the first whose binary is missing."""
-        from .steps import Steps, Stop
+        from .guard import Guard, Stop
 
-        found = DryRun()
+        found, guard = DryRun(), Guard()
         with self._device():
-            call, arguments = self._fresh(launch)
-            steps = Steps(arguments)
-            hear = functools.partial(self._hear, found, steps, is_live)
+            call, config = self._fresh(launch)
+            hear = functools.partial(_hear, found, guard, config, is_live)
             # The config's real run meets any error that is its own.
-            with contextlib.suppress(Exception, Stop), self._watching(hear, dry=True), steps.followed():
-                returned = call()
-                with steps.paused():
-                    steps.add("return", returned)
+            with contextlib.suppress(Exception, Stop), self._watching(hear, dry=True), guard:
+                call()
                 found.has_ended = True
             self._hardware.synchronize()
-        if found.has_ended and steps.is_complete:
-            found.steps = hashlib.sha256(repr(steps.taken).encode()).hexdigest()
         if (torch := sys.modules["torch"]).cuda.is_initialized():
             torch.cuda.empty_cache()  # The timing worker needs that memory for the same temporaries.
         return found
 
-    def _hear(self, found: DryRun, steps: Steps, is_live: bool, scout: Scout, sighting: Sighting) -> Any:
-        from .steps import Stop
 
-        with steps.paused():
-            found.launches += 1
-            if found.launches > _MAX_LAUNCHES:
-                raise Stop
-            launch, values = sighting.lower()
-            key = hashlib.sha256(packed := _pickled(launch)).hexdigest()
-            found.order.append(key)
-            steps.add("launch", values)
-            if (binary := _runtime(scout.runtime, scout.device).recall((), {}, launch)) is None:
-                found.missing[key] = Missing(sighting.name, scout.runtime, packed, sighting.is_needed)
-            else:
-                found.binaries[key] = binary.digest
-                if is_live and not steps.has_left_out:
-                    return sighting.run()
-            found.left_out += 1
-            steps.has_left_out = True
-            return None
+def _hear(
+    found: DryRun, guard: Guard, config: Mapping[str, Any], is_live: bool, watcher: LaunchWatcher, sighting: Sighting
+) -> Any:
+    """Note one launch of a dry run, and make it if it can be made and all before it were."""
+    from .guard import Stop
+
+    found.launches += 1
+    if found.launches > _MAX_LAUNCHES:
+        raise Stop
+    guard.is_armed = False  # Lowering looks at tensors too.
+    try:
+        launch, arguments = sighting.lower()
+        key = hashlib.sha256(packed := _pickled(launch)).hexdigest()
+        found.order.append((key, arguments))
+        found.passed.update(name for name in config.keys() & sighting.named if sighting.named[name] is config[name])
+        if (binary := _runtime(watcher.runtime, watcher.device).recall((), {}, launch)) is None:
+            found.missing[key] = Missing(sighting.name, watcher.runtime, packed, sighting.is_needed)
+        else:
+            found.binaries[key] = binary.digest
+            if is_live and not found.left_out:
+                return sighting.run()
+        found.left_out += 1
+        return None
+    finally:
+        guard.is_armed = bool(found.left_out)
 
 
 class LaunchCompiler:

@@ -23,14 +23,16 @@ class Sighting:
     """The kernel's."""
     run: Callable[[], Any]
     """Makes the launch, and gives what the function expects back from it."""
-    lower: Callable[[], tuple[Launch, object]]
-    """Gives what `Runtime.compile` needs, with no grid or arguments, and then those as tensors and plain values."""
+    lower: Callable[[], tuple[Launch, str]]
+    """Gives what `Runtime.compile` needs, with no grid or arguments, and then a text that is equal where those are."""
+    named: Mapping[str, Any]
+    """Its arguments and options."""
     is_needed: bool = True
     """False if the function may do without it, as without one config of an autotuner."""
 
 
-class Scout(ABC):
-    """Watches one language's launches. `Adapter.scout` names the class, and each worker of a function makes one.
+class LaunchWatcher(ABC):
+    """Watches one language's launches. `Adapter.launch_watcher` names the class, and a function's workers make one.
 
     Importing its module and making one must be quick, also in a process that never uses the language.
     """

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tunefork import Device
-from tunefork.kit import Failure, Scout, Sighting
+from tunefork.kit import Failure, LaunchWatcher, Sighting
 
 from ..doctor import triton_in_use
 
@@ -23,7 +23,7 @@ def is_dry_run() -> bool:
     return bool(_DRY_RUNS)
 
 
-class TritonScout(Scout):
+class TritonWatcher(LaunchWatcher):
     """Hears of each `kernel[grid](...)`, below any autotuner and heuristics."""
 
     runtime = "tunefork_triton.runtime:TritonRuntime"
