@@ -79,6 +79,8 @@ class Surrogate:
         """The prediction, and with no prior some suggestions. Then `steps` from the default, or points far apart."""
         openers = (predicted or suggested[:1]) if self._prior.count else [*predicted, *suggested[:_SUGGESTED_FIRST]]
         yield from (self._places[config] for config in openers)
+        # A prediction with nothing behind it is the middle of the space, and to keep far from that leaves only corners.
+        middle = [] if self._prior.count or suggested else [self._places[config] for config in predicted]
         features, rng = self._process.features, self._search.rng
         plain, wanted = np.argsort(self._expected[:600], kind="stable")[:150], 0 if self._prior.count else _SPREAD_OUT
         if self._prior.follows_default:
@@ -86,7 +88,7 @@ class Surrogate:
             # In case the default is poor.
             plain, wanted = np.arange(min(len(features), 150)), len(self._process.points) + _AWAY_FROM_DEFAULT
         for _ in range(4 * _SPREAD_OUT):
-            if len(points := self._process.points) >= wanted:
+            if len(points := [place for place in self._process.points if place not in middle]) >= wanted:
                 return
             gaps = np.abs(features[plain][:, None] - features[points]).sum(2).min(1, initial=np.inf)
             yield int(plain[np.argsort(-gaps, kind="stable")[rng.randrange(1 + len(plain) // 4)]])
