@@ -106,6 +106,7 @@ def lowering(monkeypatch, inductor_cache):
 
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(inductor_cache))
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device=None: H100)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: (9, 0))
     monkeypatch.setattr(CudaInterface, "get_device_properties", lambda device=None: H100)
     monkeypatch.setattr(_triton, "triton_hash_with_backend", lambda: "scripted")

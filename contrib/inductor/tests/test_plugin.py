@@ -105,3 +105,14 @@ def test_the_readme_example_runs(lowering):
     names = {"model": torch.nn.Linear(4, 4)}
     exec(re.search(r"```python\n(.*?)```", README.read_text(), re.DOTALL)[1], names)
     assert len(lowering.mm()) == 3
+
+
+@pytest.mark.parametrize("place", ["heuristics/template", "template_heuristics", "elsewhere"])
+def test_the_lists_are_found_where_each_version_of_torch_keeps_them(tmp_path, place):
+    (folder := tmp_path / "torch" / "_inductor" / place).mkdir(parents=True)
+    (tmp_path / "torch" / "__init__.py").touch()
+    source = "\nclass BaseConfigHeuristic(object):\n    self.mm_configs = [\n        Tile(48, 64, 32, 2, 4),\n    ]\n"
+    (folder / "triton.py").write_text(source)
+    program = "from tunefork_inductor._internals import listed_tiles; print(listed_tiles('float16', amd=False))"
+    ran = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    assert ("a place that is not known" in ran.stderr) if place == "elsewhere" else ("'block_m': 48" in ran.stdout)

@@ -1,4 +1,4 @@
-"""Every use of torch's private names. They were checked against torch 2.11 and 2.13.
+"""Every use of torch's private names. They were checked against torch 2.11, 2.13 and 2.14.
 
 Importing Inductor takes seconds, so this module does it only inside functions.
 """
@@ -21,7 +21,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from tunefork import Config, Device, Trial
+from tunefork import Config, Device, Trial, TuneforkError
 from tunefork.kit import warn_once
 
 from ._advisor import TIMER, Advisor, Offer
@@ -33,10 +33,30 @@ _MARK = "tunefork"
 # With fewer workers, compiles that turn out needless would delay those that are needed.
 _FEWEST_WORKERS = 4
 _CACHE_FOLDERS = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+# Where Inductor keeps its lists of GEMM configs: since torch 2.14, and before.
+_TEMPLATE_HEURISTICS = ("heuristics.template", "template_heuristics")
 
 
 def _inductor(name: str) -> Any:
     return importlib.import_module(f"torch._inductor.{name}")
+
+
+@functools.cache
+def _template_heuristics() -> tuple[str, Path] | None:
+    """The name and the folder of that package in the installed torch, which is not imported. None without torch."""
+    if (spec := importlib.util.find_spec("torch")) is None or spec.origin is None:
+        return None
+    for package in _TEMPLATE_HEURISTICS:
+        folder = Path(spec.origin).parent.joinpath("_inductor", *package.split("."))
+        if (folder / "triton.py").is_file():
+            return package, folder
+    raise TuneforkError("this version of torch keeps Inductor's GEMM configs in a place that is not known")
+
+
+def _heuristics_module(name: str) -> Any:
+    found = _template_heuristics()
+    assert found is not None, "only Inductor's own calls lead here"
+    return _inductor(f"{found[0]}.{name}")
 
 
 def is_imported() -> bool:
@@ -175,7 +195,7 @@ class _Candidates:
         self._names = (*TUNABLES, *sorted(varying - {*TUNABLES, "EVEN_K"}))
         self._stock = {self._config(each): choice for each, choice in zip(settings, stock, strict=True)}
         self._others: dict[Config, Any] = {}
-        lookup = _inductor("template_heuristics.registry").get_template_heuristic
+        lookup = _heuristics_module("registry").get_template_heuristic
         self._heuristic = lookup(self._first.template.uid, "cuda", op)
 
     def _config(self, settings: Mapping[str, Any]) -> Config:
@@ -202,7 +222,7 @@ class _Candidates:
 
     def _may_widen(self) -> bool:
         """Only the plain templates on NVIDIA cards, under Inductor's own heuristics, go beyond its short list."""
-        stock = _inductor("template_heuristics.triton")
+        stock = _heuristics_module("triton")
         plain = (stock.CUDAMMTemplateConfigHeuristic, stock.CUDAAddMMTemplateConfigHeuristic)
         return type(self._heuristic) in plain and self._names == TUNABLES
 
@@ -350,9 +370,9 @@ def listed_tiles(dtype: str, amd: bool) -> list[dict[str, int]]:
 
 @functools.cache
 def _listed(owner: str, name: str) -> list[dict[str, int]]:
-    if (spec := importlib.util.find_spec("torch")) is None or spec.origin is None:
+    if (place := _template_heuristics()) is None:
         return []
-    source = (Path(spec.origin).parent / "_inductor/template_heuristics/triton.py").read_text(encoding="utf-8")
+    source = (place[1] / "triton.py").read_text(encoding="utf-8")
     # Parsing the whole file would take longer than some tunings do.
     body = source.partition(f"\nclass {owner}(")[2].partition("\nclass ")[0]
     if (found := re.search(rf"^( +)self\.{name}\b[^=\n]*= (\[\n.*?\n\1\])", body, re.MULTILINE | re.DOTALL)) is None:
