@@ -121,6 +121,26 @@ def test_without_a_meter_it_tunes_for_time_and_refuses_energy(card, fault, cause
         tune(objective="energy")
 
 
+def test_one_of_several_cards_is_found_by_its_uuid(card, monkeypatch):
+    card(cards=2)
+    monkeypatch.setattr("tunefork_nvidia.card._uuid", lambda device: "card")
+    assert tune().best.metrics["clock_mhz"] == 1980
+
+
+@pytest.mark.parametrize("cards", [1, 2])
+def test_a_mig_slice_has_the_cards_clocks_but_neither_its_energy_nor_its_other_users(card, monkeypatch, cards):
+    card([os.getpid(), 1], cards=cards)
+    monkeypatch.setattr("tunefork_nvidia.card._uuid", lambda device: "slice")
+
+    def sliced(cost, device):
+        return testing.ScriptedProvider(cost, attrs.evolve(device, name="NVIDIA H100 80GB HBM3 MIG 1g.10gb"))
+
+    result = tune(inner=sliced)
+    assert (result.best.metrics["clock_mhz"], result.notes) == (1980, ())
+    with pytest.raises(UsageError, match="no energy counter"):
+        tune(objective="energy", inner=sliced)
+
+
 def test_the_doctor_hears_of_throttling(card):
     card(reasons=HEAT, throttled_reads=1)
     found = Nvidia(testing.ScriptedProvider(device=H100)).diagnose()

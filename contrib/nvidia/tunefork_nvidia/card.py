@@ -40,18 +40,20 @@ def _start() -> None:
 
 
 class Card:
-    """NVML's handle of one device. The provider makes one for each run."""
+    """NVML's handle of one device, which is a card or a MIG slice of one. The provider makes one for each run."""
 
     def __init__(self, device: Device) -> None:
+        # CUDA names a slice like "NVIDIA A100-SXM4-40GB MIG 1g.5gb".
+        self._is_slice = "MIG" in device.name.split()
         try:
             _start()
-            if pynvml.nvmlDeviceGetCount() == 1:
-                self._handle = pynvml.nvmlDeviceGetHandleByIndex(0)
-            else:  # NVML numbers the cards in its own way, and ignores CUDA_VISIBLE_DEVICES.
-                import torch
-
-                properties: Any = torch.cuda.get_device_properties(device.index)
-                self._handle = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{properties.uuid}")
+            if not self._is_slice and pynvml.nvmlDeviceGetCount() == 1:
+                self._handle = self._own_handle = pynvml.nvmlDeviceGetHandleByIndex(0)
+            elif not self._is_slice:  # NVML numbers the cards in its own way, and ignores CUDA_VISIBLE_DEVICES.
+                self._handle = self._own_handle = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{_uuid(device)}")
+            else:  # A slice has its own processes, but the clocks and the heat are the whole card's.
+                self._own_handle = pynvml.nvmlDeviceGetHandleByUUID(f"MIG-{_uuid(device)}")
+                self._handle = pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(self._own_handle)
         except pynvml.NVMLError as error:
             raise NoCard(f"NVML cannot see {device.place}: {error}") from None
 
@@ -67,13 +69,17 @@ class Card:
         )
 
     def energy_mj(self) -> int | None:
-        """A counter, which the card brings up to date every 20 to 100 ms."""
+        """A counter, which the card brings up to date every 20 to 100 ms. A slice has none of its own."""
+        if self._is_slice:
+            return None
         energy: int | None = self._ask(pynvml.nvmlDeviceGetTotalEnergyConsumption)
         return energy
 
     def strangers(self, own: int) -> int:
         """How many other processes have a context on the card, where this one and its workers have `own`."""
-        pids = [process.pid for process in self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or ()]
+        pids = []
+        with contextlib.suppress(pynvml.NVMLError):
+            pids = [process.pid for process in pynvml.nvmlDeviceGetComputeRunningProcesses(self._own_handle)]
         if os.getpid() not in pids:  # In a container, NVML may give the host's numbers.
             return max(0, len(pids) - own)
         return sum(not _is_ours(pid) for pid in pids)
@@ -82,6 +88,14 @@ class Card:
         with contextlib.suppress(pynvml.NVMLError):
             return query(self._handle, *args)
         return None
+
+
+def _uuid(device: Device) -> str:
+    """As CUDA gives it, without the prefix that says whether it is a card's or a slice's."""
+    import torch
+
+    properties: Any = torch.cuda.get_device_properties(device.index)
+    return str(properties.uuid)
 
 
 def _is_ours(pid: int) -> bool:
