@@ -7,6 +7,7 @@ import attrs
 
 from tunefork import Device, Kernel, KernelSource, Space, UsageError, pow2
 
+from .moe_default import VllmDefault
 from .variants import cdiv, common, random_tensors
 
 _MIXTRAL = {"M": 512, "E": 8, "N": 14336, "K": 4096, "TOPK": 2}
@@ -31,14 +32,18 @@ class FusedMoe(KernelSource):
     override: str | None = attrs.field(
         default=None, metadata={"help": "what sets its config, as module:function; by default its override_config"}
     )
+    shipped: str | None = attrs.field(
+        default=None, metadata={"help": "the folder of vLLM's config files to beat; by default the installed vLLM's"}
+    )
 
     def build(self, device: Device) -> Kernel:
         from . import moe_references
 
+        default = VllmDefault.find(device, self.shipped)
         kernel = Kernel(
             fn=None,
             space=_SPACE,
-            default=_vllm_default,
+            default=default,
             make_args=_arguments,
             shape=_SMALL if device.kind == "cpu" else _MIXTRAL,
             reference=moe_references.products,
@@ -51,9 +56,12 @@ class FusedMoe(KernelSource):
         if self.kernel is not None:
             from .moe_installed import Installed
 
+            installed = Installed.find(self.kernel, self.override)
+            asks_library = installed.has_own_choice and self.shipped is None
             return attrs.evolve(
                 kernel,
-                fn=Installed.find(self.kernel, self.override),
+                fn=installed,
+                default=installed.own_choice if asks_library else default,
                 make_args=_layer_arguments,
                 reference=moe_references.layer,
                 peer=moe_references.torch_layer,
@@ -75,20 +83,7 @@ class FusedMoe(KernelSource):
             )
         from . import gpu
 
-        return attrs.evolve(kernel, fn=gpu.fused_moe, grid=_grid)
-
-
-def _vllm_default(shape: Mapping[str, int]) -> dict[str, int]:
-    """What vLLM picks for unquantised weights on an NVIDIA GPU when it has no config file."""
-    tokens = shape["M"]
-    return {
-        "BLOCK_SIZE_M": 16 << sum(tokens > limit for limit in (32, 96, 512)),
-        "BLOCK_SIZE_N": 128 if tokens > 64 else 64,
-        "BLOCK_SIZE_K": 64 if tokens > 64 else 128,
-        "GROUP_SIZE_M": 16 if tokens // shape["E"] > 128 else 1,
-        "num_warps": 8 if tokens > 128 else 4,
-        "num_stages": 3 if tokens > 32 else 4,
-    }
+        return attrs.evolve(kernel, fn=gpu.fused_moe, grid=_grid, note=kernel.note or default.note)
 
 
 def _grid(meta: Mapping[str, int]) -> tuple[int]:

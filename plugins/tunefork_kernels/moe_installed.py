@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import importlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+import types
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from tunefork import UsageError
 from tunefork.kit import resolve
 
 _OVERRIDE = "override_config"
+_CHOOSER = "try_get_optimal_moe_config"
 
 
 @attrs.frozen
@@ -53,9 +56,27 @@ class Installed:
         code = hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else ""
         return cls(kernel, override, f"{version} {code}")
 
+    @property
+    def has_own_choice(self) -> bool:
+        return _CHOOSER in _globals_of(resolve(self.kernel))
+
+    def own_choice(self, shape: Mapping[str, int]) -> dict[str, Any]:
+        """The config that the library itself picks for 16-bit weights: from its files, or by its rule."""
+        experts, width, hidden = shape["E"], shape["N"], shape["K"]
+        choose = _globals_of(resolve(self.kernel))[_CHOOSER]
+        try:
+            with _as_in_a_server(self.kernel):
+                return dict(
+                    choose((experts, 2 * width, hidden), (experts, hidden, width), shape["TOPK"], None, shape["M"])
+                )
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise UsageError(f"fused_moe cannot ask {self.kernel} for its own config: {cause}") from error
+
     def __call__(self, x: Any, w1: Any, w2: Any, gates: Any, choices: Any, **values: int) -> Any:
         config, call = _Watched(values), _call_style(self.kernel)
-        with resolve(self.override)(config) if self.override else contextlib.nullcontext():
+        overriding = resolve(self.override)(config) if self.override else contextlib.nullcontext()
+        with _as_in_a_server(self.kernel), overriding:
             output = call(x, w1, w2, gates, choices, **({} if self.override else {_OVERRIDE: config}))
         # Otherwise every trial would time the same thing, and noise would pick the winner.
         if not config.was_read:
@@ -89,7 +110,7 @@ def _call_style(kernel: str) -> Callable[..., Any]:
     parameters = _parameters(fn)
     options: dict[str, Any] = {"inplace": False} if "inplace" in parameters else {}
     if "moe_runner_config" in parameters:
-        if (runner := getattr(inspect.unwrap(fn), "__globals__", {}).get("MoeRunnerConfig")) is None:
+        if (runner := _globals_of(fn).get("MoeRunnerConfig")) is None:
             raise UsageError(f"fused_moe cannot call {kernel}: its module has no MoeRunnerConfig")
         options["moe_runner_config"] = runner(inplace=False)
     packed = "topk_output" in parameters
@@ -103,6 +124,36 @@ def _call_style(kernel: str) -> Callable[..., Any]:
     if packed:
         return lambda x, w1, w2, gates, choices, **more: fn(x, w1, w2, (gates, choices, None), **options, **more)
     return functools.partial(fn, **options)
+
+
+def _as_in_a_server(kernel: str) -> contextlib.AbstractContextManager[object]:
+    """SGLang's kernel reads the server's settings and its group of GPUs, and raises in a process that has neither."""
+    runtime = _sglang_runtime(kernel)
+    if runtime is None or runtime.get_context().is_config_namespace_published("exec"):
+        return contextlib.nullcontext()
+    scope: contextlib.AbstractContextManager[object] = runtime.use_context(_lone_server(runtime))
+    return scope
+
+
+@functools.cache
+def _sglang_runtime(kernel: str) -> Any:
+    """SGLang's module `runtime_context`, if the kernel's module uses it."""
+    reader = _globals_of(resolve(kernel)).get("get_exec")
+    return None if reader is None else inspect.getmodule(reader)
+
+
+@functools.cache
+def _lone_server(runtime: Any) -> Any:
+    """SGLang's context for a server with default settings and one GPU. "dummy" is its own word for no model."""
+    settings = importlib.import_module(f"{runtime.__package__}.server_args").ServerArgs(model_path="dummy")
+    context = runtime.create_context(settings, role="scheduler")
+    # The kernel asks the group only for its size, to see whether its output must suit a collective.
+    context.parallel.override_permanently(tp_group=types.SimpleNamespace(world_size=1))
+    return context
+
+
+def _globals_of(fn: Any) -> Mapping[str, Any]:
+    return getattr(inspect.unwrap(fn), "__globals__", {})
 
 
 def _load(option: str, path: str) -> Any:

@@ -51,7 +51,9 @@ def say(text):
 
 def sweep(options, folder):
     shape = "M=1,24,N=64,K=64" if options.rehearse else f"M={TOKENS}"
-    command = ["tune", "fused_moe", "--shape", shape, "--budget", options.budget, "--handler", f"vllm:folder={folder}"]
+    handler = f"vllm:folder={folder},shipped=false"
+    target = f"fused_moe:shipped={options.shipped}" if options.shipped else "fused_moe"
+    command = ["tune", target, "--shape", shape, "--budget", options.budget, "--handler", handler]
     say("tunefork " + " ".join(command))
     started = time.monotonic()
     done = subprocess.run(
@@ -79,7 +81,7 @@ def sweep(options, folder):
     gains = [result["speedup"] for result in fair] or [float("nan")]
     say(f"the sweep took {seconds:.1f} s, with exit code {done.returncode}")
     say(
-        f"gain over vLLM's default config at {len(fair)} token counts: {statistics.geometric_mean(gains):.3f}x "
+        f"gain over vLLM's config at {len(fair)} token counts: {statistics.geometric_mean(gains):.3f}x "
         f"as a geometric mean, from {min(gains):.2f}x to {max(gains):.2f}x"
     )
     files = {path.name: len(json.loads(path.read_text())) for path in Path(folder).glob("E=*.json")}
@@ -148,6 +150,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--store", required=True, help="where the results go")
     parser.add_argument("--out", help="the folder for vLLM's file; by default a temporary one")
+    parser.add_argument("--shipped", help="the folder of vLLM's files to compare with, if vLLM is not installed")
     parser.add_argument("--budget", default="3s", help="for each token count")
     parser.add_argument("--seconds", type=float, default=165, help="no check starts that would end later")
     parser.add_argument("--rehearse", action="store_true")

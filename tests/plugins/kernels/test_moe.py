@@ -2,6 +2,7 @@ import json
 import shlex
 import sys
 
+import attrs
 import pytest
 import torch
 from click.testing import CliRunner
@@ -54,6 +55,39 @@ def like_sglang(hidden_states, w1, w2, topk_output, moe_runner_config):
     return like_vllm(hidden_states, w1, w2, weights, ids, moe_runner_config.inplace)
 """
 
+# As SGLang's, its kernel and its choice of config work only within the context of a server.
+IN_A_SERVER = {
+    "server_args": "ServerArgs = dict",
+    "runtime_context": """
+import contextlib, types
+class Context:
+    def __init__(self, settings=None, role=None):
+        self.settings = settings
+        self.parallel = types.SimpleNamespace(override_permanently=vars(self).update)
+    def is_config_namespace_published(self, name):
+        return self.settings is not None
+_stack, create_context = [Context()], Context
+def get_context():
+    return _stack[-1]
+def get_exec():
+    return get_context().settings["model_path"]
+@contextlib.contextmanager
+def use_context(context):
+    _stack.append(context)
+    yield
+    _stack.pop()
+""",
+    "layer": """
+from . import like_vllm
+from .runtime_context import get_context, get_exec
+def try_get_optimal_moe_config(w1_shape, w2_shape, top_k, dtype, M):
+    return get_exec() and {"BLOCK_SIZE_M": M, "BLOCK_SIZE_K": w2_shape[2]}
+def fused_experts(x, w1, w2, weights, ids):
+    assert get_exec() and get_context().tp_group.world_size == 1
+    return like_vllm(x, w1, w2, weights, ids, inplace=False)
+""",
+}
+
 
 @pytest.fixture
 def library(tmp_path, monkeypatch):
@@ -61,11 +95,14 @@ def library(tmp_path, monkeypatch):
     (tmp_path / "standin").mkdir(parents=True)
     (tmp_path / "standin" / "__init__.py").write_text(LIBRARY)
     (tmp_path / "standin" / "ops.py").write_text("from . import like_vllm as fused_experts")
+    for name, source in IN_A_SERVER.items():
+        (tmp_path / "standin" / f"{name}.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
     yield tmp_path / "standin"
     moe_installed._call_style.cache_clear()
-    for name in ("standin", "standin.ops"):
-        sys.modules.pop(name, None)
+    moe_installed._sglang_runtime.cache_clear()
+    for name in [name for name in sys.modules if name.partition(".")[0] == "standin"]:
+        del sys.modules[name]
 
 
 @pytest.mark.parametrize(("tokens", "experts", "topk"), [(1, 8, 2), (300, 3, 3), (700, 5, 2), (7, 64, 6)])
@@ -99,6 +136,19 @@ def test_on_a_gpu_the_sizes_are_mixtrals_and_the_default_follows_the_token_count
     assert all(kernel.default({"M": tokens, "E": 8}) in kernel.space for tokens in range(1, 4097, 7))
 
 
+def test_the_default_is_from_vllms_file_for_the_card_where_there_is_one(tmp_path):
+    row = {"BLOCK_SIZE_M": 32, "BLOCK_SIZE_N": 32, "BLOCK_SIZE_K": 32, "GROUP_SIZE_M": 8, "num_warps": 2}
+    path = tmp_path / "E=8,N=512,device_name=NVIDIA_H200.json"
+    path.write_text(json.dumps({"triton_version": "3.8.0", "1": {}, "64": {**row, "SPLIT_K": 1}}))
+    h200 = attrs.evolve(H100, name="NVIDIA H200 NVL")
+    kernel, by_rule = (tunefork.lookup(KernelSource, f"fused_moe{o}").build(h200) for o in (f":shipped={tmp_path}", ""))
+    assert (kernel.default({"M": 40, "E": 8, "N": 512}), kernel.note) == (row, None)
+    assert kernel.default({"M": 40, "E": 8, "N": 64}) == by_rule.default({"M": 40, "E": 8, "N": 64})
+    assert "may ship a better file" in by_rule.note
+    with pytest.raises(UsageError, match=r"H200\.json: its config for 2 tokens has no 'BLOCK_SIZE_M'"):
+        kernel.default({"M": 2, "E": 8, "N": 512})
+
+
 def test_one_binary_serves_every_token_count_and_group_size():
     kernel, cached = tunefork.lookup(KernelSource, "fused_moe").build(H100), []
     for tokens, group in ((1, 1), (16, 16), (37, 32)):
@@ -124,6 +174,13 @@ def test_an_installed_kernel_gets_each_config_and_is_checked(library, function):
     }
     assert (result.name, result.checked, result.baseline.config) == ("fused_moe", "reference", default)
     assert result.peer_us > 0
+
+
+def test_a_kernel_that_needs_a_server_gets_one_and_its_own_choice_is_the_default(library):
+    target = "fused_moe:kernel=standin.layer:fused_experts"
+    result = tunefork.tune(target, shape=SMALL, max_trials=1, provider="cpu:isolate=false")
+    assert (result.best.config, result.checked) == ({"BLOCK_SIZE_M": 9, "BLOCK_SIZE_K": 24}, "reference")
+    assert sys.modules["standin.runtime_context"].get_context().settings is None
 
 
 def test_an_override_that_does_not_reach_the_kernel_is_an_error(library):
