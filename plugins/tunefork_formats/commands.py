@@ -34,7 +34,7 @@ def export(
     FORMAT is one of:
       pin     the winners in one small file, which serves as a store
       python  a module of triton.Configs with a lookup by shape
-      vllm    fused-MoE files; options as in vllm:dtype=fp8_w8a8,block_shape=128x128
+      vllm    fused-MoE, GEMM or Mamba tables, as in vllm:dtype=fp8_w8a8,block_shape=128x128
       sglang  the same for SGLang; `tunefork plugins formats` lists the options
       fla     config files for flash-linear-attention
       t4      all the trials, in T4
@@ -71,7 +71,8 @@ def import_(paths: tuple[Path, ...], forced: str | None, kernel: str | None, sto
 
     PATHS are files, which may be gzipped, or folders of them.
     """
-    files = [file for path in paths for file in _read(path, forced)]
+    passed_over: list[Path] = []
+    files = [file for path in paths for file in _read(path, forced, passed_over)]
     if kernel is not None and (not kernel or any(found is None for _, _, found in files)):
         raise UsageError("--kernel takes a name, and is only for other tools' files")
     for path, kind, found in files:
@@ -86,25 +87,35 @@ def import_(paths: tuple[Path, ...], forced: str | None, kernel: str | None, sto
             target = name or "any kernel with such sizes and tunables (--kernel names one)"
             outcome = f"1 config for {target}" if count == 1 else f"{count} configs for {target}"
         click.echo(printable(f"{path} ({kind}): {outcome}"))
+    if passed_over:
+        total = len(files) + len(passed_over)
+        click.echo(printable(f"imported {len(files):,} of {total:,} files, and {_left(passed_over)}"))
 
 
-def _read(path: Path, forced: str | None) -> list[tuple[Path, str, Found | None]]:
+def _left(passed_over: list[Path]) -> str:
+    return f"passed over {len(passed_over):,}, such as {passed_over[0]}: name one alone to see why"
+
+
+def _read(path: Path, forced: str | None, passed_over: list[Path]) -> list[tuple[Path, str, Found | None]]:
+    """The files of a folder that cannot be imported are added to `passed_over`."""
     if path.is_dir() and forced in (None, "store") and is_store(path):
         return [(path, "store", None)]
     if forced == "store":
         raise UsageError(printable(f"{path} is not a store's folder"))
     if not path.is_dir():
         return [_read_file(path, forced)]
-    files = []
+    files, left = [], []
     for file in files_in(path):
         try:
             files.append(_read_file(file, forced))
-        except UnknownFormat:
-            continue
         except UsageError as error:
-            warn(f"passed over: {error}")
+            left.append(file)
+            if not isinstance(error, UnknownFormat):
+                warn(f"passed over: {error}")
     if not files:
-        raise UsageError(printable(f"{path} has no file that can be imported"))
+        tried = f"; {_left(left)}" if left else ""
+        raise UsageError(printable(f"{path} has no file that can be imported{tried}"))
+    passed_over += left
     return files
 
 

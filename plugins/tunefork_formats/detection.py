@@ -13,7 +13,7 @@ from tunefork.kit import printable
 from . import reading
 from .found import Found
 from .own import csv, pin
-from .servers import moe
+from .servers import sglang, tables
 from .tuners import fla, helion, kernel_tuner, t4, triton_cache
 from .writing import warn
 
@@ -28,15 +28,15 @@ class _JsonFormat(Protocol):
         """The file's configs. Raises `ValueError` for what is wrong with it."""
 
 
-# The most telling marks first. vLLM's files and SGLang's read alike.
+# The most telling marks first.
 _JSON: dict[str, _JsonFormat] = {
     "kernel-tuner": kernel_tuner,
     "triton": triton_cache,
     "t4": t4,
     "fla": fla,
     "helion": helion,
-    "vllm": moe,
-    "sglang": moe,
+    "sglang": sglang,
+    "vllm": tables,
 }
 FORMATS = ("store", "pin", *_JSON, "csv")
 _ENDINGS = (".json", ".csv", ".tsv", helion.SUFFIX)

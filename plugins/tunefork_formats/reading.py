@@ -37,6 +37,8 @@ def read_text(path: Path) -> str:
 
 def parse_json(text: str) -> Any:
     """Triton and Kernel Tuner write Infinity and NaN, so those pass."""
+    if not text.strip():
+        raise ValueError("it is empty")
     # Each costs some 60 bytes once parsed, so a small packed file of nothing else could fill the memory.
     if text.count("[") + text.count("{") > MAX_BRACKETS:
         raise ValueError(f"it has more than the limit of {MAX_BRACKETS:,} lists and objects")
@@ -90,7 +92,7 @@ def sequence(value: Any, what: str) -> list[Any]:
 def optional_text(value: Any, what: str) -> str | None:
     if not isinstance(value, str | None):
         raise wrong(what, "text", value)
-    return value or None
+    return (value or "").strip() or None
 
 
 def number(value: Any) -> float | None:

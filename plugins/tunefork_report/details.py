@@ -63,7 +63,7 @@ def details(run: Run) -> dict[str, Any]:
     }
     if run.best is None:
         return found
-    best, default = estimate(run.best), run.default and estimate(run.default)
+    best, default = estimate(run.best), estimate(run.default) if run.default else None
     span = None if default is None or run.best is run.default else ratio_range(default, best)
     model = influence(parameters, run.costs)
     parameters.sort(key=lambda each: (-model.shares.get(each.name, 0), -len(each.values)))

@@ -1,4 +1,7 @@
-"""The fused-MoE config files that inference servers load. A table maps token counts to configs.
+"""The config files that inference servers load. Each is a table with a row, which is a config, for each token count.
 
-Read `moe.py` first. `vllm.py` and `sglang.py` add only where each server looks for its files, and what it demands.
+There are three kinds of table: for the fused-MoE kernel, for the block-quantised GEMM, and for Mamba's state update.
+
+Read `tables.py` first, then `files.py`, which puts results into tables. `vllm.py` and `sglang.py` add where each server
+looks for its files, and its `Demands` on a row.
 """

@@ -16,6 +16,7 @@ _FAILURES: dict[str, Status] = {
     "InvalidConfig": "rejected",
     "CompilationFailedConfig": "compile_error",
     "RuntimeFailedConfig": "launch_error",
+    "ErrorConfig": "launch_error",
 }
 # Early versions wrote this time for a failure.
 _FAILED_MS = 1e20
@@ -40,11 +41,10 @@ def read(path: Path, data: Any) -> Found:
     header = reading.mapping(data, "the file")
     listed = reading.sequence(header.get("tune_params_keys"), "tune_params_keys")
     names = [name for each in listed if (name := reading.optional_text(each, "a tunable's name"))]
-    objective = reading.optional_text(header.get("objective"), "objective") or "time"
     trials = []
     for label, entry in reading.mapping(header.get("cache", {}), "cache").items():
         with reading.blaming(f"entry {label[:60]}"):
-            trials.append(_trial(reading.mapping(entry, "it"), names, objective))
+            trials.append(_trial(reading.mapping(entry, "it"), names))
     size = header.get("problem_size")
     sizes = dict(zip(("size_x", "size_y", "size_z"), size if isinstance(size, list) else [size], strict=False))
     key = {name: reading.whole(value, "problem_size") for name, value in sizes.items() if reading.number(value)}
@@ -52,13 +52,14 @@ def read(path: Path, data: Any) -> Found:
     return measured(trials, key, kernel, device)
 
 
-def _trial(entry: dict[str, Any], names: list[str], objective: str) -> Trial:
+def _trial(entry: dict[str, Any], names: list[str]) -> Trial:
     if missing := [name for name in names if name not in entry]:
         raise ValueError(f"it has no {missing[0][:60]}")
     config: Config = reading.config({name: entry[name] for name in names}, "its config")
     compile_ms = reading.number(entry.get("compile_time"))
     compile_s = None if compile_ms is None else max(0.0, compile_ms / 1e3)
-    for word in (entry.get(field) for field in ("__error__", objective, "time")):
+    # A failure is named in `__error__`, or by older versions in place of the objective, which may be any metric.
+    for word in (value for name, value in entry.items() if name not in config):
         if isinstance(word, str) and word in _FAILURES:
             return Trial(config, _FAILURES[word], error=f"recorded as {word}", compile_s=compile_s)
     time_ms = reading.number(entry.get("time"))

@@ -32,6 +32,7 @@ CACHE = {
     "problem_size": [48, 64],
     "tune_params_keys": ["x"],
     "tune_params": {"x": [1, 2, 3, 4]},
+    "objective": ["watts", "time"],
     "cache": {
         "1": {"x": 1, "time": 0.5, "times": [0.25, 0.75], "compile_time": 2000, "watts": 7},
         "2": {"x": 2, "time": "RuntimeFailedConfig"},
@@ -152,7 +153,8 @@ def test_a_folder_gives_all_that_it_can(run, caplog):
         save(f"all/{name}", FILES[name][0])
     save("all/package.json", {"name": "other"})
     Path("all/cut.json").write_text("{")
-    assert len(run("import", "all").splitlines()) == 2
+    *taken, summary = run("import", "all").splitlines()
+    assert (len(taken), summary.partition(", such as")[0]) == (2, "imported 2 of 4 files, and passed over 2")
     assert "cut.json: it is not JSON" in caplog.text
     save("all/hash/scan.autotune.json", FILES["scan.autotune.json"][0])
     assert run("import", "all") == "all/hash/scan.autotune.json (triton): 2 configs for scan\n"
