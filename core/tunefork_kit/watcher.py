@@ -25,8 +25,8 @@ class Sighting:
     """Makes the launch, and gives what the function expects back from it."""
     lower: Callable[[], tuple[Launch, str]]
     """Gives what `Runtime.compile` needs, with no grid or arguments, and then a text that is equal where those are."""
-    named: Mapping[str, Any]
-    """Its arguments and options."""
+    options: Mapping[str, Any]
+    """Those of its compiler, such as `num_stages`. The kernel's code does not see them."""
     is_needed: bool = True
     """False if the function may do without it, as without one config of an autotuner."""
 

@@ -61,7 +61,7 @@ class FunctionTuner(CallTuner):
         named = self.keys.arguments(call.args, call.kwargs)
         for name in () if call.is_repeat else self._options["reset_to_zero"] or ():
             if (array := named.get(name)) is not None:
-                array.zero_() if hasattr(array, "zero_") else array.fill(0)
+                array.zero_() if hasattr(array, "zero_") else operator.setitem(array, ..., 0)
 
     def _pruned(self, args: Sequence[Any], kwargs: Mapping[str, Any], *, by_speed: bool = True) -> Space:
         space = self.space_for(self._space, self.fn, args, kwargs)

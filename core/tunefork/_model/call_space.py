@@ -15,7 +15,9 @@ from .._errors import UsageError
 from .arrays import is_array
 
 # Values that cannot change. These have such a class among their bases.
-_PLAIN = frozenset({"NoneType", "int", "float", "str", "Enum", "dtype", "generic", "SymInt", "SymFloat", "SymBool"})
+_PLAIN = frozenset(
+    {"NoneType", "int", "float", "str", "Enum", "dtype", "device", "generic", "SymInt", "SymFloat", "SymBool"}
+)
 
 
 @attrs.frozen
@@ -29,15 +31,18 @@ class Outline:
     def ndim(self) -> int:
         return len(self.shape)
 
+    def __len__(self) -> int:
+        return self.shape[0]
+
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"a space sees only an array's shape, ndim and dtype, and not {name}")
 
 
-def required(function: Callable[..., object], but: Collection[str] = ()) -> tuple[str, ...]:
-    """The names of the parameters that have no default."""
+def taken_by(function: Callable[..., object], arguments: Collection[str] = ()) -> tuple[str, ...]:
+    """The parameters that it must be given: those with no default, and those that name one of a call's arguments."""
     parameters = inspect.signature(function).parameters.values()
     named = (each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
-    return tuple(each.name for each in named if each.default is each.empty and each.name not in but)
+    return tuple(each.name for each in named if each.default is each.empty or each.name in arguments)
 
 
 def visible(name: str, arguments: Mapping[str, Any]) -> Any:
@@ -53,5 +58,5 @@ def visible(name: str, arguments: Mapping[str, Any]) -> Any:
         return Outline(tuple(value.shape), value.dtype)
 
     if name not in arguments:
-        raise UsageError(f"the space names {name!r}, which is no tunable, nor among {', '.join(arguments) or 'none'}")
+        raise UsageError(f"the space names {name!r}, which is no tunable, nor among the arguments that it is given")
     return seen(arguments[name])

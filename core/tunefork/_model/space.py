@@ -7,15 +7,15 @@ import functools
 import inspect
 import math
 import random
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from itertools import islice, product
 from types import MappingProxyType
 from typing import Any
 
 import attrs
 
-from .._errors import UsageError, describe
-from .call_space import required, visible
+from .._errors import BadSetting, UsageError, describe
+from .call_space import taken_by, visible
 from .config import Config, as_config
 
 # Sampling ends after this many draws in a row that break a constraint.
@@ -60,6 +60,7 @@ class Space:
 
     arguments: tuple[str, ...] = ()
     """The arguments of the call that it depends on. If there are any, it has configs only through `for_call`."""
+    _made_from: tuple[Space, Callable[..., object]] | None = None
 
     def __init__(self, /, **tunables: Any) -> None:
         self._axes = {name: _axis(name, values) for name, values in tunables.items()}
@@ -86,12 +87,24 @@ class Space:
         """A new space of the configs for which `constraint` is true. It takes tunables and arguments by name."""
         if not callable(constraint):
             raise UsageError(f"where() takes a function of tunables, such as lambda BM: BM > 16, not {constraint!r}")
-        if wanted := (*self.arguments, *required(constraint, but=self._axes)):
-            return _OfCall(self._axes, tuple(dict.fromkeys(wanted)), functools.partial(_narrowed, self, constraint))
+        space = self._narrowed(constraint, ())
+        space._made_from = self, constraint
+        return space
+
+    def _narrowed(self, constraint: Callable[..., object], arguments: Collection[str]) -> Space:
+        taken = [name for name in taken_by(constraint, arguments) if name not in self._axes]
+        if wanted := tuple(dict.fromkeys([*self.arguments, *taken])):
+
+            def make(**given: Any) -> Space:
+                bound = functools.partial(constraint, **{name: given[name] for name in taken})
+                return self.for_call(given)._narrowed(bound, ())
+
+            return _OfCall(self._axes, wanted, make)
         parameters = inspect.signature(constraint).parameters
         takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
         added = _Constraint(constraint, tuple(name for name in self._axes if takes_all or name in parameters))
         space = copy.copy(self)
+        space._made_from = None
         if self._listed is None:
             space._constraints = (*self._constraints, added)
         else:
@@ -225,7 +238,10 @@ class _OfCall(Space):
 
     def for_call(self, arguments: Mapping[str, Any]) -> Space:
         given = {name: visible(name, arguments) for name in self.arguments}
-        return as_space(self._make(**given), given)
+        try:
+            return as_space(seeing(self._make(**given), given), given)
+        except Exception as error:
+            raise BadSetting(f"the space for {Config(given)}: {describe(error)}") from error
 
     def __tunefork_identity__(self) -> object:
         return self._make
@@ -234,21 +250,23 @@ class _OfCall(Space):
         return f"<Space that depends on {', '.join(self.arguments)}>"
 
 
-def _narrowed(space: Space, constraint: Callable[..., object], /, **given: Any) -> Space:
-    space = space.for_call(given)
-    return space.where(
-        functools.partial(constraint, **{name: given[name] for name in required(constraint, space._axes)})
-    )
+def seeing(space: Any, arguments: Collection[str]) -> Any:
+    """A space, or a function that gives one, for calls that have these arguments. Any other value as it is.
 
-
-def space_of_call(function: Callable[..., object]) -> Space:
-    """The space that a function gives. Its parameters name the arguments of the call that it needs."""
-    return _OfCall({}, names, function) if (names := required(function)) else as_space(function())
+    Until then, there is no telling whether a parameter that has a default is meant to be an argument.
+    """
+    if callable(space):
+        return _OfCall({}, names, space) if (names := taken_by(space, arguments)) else as_space(space())
+    if not isinstance(space, Space) or space._made_from is None:
+        return space
+    wider, constraint = space._made_from
+    is_same = (base := seeing(wider, arguments)) is wider and {*taken_by(constraint, arguments)} <= {*wider._axes}
+    return space if is_same else base._narrowed(constraint, arguments)
 
 
 def space_at(space: Any, shape: Mapping[str, int], arguments: Mapping[str, Any] = {}) -> Space:
     """Read a `Kernel`'s space, which may be a function of the shape, and may depend on the call."""
-    return as_space(space(shape) if callable(space) else space, {**shape, **arguments})
+    return as_space(seeing(space(shape) if callable(space) else space, arguments), {**shape, **arguments})
 
 
 def as_space(value: object, arguments: Mapping[str, Any] = {}) -> Space:

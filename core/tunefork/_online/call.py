@@ -9,12 +9,12 @@ import attrs
 
 from .._errors import BadSetting, TuneforkError, describe
 from .._model.arrays import is_array
-from .._model.call_space import required
+from .._model.call_space import taken_by
 from .._model.config import Config
 from .._model.result import Checked, Result
 from .._model.space import Space
 from .._plugins.selection import pick_adapter
-from .._run.describe import named_arguments
+from .._run.describe import named_arguments, parameter_names
 
 Origin = Literal["tuned", "stored", "nearest", "heuristic"]
 """How a config was chosen: by a search now, by one in the store, by the nearest shape's, or with no measurement."""
@@ -38,6 +38,8 @@ class Call:
     reference_checked: Checked = "reference"
     """See `Problem`."""
     as_written: bool = False
+    """See `Problem`."""
+    own_arrays: Mapping[str, Any] = attrs.Factory(dict)
     """See `Problem`."""
     is_repeat: bool = False
     """Whether its key has a config already, and only its sizes are new."""
@@ -100,23 +102,33 @@ class Choice:
 
 def on_data(call: Call, tune_on: Callable[..., Any]) -> Call:
     """The call with the arrays that `tune_on` gives in place of its own. Only their contents may differ."""
-    arguments = named_arguments(pick_adapter(call.fn).unwrap(call.fn), call.args, call.kwargs)
-    if unknown := [name for name in required(tune_on) if name not in arguments]:
+    arguments = named_arguments(call.fn, call.args, call.kwargs)
+    if unknown := [name for name in taken_by(tune_on, arguments) if name not in arguments]:
         raise BadSetting(f"tune_on takes {unknown[0]!r}, but the arguments are {', '.join(arguments)}")
     try:
-        data = tune_on(**{name: arguments[name] for name in required(tune_on)})
+        data = tune_on(**{name: arguments[name] for name in taken_by(tune_on, arguments)})
     except Exception as error:
         raise BadSetting(f"tune_on raised {describe(error)}") from error
     if not isinstance(data, Mapping):
         raise BadSetting(f"tune_on must give a dict of arrays by the argument's name, not a {type(data).__name__}")
-    for name, array in data.items():
-        if not is_array(arguments.get(name)):
-            raise BadSetting(f"tune_on gives {name!r}, which is no array of the call: sizes belong in the key")
-        if _layout(array) != _layout(arguments[name]):
-            raise BadSetting(f"tune_on gives {name} as {_layout(array)}, not as {_layout(arguments[name])}")
-    by_id = {id(arguments[name]): array for name, array in data.items()}  # One array may be passed twice.
-    kwargs = {name: by_id.get(id(value), value) for name, value in call.kwargs.items()}
-    return attrs.evolve(call, args=tuple(by_id.get(id(each), each) for each in call.args), kwargs=kwargs)
+    given = {name: _in_place_of(name, arguments.get(name), array) for name, array in data.items()}
+    # An array that is passed twice stays one, unless `tune_on` gives one for each name.
+    by_id = {id(arguments[name]): array for name, array in given.items()}
+    own = {name: value for name, value in arguments.items() if id(value) in by_id}
+    new = {name: given.get(name, by_id[id(value)]) for name, value in own.items()}
+    names = [*parameter_names(pick_adapter(call.fn).unwrap(call.fn)), *[""] * len(call.args)]
+    args = tuple(new.get(name, value) for name, value in zip(names, call.args, strict=False))
+    kwargs = {name: new.get(name, value) for name, value in call.kwargs.items()}
+    return attrs.evolve(call, args=args, kwargs=kwargs, own_arrays=own)
+
+
+def _in_place_of(name: str, own: Any, array: Any) -> Any:
+    if not is_array(own):
+        raise BadSetting(f"tune_on gives {name!r}, which is no array of the call: sizes belong in the key")
+    if _layout(array) != _layout(own):
+        raise BadSetting(f"tune_on gives {name} as {_layout(array)}, not as {_layout(own)}")
+    needs_grad = getattr(own, "requires_grad", False) and not array.requires_grad
+    return array.detach().requires_grad_() if needs_grad else array
 
 
 def _layout(array: Any) -> str:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from .._errors import UsageError
 from .._model.adapter_jobs import AutotuneOptions
-from .._model.space import Space, space_of_call
+from .._model.space import Space, seeing
 from .._plugins.selection import pick_adapter
+from .._run.describe import parameters_of
 from .._run.settings import read_depends, read_pruner
 from .deploying.bundling import connect_bundle
 from .policy import Policy
@@ -61,16 +61,14 @@ def autotune(
         "cache_results": cache_results,
     }
     given = Space(**configs) if isinstance(configs, Mapping) else configs
-    if callable(configs):
-        given = space_of_call(configs)
 
     def decorate(fn: Any = None, /, *others: object, **named: object) -> Any:
         if others or named or (callable(configs) and not any(map(callable, [fn, getattr(fn, "fn", None)]))):
             raise UsageError(_NO_CONFIGS)  # `configs` was the function itself, and this is a call of it.
         adapter = pick_adapter(fn)
-        taken, bucket = given.arguments if isinstance(given, Space) else (), settings.get("bucket")
-        needs_names = taken or (isinstance(bucket, Mapping) and not options["key"])
-        parameters = list(inspect.signature(adapter.unwrap(fn)).parameters) if needs_names else []
+        parameters = [each.name for each in parameters_of(adapter.unwrap(fn)) if each.name not in adapter.supplied(fn)]
+        space = seeing(given, parameters)
+        taken, bucket = space.arguments if isinstance(space, Space) else (), settings.get("bucket")
         if unknown := [name for name in taken if name not in parameters]:
             raise UsageError(f"the space names {unknown[0]!r}, which is no tunable, nor among {', '.join(parameters)}")
         if isinstance(bucket, Mapping):
@@ -78,7 +76,7 @@ def autotune(
             if unknown := [name for name in bucket if name not in names]:
                 raise UsageError(f"bucket names {unknown[0]!r}, which is not part of the key")
         connect_bundle()
-        return adapter.autotune(fn, given, options, settings)
+        return adapter.autotune(fn, space, options, settings)
 
     return decorate
 

@@ -122,7 +122,12 @@ class Policy:
             settings = attrs.evolve(settings, store=spare)
         kernel = Kernel(fn=call.fn, space=call.space, grid=call.grid, **{**self.kernel, "default": call.default})
         problem = describe_call(kernel, call.args, call.kwargs, settings, as_written=call.as_written)
-        problem = attrs.evolve(problem, whole_storages=call.whole_storages, reference_checked=call.reference_checked)
+        problem = attrs.evolve(
+            problem,
+            whole_storages=call.whole_storages,
+            reference_checked=call.reference_checked,
+            own_arrays=call.own_arrays,
+        )
         plan = Plan(
             kernel,
             problem,

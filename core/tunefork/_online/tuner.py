@@ -102,7 +102,7 @@ class Tuner(Decider):
         """A space as it is for one call of `fn`. The key must hold each of its `arguments`."""
         if not space.arguments:
             return space
-        return space.for_call(named_arguments(pick_adapter(fn).unwrap(fn), args, kwargs))
+        return space.for_call(named_arguments(fn, args, kwargs))
 
     # Interim configs.
 

@@ -45,10 +45,12 @@ def describe_call(
     space = adapter.configs(kernel.fn, args, kwargs) if kernel.space is None else kernel.space
     if space is None:
         raise UsageError("give the configs to choose from, as in space=Space(BLOCK=pow2(64, 1024))")
-    space = space_at(space, shape or {}, named_arguments(function, args, kwargs))
+    space = space_at(space, shape or {}, {} if as_written else named_arguments(kernel.fn, args, kwargs))
+    default = None if kernel.default is None else as_config(kernel.default)
     if kernel.prune_configs_by:
         options: Any = {**dict.fromkeys(AutotuneOptions.__annotations__), "prune_configs_by": kernel.prune_configs_by}
         space = adapter.configs(adapter.autotune(kernel.fn, space, options, {}), args, kwargs)
+        default = default if default in space else None
     if kernel.reference is not None and not callable(kernel.reference):
         raise UsageError(f"reference must be a function of the arguments, not a {type(kernel.reference).__name__}")
     problem = Problem(
@@ -59,11 +61,11 @@ def describe_call(
         device=kernel.device or device,
         args=tuple(args),
         kwargs=dict(kwargs),
-        parameters=tuple(_parameters(function)),
+        parameters=parameter_names(function),
         grid=kernel.grid,
         reference=kernel.reference,
         peer=kernel.peer,
-        default=None if kernel.default is None else as_config(kernel.default),
+        default=default,
         check=read_check(kernel.check),
         outputs=None if kernel.outputs is None else tuple(as_list(kernel.outputs)),
         op=kernel.op,
@@ -83,18 +85,24 @@ def describe_call(
     return attrs.evolve(problem, shape=shape, flops=kernel.flops(shape) if kernel.flops else None)
 
 
-def named_arguments(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """A call's arguments by name, with the defaults of those that it leaves out."""
-    parameters = _parameters(function)
-    defaults = {name: default for name, default in parameters.items() if default is not inspect.Parameter.empty}
-    return {**defaults, **dict(zip(parameters, args, strict=False)), **kwargs}
+def named_arguments(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """A call's arguments by name, with the defaults of those that neither it nor a decorator fills in."""
+    function, supplied = (adapter := pick_adapter(fn)).unwrap(fn), adapter.supplied(fn)
+    optional = (
+        each for each in parameters_of(function) if each.default is not each.empty and each.name not in supplied
+    )
+    given = dict(zip(parameter_names(function), args, strict=False))
+    return {**{each.name: each.default for each in optional}, **given, **kwargs}
 
 
-def _parameters(function: Any) -> dict[str, Any]:
-    """A function's parameters and their defaults, up to its `*args` or `**kwargs`."""
+def parameter_names(function: Any) -> tuple[str, ...]:
+    """The names of a function's parameters, up to its `*args` or `**kwargs`."""
+    named = takewhile(lambda each: each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD), parameters_of(function))
+    return tuple(each.name for each in named)
+
+
+def parameters_of(function: Any) -> list[inspect.Parameter]:
     try:
-        parameters = inspect.signature(function).parameters.values()
+        return list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):  # Many built-in functions have no signature.
-        return {}
-    named = takewhile(lambda each: each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD), parameters)
-    return {each.name: each.default for each in named}
+        return []

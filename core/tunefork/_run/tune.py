@@ -14,9 +14,10 @@ from .._model.contracts import Handler, Heuristic, KernelSource, Provider, Strat
 from .._model.device import Device
 from .._model.kernel import Check, Kernel
 from .._model.result import Result
+from .._model.space import seeing
 from .._plugins import defaults
 from .._plugins.selection import why_untunable
-from .describe import describe_call
+from .describe import describe_call, named_arguments
 from .plan import Plan
 from .settings import Settings, read_check, read_depends, read_pruner, read_shape
 from .targets import build_kernel, make_call
@@ -121,6 +122,8 @@ def tune(
         raise UsageError(f"this call cannot be tuned, as {reason}: tune on real tensors, outside of any tracer")
     kwargs = kwargs or {}
     if not isinstance(fn, str | Kernel | KernelSource):
+        if callable(space) and shape is None:
+            given["space"] = seeing(space, named_arguments(fn, args, kwargs))
         kernel = Kernel(**{"fn": fn, "space": None, **given})
         problem = describe_call(kernel, args, kwargs, settings, shape=sizes, dtype=dtype)
         return Plan(kernel, problem, settings).carry_out()

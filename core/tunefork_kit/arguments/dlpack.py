@@ -93,6 +93,8 @@ def refuse_if_unfit(name: str, array: Any) -> None:
     """Raise `Unrepeatable` unless a copy of a foreign array can be made in its own library."""
     if not hasattr(sys.modules.get(library := library_of(array)), "from_dlpack"):
         raise Unrepeatable(f"the argument {name} cannot be copied, as {library} has no from_dlpack")
+    if hasattr(array, "block_until_ready"):
+        raise Unrepeatable(f"the argument {name} cannot be tuned on, as {library} works where no timer sees it")
     if all(array.shape) and exported(array) is None:
         raise Unrepeatable(f"the argument {name} cannot be copied: it is read-only, reversed or of an unknown type")
 
@@ -101,8 +103,8 @@ def as_torch(value: Any) -> Any:
     """A foreign array as a tensor, which shares its memory unless it is reversed. Any other value as it is."""
     if not is_foreign(value):
         return value
-    import torch
+    from torch.utils.dlpack import from_dlpack
 
     if exported(value) is None:
         value = importlib.import_module(library_of(value)).asarray(value, copy=True)
-    return value if exported(value) is None else torch.from_dlpack(value)
+    return value if exported(value) is None else from_dlpack(value)

@@ -61,6 +61,8 @@ class Checker:
         self._observer.forget_writes_but(self._standing())
         if self._standing():
             self._redraw_constant_inputs()
+        if self._standing() and (own := variations.own_data(self._observer)) is not None:
+            self._try_own_data(own)
         for variation in variations.for_bits(self._observer) if problem.check == "bits" else ():
             if len(self._standing()) > 1:
                 self._try_first_of([variation])
@@ -146,6 +148,14 @@ class Checker:
                 checked=second.checked, left_out=tuple(dict.fromkeys(left_out)), notes=tuple(dict.fromkeys(notes))
             )
 
+    def _try_own_data(self, own: Variation) -> None:
+        """The winner is about to run on this data, so a config that raises on it is ruled out too."""
+        if (outcome := self._try_first_of([own])) is None:
+            so_far, note = self._redrawn or self._round.findings(), "no check was possible on the call's own data"
+            self._redrawn = attrs.evolve(so_far, checked=None, notes=(*so_far.notes, note))
+        else:
+            self._refuted.update({config: f"{own.label}, {why}" for config, why in outcome.raised.items()})
+
     def _try_redrawn(self, names: Sequence[str]) -> _Outcome | None:
         """If every config fails on random values, one of the inputs may be meant to hold only 0 and 1."""
         outcome = self._try_first_of(variations.redrawn(names))
@@ -186,7 +196,7 @@ class Checker:
         return None
 
     def _try(self, variation: Variation) -> _Outcome | None:
-        observer, standing, refuted = self._observer, self._standing(), {}
+        observer, standing, refuted, raised = self._observer, self._standing(), {}, {}
         with observer.altered(variation.changes):
             error = variation.allowance(standing)
             trial, errors = _Round(observer, [ByBits(observer)] if variation.only_bits else self._truths()), []
@@ -201,6 +211,8 @@ class Checker:
                             raise
                     if failure.status != "launch_error":  # Such a config may be one that raises now and then.
                         refuted[candidate.config] = failure.message
+                    else:
+                        raised[candidate.config] = failure.message
             trial.conclude()
             before, now = self._round.largest(), trial.largest()
             if now > max(variation.limit, before) or (math.isinf(now) and trial.has_nan() > self._round.has_nan()):
@@ -209,7 +221,7 @@ class Checker:
             # A reference may give an answer that was worked out beforehand, for the call's own data.
             if variation.moves_answer and len(refuted) == len(standing) and trial.expects_the_same_as(self._round):
                 return None
-            return _Outcome(refuted, trial.findings(), observer.written)
+            return _Outcome(refuted, raised, trial.findings(), observer.written)
 
 
 @attrs.frozen
@@ -217,6 +229,7 @@ class _Outcome:
     """What a round on other data showed."""
 
     refuted: Mapping[Config, str]
+    raised: Mapping[Config, str]
     findings: Findings
     written: set[str]
 

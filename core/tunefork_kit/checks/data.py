@@ -40,8 +40,8 @@ def constant_inputs(observer: Observer) -> list[str]:
     if any(count(observer, name) > 1 for name in inputs):
         inputs = [name for name in inputs if count(observer, name) > 1]
     else:
-        inputs = [name for name in inputs if not _distinct(observer.original(name)).item()]
-    return [name for name in inputs if _is_constant(_distinct(observer.original(name)))]
+        inputs = [name for name in inputs if not distinct(observer.original(name)).item()]
+    return [name for name in inputs if _is_constant(distinct(observer.original(name)))]
 
 
 def may_be_in_place(observer: Observer, written: Collection[str]) -> list[str]:
@@ -50,12 +50,12 @@ def may_be_in_place(observer: Observer, written: Collection[str]) -> list[str]:
     counts = {name: count(observer, name) for name in floats}
     most = max((counts[name] for name in floats if name not in written), default=0)
     large = (name for name in floats if name in written and counts[name] >= max(2, most))
-    return [name for name in large if _is_constant(_distinct(observer.original(name)))]
+    return [name for name in large if _is_constant(distinct(observer.original(name)))]
 
 
 def is_mask(observer: Observer, name: str) -> bool:
     """Whether an array holds only 0 and 1, so that the code may rely on that."""
-    array = _distinct(observer.original(name))
+    array = distinct(observer.original(name))
     if array[tuple(0 for _ in array.shape)].item() not in (0, 1):
         return False
     values = widened(as_tensor(array))
@@ -63,7 +63,7 @@ def is_mask(observer: Observer, name: str) -> bool:
 
 
 def has_both_signs(observer: Observer, name: str) -> bool:
-    values = widened(as_tensor(_distinct(observer.original(name))))
+    values = widened(as_tensor(distinct(observer.original(name))))
     return bool(values.min() < 0 < values.max())
 
 
@@ -144,7 +144,7 @@ def largest(values: Iterable[Any]) -> float:
 def _rewrite(recipe: Recipe, seed: int, array: Any) -> None:
     import torch
 
-    whole, generator = _distinct(array), None
+    whole, generator = distinct(array), None
     rows = max(1, _CHUNK // math.prod(whole.shape[1:]))
     for target in (whole[at : at + rows] for at in range(0, len(whole), rows)) if whole.shape else [whole]:
         tensor = as_tensor(target)
@@ -161,10 +161,10 @@ def _rewrite(recipe: Recipe, seed: int, array: Any) -> None:
 
 def count(observer: Observer, name: str) -> int:
     """How many places in memory an array has."""
-    return math.prod(_distinct(observer.original(name)).shape)
+    return math.prod(distinct(observer.original(name)).shape)
 
 
-def _distinct(array: Any) -> Any:
+def distinct(array: Any) -> Any:
     """A view of the array that has each place in memory once, where broadcasting repeats it."""
     array = array.detach() if hasattr(array, "detach") else array
     strides = array.stride() if hasattr(array, "stride") else array.strides

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
 
+from ..arguments.dlpack import as_torch
 from ..failure import Failure
 from . import data
 from .compare import as_tensor
@@ -52,6 +54,17 @@ class Variation:
 def redrawn(names: Sequence[str]) -> Iterator[Variation]:
     for recipe in data.redraws():
         yield Variation(f"with random values in {', '.join(names)}", data.changes(names, recipe))
+
+
+def own_data(observer: Observer) -> Variation | None:
+    """The call's own data, if the run is on that which `tune_on` gave."""
+
+    def put_back(own: Any, array: Any) -> None:
+        data.distinct(array)[...] = data.distinct(as_torch(own))
+
+    own = {name: array for name, array in observer.problem.own_arrays.items() if name in observer.dtypes}
+    changes = {name: functools.partial(put_back, array) for name, array in own.items()}
+    return Variation("on the call's own data", changes, limit=math.inf, moves_answer=False) if own else None
 
 
 def with_a_mask(observer: Observer, names: Sequence[str]) -> Iterator[Variation]:

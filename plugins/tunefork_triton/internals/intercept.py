@@ -30,6 +30,7 @@ def intercepted(on_launch: Callable[..., Any], dry: bool) -> Iterator[None]:
     def bench(owner: Any, /, *args: Any, config: Any, **kwargs: Any) -> list[float]:
         nonlocal is_trial
         is_trial = True
+        stack.callback(owner.cache.clear)  # Its winner here is not the real one, so each run must list them all.
         try:
             owner.fn.run(*args, **kwargs, **config.all_kwargs())
         except Exception:

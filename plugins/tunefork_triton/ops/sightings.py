@@ -32,7 +32,8 @@ class Sightings:
         ) -> Any:
             named = {**dict(zip(kernel.arg_names, args, strict=False)), **kwargs}
             lower = functools.partial(self._lower, kernel, args, kwargs, grid, named)
-            return hear(Sighting(name=kernel.fn.__name__, run=run, lower=lower, named=named, is_needed=is_needed))
+            options = {name: value for name, value in kwargs.items() if name not in kernel.arg_names}
+            return hear(Sighting(name=kernel.fn.__name__, run=run, lower=lower, options=options, is_needed=is_needed))
 
         with intercepted(on_launch, dry):
             yield

@@ -107,7 +107,7 @@ def test_a_config_is_a_hashable_mapping_whatever_its_order():
         (lambda: as_space(Space(a=[1]).where(lambda a: False)), "empty: no config meets its constraints"),
         (lambda: as_space(Space(a=range(10**9)).where(lambda a: False)), "none of 200,000 random configs"),
         (lambda: list(Space(a=[1]).where(lambda b: True)), "no configs without a call's b"),
-        (lambda: Space(a=[1]).where(lambda b: True).for_call({"n": 1}), "names 'b', which is no tunable, nor among n"),
+        (lambda: Space(a=[1]).where(lambda b: True).for_call({"n": 1}), "names 'b', which is no tunable"),
         (lambda: Space(a=[1]).where(lambda b: True).for_call({"b": []}), "but b holds a list"),
         (lambda: Space.of({"a": [1, 2]}), "for a dict of tunables, write Space"),
         (lambda: Space(a=[1]).where("a > 1"), "takes a function"),

@@ -1,6 +1,7 @@
 """Spaces that see the call, pruners in `tune`, `depends` and `tune_on`."""
 
 import importlib
+import time
 
 import numpy
 import pytest
@@ -40,6 +41,7 @@ def test_a_space_for_a_call_is_the_space_with_the_arguments_written_in(n, explic
 def test_tune_gives_a_constraint_the_arguments_and_their_defaults():
     x = torch.ones(64)
     assert tried(tunefork.tune(head_sum, (x, 5), space=COVERING, **HERE)) == [8, 16]
+    assert tried(tunefork.tune(head_sum, (x, 5), space=lambda x: Space(BLOCK=len(x)), **HERE)) == [64]
     assert tried(tunefork.tune(lambda x, BLOCK, n=20: head_sum(x, n, BLOCK), (x,), space=COVERING, **HERE)) == [32, 64]
 
 
@@ -48,7 +50,14 @@ def test_a_constraint_cannot_read_an_arrays_contents():
         tunefork.tune(head_sum, (torch.ones(9), 5), space=COVERING.where(lambda BLOCK, x: x.max() < BLOCK), **HERE)
 
 
-@pytest.mark.parametrize("space", [COVERING, lambda n: Space(BLOCK=[b for b in pow2(4, 64) if n <= b <= 4 * n])])
+@pytest.mark.parametrize(
+    "space",
+    [
+        COVERING,
+        lambda n=1: Space(BLOCK=[b for b in pow2(4, 64) if n <= b <= 4 * n]),
+        Space.of(Space(BLOCK=pow2(4, 64))).where(lambda BLOCK, n=1: n <= BLOCK).where(lambda BLOCK: BLOCK != 8),
+    ],
+)
 @pytest.mark.parametrize("more", [{"key": []}, {"bucket": {"n": lambda n: 1}}, {"mode": "frozen"}])
 def test_no_call_gets_a_config_that_its_space_rules_out(space, more):
     tuned = tunefork.autotune(space, default={"BLOCK": 4}, store=False, **more, **HERE)(head_sum)
@@ -82,7 +91,11 @@ def test_a_misspelt_name_and_a_missing_space_are_refused():
 def test_tune_takes_a_pruner():
     pruner = {"early_config_prune": lambda configs, named: [each for each in configs if each["BLOCK"] >= named["n"]]}
     space = Space(BLOCK=pow2(4, 64))
-    assert tried(tunefork.tune(head_sum, (torch.ones(64), 20), space=space, prune_configs_by=pruner, **HERE)) == [
+    assert tried(
+        tunefork.tune(
+            head_sum, (torch.ones(64), 20), space=space, prune_configs_by=pruner, default={"BLOCK": 4}, **HERE
+        )
+    ) == [
         32,
         64,
     ]
@@ -139,3 +152,16 @@ def test_tune_on_leaves_the_programs_random_numbers_alone():
     x, before = torch.ones(9), torch.get_rng_state()
     assert tunefork.autotune(COVERING, tune_on=lambda x: {"x": torch.randn_like(x)}, **HERE)(head_sum)(x, 5) == 5
     assert torch.get_rng_state().equal(before)
+
+
+@pytest.mark.parametrize("reference", [None, lambda x, length: x[: length[0]].sum()])
+def test_a_config_that_is_right_only_on_the_data_of_tune_on_does_not_win(reference):
+    def total(x, length, step):
+        time.sleep(0.0 if step == 4 else 0.002)
+        return x[: length[0] // step * step if step == 4 else length[0]].sum()
+
+    def tuned(mode):
+        settings = {"tune_on": lambda length=None: {"length": torch.full_like(length, 8)}, "reference": reference}
+        return tunefork.autotune(Space(step=[1, 2, 4]), mode=mode, **settings, **HERE)(total)
+
+    assert [tuned(mode)(torch.arange(8.0), torch.tensor([7])) for mode in ("tune", "frozen")] == [21, 21]

@@ -91,25 +91,23 @@ def a_branch_on_an_output_is_followed_by_further_dry_runs():
 
 
 def work_that_a_dry_run_cannot_see_makes_no_duplicates():
-    def op(x, pause):
-        time.sleep(pause)
+    def op(x, BLOCK):
+        time.sleep(0.02 if BLOCK == 16 else 0)
         return scale(x, 2, 16)
 
-    result = tunefork.tune(op, (X,), space=Space(pause=[0.02, 0.0]))
-    assert (statuses(result), result.best.config) == (["ok", "ok"], {"pause": 0.0})
+    result = tunefork.tune(op, (X,), space=Space(BLOCK=[16, 32]))
+    assert (statuses(result), result.best.config) == (["ok", "ok"], {"BLOCK": 32})
 
 
 def an_autotuner_inside_an_op_has_its_configs_compiled_in_the_pool():
-    tuned = triton.autotune([triton.Config({"BLOCK": block}) for block in (16, 32)], key=["n"])(scaled)
+    tuned = triton.autotune([triton.Config({"BLOCK": block}) for block in (16, 64)], key=["n"])(scaled)
 
-    def op(x, pieces):
-        y = torch.empty_like(x)
-        for part, out in zip(x.chunk(pieces), y.chunk(pieces), strict=True):
-            tuned[lambda meta: (triton.cdiv(meta["n"], meta["BLOCK"]),)](part, out, len(part), 17)
-        return y
+    def op(x, by):
+        tuned[lambda meta: (triton.cdiv(len(x), meta["BLOCK"]),)](x, y := torch.empty_like(x), len(x), by)
+        return y * (17 / by)
 
     with compiles_outside_the_pool() as names:
-        result = tunefork.tune(op, (X,), space=Space(pieces=[1, 2]), reference=lambda x: 17 * x)
+        result = tunefork.tune(op, (X,), space=Space(by=[17, 34]), reference=lambda x: 17 * x)
     assert (statuses(result), names) == (["ok", "ok"], [])
 
 

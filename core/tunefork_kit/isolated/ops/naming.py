@@ -8,10 +8,12 @@ import inspect
 import sys
 import types
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 from ...pickling.bytecode import uses
 
-_MAX_SEEN = 2000
+_MAX_SEEN, _MAX_ITEMS = 5000, 64
+_CONTAINERS = (tuple, list, dict)
 # Their own code launches none of the user's kernels, and is vast.
 _SKIPPED = frozenset({"torch", "numpy", "tunefork", "tunefork_kit", *sys.stdlib_module_names})
 
@@ -21,18 +23,18 @@ def names_a_kernel(fn: object, is_kernel: Callable[[object], bool]) -> bool:
     queue, seen = [fn], {id(fn)}
     for value in queue:
         with contextlib.suppress(Exception):  # Any object of the user's may be met here.
-            if is_kernel(value):
-                return True
             for part in _parts(value):
-                if id(part) not in seen and len(seen) < _MAX_SEEN:
+                if is_kernel(part):
+                    return True
+                if (callable(part) or type(part) in _CONTAINERS) and id(part) not in seen and len(seen) < _MAX_SEEN:
                     seen.add(id(part))
                     queue.append(part)
     return False
 
 
 def _parts(value: object) -> Iterator[object]:
-    if type(value) in (tuple, list, dict):
-        yield from value.values() if isinstance(value, dict) else value  # type: ignore[misc]
+    if isinstance(value, _CONTAINERS):
+        yield from islice(value.values() if isinstance(value, dict) else value, _MAX_ITEMS)
     elif isinstance(value, functools.partial):
         yield value.func
     elif isinstance(value, types.MethodType | staticmethod | classmethod):

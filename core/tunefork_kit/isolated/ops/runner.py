@@ -60,7 +60,7 @@ class DryRun:
     order: list[tuple[str, str]] = attrs.Factory(list)
     """Each launch's key, and its grid and arguments as text."""
     passed: set[str] = attrs.Factory(set)
-    """The tunables that a launch got as they are, under their own names."""
+    """The tunables that a launch got as options, under their own names."""
     has_ended: bool = False
     """Whether the function ran to its end, so that these are all of its launches."""
 
@@ -192,7 +192,7 @@ def _hear(
         launch, arguments = sighting.lower()
         key = hashlib.sha256(packed := _pickled(launch)).hexdigest()
         found.order.append((key, arguments))
-        found.passed.update(name for name in config.keys() & sighting.named if sighting.named[name] is config[name])
+        found.passed.update(name for name in config.keys() & sighting.options if sighting.options[name] is config[name])
         if (binary := _runtime(watcher.runtime, watcher.device).recall((), {}, launch)) is None:
             found.missing[key] = Missing(sighting.name, watcher.runtime, packed, sighting.is_needed)
         else:
