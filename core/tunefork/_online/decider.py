@@ -279,7 +279,7 @@ class Decider(ABC):
         ruling = self._dispatch(plan).ruling
         if ruling.is_in_range and choice.config in ruling.configs:
             return choice
-        fail_on_miss(plan)
+        fail_on_miss(plan, is_past_rule=bool(ruling.configs) and not ruling.is_in_range)
         return attrs.evolve(choice, provisional=True)  # The call has no work, so no warm-up could have tuned it.
 
     def untuned(self, call: Call) -> Choice:

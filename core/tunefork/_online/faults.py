@@ -28,7 +28,7 @@ def fail_on_faults(result: Result) -> None:
     raise FaultyConfigs(message)
 
 
-def fail_on_miss(plan: Plan) -> None:
+def fail_on_miss(plan: Plan, *, is_past_rule: bool = False) -> None:
     """Raise `Miss`, unless the call has no work: an empty grid, or for a function with no grid, an empty array."""
     problem = plan.problem
     if problem.grid is None and any(0 in array.shape for array in find_arrays(problem.arguments.values())):
@@ -38,4 +38,6 @@ def fail_on_miss(plan: Plan) -> None:
     if plan.stored_search is None:
         raise Miss(f"{problem.name} has no winner, and on_miss is error: no store can hold its key")
     call, why = spell(plan.stored_search.key_folder.key.call), explain_miss(plan.stored_search)
+    if is_past_rule:
+        why = "its dispatch rule ends below these sizes, so sweep further"
     raise Miss(f"{problem.name} has no winner for {call}, and on_miss is error: {why}")

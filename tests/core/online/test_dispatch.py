@@ -171,8 +171,8 @@ def test_with_a_reference_its_config_is_checked_before_it_runs():
 def test_within_its_range_it_is_no_miss():
     sweep()
     assert frozen(17, 1024, on_miss="error") == [4, 64]
-    for size, space in ((1025, SPACE), (17, Space(tile=[2, 3]))):
-        with pytest.raises(tunefork.Miss):
+    for size, space, why in ((1025, SPACE, "rule ends below"), (17, Space(tile=[2, 3]), "has no result")):
+        with pytest.raises(tunefork.Miss, match=why):
             frozen(size, space=space, on_miss="error")
 
 

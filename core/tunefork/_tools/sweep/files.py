@@ -80,7 +80,7 @@ def _in_profile(path: Path, text: str) -> list[Row]:
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         raise UsageError(f"{path} is no table of shapes, and not what tunefork profile --json prints") from None
     if not rows:
-        raise UsageError(f"{path} has no call counts: tunefork profile --json has them for kernels that it can tune")
+        raise UsageError(f"{path} has no call counts: tunefork profile --shapes --json has them, for autotuned kernels")
     return rows
 
 

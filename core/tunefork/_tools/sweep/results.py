@@ -44,7 +44,10 @@ class Sweep:
     cover: Cover | None = attrs.field(default=None, kw_only=True)
 
     def to_dict(self) -> dict[str, Any]:
-        cover = self.cover and plain({**attrs.asdict(self.cover, recurse=False), "mean_loss": self.cover.mean_loss})
+        cover = None
+        if self.cover is not None:
+            rule = [{"shape": sizes, "config": config} for sizes, config in self.cover.rule]
+            cover = plain({**attrs.asdict(self.cover, recurse=False), "rule": rule, "mean_loss": self.cover.mean_loss})
         return {"version": JSON_VERSION, "results": [result.to_dict() for result in self.results], "cover": cover}
 
     def _repr_html_(self) -> str:
