@@ -181,6 +181,10 @@ class TritonAdapter(Adapter):
     def snippet(self, config: Config) -> str:
         values = {name: value for name, value in config.items() if name not in _CONFIG_OPTIONS}
         options = "".join(f", {name}={config[name]!r}" for name in _CONFIG_OPTIONS if name in config)
+        if (hook := getattr(config.origin, "pre_hook", None)) is not None:
+            # Without its hook a config may give a wrong answer. One with no name must raise until it is filled in.
+            name = getattr(hook, "__name__", "")
+            options += f", pre_hook={name if name.isidentifier() else 'YOUR_PRE_HOOK'}"
         return (
             f"triton.Config({{{', '.join(f'{name!r}: {_source(value)}' for name, value in values.items())}}}{options})"
         )

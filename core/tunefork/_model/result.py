@@ -244,7 +244,9 @@ def _as_html(result: Result) -> str:
         shown = [(rank, trial) for rank, trial in enumerate(ranked, 1) if rank <= len(top) or trial is baseline]
         names = tunable_names(trial.config for _, trial in shown)
         metrics = [objective] if objective else []
-        header = ["rank", *metrics, "time", "speed-up", *names]
+        # To beat a config that only happened to be tried first is no gain.
+        ratio = "speed-up" if baseline.config == result.default else "vs. first"
+        header = ["rank", *metrics, "time", ratio, *names]
         rows = [
             [
                 f"{rank} (baseline)" if trial is baseline else rank,

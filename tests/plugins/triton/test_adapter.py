@@ -99,3 +99,9 @@ def test_a_divisor_of_a_side_does_not_add_to_a_compiles_expected_length():
 
     launch = program(split, device=H100).launch
     assert launch({"BLOCK": 64, "VALUE": 8}).effort <= launch({"BLOCK": 64, "VALUE": 1}).effort
+
+
+@pytest.mark.parametrize(("hook", "spelt"), [(print, "print"), (lambda named: None, "YOUR_PRE_HOOK")])
+def test_the_config_to_paste_has_its_hook(hook, spelt):
+    (config,) = tunefork.Space.of([triton.Config({"BLOCK": 8}, pre_hook=hook)])
+    assert tunefork.lookup(tunefork.Adapter, "triton").snippet(config).endswith(f", pre_hook={spelt})")
