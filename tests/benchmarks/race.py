@@ -13,6 +13,7 @@ import traceback
 
 import libraries
 import race_lists
+import race_ops
 import race_ready
 import race_search
 import race_start
@@ -27,6 +28,7 @@ RACES = {
     "fla": libraries.race,
     "background": race_start.background,
     "serving": race_start.serving,
+    "ops": race_ops.race,
     "search": race_search.race,
     "helion": race_ready.against_helion,
     "shapes": race_ready.over_shapes,

@@ -1,11 +1,5 @@
-"""The manual's two ops, tuned cold: by tunefork, by tunefork with one compile at a time, and by a loop over do_bench.
+"""The manual's two ops, tuned cold: by tunefork, by tunefork with one compile at a time, and by a loop over do_bench."""
 
-    python tests/benchmarks/race_ops.py [--cores N]
-
-Each runs in a fresh process with empty caches. The winners are then timed in turns by a timer that belongs to neither.
-"""
-
-import argparse
 import importlib
 import sys
 import tempfile
@@ -50,17 +44,14 @@ def times_us(name, configs):
     return interleaved_us([lambda each=each: op(*args, **each) for each in configs], 200)
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--cores", type=int)
-    cores = parser.parse_args().cores
+def race(options):
+    cores = options.cores[0]
     for name in OPS:
-        runs = {
-            "tunefork": in_fresh_process(by_tunefork, name, None, cores=cores),
-            "one compile at a time": in_fresh_process(by_tunefork, name, "cuda:workers=1", cores=cores),
-            "do_bench loop": in_fresh_process(by_loop, name, cores=cores),
-        }
+        runs = {"tunefork": in_fresh_process(by_tunefork, name, None, cores=cores)}
+        if options.peers:
+            runs["one compile at a time"] = in_fresh_process(by_tunefork, name, "cuda:workers=1", cores=cores)
+            runs["do_bench loop"] = in_fresh_process(by_loop, name, cores=cores)
         winners_us = in_fresh_process(times_us, name, [config for _, config, _ in runs.values()])
         for (who, (seconds, config, tried)), time_us in zip(runs.items(), winners_us, strict=True):
             ratio = seconds / runs["tunefork"][0]
-            print(f"{name}, {who}: {tried} configs in {seconds:.1f} s ({ratio:.1f}x), {time_us:.1f} us with {config}")
+            yield f"{name}, {who}: {tried} configs in {seconds:.1f} s ({ratio:.1f}x), {time_us:.1f} us with {config}"

@@ -16,7 +16,7 @@ from .card import POWER_CAP, Card, Reading
 
 # Clocks change no faster than this, and a reading costs as much as a sample.
 _READ_EVERY_S = 0.02
-# The caller and its timing worker.
+# The caller and its timing worker. Until the search ends, an op's dry runs may have a third.
 _OWN_CONTEXTS = 2
 _COOL_S, _RETRIES = 0.05, 3
 # The configs of least energy are measured again, for so many times as long.
@@ -41,7 +41,7 @@ class Watched(kit.WrappedBench):
 
     def start(self) -> None:
         self.inner.start()
-        self._strangers = self._card.strangers(_OWN_CONTEXTS)
+        self._strangers = self._card.strangers(_OWN_CONTEXTS + 1)
 
     def check(self, config: Config) -> None:
         self.inner.check(config)

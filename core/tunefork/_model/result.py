@@ -10,8 +10,7 @@ from typing import Any, Literal, get_args
 import attrs
 
 from .._errors import TuneforkError, first_line
-from .._html import MAX_NOTES, MAX_TRIALS, TIMES, html_table, spell_shape, tunable_names
-from .._text import duration
+from .._html import result_html
 from .config import Config, as_config
 from .device import Device
 
@@ -180,7 +179,7 @@ class Result:
         }
 
     def _repr_html_(self) -> str:
-        return _as_html(self)
+        return result_html(self)
 
 
 def plain(value: Any) -> Any:
@@ -232,43 +231,3 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, result: Result) -> None:
         super().__init__()
         self.result = result
-
-
-def _as_html(result: Result) -> str:
-    """The fastest trials, or else the causes of failure, as a notebook shows them."""
-    ranked, objective = result.ranked, result.objective
-    counts = Counter(trial.status for trial in result.trials).most_common()
-    remarks = [f"Trials: {', '.join(f'{count} {status}' for status, count in counts) or 'none'}."]
-    if ranked:
-        best, baseline, top = ranked[0], result.baseline, ranked[:MAX_TRIALS]
-        shown = [(rank, trial) for rank, trial in enumerate(ranked, 1) if rank <= len(top) or trial is baseline]
-        names = tunable_names(trial.config for _, trial in shown)
-        metrics = [objective] if objective else []
-        # To beat a config that only happened to be tried first is no gain.
-        ratio = "speed-up" if baseline.config == result.default else "vs. first"
-        header = ["rank", *metrics, "time", ratio, *names]
-        rows = [
-            [
-                f"{rank} (baseline)" if trial is baseline else rank,
-                *(f"{trial.metrics[name]:g}" for name in metrics),
-                duration(trial.time_us or 0),
-                f"{(baseline.time_us or 0) / (trial.time_us or 1):.2f}{TIMES}",
-                *(trial.config.get(name, "") for name in names),
-            ]
-            for rank, trial in shown
-        ]
-        check = f"checked by {result.checked}" if result.checked else "unchecked"
-        outcome = f"{duration(best.time_us or 0)}, {check}"
-    else:
-        failed = Counter((t.status, (t.error or "").strip().partition("\n")[0]) for t in result.trials)
-        header, outcome = ["status", "trials", "cause"], "no usable config"
-        rows = [[status, count, cause] for (status, cause), count in failed.most_common(MAX_TRIALS)]
-        if objective and any(trial.status == "ok" for trial in result.trials):
-            remarks.append(f"No trial has the objective {objective}.")
-    what = " ".join(filter(None, [result.name, spell_shape(result.shape), result.dtype]))
-    return html_table(
-        f"{what} on {result.device.name or result.device.kind}: {outcome}",
-        header,
-        rows,
-        [*remarks, *result.notes[:MAX_NOTES]],
-    )

@@ -5,14 +5,13 @@ from __future__ import annotations
 import functools
 import json
 import os
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, cast, get_args
 
 from .._errors import UsageError, warn_once
 from .._store.location import close_to_others, default_store
-from .._system.decoding import decode_text
+from .._system.project import nearest_table
 
 Mode = Literal["tune", "background", "record", "frozen", "off"]
 
@@ -22,7 +21,6 @@ NAMES = ("store", "mode", "bucket", "explain", "on_miss")
 VARIABLES = (*NAMES, "bundle")
 OVERRIDES = "override"
 SESSION = "TUNEFORK_RUN"
-_MAX_PROJECT_BYTES = 1 << 20
 _NO, _YES = ("0", "false", "no", "off"), ("1", "true", "yes", "on")
 
 
@@ -131,30 +129,7 @@ def refuse_missing(store: Path | None) -> None:
 @functools.cache
 def project(folder: str) -> tuple[Path, Mapping[str, Any]]:
     """The nearest pyproject.toml that has a [tool.tunefork] table, and the table."""
-    for path in (parent / "pyproject.toml" for parent in (Path(folder), *Path(folder).parents)):
-        try:
-            with path.open("rb") as file:
-                content = file.read(_MAX_PROJECT_BYTES + 1)
-        except OSError:
-            continue
-        text = decode_text(content)
-        if "tunefork" in text and (table := _table(path, text)) is not None:
-            for name in table.keys() - {*NAMES, OVERRIDES}:
-                warn_once(f"[tool.tunefork] in {path} has no setting {name!r}: its settings are {', '.join(NAMES)}")
-            return path, table
-    return Path("pyproject.toml"), {}
-
-
-def _table(path: Path, text: str) -> Mapping[str, Any] | None:
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
-    try:
-        if len(text) > _MAX_PROJECT_BYTES:
-            raise ValueError("it is larger than 1 MiB")
-        table = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n")).get("tool", {}).get("tunefork")
-        return None if table is None else dict(table.items())
-    except (ValueError, AttributeError, RecursionError) as error:
-        # Going on without it could tune where `frozen` was asked for.
-        raise UsageError(f"cannot read tunefork's settings from {path}: {error}") from None
+    path, table = nearest_table(folder)
+    for name in table.keys() - {*NAMES, OVERRIDES}:
+        warn_once(f"[tool.tunefork] in {path} has no setting {name!r}: its settings are {', '.join(NAMES)}")
+    return path, table

@@ -4,6 +4,7 @@ boundary   hides tuning from the program: its PyTorch modes, its signal handlers
 decoding   turns a file's bytes into text
 files      replaces a file whole, and lets one writer at a time edit it
 locks      a lock among threads and processes
+project    reads tunefork's table in pyproject.toml
 scripts    names and runs a Python file of the user's
 slices     runs jobs beside the program, in short slices of its time
 workers    tells a worker from the program

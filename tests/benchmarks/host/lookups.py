@@ -1,6 +1,6 @@
 """The time to find a stored result among 100 records and among 100,000, all of one kernel. It needs no GPU.
 
-    python tests/benchmarks/lookups.py
+    python tests/benchmarks/host/lookups.py
 
 The records are copies of a real one under other keys. A lookup is a whole call of `tunefork.tune`.
 """

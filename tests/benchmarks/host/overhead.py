@@ -1,6 +1,6 @@
 """Whether the tuner's own cost per trial stays flat over 2,000 trials. It needs no GPU.
 
-    python tests/benchmarks/overhead.py
+    python tests/benchmarks/host/overhead.py
 
 The function takes microseconds, so the time between two trials is the tuner's: the strategy, the worker's round trips,
 the vote, drift marks and the store.
