@@ -1,8 +1,9 @@
-"""The one spelling that selects anything: `name` or `name:key=value,key=value`."""
+"""The one spelling that selects anything: `name` or `name:key=value,key=value`. Also times and counts."""
 
 from __future__ import annotations
 
 import math
+import numbers
 import re
 import sys
 import types
@@ -19,6 +20,7 @@ T = TypeVar("T")
 
 _PAIR = re.compile(r"""\s*([^\s=,]+)\s*=\s*("[^"]*"\s*|'[^']*'\s*|[^,]*)(?:,|\Z)""")
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+_SECONDS = {"": 1.0, "ms": 0.001, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 
 
 def parse_pairs(text: str) -> dict[str, str]:
@@ -136,3 +138,19 @@ def _convert(text: str, kind: Any) -> Any:
     if kind is Path:
         return Path(text).expanduser()
     return text if kind is str else read_value(text)
+
+
+def duration_s(name: str, value: float | str) -> float:
+    """Seconds, from a number or from text such as "500ms", "10s" or "2m"."""
+    seconds: object = value
+    if isinstance(value, str) and (match := re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(ms|s|m|min|h|d|)\s*", value)):
+        seconds = float(match[1]) * _SECONDS[match[2]]
+    if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real) or not 0 < float(seconds) < math.inf:
+        raise UsageError(f"{name} must be a positive time such as 10, 500ms, 10s or 2m, not {value!r}")
+    return float(seconds)
+
+
+def whole_number(name: str, value: object, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)

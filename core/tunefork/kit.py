@@ -37,12 +37,11 @@ from ._online.plain.selection import is_selected
 from ._online.run_session import budget_of
 from ._online.tuner import Tuner
 from ._plugins.selection import why_untunable
-from ._run.inputs import refuse_overwriting
 from ._spelling import read_value, select
 from ._store.sizes import sizes_of
 from ._system.boundary import boundary, in_boundary
 from ._system.decoding import decode_text, read_text
-from ._system.files import editing
+from ._system.files import editing, refuse_overwriting
 from ._system.locks import locked
 from ._system.slices import slices
 from ._system.workers import in_worker

@@ -1,4 +1,4 @@
-"""The manual's two ops, tuned cold: by tunefork, by tunefork with one compile at a time, and by a loop over do_bench."""
+"""The manual's two ops, tuned cold: by tunefork, with one compile at a time, and by a loop over do_bench."""
 
 import importlib
 import sys

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tunefork import UsageError
-from tunefork._run.settings import duration_s, read_check, read_shape
-from tunefork._spelling import parse_pairs, select
+from tunefork._run.settings import read_check, read_shape
+from tunefork._spelling import duration_s, parse_pairs, select
 
 
 @attrs.frozen

@@ -12,8 +12,7 @@ from typing import Any, Literal
 import attrs
 
 from .._errors import UsageError
-from .._run.settings import whole_number
-from .._spelling import read_value, select
+from .._spelling import read_value, select, whole_number
 
 Rule = Callable[[int], Any]
 

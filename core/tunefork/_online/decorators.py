@@ -11,6 +11,7 @@ from .._model.space import Space, seeing
 from .._plugins.selection import pick_adapter
 from .._run.describe import parameters_of
 from .._run.settings import read_depends, read_pruner
+from .buckets import Buckets
 from .deploying.bundling import connect_bundle
 from .policy import Policy
 
@@ -68,13 +69,12 @@ def autotune(
         adapter = pick_adapter(fn)
         parameters = [each.name for each in parameters_of(adapter.unwrap(fn)) if each.name not in adapter.supplied(fn)]
         space = seeing(given, parameters)
-        taken, bucket = space.arguments if isinstance(space, Space) else (), settings.get("bucket")
+        taken = space.arguments if isinstance(space, Space) else ()
         if unknown := [name for name in taken if name not in parameters]:
             raise UsageError(f"the space names {unknown[0]!r}, which is no tunable, nor among {', '.join(parameters)}")
-        if isinstance(bucket, Mapping):
-            names = [*(options["key"] or parameters), *taken]
-            if unknown := [name for name in bucket if name not in names]:
-                raise UsageError(f"bucket names {unknown[0]!r}, which is not part of the key")
+        names = [*(options["key"] or parameters), *taken]
+        if unknown := [name for name in Buckets.read(settings.get("bucket"), "bucket").by_name if name not in names]:
+            raise UsageError(f"bucket names {unknown[0]!r}, which is not part of the key")
         connect_bundle()
         return adapter.autotune(fn, space, options, settings)
 

@@ -54,7 +54,8 @@ def ask_for(**wishes: object) -> None:
     """Tell the session's processes more than settings.
 
     `collect` and `profile` are folders, in which they leave what a bundle and a profile need. `budgets` has the seconds
-    for each key of a kernel, by its name, and no other kernel is then searched beyond its own configs.
+    for each key of a kernel, by its name, and no other kernel is then searched beyond its own configs. With `shapes`, a
+    profile counts calls by their sizes.
     """
     os.environ[SESSION] = json.dumps({**session(), **wishes})
 

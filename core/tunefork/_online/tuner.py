@@ -28,9 +28,10 @@ from .._system.slices import slices
 from . import background
 from .call import Call, Choice, on_data
 from .decider import Decider, winner_of
+from .deploying.dispatch import Dispatch
 from .deploying.last_run import last_run
-from .guesses import guesses
 from .policy import Policy
+from .profiling.shapes import counted
 from .strict import first_checked
 
 
@@ -86,7 +87,8 @@ class Tuner(Decider):
             if not self._has_begun:
                 self._has_begun = True
                 last_run().begin(plan, self.searches)
-            return (self._without_waiting(call, plan) if self._defers(call, plan) else None) or self._settle(call)
+            choice = (self._without_waiting(call, plan) if self._defers(call, plan) else None) or self._settle(call)
+            return counted(plan.problem, choice)
 
     def search_with(self, call: Call, **settings: Any) -> Choice:
         """As `Decider.search_with`, on the data that `tune_on` gives."""
@@ -197,7 +199,9 @@ class Tuner(Decider):
             if by_worker and not background.is_importing():
                 alone = attrs.evolve(plan.problem, space=Space.of([interim]))
                 future = plan.provider.compile_ahead(alone, {interim: plan.advice.derive(interim)})
-            plan.compile_ahead([config for config in _needed(plan, self._policy()) if config != interim])
+            plan.compile_ahead(
+                [config for config in _needed(self._dispatch(plan), self._policy()) if config != interim]
+            )
         except Exception as error:  # The search meets the same error, and reports it.
             log.debug("%s is not compiled ahead: %r", plan.problem.name, error)
         if future is not None:
@@ -233,7 +237,7 @@ class Tuner(Decider):
     def compile_ahead(self, call: Call, **settings: Any) -> None:
         """Have the provider begin to compile what `pick` will need for a call like this. Nothing runs or is stored."""
         plan = self._plan(call, settings)
-        plan.compile_ahead(_needed(plan, self._policy(settings)))
+        plan.compile_ahead(_needed(self._dispatch(plan), self._policy(settings)))
 
     def compile_for(self, calls: Sequence[Call], config: Config) -> None:
         """In `Call.on_winner`: compile a config for other calls, which need hold no data, and wait for that."""
@@ -264,8 +268,11 @@ class Tuner(Decider):
         last_run().await_launch(name, describe)
 
 
-def _needed(plan: Plan, policy: Policy) -> list[Config]:
+def _needed(dispatch: Dispatch, policy: Policy) -> list[Config]:
     """The configs that `pick` will compile first."""
+    plan = dispatch.plan
     if (result := plan.stored()) is not None:
         return [result.best.config]
-    return plan.first_configs() if policy.conduct.searches else [config for config, _, _ in islice(guesses(plan), 1)]
+    if policy.conduct.searches:
+        return plan.first_configs()
+    return [config for config, _, _ in islice(dispatch.guesses(), 1)]

@@ -1,4 +1,4 @@
-"""Keeps a run or a command from writing over a file that it reads."""
+"""Lists the files that a run reads and writes, so that it can be kept from writing over an input."""
 
 from __future__ import annotations
 
@@ -12,22 +12,10 @@ from typing import Any
 
 import attrs
 
-from .._errors import UsageError
 from .._model.contracts import Handler, Heuristic, Provider, Strategy
 from .._model.problem import Problem
 from .._plugins.registry import lookup
-from .._text import printable
 from .settings import Settings
-
-
-def refuse_overwriting(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
-    """Raise `UsageError` if a file to be written is one that was read, under whatever name or link."""
-    existing = [path for path in outputs if os.path.isfile(path)]
-    for source in set(inputs) if existing else ():
-        for path in existing:
-            with contextlib.suppress(OSError):
-                if path.samefile(source):
-                    raise UsageError(printable(f"writing {path} would replace the input {source}: name another file"))
 
 
 def outputs_of(handlers: Iterable[str | Handler]) -> list[Path]:
@@ -55,10 +43,3 @@ def paths_in(plugin: Any) -> list[Path]:
     fields = attrs.fields(type(plugin)) if attrs.has(type(plugin)) else ()
     values = (getattr(plugin, field.name, None) for field in fields)
     return [Path(value) for value in values if isinstance(value, os.PathLike)]
-
-
-def shape_files(shapes: object) -> list[Path]:
-    """The files that the shapes of a sweep may have come from."""
-    items = shapes if isinstance(shapes, list | tuple) else [shapes]
-    names = (os.fspath(item) for item in items if isinstance(item, str | os.PathLike))
-    return [Path(os.path.expanduser(name.removeprefix("@"))) for name in names]

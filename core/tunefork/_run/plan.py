@@ -25,6 +25,7 @@ from .._store.digest import Digests, Unidentifiable, digest
 from .._store.folders import RECORD, BundledKeyFolder, KeyFolder, key_folder_at
 from .._store.keys import Key, call_key, spell
 from .._system.boundary import boundary
+from .._system.files import refuse_overwriting
 from .._system.workers import in_worker
 from .checking import run_checks
 from .environment import session
@@ -35,7 +36,7 @@ from .history.misses import explain_miss
 from .history.related import find_related
 from .history.seeds import find_seeds
 from .history.stored_search import StoredSearch
-from .inputs import inputs_of, outputs_of, refuse_overwriting
+from .inputs import inputs_of, outputs_of
 from .loop import NamedHandlers, replay_result, run_loop
 from .settings import Settings
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 import numbers
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,26 +14,8 @@ from .._model.contracts import Handler, Heuristic, Provider, Strategy
 from .._model.kernel import Check
 from .._plugins import defaults
 from .._plugins.registry import lookup
-from .._spelling import parse_pairs, read_value
+from .._spelling import duration_s, parse_pairs, read_value, whole_number
 from .environment import read_explain, read_store
-
-_SECONDS = {"": 1.0, "ms": 0.001, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
-
-
-def duration_s(name: str, value: float | str) -> float:
-    """Seconds, from a number or from text such as "500ms", "10s" or "2m"."""
-    seconds: object = value
-    if isinstance(value, str) and (match := re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(ms|s|m|min|h|d|)\s*", value)):
-        seconds = float(match[1]) * _SECONDS[match[2]]
-    if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real) or not 0 < float(seconds) < math.inf:
-        raise UsageError(f"{name} must be a positive time such as 10, 500ms, 10s or 2m, not {value!r}")
-    return float(seconds)
-
-
-def whole_number(name: str, value: object, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return int(value)
 
 
 def read_shape(shape: Mapping[str, int] | str) -> dict[str, int]:

@@ -17,7 +17,7 @@ from .._model.kernel import Kernel
 from .._plugins.registry import lookup, registry
 from .._plugins.selection import pick_device
 from .._spelling import instantiate
-from .._system.scripts import is_script, portable, run_file, split_file_target  # noqa: F401
+from .._system.scripts import portable, run_file, split_file_target
 from .inputs import paths_in
 
 

@@ -6,11 +6,11 @@ import contextlib
 import fcntl
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from .._errors import warn_once
-from .._text import short_hash
+from .._errors import UsageError, warn_once
+from .._text import printable, short_hash
 
 _ACCESS_LIST = "system.posix_acl_access"
 
@@ -97,3 +97,13 @@ def _is_at(fd: int, path: Path) -> bool:
         return os.path.samestat(os.fstat(fd), path.stat())
     except FileNotFoundError:
         return False
+
+
+def refuse_overwriting(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """Raise `UsageError` if a file to be written is one that was read, under whatever name or link."""
+    existing = [path for path in outputs if os.path.isfile(path)]
+    for source in set(inputs) if existing else ():
+        for path in existing:
+            with contextlib.suppress(OSError):
+                if path.samefile(source):
+                    raise UsageError(printable(f"writing {path} would replace the input {source}: name another file"))

@@ -18,7 +18,8 @@ from .._online.deploying import bundling
 from .._online.plain import selection
 from .._online.profiling.results import Profile
 from .._run.environment import MODES, preference, read_store
-from .._run.settings import as_list, duration_s
+from .._run.settings import as_list
+from .._spelling import duration_s
 from .._store.bundles import SETTINGS
 from .._store.pins import is_pin_file
 from .._text import counted, duration, printable, render_lines, table_lines
@@ -51,10 +52,11 @@ _command = click.argument("command", nargs=-1, required=True, type=click.UNPROCE
 @widen_flag
 @click.option("--bundle", metavar="FILE", help="Use the winners and binaries in a file from tunefork bundle.")
 @search_flags
+@click.option("--shapes", is_flag=True, help="Count calls by their sizes too, for tunefork tune --shape FILE.")
 @_json_flag
 @_module_flag
 @_command
-def profile(command: tuple[str, ...], module: bool, as_json: bool, **flags: Any) -> None:
+def profile(command: tuple[str, ...], module: bool, shapes: bool, as_json: bool, **flags: Any) -> None:
     """Run COMMAND once, and list its GPU kernels by their time: tunefork profile -- python step.py
 
     It runs as under tunefork run with the same flags. What tuning itself launches is left out.
@@ -63,9 +65,9 @@ def profile(command: tuple[str, ...], module: bool, as_json: bool, **flags: Any)
     selection.validate(settings)
     with stdout_to_stderr() if as_json else contextlib.nullcontext():
         if selection.selects_any(settings):
-            found = profile_child(complete_command(command, module), settings)
+            found = profile_child(complete_command(command, module), settings, shapes=shapes)
         else:
-            found = _survey(complete_command(command, module), settings)
+            found = _survey(complete_command(command, module), settings, shapes=shapes)
     click.echo(json.dumps(found.to_dict()) if as_json else render_lines(found.lines(), sys.stdout))
 
 
@@ -152,9 +154,9 @@ class _Runs:
         click.echo(f"tunefork: run {self._count} of {self._total}: {what}", err=True)
 
 
-def _survey(command: Sequence[str], settings: Mapping[str, Any]) -> Profile:
+def _survey(command: Sequence[str], settings: Mapping[str, Any], shapes: bool = False) -> Profile:
     """Plain launches are taken over to learn whether they could be tuned, and are then made as written."""
-    return profile_child(command, {**settings, "all": True}, budgets={})
+    return profile_child(command, {**settings, "all": True}, budgets={}, shapes=shapes)
 
 
 def _writable_store(given: object, spare: Path | None) -> Path:

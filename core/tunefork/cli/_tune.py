@@ -14,13 +14,16 @@ from .._errors import TuneforkError
 from .._model.contracts import Handler
 from .._model.result import Result
 from .._plugins import defaults
-from .._run.inputs import outputs_of, refuse_overwriting, shape_files
+from .._run.inputs import outputs_of
+from .._run.targets import build_kernel
 from .._run.tune import tune as tune_once
 from .._spelling import parse_pairs, read_value
+from .._system.files import refuse_overwriting
 from .._text import render_lines
+from .._tools.sweep.files import shape_files
 from .._tools.sweep.results import Sweep
 from .._tools.sweep.run import sweep
-from .._tools.sweep.shapes import read_shapes
+from .._tools.sweep.shapes import read_rows, read_shapes, read_workload
 from ._options import given_settings, search_flags
 from ._stdout import stdout_to_stderr
 from ._sweep import cover_lines, sweep_lines
@@ -41,7 +44,7 @@ class _Keep(Handler):
 @click.option(
     "--shape", "shapes", metavar="M=512,N=...", multiple=True, help="Sizes. To sweep: M=16..4096, M=8,24, or a file."
 )
-@click.option("--cover", type=int, metavar="COUNT", help="In a sweep, pick so many configs for all the shapes.")
+@click.option("--cover", type=int, metavar="COUNT", help="In a sweep, pick so many configs, and store their rule.")
 @click.option("--dtype", metavar="NAME", help="The element type, such as bf16, fp16 or fp32.")
 @click.option("--default", metavar="KEY=VALUE,...", help="The config to beat.")
 @click.option("--outputs", metavar="NAME,...", help="The arguments to check. By default, all that are written.")
@@ -80,7 +83,8 @@ def tune(
             if sweeping:
                 done = sweep(target, [shape or {} for shape in wanted], cover=cover, **settings)
             else:
-                tune_once(target, shape=wanted[0], **settings)
+                kernel, _ = build_kernel(target, settings.get("provider"))
+                tune_once(kernel, shape=wanted[0] and read_workload(read_rows(wanted[0]), kernel).shapes[0], **settings)
     except KeyboardInterrupt:
         if not keep.results:
             raise

@@ -170,3 +170,10 @@ def test_when_stdout_is_gone_the_table_goes_to_stderr(folder):
         command = [sys.executable, "-m", "tunefork", "tune", "one.csv"]
         done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
     assert "config    {'ms': 0}" in done.stderr
+
+
+def test_a_table_of_one_shape_may_have_other_columns(tmp_path):
+    (tmp_path / "space.csv").write_text("shape,x,status,time_us\nM=1,1,ok,1\nM=2,1,ok,2\n")
+    (tmp_path / "shapes.csv").write_text("M,dtype\n2,int8\n")
+    done = tunefork("tune", "space.csv", "--shape", "shapes.csv", "--json", cwd=tmp_path)
+    assert json.loads(done.stdout)["shape"] == {"M": 2}

@@ -70,3 +70,17 @@ def test_a_block_that_ends_by_an_exception_counts_for_the_command(tmp_path, monk
         profiler.ran("gemm", 120)
         raise SystemExit
     assert recording.gather(tmp_path).time_us == 120
+
+
+def test_calls_are_counted_by_their_sizes_for_a_sweep(tmp_path, monkeypatch):
+    monkeypatch.setenv("TUNEFORK_RUN", json.dumps({"shapes": True}))
+    space = [{"x": 3}, {"x": 1}]
+    tuned = tunefork.autotune(space, [], provider=Meter(), store=False)(scan)
+    tuned(5)
+    with tunefork.profile() as found:
+        for n in (5, 7, 7, 7):
+            tuned(n)
+    (profile := tmp_path / "profile.json").write_text(json.dumps(found.to_dict()))
+    kernel = tunefork.Kernel(fn=scan, space=space, make_args=lambda shape, *_: (shape["M"],), shape={"M": 1})
+    done = tunefork.sweep(kernel, profile, cover=1, provider=Meter())
+    assert ([result.shape["M"] for result in done.results], done.cover.weights) == ([5, 7], (0.25, 0.75))

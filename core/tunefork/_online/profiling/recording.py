@@ -26,6 +26,7 @@ from ..._system.files import replace_file
 from ..._system.internals import torch_profiler
 from ..._system.workers import in_worker
 from .results import KernelTime, Profile
+from .shapes import forget_calls
 from .standing import with_standing
 
 
@@ -34,6 +35,7 @@ class _Recording:
 
     def __init__(self) -> None:
         self._stop = torch_profiler.start()
+        forget_calls()
         self._spans: list[tuple[int, int]] = []
         SPAN_LISTENERS.append(self._note_tuning)
 

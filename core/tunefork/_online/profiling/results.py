@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import attrs
@@ -37,6 +37,8 @@ class KernelTime:
     winners: int = attrs.field(default=0, kw_only=True)
     """How many of those keys have one."""
     autotuned: bool = attrs.field(default=False, kw_only=True)
+    shapes: Sequence[Mapping[str, Any]] = attrs.field(factory=list, kw_only=True, hash=False)
+    """Under `tunefork profile --shapes`: the `sizes` that its arguments had, each with the number of `calls`."""
 
     @property
     def short_name(self) -> str:
@@ -110,6 +112,7 @@ def _sum(first: KernelTime, second: KernelTime) -> KernelTime:
         calls=first.calls + second.calls,
         time_us=first.time_us + second.time_us,
         saved_us=saved_us,
+        shapes=[*first.shapes, *second.shapes],
         keys=max(first.keys, second.keys),
         winners=max(first.winners, second.winners),
     )

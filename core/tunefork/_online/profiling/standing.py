@@ -6,6 +6,7 @@ import attrs
 
 from ..call import Call, Choice
 from .results import KernelTime, State
+from .shapes import calls_of
 
 # A kernel whose keys differ in state gets the first of these.
 _TELLING = ("guessed", "tunable", "tuned")
@@ -48,7 +49,8 @@ def note_obstacle(name: str, why: str) -> None:
 
 def with_standing(line: KernelTime, function: str, out_of_reach: str | None) -> KernelTime:
     """The line of a kernel that an adapter knows, with what tuning has done for it."""
-    standing, line = _STANDINGS.get(function, _Standing()), attrs.evolve(line, function=function)
+    standing = _STANDINGS.get(function, _Standing())
+    line = attrs.evolve(line, function=function, shapes=calls_of(function))
     keys = list(standing.keys.values())
     if not keys:
         why = standing.obstacle or out_of_reach

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -128,3 +129,10 @@ def _split(line: str, delimiter: str) -> list[str]:
 def without_thousands(cell: str) -> str:
     """A table's cell such as `1,024` as `1024`. Any other stays as it is."""
     return cell.replace(",", "") if _THOUSANDS.fullmatch(cell) else cell
+
+
+def shape_files(shapes: object) -> list[Path]:
+    """The files that the shapes of a sweep may have come from."""
+    items = shapes if isinstance(shapes, list | tuple) else [shapes]
+    names = (os.fspath(item) for item in items if isinstance(item, str | os.PathLike))
+    return [Path(os.path.expanduser(name.removeprefix("@"))) for name in names]

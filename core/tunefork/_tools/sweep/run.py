@@ -20,15 +20,17 @@ from ..._model.kernel import Kernel
 from ..._model.result import FAULTY, Result, TuningError
 from ..._plugins.registry import lookup
 from ..._run.environment import read_store
-from ..._run.inputs import outputs_of, refuse_overwriting, shape_files
+from ..._run.inputs import outputs_of
 from ..._run.plan import Plan
-from ..._run.settings import Settings, as_list, read_depends, read_pruner, whole_number
+from ..._run.settings import Settings, as_list, read_depends, read_pruner
 from ..._run.targets import build_kernel
 from ..._run.tune import plan_at_shape, tune
+from ..._spelling import whole_number
 from ..._store.keys import distance, spell
 from ..._store.rules.traits import function_name, size_in, traits_of, traits_that_give
+from ..._system.files import refuse_overwriting
 from .cover import best_cover
-from .files import Row
+from .files import Row, shape_files
 from .results import Cover, Sweep
 from .rule import Measured, RuleMaker, steps_of, times_between
 from .shapes import Shapes, Workload, read_rows, read_workload, rows_of_function

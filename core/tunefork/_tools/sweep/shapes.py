@@ -16,9 +16,8 @@ import attrs
 
 from ..._errors import UsageError, log
 from ..._model.kernel import Kernel
-from ..._run.settings import whole_number
 from ..._run.targets import full_shape
-from ..._spelling import read_value
+from ..._spelling import read_value, whole_number
 from ..._text import printable
 from .files import SPREADSHEET_ERROR, Row, rows_in_file, spelt_cells, without_thousands
 

@@ -14,9 +14,9 @@ from ..._model.arrays import dtype_name
 from ..._model.config import Config, as_config
 from ..._model.contracts import KernelSource, Provider
 from ..._model.kernel import Check, Kernel
-from ..._run.settings import Settings, as_list, read_check, read_shape, whole_number
+from ..._run.settings import Settings, as_list, read_check, read_shape
 from ..._run.targets import build_kernel, full_shape
-from ..._spelling import parse_pairs
+from ..._spelling import parse_pairs, whole_number
 from .batches import MAX_BATCH, WITNESSES, Pace, Picker
 from .calls import Calls, Refused
 from .commands import Commands

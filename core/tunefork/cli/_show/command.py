@@ -11,7 +11,7 @@ import click
 
 from ..._errors import UsageError
 from ..._run.environment import existing_store
-from ..._run.settings import duration_s
+from ..._spelling import duration_s
 from ..._store import files
 from ..._store.bundles import Bundle, is_bundle
 from ..._store.pins import is_pin_file
