@@ -69,7 +69,7 @@ def test_it_installs_and_tunes_outside_the_checkout(source, tmp_path, route):
 
 
 def test_the_tutorials_package_adds_all_four_kinds_of_plugin(source, tmp_path):
-    (commands,) = examples("docs/plugins.md", "sh", tmp_path)
+    (commands,) = examples("docs/extend/plugins.md", "sh", tmp_path)
     install, listing, tuning = map(shlex.split, commands.splitlines())
     environment = Environment(tmp_path)
     environment.pip("install", source)

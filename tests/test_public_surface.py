@@ -14,7 +14,8 @@ PINNED = Path(__file__).with_name("public_surface.txt")
 def test_the_public_surface_is_as_pinned():
     pinned, found = set(PINNED.read_text().splitlines()), set(listing())
     parts = {
-        "Gone or changed. That breaks users, so keep the old beside the new (docs/stability.md):": pinned - found,
+        "Gone or changed. That breaks users, so keep the old beside the new (docs/reference/stability.md):": pinned
+        - found,
         "New. If it is to be kept for good, document it and run `python tests/test_public_surface.py`:": found - pinned,
     }
     if message := "\n".join("\n    ".join([title, *sorted(lines)]) for title, lines in parts.items() if lines):
@@ -22,7 +23,7 @@ def test_the_public_surface_is_as_pinned():
 
 
 def test_every_public_name_is_in_the_index():
-    quoted = set(re.findall(r"`(\w+)[`(]", (ROOT / "docs/stability.md").read_text()))
+    quoted = set(re.findall(r"`(\w+)[`(]", (ROOT / "docs/reference/stability.md").read_text()))
     assert [name for module in MODULES for name in module.__all__ if name not in quoted] == []
 
 

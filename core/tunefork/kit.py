@@ -1,6 +1,6 @@
 """The public parts for writing providers, adapters and handlers. Importing them loads neither torch nor numpy.
 
-Most come from `tunefork_kit`, whose `__init__` is the map. docs/stability.md says what each name is for.
+Most come from `tunefork_kit`, whose `__init__` is the map. docs/reference/stability.md says what each name is for.
 """
 
 from tunefork_kit.arguments.addresses import find_addresses

@@ -17,7 +17,7 @@ OPS = {"decode": "decode", "layernorm": "backward"}
 def load(name):
     sys.path.append(str(Path(__file__).parents[1]))
     sys.path.append(folder := tempfile.mkdtemp())
-    importlib.import_module("support.pages").examples("docs/ops.md", "python", Path(folder))
+    importlib.import_module("support.pages").examples("docs/write/ops.md", "python", Path(folder))
     module = importlib.import_module(name)
     torch.manual_seed(0)
     args = module.arguments()

@@ -45,7 +45,9 @@ def listing():
 
 
 def _provisional_names():
-    section = (ROOT / "docs/stability.md").read_text().partition("## Provisional names")[2].partition("\n## ")[0]
+    section = (
+        (ROOT / "docs/reference/stability.md").read_text().partition("## Provisional names")[2].partition("\n## ")[0]
+    )
     cells = [line.split("|")[1] for line in section.splitlines() if line.startswith("|")]
     return [name for cell in cells for name in re.findall(r"`([\w.]+)`", cell) if name != "tunefork.kit"]
 

@@ -314,7 +314,7 @@ def test_a_noted_call_is_rebuilt_after_the_source_has_changed(folder):
 
 
 def test_the_documented_commands_run(folder):
-    lines = "".join(examples("docs/check.md", "console", folder)).splitlines()
+    lines = "".join(examples("docs/deploy/ci.md", "console", folder)).splitlines()
     runs = [command(*shlex.split(line.removeprefix("$ tunefork"))) for line in lines]
     assert [(done.returncode, "passed: 1 ok" in done.stdout) for done in runs] == [(0, False), (0, True)], runs
 

@@ -110,7 +110,7 @@ def test_nothing_checked_exits_with_1_and_a_usage_error_with_2(verify):
 
 
 def test_the_manuals_faulty_kernel_fails_as_shown(verify, tmp_path):
-    (shown,) = examples("docs/verify.md", "text", tmp_path)
+    (shown,) = examples("docs/write/verify.md", "text", tmp_path)
     first, *lines, _ = shown.splitlines()
     done = verify(*shlex.split(first)[3:])
     assert (done.returncode, done.stdout.splitlines()) == (1, lines)

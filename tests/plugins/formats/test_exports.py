@@ -185,11 +185,11 @@ def test_flas_own_autotuner_launches_our_winner_and_times_nothing(exported, scal
 
 
 def test_the_docs_examples_run(run, tmp_path):
-    lines = "".join(examples("docs/formats.md", "console", tmp_path)).splitlines()
+    lines = "".join(examples("docs/deploy/formats.md", "console", tmp_path)).splitlines()
     assert lines
     for line in lines:
         run(*shlex.split(line.removeprefix("$ tunefork")))
-    blocks = examples("docs/formats.md", "python", tmp_path)
+    blocks = examples("docs/deploy/formats.md", "python", tmp_path)
     assert blocks
     Path("example.py").write_text("\n".join(blocks))
     with pytest.MonkeyPatch.context() as patch:

@@ -216,7 +216,7 @@ def test_bad_input_names_its_cause(library, target, shape, message):
 
 
 def test_the_documented_sweep_writes_vllms_file(tmp_path):
-    (line,) = "".join(examples("docs/moe.md", "console", tmp_path)).splitlines()
+    (line,) = "".join(examples("docs/deploy/moe.md", "console", tmp_path)).splitlines()
     done = command(*shlex.split(line.removeprefix("$ tunefork")), cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     (file,) = (tmp_path / "configs").glob("E=4,N=64,device_name=*.json")

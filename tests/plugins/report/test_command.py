@@ -150,13 +150,13 @@ def test_a_notebook_shows_the_top_ten_and_the_baseline():
 
 
 def test_the_manuals_examples_run(folder):
-    for line in "".join(examples("docs/reports.md", "console", folder)).splitlines():
+    for line in "".join(examples("docs/run/reports.md", "console", folder)).splitlines():
         _, _, verb, *arguments = shlex.split(line)
         if verb == "report":
             assert run(*arguments).startswith("wrote ")
         else:
             assert command.tunefork(verb, *arguments).returncode == 0
-    exec("".join(examples("docs/reports.md", "python", folder)), {})
+    exec("".join(examples("docs/run/reports.md", "python", folder)), {})
     assert {path.name for path in folder.glob("*.html")} == {"tunefork-report.html", "sweep.html", "copy.html"}
 
 

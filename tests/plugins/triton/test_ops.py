@@ -18,7 +18,7 @@ def test_ops_take_the_fast_path_on_a_scripted_card(run_scripted):
 @pytest.mark.gpu
 @pytest.mark.parametrize("file", ["decode.py", "layernorm.py"])
 def test_the_manuals_ops_are_tuned_on_the_gpu(file, tmp_path):
-    examples("docs/ops.md", "python", tmp_path)
+    examples("docs/write/ops.md", "python", tmp_path)
     done = subprocess.run([sys.executable, file], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "num_warps" in done.stdout
@@ -26,7 +26,7 @@ def test_the_manuals_ops_are_tuned_on_the_gpu(file, tmp_path):
 
 
 def test_the_manuals_ops_are_right_under_the_interpreter(tmp_path):
-    examples("docs/ops.md", "python", tmp_path)
+    examples("docs/write/ops.md", "python", tmp_path)
     source = """
 import decode, layernorm, tunefork
 for module, op, sizes in [(decode, decode.decode, (2, 70, 16)), (layernorm, layernorm.backward, (3, 24))]:
