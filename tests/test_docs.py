@@ -88,6 +88,8 @@ def test_the_readmes_kernel_is_tuned_on_the_gpu(tmp_path):
 @pytest.mark.parametrize(
     "page",
     [
+        "run/start",
+        "deploy/start",
         "reference/cli",
         "write/autotune",
         "deploy/production",

@@ -123,7 +123,7 @@ def existing_store(given: object) -> Path:
 def refuse_missing(store: Path | None) -> None:
     """For frozen mode. A mistyped path must not pass for a store that knows nothing."""
     if store is not None and store != default_store() and not os.path.exists(store):
-        raise MissingStore(f"the store {store} does not exist, and frozen mode would only guess")
+        raise MissingStore(f"the store {store} does not exist, and frozen mode would never make it")
 
 
 @functools.cache
