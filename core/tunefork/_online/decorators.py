@@ -72,7 +72,7 @@ def autotune(
         taken = space.arguments if isinstance(space, Space) else ()
         if unknown := [name for name in taken if name not in parameters]:
             raise UsageError(f"the space names {unknown[0]!r}, which is no tunable, nor among {', '.join(parameters)}")
-        names = [*(options["key"] or parameters), *taken]
+        names = [*(parameters if callable(key) else options["key"] or parameters), *taken]
         if unknown := [name for name in Buckets.read(settings.get("bucket"), "bucket").by_name if name not in names]:
             raise UsageError(f"bucket names {unknown[0]!r}, which is not part of the key")
         connect_bundle()
