@@ -7,7 +7,7 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any, ClassVar
 
@@ -164,9 +164,8 @@ class Tuner(Decider):
         met = [attrs.evolve(each, origin="stored") for each in self._met.choices_for(plan) if self._allows(each, plan)]
         possible = (
             attrs.evolve(each, interim=True)
-            for each in ([self.fixed(call, call.default)] if call.as_written else chain(met, self._guesses(call)))
+            for each in ([self.fixed(call, call.default)] if call.as_written else chain(met, self._likely(call)))
             if each.config not in self._unfit and plan.confirmer.known(each.config) is not False
-            if not (self.fails_only_as_it_runs and each.origin == "nearest")
         )
         effort = functools.partial(self.compile_effort, call)
         ordered = background.quickest_first(possible, effort, self._interims, plan.problem.default)
@@ -188,6 +187,16 @@ class Tuner(Decider):
             return first
         with self._trying(call):
             return first_checked(plan, chain([first], usable))
+
+    def _likely(self, call: Call) -> Iterator[Choice]:
+        """The guesses that may serve as an interim config. If any may fail, the user's own order comes before ours."""
+        has_given_first = not self.fails_only_as_it_runs
+        for guess in self._guesses(call):
+            if guess.origin != "stored" and not has_given_first:
+                has_given_first = True
+                yield self.untuned(call)
+            if not (self.fails_only_as_it_runs and guess.origin == "nearest"):
+                yield guess
 
     def _compile_all(self, plan: Plan, interim: Config, by_worker: bool) -> None:
         """Have workers compile a key's other configs. With `by_worker` they compile the interim too, and this waits.

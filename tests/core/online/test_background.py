@@ -245,3 +245,9 @@ def test_a_killed_program_loses_no_finished_trial_and_leaves_no_process(tmp_path
     assert again.stdout.split()[-2] == "reused"
     assert int(again.stdout.split()[-1]) >= len(finished) - 3  # The three leaders are measured again.
     assert {line.strip() for line in finished} <= set(again.stdout.split())
+
+
+def test_a_functions_interim_config_is_its_first_however_long_the_list():
+    function = tunefork.autotune([{"nap": 0.0, "bug": bug} for bug in range(40)])(double)
+    with tunefork.compile_ahead():
+        assert function(torch.ones(1)) == 2
