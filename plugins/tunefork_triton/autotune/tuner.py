@@ -47,6 +47,9 @@ class KernelTuner(Tuner):
             )
             self.owner.keys, self.keyed = list(whole), True
         for name in self.space.arguments if self.space is not None else ():
+            # Triton's key has no names, so with one left out, the next would be taken for it.
+            if name not in named and name in (defaults := autotuner.defaults(self._kernel)):
+                named[name] = defaults[name]
             if name not in self.owner.keys:
                 if is_array(named.get(name)):  # Triton's key would hold the very tensor.
                     raise UsageError(f"a kernel's space sees its numbers, and {name} is a tensor: name a size instead")

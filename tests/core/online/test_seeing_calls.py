@@ -81,6 +81,19 @@ def test_a_kernels_key_holds_what_its_space_takes(monkeypatch):
         tunefork.autotune(lambda X: COVERING)(fill.fn)[(1,)](x, 3)
 
 
+def test_a_kernels_key_tells_apart_which_of_its_defaults_a_launch_replaces(monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+
+    @tunefork.autotune(lambda LOW, HIGH: Space(VALUE=LOW + 10 * HIGH), key=[], **HERE)
+    @triton.jit
+    def put(X, VALUE: tl.constexpr, LOW: tl.constexpr = 0, HIGH: tl.constexpr = 0):
+        tl.store(X, VALUE)
+
+    put[(1,)](low := torch.zeros(1), LOW=1)
+    put[(1,)](high := torch.zeros(1), HIGH=1)
+    assert (low.item(), high.item()) == (1, 10)
+
+
 def test_a_misspelt_name_and_a_missing_space_are_refused():
     with pytest.raises(UsageError, match="names 'm', which is no tunable, nor among x, n, BLOCK"):
         tunefork.autotune(COVERING.where(lambda m: m))(head_sum)
