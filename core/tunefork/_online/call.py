@@ -103,10 +103,11 @@ class Choice:
 def on_data(call: Call, tune_on: Callable[..., Any]) -> Call:
     """The call with the arrays that `tune_on` gives in place of its own. Only their contents may differ."""
     arguments = named_arguments(call.fn, call.args, call.kwargs)
-    if unknown := [name for name in taken_by(tune_on, arguments) if name not in arguments]:
+    taken = taken_by(tune_on, arguments)
+    if unknown := [name for name in taken if name not in arguments]:
         raise BadSetting(f"tune_on takes {unknown[0]!r}, but the arguments are {', '.join(arguments)}")
     try:
-        data = tune_on(**{name: arguments[name] for name in taken_by(tune_on, arguments)})
+        data = tune_on(**{name: arguments[name] for name in taken})
     except Exception as error:
         raise BadSetting(f"tune_on raised {describe(error)}") from error
     if not isinstance(data, Mapping):

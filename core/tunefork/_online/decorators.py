@@ -67,7 +67,8 @@ def autotune(
         if others or named or (callable(configs) and not any(map(callable, [fn, getattr(fn, "fn", None)]))):
             raise UsageError(_NO_CONFIGS)  # `configs` was the function itself, and this is a call of it.
         adapter = pick_adapter(fn)
-        parameters = [each.name for each in parameters_of(adapter.unwrap(fn)) if each.name not in adapter.supplied(fn)]
+        supplied = adapter.supplied(fn)
+        parameters = [each.name for each in parameters_of(adapter.unwrap(fn)) if each.name not in supplied]
         space = seeing(given, parameters)
         taken = space.arguments if isinstance(space, Space) else ()
         if unknown := [name for name in taken if name not in parameters]:
