@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
@@ -29,6 +29,8 @@ class Sighting:
     """Those of its compiler, such as `num_stages`. The kernel's code does not see them."""
     is_needed: bool = True
     """False if the function may do without it, as without one config of an autotuner."""
+    writes: Callable[[], Sequence[Any] | None] = lambda: None
+    """Gives the arguments that the kernel's code may write to, or None for any."""
 
 
 class LaunchWatcher(ABC):

@@ -88,13 +88,7 @@ class Launches:
         launch = self.launch(config)
         assert isinstance(launch, LoweredLaunch)
         assert launch.call is not None
-        unit = pickle.loads(launch.unit)
-        ttir = compile_unit(unit, launch.ir, jit.target_of(self._problem.device)).asm.get("ttir")
-        pointers = list(_pointers(tuple(unit.signature.values()), tuple(launch.call[0])))
-        # Before Hopper, a descriptor falls apart into several parameters.
-        if ttir is None or len(written := written_pointers(ttir)) != len(pointers) or int in map(type, pointers):
-            return None
-        return list(itertools.compress(pointers, written))
+        return written_by(pickle.loads(launch.unit), launch.ir, launch.call[0], jit.target_of(self._problem.device))
 
     def _make(self, config: Mapping[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Launch:
         named = {**dict(zip(self._problem.parameters, args, strict=False)), **kwargs}
@@ -121,6 +115,16 @@ class Launches:
             variables=self._front_end.variables,
             hook=id(self._hooks.of(config)),
         )
+
+
+def written_by(unit: Unit, ir: bytes | None, arguments: Sequence[Any], target: Any) -> list[Any] | None:
+    """The run-time arguments that a kernel may write through. None if its code cannot be read."""
+    ttir = compile_unit(unit, ir, target).asm.get("ttir")
+    pointers = list(_pointers(tuple(unit.signature.values()), tuple(arguments)))
+    # Before Hopper, a descriptor falls apart into several parameters.
+    if ttir is None or len(written := written_pointers(ttir)) != len(pointers) or int in map(type, pointers):
+        return None
+    return list(itertools.compress(pointers, written))
 
 
 def effort_of(kernel: Any, config: Mapping[str, Any]) -> float:

@@ -11,7 +11,7 @@ Read these in order:
     arena          the allocation
     copies         restoring it, and seeing what a run wrote
 
-`addresses` and `reach` follow numbers that are pointers. `backup` stands in where there is no room for copies, and
-`snapshot` keeps a call for a search in the background.
+`addresses` and `reach` follow numbers that are pointers. Where there is no room for copies, `loans` shares what is
+only read, and `backup` stands in for the rest. `snapshot` keeps a call for a search in the background.
 `randomness`, `torch_settings` and `autograd` keep the state around a call as the caller had it.
 """

@@ -16,6 +16,7 @@ from tunefork._system.slices import slices
 
 from .copies import Copies
 from .layout import Block
+from .loans import Lent
 from .packed_call import PackedCall
 
 # An allocation that is not made of whole pages of this size is slow to reach from another process. On an H200, a kernel
@@ -47,6 +48,7 @@ class Arena:
                 memory = here.tensor(self.address, layout.size)
                 self._storage = weakref.ref(memory.untyped_storage())
             sources = [_source(here, block) for block in layout.blocks]
+            self.lent = Lent(layout, here) if layout.lent else None
         self.copies = Copies(layout, packed_call.slots, sources, memory, words)
 
     @contextlib.contextmanager
@@ -80,6 +82,8 @@ class Arena:
 
 def _source(hardware: Hardware, block: Block) -> Any:
     """The caller's memory, as bytes on the device."""
+    if block.loan:
+        return hardware.tensor(block.source, 1)[:0]
     if block.on_host:
         import torch
 

@@ -37,7 +37,8 @@ class Copies:
         words: Mapping[int, int],
     ) -> None:
         """`words` are the addresses that the arrays hold, by where they hold them."""
-        self.slots, self._layout, self._words = slots, layout, words
+        self._layout, self._words, self._all_slots = layout, words, slots
+        self.slots = {name: slot for name, slot in slots.items() if not layout.blocks[slot.block].loan}
         self._sources = sources if arena is None else _relocated(layout, sources, words, arena.data_ptr())
         self.poisoned: set[str] = set()
         """Outputs that start as poison, because the caller's already held the answer."""
@@ -49,7 +50,7 @@ class Copies:
         import torch
 
         for block in layout.blocks:
-            start, end = block.offset, block.offset + block.size
+            start, end = block.offset, block.offset + block.copied_bytes
             self._blocks.append(arena.new_empty(0).set_(arena.untyped_storage()[start:end]))
             self._guards += [arena[start - GUARD_BYTES : start], arena[end : end + GUARD_BYTES]]
         # Guards differ, so that copying one to another shows. Read as floats they are small, not NaN.
@@ -71,7 +72,7 @@ class Copies:
 
             with contextlib.suppress(torch.OutOfMemoryError):
                 arena = self._sources[0].new_empty(self._layout.size)
-                copies = Copies(self._layout, self.slots, self._sources, arena, self._words)
+                copies = Copies(self._layout, self._all_slots, self._sources, arena, self._words)
         copies.restore()
         return copies
 

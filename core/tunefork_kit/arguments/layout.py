@@ -9,7 +9,7 @@ from __future__ import annotations
 import bisect
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -22,9 +22,19 @@ if TYPE_CHECKING:
     import torch
 
 GUARD_BYTES = 64 << 10
-_ALIGNMENT = 512
+ALIGNMENT = 512
 # A kernel may reach past a view into the rest of its storage, so that is copied too, unless it is far larger.
 _WHOLE_STORAGE_BYTES = 64 << 20
+
+
+@attrs.frozen
+class Loan:
+    """Leave for a worker to read a block where it lies, as there is no room for a copy."""
+
+    handle: Any
+    """What `Hardware.lend` gave."""
+    names: str
+    """The arguments in the block, for messages."""
 
 
 @attrs.frozen
@@ -37,6 +47,12 @@ class Block:
     size: int
     on_host: bool = False
     """Whether the caller's is pinned host memory, which a GPU reads and writes like its own."""
+    loan: Loan | None = None
+
+    @property
+    def copied_bytes(self) -> int:
+        """What it takes of the arena. A lent block has only its guards there."""
+        return 0 if self.loan else self.size
 
 
 class Address(int):
@@ -199,17 +215,22 @@ class Layout:
                 spans[-1][1] = max(spans[-1][1], end)
             else:
                 spans.append([start, end, on_host])
-        blocks, offset = [], 0
-        for start, end, pinned in spans:
-            offset += GUARD_BYTES
-            offset += (start - offset) % _ALIGNMENT
-            blocks.append(Block(start, offset, end - start, bool(pinned) and place != "cpu"))
-            offset += end - start + GUARD_BYTES
-        return cls(place, tuple(blocks), subclasses)
+        blocks = (Block(start, 0, end - start, bool(pinned) and place != "cpu") for start, end, pinned in spans)
+        return cls(place, _placed(blocks), subclasses)
+
+    def lending(self, loans: Mapping[int, Loan]) -> Layout:
+        """The layout in which these blocks, by their index, have no copy."""
+        blocks = (attrs.evolve(block, loan=loans.get(index)) for index, block in enumerate(self.blocks))
+        return attrs.evolve(self, blocks=_placed(blocks))
+
+    @property
+    def lent(self) -> str:
+        """The names of the arguments that have no copy. It is empty if all have one."""
+        return " or ".join(block.loan.names for block in self.blocks if block.loan)
 
     @property
     def size(self) -> int:
-        end = self.blocks[-1].offset + self.blocks[-1].size + GUARD_BYTES if self.blocks else 0
+        end = self.blocks[-1].offset + self.blocks[-1].copied_bytes + GUARD_BYTES if self.blocks else 0
         return end + -end % 8
 
     def moved_to(self, base: int) -> Layout:
@@ -229,6 +250,17 @@ class Layout:
             if index >= 0 and end <= (block := self.blocks[index]).source + block.size:
                 return attrs.evolve(found, block=index, offset=found.offset - block.source)
         return None
+
+
+def _placed(blocks: Iterable[Block]) -> tuple[Block, ...]:
+    """The blocks, with offsets that put one after another."""
+    placed, offset = [], 0
+    for block in blocks:
+        offset += GUARD_BYTES
+        offset += (block.source - offset) % ALIGNMENT
+        placed.append(attrs.evolve(block, offset=offset))
+        offset += block.copied_bytes + GUARD_BYTES
+    return tuple(placed)
 
 
 def _span(array: Any, place: str, whole: bool) -> tuple[int, int]:

@@ -88,6 +88,9 @@ class Checker:
     def trusted(self, config: Config) -> bool:
         return config not in self._refuted and all(judge.truth.trusted(config) for judge in self._round.judges)
 
+    def expects_only_zeros(self) -> bool:
+        return self._round.largest() == 0
+
     def findings(self) -> Findings:
         findings = self._redrawn or self._round.findings()
         if self._round.admitted and self._is_empty():

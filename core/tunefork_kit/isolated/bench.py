@@ -9,6 +9,7 @@ from typing import Any
 
 import attrs
 
+from tunefork._errors import TuneforkError
 from tunefork._model.config import Config
 from tunefork._model.result import Findings
 from tunefork._system.slices import slices
@@ -43,6 +44,7 @@ class WorkerBench(Bench):
         self._order = Order(workspace.problem)
         self._notes: list[str] = []
         self._ceilings: dict[str, Any] = {}
+        self._proves_nothing = False
 
     def begin(self) -> None:
         """Start the worker and the warm-up, which then run beside the strategy's first proposals."""
@@ -75,6 +77,8 @@ class WorkerBench(Bench):
     def check(self, config: Config) -> None:
         self._launcher.ready()
         with self._workspace.turns.take():
+            if self._workspace.arena.lent:
+                self._launcher.rehearse(config)
             if self._checker is None:
                 self._observer.observe(self._candidate(config))
             else:
@@ -101,6 +105,8 @@ class WorkerBench(Bench):
         judged = self._checker.findings() if self._checker else Findings()
         notes = [note for note in (program.note, self._launcher.worker.obstacle) if note]
         hooked, idle = program.set_up is not None, judged.idle or self._compiles.are_all_empty
+        if self._proves_nothing:
+            judged = attrs.evolve(judged, checked=None)
         found = attrs.evolve(judged, hooked=hooked, idle=idle, notes=(*notes, *judged.notes, *self._notes))
         # A function that writes to an argument mostly returns that very array.
         is_in_place = hasattr(self, "_observer") and self._observer.written
@@ -121,6 +127,7 @@ class WorkerBench(Bench):
         if self._checker is not None:
             with self._workspace.turns.take(), self._launcher.impatient():
                 self._checker.conclude()
+        self._look_at_loans()
         self._measure_ceilings()
 
     def confirm(self, config: Config, runs: int) -> None:
@@ -130,7 +137,7 @@ class WorkerBench(Bench):
 
     def time_peer(self) -> float | None:
         workspace = self._workspace
-        if workspace.problem.peer is None:
+        if workspace.problem.peer is None or workspace.job.layout.lent:
             return None
         self._launcher.hand_over()
         try:
@@ -144,6 +151,17 @@ class WorkerBench(Bench):
             self._compiles.close()
             self._checker = None  # It holds tensors, which must go before the arena does.
             self._launcher.worker.close(self._workspace.options.linger_s)
+
+    def _look_at_loans(self) -> None:
+        """A lent block cannot be given other values, so nothing makes up for weak ones."""
+        workspace = self._workspace
+        if workspace.arena_address is None or (lent := workspace.arena.lent) is None:
+            return
+        if changed := lent.changed():
+            raise TuneforkError(f"{' and '.join(changed)} changed while configs ran on it, with no room for a copy")
+        if self._checker is not None and (lent.constant() or self._checker.expects_only_zeros()):
+            self._proves_nothing = True
+            self._notes.append(f"the winner is unchecked: {workspace.job.layout.lent} held nothing to check it on")
 
     def _measure_ceilings(self) -> None:
         """Not in the background, where the program may want that memory at any moment."""

@@ -17,10 +17,12 @@ from tunefork._model.hardware import Hardware, Prepare, Sampler, Timer
 from tunefork._model.program import Binary, Launch, Program, Runtime
 
 from ..arguments.layout import Layout, Pointer, Slot
+from ..arguments.loans import Borrowed
 from ..arguments.packed_call import Arguments, PackedCall, pack_outputs, unpack
 from ..arguments.randomness import seed_all
 from ..arguments.torch_settings import apply_switches, torch_switches
 from ..checks.outputs import Trace, call_and_watch
+from ..failure import Failure
 from ..resolve import resolve
 
 # A sampler may hold a graph and its memory. This many cover a final.
@@ -98,9 +100,9 @@ def launch_on(program: Program, config: Mapping[str, Any], call: Arguments) -> L
     return attrs.evolve(program.launch(config), call=call)
 
 
-def _pointer(layout: Layout, base: int, slot: Slot) -> Pointer | int:
-    """What stands for an array, or for an address, in a worker with no torch whose arena lies at `base`."""
-    address = base + layout.blocks[slot.block].offset + slot.offset
+def _pointer(start: int, slot: Slot) -> Pointer | int:
+    """What stands for an array, or for an address, in a worker with no torch that has its block at `start`."""
+    address = start + slot.offset
     if slot.kind == "address":
         return address
     return Pointer(address, f"torch.{slot.dtype}", slot.shape, slot.storage_bytes)
@@ -110,7 +112,7 @@ def _compilers_view(job: Job, slot: Slot) -> Any:
     """What a compile worker gets for an array. In an address only alignment matters, so the base is 0."""
     if job.with_torch and slot.kind != "address":
         return slot.outline(job.layout.blocks[slot.block])
-    return _pointer(job.layout, 0, slot)
+    return _pointer(job.layout.blocks[slot.block].offset, slot)
 
 
 def _opened(launch: Launch, call: Arguments) -> tuple[Sequence[Any], Mapping[str, Any], Launch]:
@@ -143,6 +145,8 @@ class Compiler:
 class Runner:
     """The service of the timing worker. It holds the device between runs, and `attach` and `detach` bracket a run."""
 
+    _only_rehearses = False
+
     def __init__(self, hardware: type[Hardware], device: Device, with_torch: bool) -> None:
         self._hardware = hardware(device, with_torch)
         self._runtimes: dict[bytes, tuple[Runtime, Any]] = {}
@@ -163,6 +167,8 @@ class Runner:
         self._start: int | None = None
         self._rewound: int | None = None
         """The arena's checksum, if nothing has run since it was reset."""
+        self._borrowed = Borrowed(job.layout, hardware)
+        self._borrowed.is_rehearsing = self._only_rehearses
         with self._device():
             if kept is None and arena is not None:
                 self._base = hardware.open(arena)
@@ -173,6 +179,8 @@ class Runner:
             if job.fn not in self._runtimes:
                 runtime = resolve(job.runtime)(self._unpack(job.fn), hardware.device)
                 self._runtimes[job.fn] = runtime, copy.copy(self._kept)
+            if self._borrowed.starts:  # A rehearsal could not put zeros in its place.
+                raise Failure("launch_error", f"the function holds {job.layout.lent} in a variable of its own too")
             self._runtime, table = self._runtimes[job.fn]
             self._kept = copy.copy(table)  # What the job's other pickles refer to.
             self._runtime.connect(hardware.stream, functools.partial(hardware.scratch, "kernel"))
@@ -226,6 +234,15 @@ class Runner:
             if changed:
                 self._changes_arguments.add(launch)
             return pack_outputs(outputs, self._kept), None
+
+    def rehearse(self, launch: bytes) -> None:
+        """Run once, with read-only zeros in place of the lent blocks."""
+        with self._device(), self._borrowed.rehearsal():
+            self._runtime.bind(*self._open(launch, self._unpack(self._job.call)))()
+
+    def rehearse_reference(self, reference: bytes, keywords: Collection[str]) -> None:
+        with self._device(), self._borrowed.rehearsal():
+            self.refer(reference, keywords)
 
     def refer(self, reference: bytes, keywords: Collection[str]) -> bytes:
         """Like `launch`, for a Python function's reference, which takes only these of the call's keywords."""
@@ -336,12 +353,16 @@ class Runner:
         hardware, layout = self._hardware, self._job.layout
 
         def view(slot: Slot) -> Any:
+            block = layout.blocks[slot.block]
+            start = self._borrowed.address(slot.block) if block.loan else self._base + block.offset
             if not hardware.with_torch:
-                return _pointer(layout, self._base, slot)
+                return _pointer(start, slot)
             if self._own_view is not None:
                 return self._own_view(slot)
-            block = layout.blocks[slot.block]
-            return slot.view(hardware.tensor(self._base + block.offset, block.size))
+            array = slot.view(hardware.tensor(start, block.size))
+            if block.loan:
+                self._borrowed.watch(array)
+            return array
 
         return unpack(data, view, self._kept, with_torch=not self._job.torch_free or hardware.with_torch)
 

@@ -20,7 +20,7 @@ from tunefork._model.hardware import Hardware
 from tunefork._model.problem import Adapter
 from tunefork._plugins.registry import installed
 
-from ..arguments.arena import Arena
+from ..arguments.arena import Arena, NoMemory
 from ..arguments.packed_call import PackedCall
 from ..arguments.randomness import Randomness
 from ..failure import Failure
@@ -110,6 +110,8 @@ class TimingWorker:
         self._arena = arena
 
     def go_local(self, obstacle: str, warn: bool = True) -> None:
+        if lent := self._job.layout.lent:
+            raise NoMemory(f"no memory for a copy of {lent}, and a worker cannot share it: {obstacle}")
         if self._confined:
             raise self._refusal(obstacle)
         self.obstacle = f"candidates ran in the caller's process, unprotected from crashes and hangs: {obstacle}"

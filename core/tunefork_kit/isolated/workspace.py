@@ -16,12 +16,14 @@ from tunefork._model.problem import Adapter, Problem
 from tunefork._plugins.registry import installed
 from tunefork._system.slices import slices
 
+from ..arguments import loans
 from ..arguments.arena import Arena
 from ..arguments.packed_call import PackedCall
 from ..arguments.randomness import Randomness
 from ..arguments.reach import follow, marked
 from ..arguments.torch_settings import torch_switches
 from ..checks.observer import wanted_outputs
+from ..measure.timers import UserTimer
 from ..processes.device_lock import DeviceLock
 from .hooks import Hooks
 from .in_worker import Job, obstacle_of
@@ -69,6 +71,9 @@ class Workspace:
         self.packed_call = self._pack()
         self.obstacle = obstacle_of(program, self.packed_call)
         """Why no worker can unpack the call, or None."""
+        if self._may_lend():
+            with (here := hardware(problem.device, True)).current():
+                self.packed_call.layout = loans.with_loans(self.packed_call.layout, self.packed_call.slots, here)
         self.wanted_outputs = wanted_outputs(problem, self.packed_call.slots)
         self.job = Job.of(program, self.packed_call, timer, problem.seed, torch_switches(problem.device))
         if self.reference_in_worker and self.job.with_torch and not program.compiled and problem.device.kind != "cpu":
@@ -107,6 +112,15 @@ class Workspace:
     def completed(self, config: Config) -> Config:
         """The config with the arguments that heuristics derive from it."""
         return Config({**config, **self.feed.derived(config)})
+
+    def _may_lend(self) -> bool:
+        """Whether some argument is large, and nothing but a worker will run on the arguments."""
+        program, blocks = self.program, self.packed_call.layout.blocks
+        if all(block.size < loans.MIN_LENT_BYTES for block in blocks) or (program.compiled and program.writes is None):
+            return False
+        refers_here = self.problem.reference is not None and not self.reference_in_worker
+        runs_here = self.hooked or self.obstacle or self.reach.words or isinstance(self.timer, UserTimer)
+        return self.options.isolate and not (refers_here or runs_here)
 
     def _pack(self) -> PackedCall:
         problem, program = self.problem, self.program

@@ -16,13 +16,13 @@ from tunefork import Device
 from tunefork.kit import Failure, Hardware
 
 from .driver import OUT_OF_MEMORY, CudaError, Driver, IpcHandle
+from .loans import LAZY_PEER_ACCESS, Mappings, lend
 from .ptx import Kernels
 from .streams import AllStreams, Prepare
 
 if TYPE_CHECKING:
     import torch
 
-_LAZY_PEER_ACCESS = 1
 _CAPTURE_RELAXED = 2
 _STACK_SIZE, _DEFAULT_STACK_BYTES = 0, 1024
 # For a head start, the stream sleeps this long for each sample before a batch.
@@ -104,7 +104,7 @@ class CudaHardware(Hardware):
         return bytes(self._cuda.make("cuIpcGetMemHandle", address))
 
     def open(self, handle: Any) -> int:
-        address = int(self._cuda.make("cuIpcOpenMemHandle_v2", IpcHandle.from_buffer_copy(handle), _LAZY_PEER_ACCESS))
+        address = int(self._cuda.make("cuIpcOpenMemHandle_v2", IpcHandle.from_buffer_copy(handle), LAZY_PEER_ACCESS))
         self._cuda.cuMemGetAddressRange_v2(None, size := ctypes.c_size_t(), address)
         self._opened[address] = size.value
         return address
@@ -112,6 +112,19 @@ class CudaHardware(Hardware):
     def close(self, address: int) -> None:
         self._opened.pop(address, None)
         self._cuda.cuIpcCloseMemHandle(address)
+
+    def lend(self, address: int, size: int) -> Any | None:
+        return lend(self._cuda, address, size)
+
+    def borrow(self, handle: Any, size: int) -> int:
+        return self._mappings.borrow(handle)
+
+    def read_only(self, size: int) -> int:
+        return self._mappings.read_only(size)
+
+    @functools.cached_property
+    def _mappings(self) -> Mappings:
+        return Mappings(self._cuda, self.device.index)
 
     def copy(self, target: int, source: int, size: int) -> None:
         self._cuda.cuMemcpyDtoDAsync_v2(target, source, size, self.stream)
@@ -229,8 +242,9 @@ class CudaHardware(Hardware):
 
     def release(self) -> None:
         super().release()
-        if (all_streams := vars(self).pop("_all_streams", None)) is not None:
-            all_streams.close()
+        for name in ("_all_streams", "_mappings"):
+            if (part := vars(self).pop(name, None)) is not None:
+                part.close()
         while self._events:
             self._cuda.cuEventDestroy_v2(self._events.pop())
         if not self.with_torch:

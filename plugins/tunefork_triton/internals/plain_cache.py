@@ -10,6 +10,8 @@ import attrs
 from triton import knobs
 from triton.runtime import driver
 
+from tunefork.kit import is_array
+
 from .jit import Watched
 from .launch_cache import BY_TEXT, KernelState, can_skip_run, launcher_of, switches
 
@@ -42,7 +44,7 @@ class Made:
     followed: frozenset[str]
     """Those of them that the grid function read."""
     by_shapes: bool
-    """Whether it holds only for the same `_shapes`."""
+    """Whether it holds only for the same `_Alike.shapes`."""
     holds_while: Callable[[], bool] | None
 
 
@@ -57,12 +59,13 @@ class _Route:
 
 
 class _Alike:
-    """The routes of the launches that specialise alike. Some places lead on to a table by `_shapes`."""
+    """The routes of the launches that specialise alike. Some places lead on to a table by `shapes`."""
 
-    def __init__(self, sorting: Sorting) -> None:
+    def __init__(self, sorting: Sorting, variables: Mapping[str, Any]) -> None:
         self.sorting = sorting
         self.routes: dict[tuple[Any, ...], _Route | dict[tuple[Any, ...], _Route]] = {}
         self.place = _place_function(sorting)
+        self.shapes = _shapes_function(variables)
 
 
 class PlainCache:
@@ -86,7 +89,7 @@ class PlainCache:
             x, y, z = (*(grid(bound) if callable(grid) else grid), 1, 1)[:3]
             route = alike.routes[alike.place(bound, x * y * z)]
             if isinstance(route, dict):
-                route = route[_shapes(grid, (x, y, z), bound)]
+                route = route[alike.shapes(grid, (x, y, z), bound)]
         except Exception:  # It is new, or amiss.
             route = None
         if route is None or not route.state.holds(device) or "run" in self._kernel.__dict__:
@@ -127,24 +130,36 @@ class PlainCache:
             where = (device, switches(knobs), callable(grid), *traits, *options.items())
             alike = self._alike.get(where)
             if alike is None or alike.sorting != sorting or len(alike.routes) >= _MAX_ROUTES:
-                alike = self._alike[where] = _Alike(sorting)
+                variables = {each.name: bound[each.name] for each in kernel.params if not each.is_constexpr}
+                alike = self._alike[where] = _Alike(sorting, variables)
             place = alike.place(bound, x * y * z)
             if not made.by_shapes:
                 alike.routes[place] = route
             elif isinstance(table := alike.routes.get(place), dict) and len(table) < _MAX_ROUTES:
-                table[_shapes(grid, (x, y, z), bound)] = route
+                table[alike.shapes(grid, (x, y, z), bound)] = route
             else:
-                alike.routes[place] = {_shapes(grid, (x, y, z), bound): route}
-        except TypeError:  # An option or a constant has no hash.
+                alike.routes[place] = {alike.shapes(grid, (x, y, z), bound): route}
+        except (TypeError, AttributeError):  # An option or a constant has no hash, or an argument has changed its type.
             pass
 
     def clear(self) -> None:
         self._alike = {}
 
 
-def _shapes(grid: Any, finished: tuple[int, ...], bound: Mapping[str, Any]) -> tuple[Any, ...]:
-    """All that a config which replaces arguments may be right or wrong by, apart from data."""
-    return (getattr(grid, "__code__", None), finished, *map(_shape, bound.values()))
+def _shapes_function(variables: Mapping[str, Any]) -> Callable[..., tuple[Any, ...]]:
+    """Gives all that a config which replaces arguments may be right or wrong by, apart from data and constants.
+
+    It is written out for arguments like `variables`, as a server's kernel has dozens.
+    """
+
+    def part(name: str, value: Any) -> str:
+        if type(value) is int:
+            return f"((size := bound[{name!r}]) - 1).bit_length(), size & -size"
+        return f"bound[{name!r}].shape" if is_array(value) else f"shape(bound[{name!r}])"
+
+    parts = ["getattr(grid, '__code__', None)", "finished", *map(part, variables, variables.values())]
+    function: Callable[..., Any] = eval(f"lambda grid, finished, bound: ({', '.join(parts)})", {"shape": _shape})
+    return function
 
 
 def _shape(value: Any) -> Any:

@@ -15,7 +15,7 @@ from ..internals import autotuner, jit
 from ..internals.build_key import BuildKey
 from ..internals.front_end import FrontEnd
 from ..internals.intercept import intercepted
-from ..launches import bare_launch
+from ..launches import bare_launch, written_by
 
 
 class Sightings:
@@ -33,7 +33,8 @@ class Sightings:
             named = {**dict(zip(kernel.arg_names, args, strict=False)), **kwargs}
             lower = functools.partial(self._lower, kernel, args, kwargs, grid, named)
             options = {name: value for name, value in kwargs.items() if name not in kernel.arg_names}
-            return hear(Sighting(name=kernel.fn.__name__, run=run, lower=lower, options=options, is_needed=is_needed))
+            writes, name = functools.partial(self._writes, kernel, args, kwargs), kernel.fn.__name__
+            return hear(Sighting(name=name, run=run, lower=lower, options=options, is_needed=is_needed, writes=writes))
 
         with intercepted(on_launch, dry):
             yield
@@ -41,14 +42,20 @@ class Sightings:
     def _lower(
         self, kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any, named: Mapping[str, Any]
     ) -> tuple[Launch, str]:
-        build_key = self._build_key.get()
-        if id(kernel) not in self._front_ends:  # It holds the kernel, so the id stays that kernel's.
-            self._front_ends[id(kernel)] = FrontEnd(kernel, jit.target_of(self._device))
-        front_end = self._front_ends[id(kernel)]
+        build_key, front_end = self._build_key.get(), self._front_end(kernel)
         lowered = front_end.lower(args, kwargs)
         if callable(grid):
             grid = grid({**autotuner.defaults(kernel), **named})
         return bare_launch(lowered.unit, lowered.ir, build_key, front_end.variables), _text((grid, lowered.arguments))
+
+    def _writes(self, kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any] | None:
+        lowered = self._front_end(kernel).lower(args, kwargs)
+        return written_by(lowered.unit, lowered.ir, lowered.arguments, jit.target_of(self._device))
+
+    def _front_end(self, kernel: Any) -> FrontEnd:
+        if id(kernel) not in self._front_ends:  # It holds the kernel, so the id stays that kernel's.
+            self._front_ends[id(kernel)] = FrontEnd(kernel, jit.target_of(self._device))
+        return self._front_ends[id(kernel)]
 
 
 def _text(value: Any) -> str:

@@ -66,6 +66,15 @@ class Facts:
     """The tiles that are read or written whole, with no mask."""
     bound_by_data: set[str] = attrs.Factory(set)
     """The tiles whose positions or number come from memory."""
+    loads: dict[tuple[str, str], int] = attrs.Factory(dict)
+    """By pointer and by the address as it is spelt, how many elements a load has at least."""
+    stores: set[tuple[str, str]] = attrs.Factory(set)
+
+    @property
+    def least_updated(self) -> int:
+        """The smallest block that it loads from memory that it writes. One that is not stored back counts as 1."""
+        updated = (place for place in self.loads if place[0] in self.written)
+        return min((self.loads[place] if place in self.stores else 1 for place in updated), default=0)
 
     def may_grow(self, tile: str) -> bool:
         """With no mask, lengths must be multiples of the tile. Nothing can check that of lengths in a tensor."""
@@ -90,7 +99,8 @@ def facts_of(kernel: Any, constants: Mapping[str, Any], pointers: Mapping[str, s
     """
     reader, arguments = _Reader(pointers), {}
     for name in kernel.arg_names:
-        given = constant(constants[name]) if name in constants and name not in tiles else Value()
+        is_known = name in constants and name not in tiles
+        given = constant(constants[name]) if is_known else Value(as_written=constants.get(name))
         arguments[name] = attrs.evolve(given, names=frozenset([name]), multiple_of=frozenset({name} & {*tiles}))
     try:
         reader.enter(kernel, arguments)
@@ -266,6 +276,8 @@ class _Reader:
     def _arithmetic(self, sign: ast.operator, left: Value, right: Value) -> Value:
         if isinstance(sign, ast.FloorDiv | ast.Div | ast.Mod):
             return quotient(left, right)
+        if isinstance(sign, ast.Add | ast.Sub):
+            return attrs.evolve(mixed([left, right]), elements=max(left.elements, right.elements))
         if not isinstance(sign, ast.Mult):
             return mixed([left, right])
         for factor, other in ((left, right), (right, left)):
@@ -333,7 +345,7 @@ class _Reader:
             return every[0] if name == "constexpr" else attrs.evolve(every[0], known=None)
         if name == "arange":
             facts.extents |= (sides := mixed(every)).names
-            return attrs.evolve(sides, spans=sides.names)
+            return attrs.evolve(sides, spans=sides.names, elements=_length(*every) if len(args) == 2 else 1)
         if name in ("make_block_ptr", "make_tensor_descriptor"):
             sides = argument(args, kwargs, 4 if name == "make_block_ptr" else 3, "block_shape")
             facts.extents |= sides.names
@@ -351,7 +363,7 @@ class _Reader:
         facts, is_load = self.facts, name in ("load", "gather")
         # A descriptor takes its offsets in a list.
         offsets = [each for each in (*args[1:2], kwargs.get("offsets", Value())) if each.items is not None]
-        address = mixed([argument(args, kwargs, 0, "pointer"), *offsets])
+        address = mixed([first := argument(args, kwargs, 0, "pointer"), *offsets])
         facts.in_layout |= address.counts | (address.moves_with - address.spans)
         facts.indexing |= address.axes
         if address.is_loaded:
@@ -360,15 +372,18 @@ class _Reader:
         if not (offsets or "boundary_check" in kwargs or (is_load and address.is_quotient)):
             facts.unmasked |= address.spans - argument(args, kwargs, 1 if is_load else 2, "mask").spans
         pointers = {self._pointers[each] for each in address.names if each in self._pointers}
+        places = {(pointer, site.address) for pointer in pointers}
         if is_load:
             facts.read |= pointers
+            facts.loads.update({each: min(first.elements, facts.loads.get(each, first.elements)) for each in places})
             self._loads.append(address)
             # In a later round of a loop, the very address that was written has moved on, or is this thread's own.
             earlier = (pointer for pointer, text in self._unfenced if not (self._repeats and text == site.address))
             facts.reads_back |= not pointers.isdisjoint(earlier)
         else:
             facts.written |= pointers
-            self._unfenced |= {(pointer, site.address) for pointer in pointers}
+            facts.stores |= places
+            self._unfenced |= places
         return Value(is_loaded=True, moves_with=address.moves_with, spans=address.spans)
 
     def _counter(self, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
@@ -380,6 +395,12 @@ class _Reader:
             self.facts.bound_by_data |= tiles
         moves_with = start.moves_with | tiles
         return attrs.evolve(both, names=start.names, axes=start.axes, moves_with=moves_with, spans=frozenset())
+
+
+def _length(start: Value, end: Value, *_: Value) -> int:
+    """That of an `arange`, or 1 if it is not known."""
+    length = end.as_written if end.known is None else end.known.value
+    return length if start.equals(0) and type(length) is int else 1
 
 
 def _truth(value: Value) -> bool | None:

@@ -15,6 +15,8 @@ _WARPS, _STAGES = (1, 2, 4, 8, 16, 32), (1, 2, 3, 4, 5)
 _REGISTER_LIMITS = (128, 168)
 _TILE = re.compile(r"(?i:.*(block|tile).*)|B[MNKVD]")
 _SMALLEST_TILE = 16
+# With so many, no thread of a warp of 64 is spare, even if the tile is halved.
+_ELEMENTS_OF_A_WARP = 128
 
 
 def named_like_tiles(constants: Mapping[str, Any]) -> list[str]:
@@ -31,7 +33,8 @@ def option_values(facts: Facts, written: Mapping[str, Any], parameters: Collecti
         values["maxnreg"] = [None, *_REGISTER_LIMITS]
     if facts.read & facts.written:
         # Spare warps repeat the loads of others, and further stages move loads ahead of the stores before them.
-        values["num_warps"] = [each for each in values["num_warps"] if each <= warps and not facts.reads_back]
+        most = max(warps, facts.least_updated // _ELEMENTS_OF_A_WARP) if warps > 1 else 1
+        values["num_warps"] = [each for each in values["num_warps"] if each <= most and not facts.reads_back]
         if "num_stages" in values:
             values["num_stages"] = [each for each in _STAGES if each <= stages]
     return {name: [written[name], *each] for name, each in values.items() if name not in parameters}

@@ -46,6 +46,10 @@ class Value:
     is_loaded: bool = False
     is_quotient: bool = False
     """Whether a position was divided on the way, as for looking up its page."""
+    elements: int = 1
+    """How many elements it has at least, with the tiles as written."""
+    as_written: int | None = None
+    """If it is a tile itself, the value that the launch gives that."""
     known: Known | None = None
     items: tuple[Value, ...] | None = None
     """The parts of a tuple."""

@@ -11,6 +11,7 @@ import attrs
 
 import tunefork
 from support.card.scripted_card import CARD, ScriptedCard, plug_in, use_scripted_driver
+from support.lending import LendingCpu
 from tunefork_providers.cpu.hardware import CpuHardware
 
 
@@ -39,6 +40,10 @@ class OpHardware(CpuHardware):
 
     def free_bytes(self):
         return int(os.environ.get("SCRIPTED_FREE_BYTES", 64 << 30))
+
+
+class LendingOpHardware(LendingCpu, OpHardware):
+    pass
 
 
 @attrs.frozen(kw_only=True)

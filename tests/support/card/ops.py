@@ -5,14 +5,17 @@ import os
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import torch
 import triton
 import triton.language as tl
 
 import tunefork
-from support.card.op_card import plug_in_for_ops
+from support.card.op_card import OpCard, plug_in_for_ops
+from support.lending import lendable
 from tunefork import Space
+from tunefork_kit.arguments import loans
 
 
 @triton.jit
@@ -162,6 +165,24 @@ def with_no_room_for_a_scout_the_worker_compiles():
     assert "its kernels were compiled one at a time, as the device has no room for dry runs" in result.notes
 
 
+def a_kernel_whose_code_writes_a_lent_argument_is_not_run():
+    @triton.jit
+    def clear(X, BLOCK: tl.constexpr):
+        at = tl.arange(0, BLOCK)
+        tl.store(X + at, 0, tl.load(X + at) > 0)
+
+    def op(x, clears):
+        if clears:
+            clear[(1,)](x, 16)
+        return scale(x[:40], 2, 16)
+
+    x, provider = lendable(torch.arange(1.0, 1 << 20)), OpCard(hardware=f"{OpCard.__module__}:LendingOpHardware")
+    with mock.patch.object(loans, "MIN_LENT_BYTES", 1):
+        result = tunefork.tune(op, (x,), space=Space(clears=[False, True]), provider=provider)
+    assert [trial.error for trial in result.trials] == [None, "it may write to x, which is too large to copy"]
+    assert x[:40].equal(X)
+
+
 CASES = [
     launches_are_compiled_in_the_pool_and_judged_whole,
     a_branch_on_an_output_and_a_table_made_on_first_use_are_right,
@@ -173,6 +194,7 @@ CASES = [
     an_op_that_cannot_wait_after_each_launch_is_not_blamed,
     a_config_that_crashes_costs_one_trial,
     with_no_room_for_a_scout_the_worker_compiles,
+    a_kernel_whose_code_writes_a_lent_argument_is_not_run,
 ]
 
 if __name__ == "__main__":

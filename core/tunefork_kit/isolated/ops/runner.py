@@ -10,7 +10,7 @@ import os
 import pickle
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -19,6 +19,7 @@ from tunefork._model.device import Device
 from tunefork._model.hardware import Sampler
 from tunefork._model.program import Binary, Launch, Runtime
 
+from ...arguments.loans import refuse_writes
 from ...arguments.randomness import seed_all
 from ...checks.outputs import Trace
 from ...processes.device_lock import leave_turns_to_owner
@@ -84,17 +85,16 @@ class OpRunner(CopyRunner):
                 watcher.warm_up()
 
     def launch(self, launch: bytes) -> tuple[bytes, Trace | None]:
-        def hear(watcher: LaunchWatcher, sighting: Sighting) -> Any:
-            self._has_launched = True
-            return sighting.run()
+        with self._overseen():
+            return super().launch(launch)
 
-        try:
-            with self._watching(hear):
-                return super().launch(launch)
-        except Exception as error:
-            if (failure := next(filter(None, (watcher.failure(error) for watcher in self._watchers)), None)) is None:
-                raise
-            raise failure from None
+    def rehearse(self, launch: bytes) -> None:
+        with self._overseen():
+            super().rehearse(launch)
+
+    def refer(self, reference: bytes, keywords: Collection[str]) -> bytes:
+        with self._overseen() if self._job.layout.lent else contextlib.nullcontext():
+            return super().refer(reference, keywords)
 
     def has_launched(self) -> bool:
         """Whether any run so far has launched a kernel."""
@@ -150,6 +150,24 @@ class OpRunner(CopyRunner):
         return call, settings.kwargs
 
     @contextlib.contextmanager
+    def _overseen(self) -> Iterator[None]:
+        """Note the block's launches, refuse any that may write to a lent block, and name a compiler's errors."""
+
+        def hear(watcher: LaunchWatcher, sighting: Sighting) -> Any:
+            self._has_launched = True
+            if self._job.layout.lent:
+                refuse_writes(sighting.writes(), self._job.layout, self._borrowed.starts)
+            return sighting.run()
+
+        try:
+            with self._watching(hear):
+                yield
+        except Exception as error:
+            if (failure := next(filter(None, (watcher.failure(error) for watcher in self._watchers)), None)) is None:
+                raise
+            raise failure from None
+
+    @contextlib.contextmanager
     def _watching(self, hear: Callable[[LaunchWatcher, Sighting], Any], dry: bool = False) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             for watcher in self._watchers:
@@ -159,6 +177,8 @@ class OpRunner(CopyRunner):
 
 class DryRunner(OpRunner):
     """The scout. A dry run may leave anything in the function's globals, so nothing is checked or timed here."""
+
+    _only_rehearses = True
 
     def dry_run(self, launch: bytes, is_live: bool) -> DryRun:
         """Run on restored memory. If it `is_live`, launches are made up to the first whose binary is missing."""

@@ -66,9 +66,10 @@ def test_it_tunes_under_torchs_modes(context):
 
 
 @pytest.mark.parametrize("role", ["input", "output"])
-def test_an_argument_larger_than_free_memory_is_tuned_in_place_only_if_it_is_not_written(caplog, role):
+def test_an_argument_larger_than_free_memory_is_tuned_on_only_if_it_is_not_written(caplog, role):
     torch.cuda.empty_cache()
-    cache = torch.ones(int(0.6 * torch.cuda.mem_get_info()[0]) // 4, device="cuda")
+    cache = torch.empty(int(0.6 * torch.cuda.mem_get_info()[0]) // 4, device="cuda").uniform_()
+    cache[:4096] = 1
     kernel, small = tunefork.autotune(SPACE, ["n"])(double), torch.ones(4096, device="cuda")
     try:
         kernel[grid](*((cache, small) if role == "input" else (small, cache)), 4096)
@@ -76,8 +77,8 @@ def test_an_argument_larger_than_free_memory_is_tuned_in_place_only_if_it_is_not
     finally:
         del cache
         torch.cuda.empty_cache()
-    assert [result.checked for result in kernel.results.values()] == ([None] if role == "input" else [])
-    assert ("is unchecked: no memory for copies" if role == "input" else "no room for a copy") in caplog.text
+    assert [result.checked for result in kernel.results.values()] == (["vote"] if role == "input" else [])
+    assert ("no room for a copy" in caplog.text) == (role == "output")
 
 
 def test_the_time_of_a_configs_hook_counts():

@@ -29,13 +29,13 @@ COPY = "tl.store(Y + at, tl.load(X + at))"
 FINISHED, FOLLOWING = (4,), lambda meta: (256 // meta["BLOCK"],)
 
 
-def leeway(body, grid=FINISHED, in_place=False, **options):
+def leeway(body, grid=FINISHED, in_place=False, block=64, **options):
     text, scope = SOURCE.format(textwrap.indent(body, "    ")), {"triton": triton, "tl": tl, "foreign": object()}
     name = f"<kernel {hash(text)}>"
     linecache.cache[name] = (0, None, text.splitlines(keepends=True), name)
     exec(compile(text, name, "exec"), scope := {**scope, "__name__": "subject"})
     x = torch.ones(256)
-    arguments = (x, x[:] if in_place else x.clone(), x.clone(), 256, 16, 5, False, 64)
+    arguments = (x, x[:] if in_place else x.clone(), x.clone(), 256, 16, 5, False, block)
     return Reader(scope["kernel"], None).read(arguments, options, grid, widen=True).leeway
 
 
@@ -100,6 +100,23 @@ def test_a_cooperative_launch_is_left_alone():
 )
 def test_a_kernel_that_works_in_place_gets_no_more_warps(body):
     assert leeway(body).space.tunables["num_warps"] == (4, 1, 2)
+
+
+@pytest.mark.parametrize(
+    ("body", "written", "most"),
+    [
+        ("tl.store(X + pid * stride + at, 2 * tl.load(X + pid * stride + at))", 4, 8),
+        ("tl.store(X + at, 2 * tl.load(X + at))", 1, 1),
+        ("tl.store(X + at, tl.load(X + at + 1))", 4, 4),
+        ("tl.store(X + at // 2, 2 * tl.load(X + at // 2))", 4, 4),
+        ("tl.store(X + tl.max(at), 2 * tl.load(X + tl.max(at)))", 4, 4),
+        ("tl.store(X + at, tl.load(X + at) * tl.load(X))", 4, 4),
+        ("at = tl.arange(0, BLOCK // 32)\ntl.store(X + at, 2 * tl.load(X + at))", 4, 4),
+    ],
+)
+def test_it_gets_more_where_each_thread_still_updates_elements_of_its_own(body, written, most):
+    tunables = leeway(body, block=1024, num_warps=written).space.tunables
+    assert max(tunables["num_warps"]) == most
 
 
 def test_one_tensor_under_two_names_is_in_place_too():

@@ -1,0 +1,36 @@
+"""A CPU with little free memory that can lend a file's mapping, as a GPU lends an allocation."""
+
+import ctypes
+import mmap
+import os
+
+from tunefork_providers.cpu.hardware import CpuHardware
+
+PROVIDER = "isolated:hardware=support.lending:LendingCpu"
+_FILES = {}
+
+
+def lendable(values):
+    """A copy of a tensor, in memory that `LendingCpu` can lend."""
+    import torch
+
+    os.ftruncate(fd := os.memfd_create("lendable"), values.nbytes)
+    tensor = torch.frombuffer(mmap.mmap(fd, 0), dtype=values.dtype).copy_(values)
+    _FILES[tensor.data_ptr()] = f"/proc/{os.getpid()}/fd/{fd}"
+    return tensor
+
+
+class LendingCpu(CpuHardware):
+    def free_bytes(self):
+        return 2 << 20
+
+    def lend(self, address, size):
+        return _FILES.get(address)
+
+    def borrow(self, handle, size):
+        return self.open(handle)
+
+    def read_only(self, size):
+        libc = ctypes.CDLL(None)
+        libc.mmap.restype = ctypes.c_void_p
+        return libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
