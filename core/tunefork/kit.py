@@ -32,6 +32,7 @@ from ._model.arrays import find_arrays, is_array
 from ._model.hardware import Hardware
 from ._online.call import Attempt, Call, Choice
 from ._online.deploying.bundling import connect_bundle
+from ._online.monitoring.monitor import Monitor
 from ._online.plain.overrides import Override, override_of
 from ._online.plain.selection import is_selected
 from ._online.run_session import budget_of
@@ -44,6 +45,7 @@ from ._system.decoding import decode_text, read_text
 from ._system.files import editing, refuse_overwriting
 from ._system.locks import locked
 from ._system.slices import slices
+from ._system.stopwatch import Stopwatch
 from ._system.workers import in_worker
 from ._text import columns, duration, is_terminal, printable, progress_line, render_lines, table_lines
 from ._tools.why import side_by_side
@@ -64,6 +66,7 @@ __all__ = [
     "HardwareProvider",
     "HostBench",
     "LaunchWatcher",
+    "Monitor",
     "Override",
     "Packer",
     "Randomness",
@@ -72,6 +75,7 @@ __all__ = [
     "RecordingSource",
     "Sighting",
     "Snapshot",
+    "Stopwatch",
     "Tuner",
     "Unpacker",
     "Unrepeatable",

@@ -15,6 +15,7 @@ from tunefork._model.diagnosis import Diagnosis
 from tunefork._model.problem import Problem
 from tunefork._model.result import Findings
 from tunefork._plugins.registry import lookup
+from tunefork._system.stopwatch import Stopwatch
 
 from .bench import Bench, Build
 from .providers import BenchProvider
@@ -56,6 +57,9 @@ class WrappedProvider(BenchProvider):
 
     def capturing(self, device: Device) -> bool:
         return self.wrapped.capturing(device)
+
+    def stopwatch(self, device: Device) -> Stopwatch | None:
+        return self.wrapped.stopwatch(device)
 
     def synchronize(self, device: Device) -> None:
         self.wrapped.synchronize(device)

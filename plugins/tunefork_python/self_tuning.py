@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 
 from tunefork import Config, Problem, Result, Space, TuneforkError
-from tunefork.kit import Call, Choice, Randomness, Snapshot, Tuner, boundary, find_arrays, sizes_of, slices
+from tunefork.kit import Call, Choice, Monitor, Randomness, Snapshot, Tuner, boundary, find_arrays, sizes_of, slices
 
 from . import recursion
 from .internals import dynamo, tracing
@@ -43,7 +43,8 @@ class CallTuner(Tuner):
         return Randomness().apart()
 
     def detach(self, call: Call, problem: Problem) -> Callable[[], Call]:
-        snapshot, blank = Snapshot(problem), attrs.evolve(call, args=(), kwargs={}, key={})
+        snapshot = Snapshot(problem, may_wait=not call.is_retune)
+        blank = attrs.evolve(call, args=(), kwargs={}, key={})
         plain = {name: value for name, value in call.key.items() if not any(True for _ in find_arrays([value]))}
 
         def restore() -> Call:
@@ -108,9 +109,27 @@ class SelfTuning(ABC):
         self._announce(choice.config)
         fn, added = self._bind({**choice.config, **choice.derive(args, kwargs)} if choice.derive else choice.config)
         if not running:
+            if not interpreted and choice.monitor is not None and choice.monitor.is_due():
+                return self._sampled(choice.monitor, functools.partial(fn, *args, **kwargs, **added), args, kwargs)
             return fn(*args, **kwargs, **added)
         with recursion.entered({self.tuner.name: choice.config, **running}):
             return fn(*args, **kwargs, **added)
+
+    def _sampled(
+        self, monitor: Monitor, run: Callable[[], Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> Any:
+        """Make a call that its monitor wants to see."""
+
+        def for_retuning() -> Call:
+            on_winner = functools.partial(self._take_over, self.tuner.keys.quick(args, kwargs))
+            return attrs.evolve(self.tuner.describe(args, kwargs), on_winner=on_winner)
+
+        end = dynamo.untraced(monitor.end)
+        is_timed = dynamo.untraced(monitor.begin)(args, kwargs, for_retuning)
+        returned = run()
+        if is_timed:
+            end()
+        return returned
 
     def _known(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], running: recursion.Running) -> Choice | None:
         try:
@@ -170,7 +189,8 @@ class SelfTuning(ABC):
     def _keep(self, key: Hashable, sizes: Hashable, choice: Choice) -> None:
         if choice.per_size:
             self._by_size[key, sizes] = choice
-        if key not in self._choices or self._choices[key].interim:
+        kept = self._choices.get(key)
+        if kept is None or kept.interim or (choice.monitor is not None and choice.monitor is kept.monitor):
             self._choices[key] = choice
         self._unsettled.clear()
 

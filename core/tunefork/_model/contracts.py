@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, ClassVar
 
+from .._system.stopwatch import Stopwatch
 from .config import Config
 from .device import Device
 from .diagnosis import Diagnosis
@@ -112,6 +113,9 @@ class Provider(ABC):
 
     def synchronize(self, device: Device) -> None:  # noqa: B027
         """Wait for the caller's pending work. It may need another rank, so this comes before any lock is taken."""
+
+    def stopwatch(self, device: Device) -> Stopwatch | None:  # noqa: B027
+        """A new one, by which mode `background` notices a winner that no longer suits the data. None if it has none."""
 
     @abstractmethod
     def run(self, problem: Problem, feed: Feed) -> Iterator[Trial | Findings]:

@@ -15,6 +15,8 @@ A *takeover* puts tunefork in place of another library's autotuner.
     deploying/    bundles, and early compiles from a store
     plain/        which launches with no autotuner are taken over: `--all` and `override`
     profiling/    where the GPU's time goes, and which of its kernels are tuned
+    monitoring/   notices a winner whose real times are far from the one that it won with
+    retuning/     tunes such a winner again
     strict        guesses that must pass a check first
     guesses, record, buckets, met_keys, faults
     takeover      `install`, with `run_session`, which carries settings and the summary between processes

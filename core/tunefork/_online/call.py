@@ -15,6 +15,7 @@ from .._model.result import Checked, Result
 from .._model.space import Space
 from .._plugins.selection import pick_adapter
 from .._run.describe import named_arguments, parameter_names
+from .monitoring.monitor import Monitor
 
 Origin = Literal["tuned", "stored", "nearest", "heuristic"]
 """How a config was chosen: by a search now, by one in the store, by the nearest shape's, or with no measurement."""
@@ -43,6 +44,8 @@ class Call:
     """See `Problem`."""
     is_repeat: bool = False
     """Whether its key has a config already, and only its sizes are new."""
+    is_retune: bool = False
+    """Whether its key has a winner already. The call must then not wait for its copies: see `Snapshot`."""
     named: Sequence[str] = ()
     """The arguments that the user named in `key=`. The store keeps their text, and a digest of any other."""
     nested: bool = False
@@ -90,6 +93,10 @@ class Choice:
     """Whether it stands in for a winner that is still to be found. Call `Tuner.before_interim` at each use."""
     holds_while: Callable[[], bool] | None = attrs.field(default=None, kw_only=True)
     """If set: once this gives False, ask the tuner again, with `is_repeat`, and keep the new choice for the key."""
+    won_at: str | None = attrs.field(default=None, kw_only=True)
+    """If a search on other data may replace it: a digest of the sizes at which it won."""
+    monitor: Monitor | None = attrs.field(default=None, kw_only=True)
+    """If set, ask it at each use whether it `is_due`. A winner on other data comes with the same monitor."""
 
     @property
     def has_lapsed(self) -> bool:

@@ -37,6 +37,7 @@ from .met_keys import MetKeys
 from .policy import Policy
 from .profiling import standing
 from .record import record_call
+from .retuning.records import SearchAgain, sizes_won_at
 from .strict import cannot_check, first_checked
 
 # Each guess may cost a compile.
@@ -331,7 +332,7 @@ class Decider(ABC):
         plan = self._plan(call, settings)
         if (result := plan.stored()) is None:
             return None
-        choice = winner_of(plan, result)
+        choice = self._winner(plan, result)
         return choice if self.usable(call, choice) else None
 
     def guesses(self, call: Call) -> Iterator[Choice]:
@@ -383,7 +384,17 @@ class Decider(ABC):
     def _carry_out(self, call: Call, settings: Mapping[str, Any]) -> Choice:
         plan = self._plan(call, settings)
         with self.running():
-            return winner_of(plan, plan.carry_out(nested=call.nested))
+            if (retuning := self._decision.retuning) is not None:
+                unstored = self._plan(call, {**settings, "store": False, "retune": True})
+                return self._winner(plan, retuning.carry_out(plan, unstored))
+            return self._winner(plan, plan.carry_out(nested=call.nested))
+
+    def _winner(self, plan: Plan, result: Result) -> Choice:
+        choice = _choice(plan, result.best.config, "stored" if result.reused == len(result.trials) else "tuned", result)
+        policy = self._policy()
+        # With `tune_on`, the user has said which data counts.
+        may_be_retuned = policy.conduct.defers and policy.tune_on is None
+        return attrs.evolve(choice, won_at=sizes_won_at(plan, choice)) if may_be_retuned else choice
 
     def _first_that_works(self, attempts: Sequence[Attempt]) -> Choice:
         errors: list[TuneforkError] = []
@@ -463,6 +474,8 @@ class _Decision(threading.local):
         """Whether configs are being tried, so that a call of the function comes from one of them or the reference."""
         self.refining = False
         """Whether the configs under search are the tuner's own ideas, whose faults are not the user's."""
+        self.retuning: SearchAgain | None = None
+        """Set while a key that has a winner is searched on other data."""
 
 
 class _Deciding(threading.local):
@@ -476,10 +489,6 @@ _DECIDING = _Deciding()
 
 def _name_of(fn: Any) -> str:
     return str(getattr(pick_adapter(fn).unwrap(fn), "__name__", type(fn).__name__))
-
-
-def winner_of(plan: Plan, result: Result) -> Choice:
-    return _choice(plan, result.best.config, "stored" if result.reused == len(result.trials) else "tuned", result)
 
 
 def _choice(plan: Plan, config: Config, origin: Origin, result: Result | None) -> Choice:

@@ -23,15 +23,20 @@ from .._run.describe import named_arguments
 from .._run.plan import Plan
 from .._store.digest import Unidentifiable, digest
 from .._store.launches import NotedLaunch
+from .._store.sizes import Sizes
 from .._system.boundary import boundary
 from .._system.slices import slices
 from . import background
 from .call import Call, Choice, on_data
-from .decider import Decider, winner_of
+from .decider import Decider
 from .deploying.dispatch import Dispatch
 from .deploying.last_run import last_run
+from .monitoring.evidence import Side
+from .monitoring.monitor import Monitor
 from .policy import Policy
 from .profiling.shapes import counted
+from .retuning.job import RETIMING, Retuning, alone, retime
+from .retuning.records import Kept, SearchAgain
 from .strict import first_checked
 
 
@@ -88,7 +93,7 @@ class Tuner(Decider):
                 self._has_begun = True
                 last_run().begin(plan, self.searches)
             choice = (self._without_waiting(call, plan) if self._defers(call, plan) else None) or self._settle(call)
-            return counted(plan.problem, choice)
+            return counted(plan.problem, self._monitored(call, choice))
 
     def search_with(self, call: Call, **settings: Any) -> Choice:
         """As `Decider.search_with`, on the data that `tune_on` gives."""
@@ -134,7 +139,7 @@ class Tuner(Decider):
         started, policy = time.monotonic(), self._policy()
         # With `widen`, the winner of the given configs is only a step on the way.
         result = None if policy.widen and not call.as_written else plan.stored()
-        for known in (*self._met.choices_for(plan), *([winner_of(plan, result)] if result else [])):
+        for known in (*self._met.choices_for(plan), *([self._winner(plan, result)] if result else [])):
             is_sure = self._allows(known, plan) and plan.confirmer.is_sure(known.config, known.result)
             if is_sure and not policy.fails_on_wrong and self.usable(call, known):
                 return self._settle(call, known)
@@ -219,13 +224,11 @@ class Tuner(Decider):
 
     def _for_later(self, call: Call, plan: Plan) -> background.Later:
         policy, name = self._policy(), plan.problem.name
-        restore, functions = self.detach(call, plan.problem), [*self.watched(call), plan.problem.reference]
-        at_the_call = digest(functions)
+        restore, has_changed = self.detach(call, plan.problem), self._change_detector(call, plan)
 
         def is_outdated() -> bool:
-            with contextlib.suppress(Unidentifiable):
-                if digest(functions) == at_the_call:
-                    return False
+            if not has_changed():
+                return False
             self._is_restless = True
             warn_once(
                 f"{name} reads variables that the program changes, so from now on its calls wait for their search"
@@ -237,9 +240,81 @@ class Tuner(Decider):
             with self._deciding_by(policy):
                 choice = self._settle(copy)
                 self.usable(copy, choice)  # This loads it, so that a graph can be captured next.
-                return choice
+                return self._monitored(copy, choice)
 
         return background.Later(restore=restore, settle=settle, is_outdated=is_outdated, must_raise=self.must_raise)
+
+    def _change_detector(self, call: Call, plan: Plan) -> Callable[[], bool]:
+        """Tells, later, whether the user's functions no longer see what they see now."""
+        functions = [*self.watched(call), plan.problem.reference]
+        at_the_call = digest(functions)
+
+        def has_changed() -> bool:
+            with contextlib.suppress(Unidentifiable):
+                return digest(functions) != at_the_call
+            return True
+
+        return has_changed
+
+    # Tuning a winner again.
+
+    def _monitored(self, call: Call, choice: Choice) -> Choice:
+        """The choice with a monitor, if it is a winner that may be tuned again and its provider can time real calls."""
+        is_settled = not (choice.interim or choice.provisional)
+        if (
+            choice.won_at is None
+            or choice.result is None
+            or not is_settled
+            or call.on_winner is None
+            or call.as_written
+        ):
+            return choice
+        plan = self._plan(call)
+        if choice.per_size and Sizes.of(plan.problem.arguments).exact != choice.won_at:
+            return choice
+        if (stopwatch := plan.provider.stopwatch(plan.problem.device)) is None:
+            return choice
+        return attrs.evolve(choice, monitor=Monitor(plan, choice.result, choice.won_at, stopwatch, self._retune))
+
+    def _retune(self, describe_call: Callable[[], Call], monitor: Monitor, suspicion: Side) -> bool:
+        """See `Retuner`."""
+        if background.is_importing() or not self.lock.acquire(blocking=False):  # Its holder may be tuning.
+            return False
+        try:
+            with self.deciding(), boundary():
+                policy = self._policy()
+                if not policy.conduct.defers or self._is_restless:
+                    monitor.close()
+                    return True
+                plan = self._plan(call := attrs.evolve(describe_call(), is_retune=True))
+                later = background.Later(
+                    restore=self.detach(call, plan.problem),
+                    settle=functools.partial(self._settle_again, policy, monitor, suspicion),
+                    is_outdated=self._change_detector(call, plan),
+                    must_raise=lambda error: False,
+                )
+                slices.add(Retuning(plan, monitor, later))
+                return True
+        finally:
+            self.lock.release()
+
+    def _settle_again(self, policy: Policy, monitor: Monitor, suspicion: Side, copy: Call) -> Choice:
+        """The winner on a copy of a real call. Raises `Unfounded` if the old one takes its usual time there."""
+        won = monitor.won
+        with self._deciding_by(policy):
+            plan = self._plan(copy)
+            with self._trying(copy):
+                retime(self._plan(alone(copy, won.best.config), RETIMING), won, suspicion)
+            started, self._decision.retuning = slices.clock(), SearchAgain(won, monitor.since)
+            try:
+                choice = self._search_inside_boundary(copy, plan)
+            finally:
+                self._decision.retuning = None
+            if choice.result is None or not self.usable(copy, choice):
+                raise Kept("no other config can be launched")
+            self.report(copy, choice, elapsed_s=slices.clock() - started)
+            self._met.choices_for(plan).insert(0, choice)
+            return attrs.evolve(choice, monitor=monitor, per_size=policy.is_strict)
 
     # Compiling early.
 

@@ -7,5 +7,6 @@ locks      a lock among threads and processes
 project    reads tunefork's table in pyproject.toml
 scripts    names and runs a Python file of the user's
 slices     runs jobs beside the program, in short slices of its time
+stopwatch  the contract for timing a call of the program's own
 workers    tells a worker from the program
 """

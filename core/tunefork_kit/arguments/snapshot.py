@@ -35,9 +35,12 @@ class Snapshot:
 
     Whole storages are copied, as a kernel may reach past a view. Making one raises `Unrepeatable` if there is no
     room, or if copies would not stand in for the originals. `by_address` and `makes_pointers` are as in `Program`.
+    Unless it `may_wait`, a device's arguments are never moved to the host.
     """
 
-    def __init__(self, problem: Problem, *, by_address: bool = False, makes_pointers: bool = False) -> None:
+    def __init__(
+        self, problem: Problem, *, by_address: bool = False, makes_pointers: bool = False, may_wait: bool = True
+    ) -> None:
         if any(find_addresses((problem.args, dict(problem.kwargs)), makes_pointers)):
             raise Unrepeatable("its arguments hold addresses")
         packed_call = PackedCall(attrs.evolve(problem, whole_storages=True), "" if by_address else None, by_address)
@@ -48,7 +51,7 @@ class Snapshot:
         if any(block.on_host for block in blocks):
             raise Unrepeatable("its arguments are in pinned host memory")
         size = sum(block.size for block in blocks)
-        self._waits_on = _room_for(size, problem) if size else "cpu"
+        self._waits_on = _room_for(size, problem, may_wait) if size else "cpu"
         self._copies = [self._copy(block, packed_call.arrays) for block in blocks]
         _HELD[self._waits_on] += size
         weakref.finalize(self, _HELD.subtract, {self._waits_on: size})
@@ -108,7 +111,7 @@ def _allocate(size: int, place: str) -> Any:
         return thread.submit(allocate, library.current_stream(place)).result()
 
 
-def _room_for(size: int, problem: Problem) -> str:
+def _room_for(size: int, problem: Problem, may_wait: bool) -> str:
     """Where so many bytes can wait."""
     import torch
 
@@ -122,6 +125,8 @@ def _room_for(size: int, problem: Problem) -> str:
             raise Unrepeatable(too_large)
         if _HELD[place] + size <= DEVICE_SHARE * total:
             return place
+        if not may_wait:
+            raise Unrepeatable(too_large)
     if _HELD["cpu"] + size > min(MAX_HOST_BYTES, HOST_SHARE * usable_memory()):
         raise Unrepeatable(too_large)
     return "cpu"

@@ -8,6 +8,8 @@ import attrs
 
 from tunefork import Device, Feed, Problem, UsageError, kit
 
+from .stopwatch import ClockStopwatch
+
 
 @attrs.frozen
 class Cpu(kit.BenchProvider):
@@ -30,6 +32,9 @@ class Cpu(kit.BenchProvider):
 
     def priority(self, device: Device) -> int | None:
         return 0 if device.kind == "cpu" else None
+
+    def stopwatch(self, device: Device) -> kit.Stopwatch | None:
+        return ClockStopwatch() if device.kind == "cpu" else None
 
     def open(self, problem: Problem, feed: Feed) -> kit.Bench:
         if problem.device.kind != "cpu":

@@ -58,6 +58,11 @@ class Cuda(Isolated):
         if self.priority(device) is not None:
             torch.cuda.synchronize(device.index)
 
+    def stopwatch(self, device: Device) -> kit.Stopwatch | None:
+        from .stopwatch import EventStopwatch
+
+        return None if self.priority(device) is None else EventStopwatch(device)
+
     def diagnose(self) -> Iterable[Diagnosis]:
         from .doctor import diagnose_card, why_no_card
 

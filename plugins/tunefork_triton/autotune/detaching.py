@@ -42,7 +42,8 @@ def detach(call: Call, widest: Call, problem: Problem) -> Callable[[], Call]:
     args, kwargs = _split(call.args, memory), {name: _split(value, memory) for name, value in call.kwargs.items()}
     # Numbers go along only to be told from addresses.
     values = attrs.evolve(problem, args=tuple(memory), kwargs={}, parameters=())
-    snapshot = Snapshot(values, by_address=True, makes_pointers=sources.makes_pointers(kernel))
+    makes_pointers = sources.makes_pointers(kernel)
+    snapshot = Snapshot(values, by_address=True, makes_pointers=makes_pointers, may_wait=not call.is_retune)
     blank = attrs.evolve(call, args=(), kwargs={}, grid=grid)
     if is_compiled:
         source_keys.remember(kernel)

@@ -11,7 +11,18 @@ from typing import Any, NamedTuple
 import attrs
 
 from tunefork import Space, TuneforkError, TuningError, UsageError
-from tunefork.kit import Call, Choice, Unrepeatable, boundary, sizes_of, slices, tensors_in, warn_once, why_untunable
+from tunefork.kit import (
+    Call,
+    Choice,
+    Monitor,
+    Unrepeatable,
+    boundary,
+    sizes_of,
+    slices,
+    tensors_in,
+    warn_once,
+    why_untunable,
+)
 
 from .. import configs
 from ..internals import autotuner
@@ -99,21 +110,43 @@ class Driver:
         added = {**values, **derive(args, kwargs)} if derive else values
         if self.plain:
             self.tuner.await_binary(args, {**kwargs, **added})
+        monitor = None if how.get("warmup") else self._monitor(key, config, choice)
+        is_timed = (
+            monitor is not None
+            and monitor.is_due()
+            and monitor.begin(args, kwargs, functools.partial(self._for_retuning, key, config, args, kwargs, how))
+        )
         try:
             compiled = owner.fn.run(*args, **kwargs, **how, **added)
         except Exception:
             if interim is None or not self._give_up(key, interim, args, {**kwargs, **added}):
                 raise
             return self.launch(args, kwargs, how)
-        if interim is not None:
+        if monitor is not None and is_timed:
+            monitor.end()
+        if interim is not None or (monitor is not None and monitor.is_retuning):
             self._variants.note(key, compiled, args, kwargs)
         elif self.plain and not (choice is not None and choice.provisional):
             self.tuner.note_binary(compiled, args, {**kwargs, **added})
         if if_it_launches:
             owner.cache.setdefault(key, config)
         if self.plain and choice is None and not how.get("warmup"):
-            self.launch_cache.remember((args, kwargs), key, config, self._extra(values, derive), compiled)
+            self.launch_cache.remember((args, kwargs), key, config, self._extra(values, derive), compiled, monitor)
         return compiled
+
+    def _monitor(self, key: Key | None, config: Any, choice: Choice | None) -> Monitor | None:
+        """That of the config that is really launched, which the user may have put in the cache."""
+        if choice is not None:
+            return choice.monitor
+        chosen, kept = self.choices.get(key, (None, None))
+        return kept.monitor if kept is not None and chosen is config else None
+
+    def _for_retuning(
+        self, key: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any], how: Mapping[str, Any]
+    ) -> Call:
+        """A call on whose data another winner may be found, to take the place of `config`."""
+        on_winner = functools.partial(self._take_over, key, time.monotonic(), replaces=config)
+        return attrs.evolve(self.tuner.describe(args, kwargs, how.get("grid")), on_winner=on_winner)
 
     def _known(self, key: Key, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Decision | None:
         if (config := self.owner.cache.get(key)) is None:
@@ -256,8 +289,13 @@ class Driver:
         config, choice = self.choices.get(key, (None, None))
         return choice is not None and choice.interim and self.owner.cache.get(key) is config
 
-    def _take_over(self, key: Key, started: float, call: Call, choice: Choice) -> Callable[[], None]:
-        """Hear of the end of a search in the background. See `Call.on_winner`."""
+    def _take_over(
+        self, key: Key, started: float, call: Call, choice: Choice, replaces: Any = None
+    ) -> Callable[[], None]:
+        """Hear of the end of a search in the background, which `replaces` an earlier winner or else an interim config.
+
+        See `Call.on_winner`.
+        """
         sizes, blank = _sizes(call), attrs.evolve(call, args=(), kwargs=dict.fromkeys(call.kwargs))
         if not choice.provisional:
             outlines = [attrs.evolve(call, args=a, kwargs=k, grid=(1,)) for a, k in self._variants.pop(key)]
@@ -269,7 +307,8 @@ class Driver:
                     self._let_lapse(key)
                     self._by_size.pop((key, sizes), None)
                 else:
-                    self._keep(key, blank, sizes, choice, started, is_new=False)
+                    is_new = replaces is not None and self.owner.cache.get(key) is replaces
+                    self._keep(key, blank, sizes, choice, started, is_new)
 
         return change
 

@@ -7,6 +7,7 @@ The commonest calls take a generated launch, which is quicker still.
 from __future__ import annotations
 
 import copy
+import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -17,7 +18,7 @@ from triton import knobs
 from triton.runtime import driver
 from triton.runtime.jit import create_function_from_signature
 
-from tunefork.kit import slices
+from tunefork.kit import Monitor, slices
 
 from .autotuner import layers
 from .launch_codegen import GeneratedLaunch, Pattern, pattern_of
@@ -113,6 +114,16 @@ class _Route:
         )
 
 
+@attrs.define
+class _MonitoredRoute(_Route):
+    """The route of a winner whose real times are sampled, which is done on the long way."""
+
+    monitor: Monitor = attrs.field(kw_only=True)
+
+    def holds(self, device: int) -> bool:
+        return not self.monitor.is_due() and _Route.holds(self, device)
+
+
 class LaunchCache:
     """The launches that one autotuner has made, kept so that the next like them skips Triton's Python.
 
@@ -168,6 +179,7 @@ class LaunchCache:
         config: Any,
         extra: Extra | None,
         binary: Any,
+        monitor: Monitor | None = None,
     ) -> None:
         """Keep a launch that went the long way. `extra` gives the arguments that are worked out for each call."""
         tuner, kernel = self._tuner, self._kernel
@@ -193,7 +205,8 @@ class LaunchCache:
         # In another call, such a parameter is a config's. In this one it must not be.
         if len(args) > self._positional or self._filled & options.keys():
             return
-        fresh = _Route(
+        kind = _Route if monitor is None else functools.partial(_MonitoredRoute, monitor=monitor)
+        fresh = kind(
             tuner=tuner,
             kernel_state=KernelState.of(kernel, device, binary),
             key=key,
@@ -204,7 +217,7 @@ class LaunchCache:
             values={name: values.get(name, each.default) for name, each in kernel.signature.parameters.items()},
             extra=extra,
         )
-        if route is not None and route.config is config and route.holds(device):
+        if route is not None and route.config is config and _Route.holds(route, device):
             fresh.binaries.update(route.binaries)
         fresh.binaries[_typed(added)] = (binary, *launcher_of(binary))
         self._routes[place] = fresh

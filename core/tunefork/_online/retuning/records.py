@@ -1,0 +1,76 @@
+"""Which winners a search on other data may replace, and that search's dealings with the store."""
+
+from __future__ import annotations
+
+import contextlib
+
+import attrs
+
+from ..._errors import TuneforkError
+from ..._model.result import Result, TuningError
+from ..._run.plan import Plan
+from ..._store.folders import PinnedKeyFolder
+from ..._store.sizes import Sizes
+from ..call import Choice
+
+
+class Kept(Exception):
+    """The old winner stays, for this cause. It is no `TuneforkError`, so that no unchecked attempt or guess follows."""
+
+
+def sizes_won_at(plan: Plan, choice: Choice) -> str | None:
+    """The exact `Sizes` at which a winner was timed. None if they are unknown, or if nothing may take its place."""
+    result = choice.result
+    if result is None or result.objective is not None or len(result.ranked) < 2:
+        return None
+    if choice.origin == "tuned":
+        return Sizes.of(plan.problem.arguments).exact
+    # A pin or a bundle is the user's word on what is to run.
+    if plan.stored_search is None or isinstance(plan.stored_search.key_folder, PinnedKeyFolder):
+        return None
+    record = plan.stored_search.own_record()[1]
+    return record.confirmed[0] if record is not None and record.confirmed else None
+
+
+@attrs.frozen
+class SearchAgain:
+    """Stands in for `Plan.carry_out` while a key that has `won` a search is tuned on other data.
+
+    The store sees nothing of the search until it has succeeded. So the old record serves other processes meanwhile, and
+    times from two sets of data are never mixed.
+    """
+
+    won: Result
+    since: float
+    """A record that was finished after this time is taken as it is, so that ranks search once between them."""
+
+    def carry_out(self, plan: Plan, unstored: Plan) -> Result:
+        """The new result, in place of the record of `plan`. `unstored` is the same plan with no store."""
+        stored_search = plan.stored_search
+        with contextlib.nullcontext() if stored_search is None else stored_search.key_folder.lock():
+            newer = None if stored_search is None else stored_search.settled(self.since)
+            if newer is not None and self._will_do(newer) and plan.confirmer.holds(newer.best.config, newer):
+                return newer
+            if stored_search is not None:
+                stored_search.resume(afresh=True)
+            result = self._search(unstored)
+            if stored_search is not None:
+                stored_search.keep(result)
+            return result
+
+    def _search(self, plan: Plan) -> Result:
+        try:
+            result = plan.carry_out()
+        except TuneforkError as error:
+            if isinstance(error, TuningError) and self.won.best.config not in plan.problem.space:
+                raise  # As in the first search, the tuner goes on to other configs.
+            raise Kept(str(error)) from None
+        # A lone config has no check. It is only the first step to a wider search.
+        if plan.problem.space.size > 1 and not self._will_do(result):
+            raise Kept("no winner could be checked on a real call's data")
+        return result
+
+    def _will_do(self, result: Result) -> bool:
+        """Whether it is checked as well as the old one."""
+        is_checked = result.checked is not None and {*result.left_out} <= {*self.won.left_out}
+        return not result.idle and (is_checked or self.won.checked is None)
