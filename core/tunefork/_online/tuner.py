@@ -100,7 +100,12 @@ class Tuner(Decider):
         if (tune_on := self._policy().tune_on) is not None:
             with self.drawing_apart():
                 call = on_data(call, tune_on)
-        return super().search_with(call, **settings)
+        choice = super().search_with(call, **settings)
+        # A search that ends on an error keeps its best config so far, which has not met the call's own data.
+        must_be_checked = self.is_strict or call.as_written or "reference" in settings
+        if call.own_arrays and must_be_checked and choice.result is not None and choice.result.stopped == "error":
+            raise TuneforkError(f"{choice.result.name} has no checked winner under tune_on: {choice.result.notes[-1]}")
+        return choice
 
     def must_raise(self, error: TuneforkError) -> bool:
         return isinstance(error, BadSetting) or super().must_raise(error)

@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from tunefork._errors import TuneforkError
+from tunefork._errors import TuneforkError, describe
 from tunefork._model.arrays import find_arrays
 from tunefork._model.config import Config
 from tunefork._model.result import FAULTY, Findings
@@ -150,11 +150,19 @@ class Checker:
 
     def _try_own_data(self, own: Variation) -> None:
         """The winner is about to run on this data, so a config that raises on it is ruled out too."""
-        if (outcome := self._try_first_of([own])) is None:
-            so_far, note = self._redrawn or self._round.findings(), "no check was possible on the call's own data"
+        problem, note = self._observer.problem, "no check was possible on the call's own data"
+        try:
+            outcome = self._try(own)
+        except (Failure, TuneforkError, *_NO_ROOM) as error:
+            # The user has said what is right, so no config may run unchecked.
+            if problem.reference is not None or problem.check == "bits" or problem.as_written:
+                raise TuneforkError(f"{note}: {describe(error)}") from error
+            so_far = self._redrawn or self._round.findings()
             self._redrawn = attrs.evolve(so_far, checked=None, notes=(*so_far.notes, note))
-        else:
-            self._refuted.update({config: f"{own.label}, {why}" for config, why in outcome.raised.items()})
+            return
+        assert outcome is not None
+        faults = {**outcome.refuted, **outcome.raised}
+        self._refuted.update({config: f"{own.label}, {why}" for config, why in faults.items()})
 
     def _try_redrawn(self, names: Sequence[str]) -> _Outcome | None:
         """If every config fails on random values, one of the inputs may be meant to hold only 0 and 1."""
@@ -215,7 +223,9 @@ class Checker:
                         raised[candidate.config] = failure.message
             trial.conclude()
             before, now = self._round.largest(), trial.largest()
-            if now > max(variation.limit, before) or (math.isinf(now) and trial.has_nan() > self._round.has_nan()):
+            if variation.limit is not None and (
+                now > max(variation.limit, before) or (math.isinf(now) and trial.has_nan() > self._round.has_nan())
+            ):
                 return None
             refuted.update(trial.dissenters())
             # A reference may give an answer that was worked out beforehand, for the call's own data.

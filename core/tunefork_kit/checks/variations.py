@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -39,8 +38,8 @@ class Variation:
     label: str
     """It starts the error of a config that fails."""
     changes: Mapping[str, Change]
-    limit: float = _TAME
-    """The round does not count if the right answer grows beyond this."""
+    limit: float | None = _TAME
+    """The round does not count if the right answer grows beyond this, or gains a NaN. With None, it always counts."""
     allowance: Callable[[Sequence[Candidate]], float] = lambda candidates: 0.0
     """Measures, on the changed arrays, the error that is to pass in any case."""
     moves_answer: bool = True
@@ -64,7 +63,7 @@ def own_data(observer: Observer) -> Variation | None:
 
     own = {name: array for name, array in observer.problem.own_arrays.items() if name in observer.dtypes}
     changes = {name: functools.partial(put_back, array) for name, array in own.items()}
-    return Variation("on the call's own data", changes, limit=math.inf, moves_answer=False) if own else None
+    return Variation("on the call's own data", changes, limit=None, moves_answer=False) if own else None
 
 
 def with_a_mask(observer: Observer, names: Sequence[str]) -> Iterator[Variation]:

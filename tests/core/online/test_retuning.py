@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from torch.utils.checkpoint import checkpoint
 
 import tunefork
 from support.card.real_times import World, cost_us
@@ -182,9 +181,10 @@ def test_a_call_that_cannot_be_copied_is_not_tuned_while_it_waits(world, monkeyp
     assert "no room for copies. To tune it on other data, give tune_on=" in caplog.text
 
 
-def test_under_checkpointing_only_the_record_is_replaced(world):
+def test_under_the_hooks_of_checkpointing_only_the_record_is_replaced(world):
     function = tuned()
-    config = serve(world, function, 2 * SUSPECTS, call=lambda *args: checkpoint(function, *args, use_reentrant=False))
+    with torch.autograd.graph.saved_tensors_hooks(lambda saved: saved, lambda saved: saved):
+        config = serve(world, function, 2 * SUSPECTS)
     assert (config, stored_winners()) == (ONE, [MANY])
 
 

@@ -178,3 +178,31 @@ def test_a_config_that_is_right_only_on_the_data_of_tune_on_does_not_win(referen
         return tunefork.autotune(Space(step=[1, 2, 4]), mode=mode, **settings, **HERE)(total)
 
     assert [tuned(mode)(torch.arange(8.0), torch.tensor([7])) for mode in ("tune", "frozen")] == [21, 21]
+
+
+def on_eight(reference):
+    tune_on = lambda length: {"length": torch.full_like(length, 8)}  # noqa: E731
+    decorate = tunefork.autotune(Space(step=[1, 2]), key=[], tune_on=tune_on, reference=reference, **HERE)
+    return decorate(lambda x, length, step: x[: length[0]].mean())
+
+
+@pytest.mark.parametrize("error", [ValueError, MemoryError])
+def test_with_a_reference_a_winner_that_cannot_be_checked_on_the_calls_own_data_does_not_run(error):
+    def reference(x, length):
+        if length[0] < 8:
+            raise error("not for this length")
+        return x[:8].mean()
+
+    for _ in range(2):  # The second resumes the search.
+        with pytest.raises(tunefork.TuneforkError, match=r"no check was possible on the call's own.*not for this"):
+            on_eight(reference)(torch.arange(8.0), torch.tensor([7]))
+    assert tunefork.stored() == []
+    assert on_eight(reference)(torch.arange(8.0), torch.tensor([8])) == 3.5
+    with pytest.raises(tunefork.TuneforkError, match="not for this"):  # A stored winner, at other sizes.
+        on_eight(reference)(torch.arange(9.0), torch.tensor([7]))
+
+
+def test_a_call_whose_right_answer_is_nan_is_checked_on_its_own_data():
+    tuned = on_eight(lambda x, length: x[: length[0]].mean())
+    assert tuned(torch.arange(8.0), torch.tensor([0])).isnan()
+    assert [result.checked for result in tuned.results.values()] == ["reference"]

@@ -13,6 +13,7 @@ import triton
 import triton.language as tl
 
 import tunefork
+from support.card.retuning import on_real_data
 from support.card.scripted_card import ScriptedCard, plug_in
 from support.processes import wait_until
 from tunefork import kit
@@ -148,3 +149,5 @@ if __name__ == "__main__":
         waiting_for_a_compile(torch.zeros(256))
         a_new_shape(log, torch.zeros(1024))
         changed_code(cache, torch.zeros(256))
+        with pytest.MonkeyPatch.context() as patch:
+            on_real_data(patch)

@@ -73,4 +73,4 @@ class SearchAgain:
     def _will_do(self, result: Result) -> bool:
         """Whether it is checked as well as the old one."""
         is_checked = result.checked is not None and {*result.left_out} <= {*self.won.left_out}
-        return not result.idle and (is_checked or self.won.checked is None)
+        return not result.idle and result.stopped != "error" and (is_checked or self.won.checked is None)

@@ -1,4 +1,4 @@
-"""Mode `background` tunes a kernel again on real data. The rules are tested in tests/core/online/test_retuning.py."""
+"""Mode `background` tunes a kernel again on real data. With no GPU, `support.card.retuning` does the same."""
 
 import pytest
 import torch
@@ -8,10 +8,6 @@ import triton.language as tl
 import tunefork
 from support.processes import wait_until
 from tunefork import kit
-
-
-def test_a_kernel_leaves_its_quick_path_only_to_be_sampled_and_returns_to_it_with_the_new_winner(run_scripted):
-    run_scripted("retuning")
 
 
 @pytest.mark.gpu
