@@ -278,7 +278,7 @@ class Decider(ABC):
             return choice
         plan = self._plan(call)
         ruling = self._dispatch(plan).ruling
-        if ruling.is_in_range and choice.config in ruling.configs:
+        if ruling.settles(choice.config):
             return choice
         fail_on_miss(plan, is_past_rule=bool(ruling.configs) and not ruling.is_in_range)
         return attrs.evolve(choice, provisional=True)  # The call has no work, so no warm-up could have tuned it.
@@ -360,7 +360,14 @@ class Decider(ABC):
 
     def report(self, call: Call, choice: Choice, *, elapsed_s: float = 0.0) -> None:
         """Count a choice in the summary of `tunefork run`, and in profiles. `pick` does this itself."""
-        run_session.report(name := _name_of(call.fn), choice.origin, choice.result, elapsed_s)
+        origin = choice.origin
+        if (
+            origin == "nearest"
+            and not choice.interim
+            and self._dispatch(self._plan(call)).ruling.settles(choice.config)
+        ):
+            origin = "stored"
+        run_session.report(name := _name_of(call.fn), origin, choice.result, elapsed_s)
         standing.note_choice(name, self._policy().key_of(call), call, choice)
 
     def report_left_alone(self, fn: Any, why: str) -> None:

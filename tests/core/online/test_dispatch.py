@@ -85,6 +85,21 @@ def test_a_later_sweep_replaces_the_rule_and_one_of_other_fixed_sizes_adds_its_o
     assert (frozen(1024), len(list(store.glob("scan/rules/*.json")))) == ([4], 2)
 
 
+def test_a_rule_from_a_sweep_of_other_configs_is_passed_over_with_a_warning(caplog):
+    sweep()
+    assert (frozen(500, space=Space(tile=[2, 64])), caplog.text) == ([64], "")
+    assert frozen(500, space=Space(tile=[2, 8])) == [2]
+    assert "the dispatch rule of scan is passed over: it picks tile=64" in caplog.text
+
+
+def test_the_summary_counts_a_choice_within_the_rules_range_as_stored(monkeypatch):
+    sweep()
+    entries = []
+    monkeypatch.setattr("tunefork._online.run_session._append", entries.append)
+    frozen(500, 5000)
+    assert [entry["origin"] for entry in entries] == ["stored", "nearest"]
+
+
 def test_it_is_only_for_calls_like_the_sweeps():
     sweep()
     tuned = tunefork.autotune(SPACE, mode="frozen", heuristics=[])(scan)

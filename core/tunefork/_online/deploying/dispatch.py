@@ -10,6 +10,7 @@ from typing import Any
 
 import attrs
 
+from ..._errors import warn_once
 from ..._model.config import Config
 from ..._model.result import FAULTY
 from ..._run.plan import Plan
@@ -35,6 +36,10 @@ class Ruling:
     """Those that the sweep found wrong nearby."""
     is_in_range: bool = False
     """Whether the sweep went as far as the call's sizes."""
+
+    def settles(self, config: Config) -> bool:
+        """Whether the config is the rule's own answer, and so is no guess."""
+        return self.is_in_range and config in self.configs
 
 
 @attrs.frozen(slots=False)
@@ -72,6 +77,11 @@ class Dispatch:
         if not self._call.has_own_key(rule):  # The config will also run at sizes that nobody asks the rule about.
             unfit.update(config for config in step.configs if any(config not in each.configs for each in rule.steps))
         allowed = self._decoded(config for config in step.configs if config not in unfit)
+        if step.configs and not self._decoded(step.configs):
+            warn_once(
+                f"the dispatch rule of {rule.kernel} is passed over: it picks {step.configs[0]}, which the call's "
+                "space or pruner does not allow. Sweep with the configs that you deploy"
+            )
         return Ruling(
             configs=tuple(config for config in allowed if not self.plan.advice.reject(config)),
             wrong=frozenset(self._decoded(step.wrong)),
