@@ -174,7 +174,7 @@ class Result:
             "version": JSON_VERSION,
             "best": self.best.to_dict() if usable else None,
             "baseline": self.baseline.to_dict() if usable else None,
-            "speedup": plain(self.speedup) if usable else None,
+            "speedup": plain(self.speedup) if usable and self.baseline.config == self.default else None,
             **{field.name: plain(getattr(self, field.name)) for field in attrs.fields(Result)},
         }
 

@@ -49,6 +49,7 @@ def test_trials_are_in_the_order_tried_and_handlers_get_them_as_they_finish():
     assert tried(result) == [0, 1, 2]
     assert log.events == [("start", 0), ("trial", 2), ("trial", 1), ("trial", 0), ("finish", 3)]
     assert (result.best.config, result.speedup, result.stopped) == ({"x": 2}, 5 / 3, "done")
+    assert result.to_dict()["speedup"] is None  # Nobody would have run the first config.
 
 
 @pytest.mark.parametrize("width", [1, 4])
@@ -72,7 +73,7 @@ def test_the_time_budget_ends_the_search(monkeypatch):
 
 def test_the_default_is_tried_first_even_outside_the_space():
     result = tune(Space(x=[1, 2]), lambda x: x, default={"x": 6})
-    assert (tried(result), result.speedup) == ([6, 1, 2], 6)
+    assert (tried(result), result.speedup, result.to_dict()["speedup"]) == ([6, 1, 2], 6, 6)
 
 
 def test_an_unusable_default_gives_way_to_the_first_usable_config():
