@@ -142,6 +142,8 @@ def _conclusion(found: Verification) -> str:
         )
     if found.stopped == "interrupted":
         return f"interrupted, with no failure of {found.name} so far: {extent}"
+    if not found.ok and found.shapes_checked:
+        return f"too few shapes of {found.name} were reached to pass it, so raise --budget: {extent}"
     if not found.ok:
         return f"nothing was checked: {counted(len(found.skipped), 'shape')} of {found.name} skipped{ending}"
     return f"{found.name} passed: {extent}"

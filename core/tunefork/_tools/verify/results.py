@@ -12,6 +12,9 @@ from ..._model.result import JSON_VERSION, Checked, Status, plain
 
 Stop = Literal["done", "budget", "interrupted"]
 
+# A run that its budget ends must have checked so many shapes, or all. The first is one that tuning checks anyway.
+_MIN_SHAPES = 10
+
 
 @attrs.frozen(kw_only=True)
 class Counterexample:
@@ -86,10 +89,11 @@ class Verification:
 
     @property
     def verdict(self) -> Literal["passed", "failed", "inconclusive"]:
-        """A run with no failure is inconclusive if it checked nothing, met a split or was interrupted."""
+        """A run with no failure is inconclusive if it checked too few shapes, met a split or was interrupted."""
         if self.failures:
             return "failed"
-        if self.splits or not self.shapes_checked or self.stopped == "interrupted":
+        needed = min(_MIN_SHAPES, self.shapes_planned - len(self.skipped)) if self.stopped == "budget" else 1
+        if self.splits or self.shapes_checked < max(1, needed) or self.stopped == "interrupted":
             return "inconclusive"
         return "passed"
 

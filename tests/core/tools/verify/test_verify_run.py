@@ -183,7 +183,9 @@ def test_the_seed_decides_the_arguments_and_the_callers_random_state_stays():
 
 def test_the_budget_ends_the_run_after_its_first_batch():
     found = verify(kernel(), budget="1ms")
-    assert (found.ok, found.stopped, found.shapes_checked) == (True, "budget", 1)
+    assert (found.verdict, found.stopped, found.shapes_checked) == ("inconclusive", "budget", 1)
+    assert [attrs.evolve(found, shapes_checked=count).ok for count in (9, 10)] == [False, True]
+    assert attrs.evolve(found, shapes_planned=1).ok
 
 
 def test_every_config_of_a_space_of_several_batches_is_checked():
