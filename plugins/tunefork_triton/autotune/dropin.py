@@ -93,7 +93,8 @@ def follow_override(owner: Any) -> None:
     target = override.target
     if override.grid is not None:
         raise UsageError(f"{target} has an autotuner, whose grid follows its configs: leave out grid=")
-    if missing := [name for name in owner.configs[0].kwargs if name not in override.space.tunables]:
+    tunables = override.space.tunables  # Those of a function of the call are not known yet.
+    if missing := [name for name in owner.configs[0].kwargs if tunables and name not in tunables]:
         raise UsageError(f"the configs of {target} set {missing[0]}, so its override must set {missing[0]} too")
     if len({config.pre_hook for config in owner.configs}) > 1:
         raise UsageError(f"cannot override {target}: its configs have different hooks")

@@ -46,7 +46,7 @@ class KernelTuner(Tuner):
                 name for name in self.owner.arg_names if type(named.get(name)).__name__ in ("int", "bool", "SymInt")
             )
             self.owner.keys, self.keyed = list(whole), True
-        for name in self.space.arguments if self.space is not None else ():
+        for name in (name for space in (self.space, self.wider) if space is not None for name in space.arguments):
             # Triton's key has no names, so with one left out, the next would be taken for it.
             if name not in named and name in (defaults := autotuner.defaults(self._kernel)):
                 named[name] = defaults[name]

@@ -115,13 +115,15 @@ class Reader:
             followed,
             widen,
         )
-        tunables = [name for name in (self._override.space.tunables if self._override else ()) if name in named]
-        place += tuple(named[name] for name in tunables if name not in constants)
+        space = None if self._override is None else _space_for(self._override, {**named, **constants})
+        if self._override is not None and space is not None:
+            deciding = [name for name in (*space.tunables, *self._override.space.arguments) if name in named]
+            place += tuple(named[name] for name in deciding if name not in constants)
         if (leeway := self._leeways.get(place)) is None:
             if len(self._leeways) >= _MAX_LEEWAYS:
                 self._leeways.clear()
             leeway = self._leeways[place] = self._leeway(
-                named, constants, options, aliases, followed if widen else None
+                named, constants, options, aliases, followed if widen else None, space
             )
         fixed = {**constants, **{name: value for name, value in options.items() if value is not None}}
         return Written(
@@ -145,16 +147,17 @@ class Reader:
         options: Mapping[str, Any],
         aliases: Mapping[str, str],
         followed: frozenset[str] | None,
+        overriding: Space | None,
     ) -> Leeway:
-        """`followed` is None unless tiles are to be varied."""
+        """`followed` is None unless tiles are to be varied. `overriding` is the override's space for this launch."""
         tiles = {name: constants[name] for name in spaces.named_like_tiles(constants)}
         pointers = {name: aliases.get(name, name) for name in named if _holds_tensor(named[name])}
         facts = facts_of(self._kernel, constants, pointers, tiles)
         integers = [name for name, value in named.items() if type(value) is int and name not in constants]
         sizes = tuple(name for name in integers if name in facts.sizes or facts.obstacle)
         written = {**options, **named, **constants}
-        if self._override is not None:
-            return self._overridden(self._override, written, constants, sizes)
+        if self._override is not None and overriding is not None:
+            return self._overridden(self._override, overriding, written, constants, sizes)
         values = spaces.option_values(facts, options, named)
         if followed is not None and self._can_take_keywords(named):
             values.update(spaces.tile_values(facts, tiles, followed))
@@ -176,19 +179,24 @@ class Reader:
         )
 
     def _overridden(
-        self, override: Override, written: Mapping[str, Any], constants: Mapping[str, Any], sizes: tuple[str, ...]
+        self,
+        override: Override,
+        space: Space,
+        written: Mapping[str, Any],
+        constants: Mapping[str, Any],
+        sizes: tuple[str, ...],
     ) -> Leeway:
-        parameters, tunables = self._signature.parameters, override.space.tunables
+        parameters, tunables = self._signature.parameters, space.tunables
         unknown = [name for name in tunables if name not in parameters and name not in jit.option_names()]
         if unknown := unknown or [name for name in override.key or () if name not in parameters]:
             known = f"its parameters are {', '.join(parameters)}"
             raise UsageError(f"the override of {override.target} names {unknown[0]!r}, but {known}")
-        names = dict.fromkeys([*(override.key or ()), *tunables])
+        names = dict.fromkeys([*(override.key or ()), *override.space.arguments, *tunables])
         if tensors := [name for name in tunables if _holds_tensor(written.get(name))]:
             raise UsageError(f"the override of {override.target} cannot replace {tensors[0]}, which is a tensor")
         exact = (name for name in names if name in parameters and name not in constants)
         return Leeway(
-            space=override.space,
+            space=space,
             default=Config({name: written.get(name) for name in tunables}),
             obstacle=None,
             sizes=tuple(name for name in sizes if name not in names) if override.key is None else (),
@@ -213,6 +221,12 @@ class EitherGrid:
 
     def __call__(self, meta: Mapping[str, Any]) -> Any:
         return self.finished if all([meta[name] == value for name, value in self.written.items()]) else self.other(meta)  # noqa: C419
+
+
+def _space_for(override: Override, named: Mapping[str, Any]) -> Space:
+    if tensors := [name for name in override.space.arguments if _holds_tensor(named.get(name))]:
+        raise UsageError(f"a kernel's space sees its numbers, and {tensors[0]} is a tensor: name a size instead")
+    return override.space.for_call(named)
 
 
 def _tensor(value: Any) -> Any:

@@ -16,7 +16,7 @@ import attrs
 from ..._boot._tunefork_imports import after_import
 from ..._errors import UsageError, warn_once
 from ..._model.problem import Adapter
-from ..._model.space import Space, as_space
+from ..._model.space import Space, as_space, seeing
 from ..._plugins.registry import installed
 from ..._plugins.selection import pick_adapter
 from ..._run.environment import OVERRIDES, project, session
@@ -59,7 +59,7 @@ def override(
 
     Args:
         target: The kernel, as in "library.ops:kernel".
-        space: A `Space`, or a list of configs.
+        space: A `Space`, a list of configs, or a function that gives one. Arguments that it takes count exactly.
         key: The arguments whose values call for a new tuning. Constants and dtypes count too. By default, the sizes
             that bound its loops and masks, and the grid, each rounded up to a power of two.
         grid: A function of the arguments and the config, as Triton takes it. Give it if the launch passes a finished
@@ -124,10 +124,10 @@ def _made(target: object, space: Any, key: Any, grid: Any, settings: Mapping[str
         raise UsageError(f'grid must be a function, such as lambda meta: (meta["n"] // meta["BLOCK"],), not {grid!r}')
     if taken := [name for name in ("default", "reference") if name in settings]:
         raise UsageError(f"override has no setting {taken[0]!r}: the launch as written is that")
-    if taken := list(getattr(space, "arguments", ())):
-        raise UsageError(f"an override's space sees only tunables, and {taken[0]!r} is none")
     Policy.read(settings, "override")
-    return Override(target=target, space=as_space(space), key=names, grid=grid, settings=settings)
+    space = seeing(space, ())
+    space = space if isinstance(space, Space) and space.arguments else as_space(space)
+    return Override(target=target, space=space, key=names, grid=grid, settings=settings)
 
 
 def _take_over(adapter: str) -> None:

@@ -102,6 +102,26 @@ def test_an_autotuners_own_config_is_the_reference_and_the_guess(device, timed, 
         assert library.tuned.best_config.kwargs == {"BLOCK": 16}
 
 
+@pytest.mark.parametrize(
+    "space", [Space(BLOCK=[16, 32]).where(lambda BLOCK, n: n <= 8 * BLOCK), lambda n: Space(BLOCK=16 << (n > 128))]
+)
+def test_its_space_sees_the_call_whatever_the_key(device, timed, launched, load, space):
+    timed(cost=lambda BLOCK: BLOCK)
+    tunefork.override("library:scale", space, key=[], grid=follows)
+    launches = launched(load().scale)
+    for size in (128, 129, 128):
+        load().triple(torch.randn(size, device=device))
+    assert [launch["BLOCK"] for launch in launches] == [16, 32, 16]
+
+
+def test_an_autotuners_key_holds_what_the_overrides_space_takes(device, timed, load):
+    timed(cost=lambda BLOCK, **_: 9 if BLOCK == 16 else 1)
+    tunefork.override("library:tuned", lambda n: Space(BLOCK=32 if n > 128 else 8), key=[])
+    for size, block in ((128, 8), (129, 32), (128, 8)):
+        load().triple_tuned(torch.randn(size, device=device))
+        assert load().tuned.best_config.kwargs == {"BLOCK": block}
+
+
 def test_a_subclass_keeps_its_own_run(device, timed, load):
     timed(cost=lambda BLOCK, **_: 1000 / BLOCK)
     library, calls = load(), []
@@ -130,6 +150,8 @@ def test_a_subclass_keeps_its_own_run(device, timed, load):
         (("library:scale", Space(BLOCKS=[16])), {}, "names 'BLOCKS', but its parameters are X, Y, n"),
         (("library:scale", SPACE, ["m"]), {}, "names 'm'"),
         (("library:scale", Space(X=[1])), {}, "cannot replace X"),
+        (("library:scale", lambda X: SPACE), {}, "X is a tensor"),
+        (("library:scale", lambda m: SPACE), {}, "names 'm'"),
         (("library:tuned", Space(num_warps=[1, 2])), {}, "must set BLOCK too"),
     ],
 )
