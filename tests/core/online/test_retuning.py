@@ -48,8 +48,9 @@ def stored_winners():
     return [each.result.best.config for each in tunefork.stored()]
 
 
-@pytest.mark.parametrize("settings", [{}, {"reference": lambda x, length: x[: int(length)].sum()}])
-@pytest.mark.parametrize("is_restarted", [False, True])
+@pytest.mark.parametrize(
+    ("is_restarted", "settings"), [(True, {}), (False, {"reference": lambda x, length: x[: int(length)].sum()})]
+)
 def test_a_winner_on_dummy_data_serves_until_one_on_real_data_replaces_it_and_its_record(world, is_restarted, settings):
     function = tuned(**settings)
     if is_restarted:

@@ -116,8 +116,8 @@ def test_its_space_sees_the_call_whatever_the_key(device, timed, launched, load,
 
 def test_an_autotuners_key_holds_what_the_overrides_space_takes(device, timed, load):
     timed(cost=lambda BLOCK, **_: 9 if BLOCK == 16 else 1)
-    tunefork.override("library:tuned", lambda n: Space(BLOCK=32 if n > 128 else 8), key=[])
-    for size, block in ((128, 8), (129, 32), (128, 8)):
+    tunefork.override("library:tuned", lambda n: Space(BLOCK=32 if n > 16 else 8), key=[])
+    for size, block in ((16, 8), (17, 32), (16, 8)):
         load().triple_tuned(torch.randn(size, device=device))
         assert load().tuned.best_config.kwargs == {"BLOCK": block}
 
