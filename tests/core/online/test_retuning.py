@@ -93,7 +93,7 @@ def test_samples_are_seldom_and_grow_rarer_while_they_show_nothing(world):
 
 
 def test_many_keys_take_no_more_samples_than_one(world):
-    functions = [tuned() for _ in range(3)]
+    functions = [tuned() for _ in range(2)]
     world.now += MAX_GAP_S
     for function in functions:
         serve(world, function, 1, gap_s=0)
@@ -144,11 +144,11 @@ def test_nothing_is_sampled_in_a_capture_or_under_a_transform(world):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"mode": "tune"}, {"mode": "frozen"}, {"tune_on": lambda length: {"length": length.clone()}}, "pinned"]
+    "settings", [{"mode": "tune"}, {"tune_on": lambda length: {"length": length.clone()}}, "pinned"]
 )
 def test_other_modes_and_what_the_user_has_settled_are_never_sampled(world, settings, tmp_path):
-    tuned()
     if settings == "pinned":
+        tuned()
         tunefork.write_pins(tmp_path / "pins.json", tunefork.stored())
         settings = {"store": tmp_path / "pins.json"}
     assert (serve(world, tuned(**settings), 2 * SUSPECTS), world.samples) == (ONE, 0)

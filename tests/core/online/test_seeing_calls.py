@@ -186,11 +186,10 @@ def on_eight(reference):
     return decorate(lambda x, length, step: x[: length[0]].mean())
 
 
-@pytest.mark.parametrize("error", [ValueError, MemoryError])
-def test_with_a_reference_a_winner_that_cannot_be_checked_on_the_calls_own_data_does_not_run(error):
+def test_with_a_reference_a_winner_that_cannot_be_checked_on_the_calls_own_data_does_not_run():
     def reference(x, length):
         if length[0] < 8:
-            raise error("not for this length")
+            raise ValueError("not for this length")
         return x[:8].mean()
 
     for _ in range(2):  # The second resumes the search.

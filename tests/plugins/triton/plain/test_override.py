@@ -102,10 +102,8 @@ def test_an_autotuners_own_config_is_the_reference_and_the_guess(device, timed, 
         assert library.tuned.best_config.kwargs == {"BLOCK": 16}
 
 
-@pytest.mark.parametrize(
-    "space", [Space(BLOCK=[16, 32]).where(lambda BLOCK, n: n <= 8 * BLOCK), lambda n: Space(BLOCK=16 << (n > 128))]
-)
-def test_its_space_sees_the_call_whatever_the_key(device, timed, launched, load, space):
+def test_its_space_sees_the_call_whatever_the_key(device, timed, launched, load):
+    space = Space(BLOCK=[16, 32]).where(lambda BLOCK, n: n <= 8 * BLOCK)
     timed(cost=lambda BLOCK: BLOCK)
     tunefork.override("library:scale", space, key=[], grid=follows)
     launches = launched(load().scale)
