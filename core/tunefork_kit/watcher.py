@@ -56,6 +56,13 @@ class LaunchWatcher(ABC):
         With `dry`, `hear` may leave launches out, so nothing may be learnt from them and kept beyond the process.
         """
 
+    def preload(self) -> str | None:
+        """The import path of a function for slow set-up, in the process that workers are forked from.
+
+        It is asked in the caller's process. The function runs before torch is imported, and may leave no thread behind.
+        """
+        return None
+
     def warm_up(self) -> None:  # noqa: B027
         """Do what a first launch would wait for, other than its compile."""
 

@@ -10,6 +10,7 @@ Read these in order:
     packed_call    the call as a pickle, with slots in place of arrays
     arena          the allocation
     copies         restoring it, and seeing what a run wrote
+    returned       what a run returned, on its way back
 
 `addresses` and `reach` follow numbers that are pointers. Where there is no room for copies, `loans` shares what is
 only read, and `backup` stands in for the rest. `snapshot` keeps a call for a search in the background.

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import io
-import pickle
 import sys
 import types
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
@@ -17,9 +16,9 @@ import cloudpickle
 
 from tunefork._model.problem import Problem
 
-from ..pickling.packer import Packer, pack_reply
+from ..pickling.packer import Packer
 from ..pickling.stand_ins import Unpacker
-from .dlpack import as_torch, in_library, is_foreign, refuse_if_unfit
+from .dlpack import in_library, is_foreign, refuse_if_unfit
 from .layout import Empty, Layout, Slot, describe_array
 
 Table = MutableMapping[int, Any]
@@ -203,32 +202,3 @@ class _StatePickler(cloudpickle.Pickler):  # type: ignore[misc]
             cells = (cell.cell_contents for cell in value.__closure__ or ())
             return id(value), [id(each) if callable(each) else each for each in cells]
         return id(value) if isinstance(value, type | types.ModuleType) or hasattr(value, "dtype") else None
-
-
-def pack_outputs(outputs: Mapping[str, Any], kept: Table | None = None) -> bytes:
-    """Outputs by value. One that cannot be pickled, such as a generator, is left out."""
-    packed = {}
-    for name, value in outputs.items():
-        with contextlib.suppress(Exception):
-            packed[name] = pack_reply(value, kept or {}, _tensor_bytes)
-    return pickle.dumps(packed)
-
-
-def unpack_outputs(data: bytes, kept: Table) -> dict[str, Any]:
-    return {name: Unpacker(value, kept, _tensor).unpack() for name, value in pickle.loads(data).items()}
-
-
-def _tensor(key: Any) -> Any:
-    import torch
-
-    raw, dtype, shape, place = key
-    return torch.from_numpy(raw).to(place).view(dtype).reshape(shape)
-
-
-def _tensor_bytes(value: Any) -> object:
-    """torch's own pickle takes a view's whole storage, and fails on fp8."""
-    value, torch = as_torch(value), sys.modules.get("torch")
-    if torch is None or not isinstance(value, torch.Tensor) or value.layout != torch.strided or not value.numel():
-        return None
-    flat = torch.empty(value.shape, dtype=value.dtype).copy_(value.detach()).reshape(-1)
-    return flat.view(torch.uint8).numpy(), value.dtype, tuple(value.shape), str(value.device)

@@ -18,8 +18,9 @@ from tunefork._model.program import Binary, Launch, Program, Runtime
 
 from ..arguments.layout import Layout, Pointer, Slot
 from ..arguments.loans import Borrowed
-from ..arguments.packed_call import Arguments, PackedCall, pack_outputs, unpack
+from ..arguments.packed_call import Arguments, PackedCall, unpack
 from ..arguments.randomness import seed_all
+from ..arguments.returned import pack_outputs
 from ..arguments.torch_settings import apply_switches, torch_switches
 from ..checks.outputs import Trace, call_and_watch
 from ..failure import Failure
@@ -53,6 +54,7 @@ class Job:
     switches: Mapping[str, Any]
     watchers: tuple[str, ...] = ()
     """For a function that may launch kernels: the import path of each `LaunchWatcher`."""
+    watchers_preload: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -85,7 +87,7 @@ class Job:
     def preload(self, hardware: type[Hardware] = Hardware) -> tuple[str, ...]:
         """What its workers need. Those that ask for the same share a fork server."""
         modules = (__name__, hardware.__module__, f"{self.runtime}.preload")
-        return ("torch", *modules) if self.with_torch else modules
+        return (*self.watchers_preload, "torch", *modules) if self.with_torch else modules
 
 
 def obstacle_of(program: Program, packed_call: PackedCall) -> str | None:
@@ -167,6 +169,8 @@ class Runner:
         self._start: int | None = None
         self._rewound: int | None = None
         """The arena's checksum, if nothing has run since it was reset."""
+        self._sharing = hardware if kept is None and hardware.with_torch else None
+        """What large outputs go back through. A process cannot open its own allocations."""
         self._borrowed = Borrowed(job.layout, hardware)
         self._borrowed.is_rehearsing = self._only_rehearses
         with self._device():
@@ -233,7 +237,7 @@ class Runner:
             self._hardware.synchronize()
             if changed:
                 self._changes_arguments.add(launch)
-            return pack_outputs(outputs, self._kept), None
+            return pack_outputs(outputs, self._kept, self._sharing), None
 
     def rehearse(self, launch: bytes) -> None:
         """Run once, with read-only zeros in place of the lent blocks."""
@@ -255,7 +259,7 @@ class Runner:
             seed_all(self._job.seed, self._hardware.device)
             outputs, _ = call_and_watch(call, self._job.names, [*args, *kwargs.values()])
             self._hardware.synchronize()
-            return pack_outputs(outputs, self._kept)
+            return pack_outputs(outputs, self._kept, self._sharing)
 
     def repeat(self, launch: bytes, start: int) -> Trace | None:
         """Reset the memory as for a sample, and run once if its checksum is then `start`."""

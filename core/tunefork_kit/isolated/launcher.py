@@ -16,7 +16,8 @@ from tunefork._system.slices import slices
 
 from ..arguments import loans
 from ..arguments.arena import NoMemory
-from ..arguments.packed_call import Arguments, unpack_outputs
+from ..arguments.packed_call import Arguments
+from ..arguments.returned import unpack_outputs
 from ..checks.observer import Run
 from ..checks.outputs import RETURN, Trace
 from ..failure import Abandoned, Failure
@@ -122,7 +123,8 @@ class Launcher:
             outputs, trace = self._call("launch", config, timeout_s=self._timeout_s)
         self._has_run(config, started)
         try:
-            values = unpack_outputs(outputs, workspace.packed_call.kept)
+            with workspace.arena.current() as hardware:
+                values = unpack_outputs(outputs, workspace.packed_call.kept, hardware)
         except Exception as error:
             raise Failure("launch_error", f"its outputs could not be read: {error}") from None
         returned = find_arrays([values.get(RETURN)])

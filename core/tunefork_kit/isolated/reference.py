@@ -20,8 +20,9 @@ from tunefork._model.problem import Problem
 from ..arguments.arena import Arena
 from ..arguments.copies import Copies
 from ..arguments.loans import crashed_in_rehearsal
-from ..arguments.packed_call import PackedCall, unpack, unpack_outputs
+from ..arguments.packed_call import PackedCall, unpack
 from ..arguments.randomness import Randomness, seed_all
+from ..arguments.returned import unpack_outputs
 from ..checks.outputs import call_and_watch
 from ..failure import Failure
 from .timing_worker import TimingWorker
@@ -68,9 +69,11 @@ def _refer_in_worker(
         except Failure as failure:
             is_refused = failure.status == "crash" and method == "rehearse_reference"
             raise crashed_in_rehearsal(packed_call.layout, failure) if is_refused else failure from None
+    with arena.current() as hardware:
+        returned = unpack_outputs(values, packed_call.kept, hardware)
     timing_worker.close(0)  # Candidates get a new worker, whose globals hold nothing that the reference has left.
     arena.copies.overrun()  # No candidate is to blame for what it did to the guards.
-    return {**arena.copies.written()[0], **unpack_outputs(values, packed_call.kept)}
+    return {**arena.copies.written()[0], **returned}
 
 
 def _refer_here(problem: Problem, packed_call: PackedCall, arena: Arena) -> dict[str, Any]:

@@ -62,6 +62,7 @@ class TimingWorker:
         self._hardware, self._device, self._job, self._preload = hardware, device, job, job.preload(hardware)
         self._key = (hardware, device, self._preload, os.getcwd(), tuple(sys.path))
         self._worker: Worker | None = None
+        self._spare: Worker | None = None
         self._local: Runner | None = None
         self._randomness = Randomness()
         self._attached = False
@@ -90,15 +91,25 @@ class TimingWorker:
         """Start the worker, without waiting for it."""
         self._worker = Worker.parked(self._key) if self._reusable else None
         self._reused = self._worker is not None
-        if self._reused:
-            return
+        if not self._reused:
+            self._worker, self._spare = self._spare or self._start(), None
+
+    def begin_spare(self) -> None:
+        """Start the worker that will take this one's place. Follow it with `drop_spare`, in case none is needed."""
+        self._spare = self._spare or self._start()
+
+    def drop_spare(self) -> None:
+        if self._spare is not None:
+            self._spare.close()
+
+    def _start(self) -> Worker:
         service = f"{Runner.__module__}:Runner"
         args: list[object] = [self._hardware, self._device, self._job.with_torch]
         if not self._job.writes_only_arguments:
             service = self._copy_service
             args += [self._packed_call.trusted, environment_for_copies()]
         cards = self._hardware.start_environment()
-        self._worker = Worker(service, *args, preload=self._preload, eager=self._eager, start_environment=cards)
+        return Worker(service, *args, preload=self._preload, eager=self._eager, start_environment=cards)
 
     def acquainted(self) -> bool:
         """Whether the worker has run this function before, and so may hold its binaries."""

@@ -25,6 +25,7 @@ from ..arguments.torch_settings import torch_switches
 from ..checks.observer import wanted_outputs
 from ..measure.timers import UserTimer
 from ..processes.device_lock import DeviceLock
+from ..resolve import resolve
 from .hooks import Hooks
 from .in_worker import Job, obstacle_of
 
@@ -77,8 +78,9 @@ class Workspace:
         self.wanted_outputs = wanted_outputs(problem, self.packed_call.slots)
         self.job = Job.of(program, self.packed_call, timer, problem.seed, torch_switches(problem.device))
         if self.reference_in_worker and self.job.with_torch and not program.compiled and problem.device.kind != "cpu":
-            watchers = (adapter.launch_watcher for adapter in installed(Adapter).values())
-            self.job = attrs.evolve(self.job, watchers=tuple(filter(None, watchers)))
+            watchers = tuple(filter(None, (adapter.launch_watcher for adapter in installed(Adapter).values())))
+            preload = tuple(filter(None, (resolve(path)(problem.device).preload() for path in watchers)))
+            self.job = attrs.evolve(self.job, watchers=watchers, watchers_preload=preload)
         self.launches: dict[Config, bytes] = {}
         """The packed launch of each config that has been built."""
         self.turns = DeviceLock(options.shared_as if program.takes_turns else None, 2 * problem.timeout_s)

@@ -53,6 +53,9 @@ class TritonWatcher(LaunchWatcher):
                 stack.enter_context(self._sightings.watching(hear, dry))
             yield
 
+    def preload(self) -> str | None:
+        return f"{__package__}.preloading:beside_torch" if triton_in_use() else None
+
     def warm_up(self) -> None:
         if triton_in_use():
             from ..internals import build_key, jit

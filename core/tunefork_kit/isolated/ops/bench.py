@@ -71,6 +71,9 @@ class OpBench(WorkerBench):
         return builds.compiling >= self.width + _QUEUED or (has_budget and builds.has_finished_builds)
 
     def start(self) -> None:
+        if self._builds is not None and self._workspace.problem.reference is not None:  # That uses up a worker.
+            self._launcher.worker.begin_spare()
+            self._workspace.cleanup.callback(self._launcher.worker.drop_spare)
         super().start()
         if self._is_op:
             self._launcher.warm_up()

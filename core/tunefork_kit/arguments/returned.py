@@ -1,0 +1,73 @@
+"""How what a call has returned travels back from a worker.
+
+It is pickled. A large tensor on the device is left in an allocation of the worker's instead, which the caller opens.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import pickle
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tunefork._model.hardware import Hardware
+
+from ..pickling.packer import pack_reply
+from ..pickling.stand_ins import Unpacker
+from .dlpack import as_torch
+from .packed_call import Table
+
+# Shared allocations are whole pages of this size. Anything smaller is as quick by pickle.
+_PAGE_BYTES = 2 << 20
+
+
+def pack_outputs(outputs: Mapping[str, Any], kept: Table | None = None, hardware: Hardware | None = None) -> bytes:
+    """Outputs by value. One that cannot be pickled, such as a generator, is left out.
+
+    With a worker's `hardware`, they must be unpacked before that worker ends or packs others.
+    """
+    packed, key_of = {}, functools.partial(_key, hardware, itertools.count())
+    for name, value in outputs.items():
+        with contextlib.suppress(Exception):
+            packed[name] = pack_reply(value, kept or {}, key_of)
+    return pickle.dumps(packed)
+
+
+def unpack_outputs(data: bytes, kept: Table, hardware: Hardware) -> dict[str, Any]:
+    tensor_of = functools.partial(_tensor, hardware)
+    return {name: Unpacker(value, kept, tensor_of).unpack() for name, value in pickle.loads(data).items()}
+
+
+def _key(hardware: Hardware | None, numbers: Iterator[int], value: Any) -> object:
+    """torch's own pickle takes a view's whole storage, and fails on fp8."""
+    value, torch = as_torch(value), sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor) or value.layout != torch.strided or not value.numel():
+        return None
+    size, about = value.nbytes, (value.dtype, tuple(value.shape), str(value.device))
+    if hardware is not None and size >= _PAGE_BYTES and str(value.device) == hardware.device.place:
+        with contextlib.suppress(MemoryError):
+            address = hardware.scratch(f"returned {next(numbers)}", size + -size % _PAGE_BYTES)
+            hardware.tensor(address, size).view(value.dtype).view(value.shape).copy_(value.detach())
+            hardware.synchronize()
+            return (hardware.handle(address), size), *about
+    flat = torch.empty(value.shape, dtype=value.dtype, device="cpu").copy_(value.detach()).reshape(-1)
+    return flat.view(torch.uint8).numpy(), *about
+
+
+def _tensor(hardware: Hardware, key: Any) -> Any:
+    import torch
+
+    source, dtype, shape, place = key
+    if not isinstance(source, tuple):
+        return torch.from_numpy(source).to(place).view(dtype).reshape(shape)
+    handle, size = source
+    address = hardware.open(handle)
+    try:
+        content = hardware.tensor(address, size).clone()
+        hardware.synchronize()
+    finally:
+        hardware.close(address)
+    return content.view(dtype).reshape(shape)
