@@ -11,6 +11,7 @@ from tunefork_kit.bench import Bench
 from tunefork_kit.checks.voting.vote import Vote
 from tunefork_kit.failure import Abandoned, Failure
 from tunefork_kit.host_bench import HostBench
+from tunefork_kit.lending import LendingHardware
 from tunefork_kit.measure.timers import UserTimer
 from tunefork_kit.output import csv_text, write_file
 from tunefork_kit.pickling.packer import Packer, pack_reply
@@ -66,6 +67,7 @@ __all__ = [
     "HardwareProvider",
     "HostBench",
     "LaunchWatcher",
+    "LendingHardware",
     "Monitor",
     "Override",
     "Packer",

@@ -13,6 +13,7 @@ Read `bench` first, and then `providers`, which runs one through `measure`. Each
     arguments                copies of the arguments, and the random state
     pickling, measure        sending the user's code by value; sampling, drift and the final
     processes                workers, their fork server, and the compile pool
+    lending                  what a device needs for arguments that are too large to copy
     bench, watcher           the `Bench` contract, and how a language shows a function's launches
     output, tiles            helpers for handlers and heuristics
     failure, resolve         a config's fault, and code that is named by text

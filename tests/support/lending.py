@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 
+from tunefork.kit import LendingHardware
 from tunefork_providers.cpu.hardware import CpuHardware
 
 PROVIDER = "isolated:hardware=support.lending:LendingCpu"
@@ -20,14 +21,14 @@ def lendable(values):
     return tensor
 
 
-class LendingCpu(CpuHardware):
+class LendingCpu(CpuHardware, LendingHardware):
     def free_bytes(self):
         return 2 << 20
 
     def lend(self, address, size):
         return _FILES.get(address)
 
-    def borrow(self, handle, size):
+    def borrow(self, handle):
         return self.open(handle)
 
     def read_only(self, size):

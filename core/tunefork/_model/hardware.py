@@ -134,18 +134,6 @@ class Hardware(ABC):
         """
         return None
 
-    def lend(self, address: int, size: int) -> Any | None:
-        """What another process passes to `borrow` to see memory that the program has allocated, or None."""
-        return None
-
-    def borrow(self, handle: Any, size: int) -> int:
-        """The address here of lent memory, until `release`. Overrunning another allocation must not reach it."""
-        raise NotImplementedError
-
-    def read_only(self, size: int) -> int:
-        """Zeros that take next to no memory, until `release`. A write to them must crash. `lend` needs this too."""
-        raise NotImplementedError
-
     def capture(self, work: Callable[[], object]) -> Callable[[], object]:
         """Record `work` as a graph, and return what replays it."""
         raise NotImplementedError

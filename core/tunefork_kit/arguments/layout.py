@@ -32,7 +32,7 @@ class Loan:
     """Leave for a worker to read a block where it lies, as there is no room for a copy."""
 
     handle: Any
-    """What `Hardware.lend` gave."""
+    """What `LendingHardware.lend` gave."""
     names: str
     """The arguments in the block, for messages."""
 

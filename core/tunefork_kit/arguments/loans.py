@@ -14,6 +14,7 @@ from typing import Any
 from tunefork._model.hardware import Hardware
 
 from ..failure import Failure
+from ..lending import LendingHardware
 from .backup import tensors_in
 from .layout import ALIGNMENT, Layout, Loan, Slot
 
@@ -25,7 +26,7 @@ _SHARE = 1 / 4
 _TOO_LARGE = "which is too large to copy"
 
 
-def with_loans(layout: Layout, slots: Mapping[str, Slot], hardware: Hardware) -> Layout:
+def with_loans(layout: Layout, slots: Mapping[str, Slot], hardware: LendingHardware) -> Layout:
     """The layout itself if its copies fit, and else one in which the largest blocks are lent."""
     if layout.size + _SPARE_BYTES > hardware.free_bytes() and hardware.device.kind == "cuda":
         sys.modules["torch"].cuda.empty_cache()
@@ -81,10 +82,11 @@ class Borrowed:
     def address(self, index: int) -> int:
         block, hardware = self._layout.blocks[index], self._hardware
         assert block.loan is not None
+        assert isinstance(hardware, LendingHardware)
         if index not in self.starts and self.is_rehearsing:
             self._zeros[index] = hardware.read_only(block.size + ALIGNMENT) + block.source % ALIGNMENT
         elif index not in self.starts:
-            self._real[index] = hardware.borrow(block.loan.handle, block.size)
+            self._real[index] = hardware.borrow(block.loan.handle)
         return self.starts[index]
 
     def watch(self, tensor: Any) -> None:

@@ -23,6 +23,7 @@ from ..arguments.randomness import Randomness
 from ..arguments.reach import follow, marked
 from ..arguments.torch_settings import torch_switches
 from ..checks.observer import wanted_outputs
+from ..lending import LendingHardware
 from ..measure.timers import UserTimer
 from ..processes.device_lock import DeviceLock
 from ..resolve import resolve
@@ -72,7 +73,7 @@ class Workspace:
         self.packed_call = self._pack()
         self.obstacle = obstacle_of(program, self.packed_call)
         """Why no worker can unpack the call, or None."""
-        if self._may_lend():
+        if issubclass(hardware, LendingHardware) and self._may_lend():
             with (here := hardware(problem.device, True)).current():
                 self.packed_call.layout = loans.with_loans(self.packed_call.layout, self.packed_call.slots, here)
         self.wanted_outputs = wanted_outputs(problem, self.packed_call.slots)

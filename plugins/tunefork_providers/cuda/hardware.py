@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tunefork import Device
-from tunefork.kit import Failure, Hardware
+from tunefork.kit import Failure, LendingHardware
 
 from .driver import OUT_OF_MEMORY, CudaError, Driver, IpcHandle
 from .loans import LAZY_PEER_ACCESS, Mappings, lend
@@ -33,7 +33,7 @@ _HOST_US = 100
 _MAX_FLUSH_TIMES_L2 = 1.5
 
 
-class CudaHardware(Hardware):
+class CudaHardware(LendingHardware):
     """One card's memory, stream, events and graphs, in its primary context. The caller and its worker each have one."""
 
     timers = ("events", "graph", "clock", "inductor", "user")
@@ -116,7 +116,7 @@ class CudaHardware(Hardware):
     def lend(self, address: int, size: int) -> Any | None:
         return lend(self._cuda, address, size)
 
-    def borrow(self, handle: Any, size: int) -> int:
+    def borrow(self, handle: Any) -> int:
         return self._mappings.borrow(handle)
 
     def read_only(self, size: int) -> int:
