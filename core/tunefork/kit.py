@@ -47,6 +47,7 @@ from ._system.slices import slices
 from ._system.workers import in_worker
 from ._text import columns, duration, is_terminal, printable, progress_line, render_lines, table_lines
 from ._tools.why import side_by_side
+from ._tools.winners import winners
 
 __all__ = [
     "Abandoned",
@@ -120,5 +121,6 @@ __all__ = [
     "usable_cores",
     "warn_once",
     "why_untunable",
+    "winners",
     "write_file",
 ]

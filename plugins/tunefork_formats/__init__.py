@@ -4,8 +4,8 @@ Each format has one module, in `own/` (tunefork's), `servers/` (vLLM's and SGLan
 To be exported, a format defines an `Exporter`, which is listed below. To be imported, it defines `claims` and `read`,
 and is listed in `detection.py`. A reader makes a `Found`: the file's configs, and its trials if it has them.
 
-Read `own/pin.py` first, then `commands.py`. `reading.py` and `writing.py` are what the formats share, `winners.py`
-picks the records to export, and `recorded.py` lets a JSON file of trials be replayed.
+Read `own/pin.py` first, then `commands.py`. `reading.py` and `writing.py` are what the formats share, and
+`recorded.py` lets a JSON file of trials be replayed.
 """
 
 from __future__ import annotations

@@ -106,3 +106,8 @@ def is_plain(value: Any) -> bool:
 
 def warn(message: str) -> None:
     warn_once(printable(message))
+
+
+def triton_version(record: Stored) -> str | None:
+    found = re.match(r"triton ([\w.+]{1,40})", record.toolchain, re.ASCII)
+    return found[1] if found else None

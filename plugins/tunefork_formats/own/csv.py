@@ -11,11 +11,10 @@ from typing import Any
 import attrs
 
 from tunefork import Exporter, Stored
-from tunefork.kit import csv_text, read_recording
+from tunefork.kit import csv_text, read_recording, winners
 
 from .. import reading
 from ..found import Found, fastest_first
-from ..winners import winners
 from ..writing import file_stem, placed, save_own, warn
 
 _MEASURED = ("status", "time_us", "compile_s")

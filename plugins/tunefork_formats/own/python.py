@@ -9,11 +9,11 @@ from typing import Any
 import attrs
 
 from tunefork import Config, Exporter, Stored
+from tunefork.kit import winners
 
 from .. import reading
 from ..found import sizes_of
 from ..tuners.triton_configs import split
-from ..winners import winners
 from ..writing import is_plain, placed, save_own, warn
 
 _MARK = '"""Tuned configs, written by `tunefork export python`.'

@@ -13,10 +13,10 @@ from typing import Any, ClassVar
 import attrs
 
 from tunefork import Exporter, Handler, Result, Stored, UsageError
+from tunefork.kit import winners
 
 from .. import reading
-from ..winners import triton_version, winners
-from ..writing import save_merged, sparing, warn
+from ..writing import save_merged, sparing, triton_version, warn
 from .demands import Demands, Unfit
 from .tables import DOWN, Table, read_table, spell
 

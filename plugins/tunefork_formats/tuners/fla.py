@@ -13,12 +13,11 @@ from typing import Any
 import attrs
 
 from tunefork import Exporter, Stored, UsageError
-from tunefork.kit import printable
+from tunefork.kit import printable, winners
 
 from .. import reading
 from ..found import Found, Key
-from ..winners import triton_version, winners
-from ..writing import is_plain, save_merged, sparing, warn
+from ..writing import is_plain, save_merged, sparing, triton_version, warn
 from .triton_configs import read_config, read_key, split
 
 # Those of `triton.Config`. fla needs all three spelt out.

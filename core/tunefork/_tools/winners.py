@@ -1,14 +1,12 @@
-"""Picks one record for each key, for the formats that have room for no more."""
+"""Picks one record for each key, for the export formats that have room for no more."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 
-from tunefork import Stored, UsageError
-from tunefork.kit import printable
-
-from .writing import warn
+from .._errors import UsageError, warn_once
+from .._model.stored import Stored
+from .._text import printable
 
 _CHECKS = (None, "vote", "bits", "reference")
 
@@ -35,9 +33,9 @@ def _alike(records: list[Stored]) -> list[Stored]:
     objectives = [each.result.objective for each in current]
     objective = None if None in objectives else objectives[-1]
     if other := next((each.id for each in current if each.result.objective != objective), None):
-        warn(f"{newest.kernel} is exported for {objective or 'time'}: for another objective, give IDs such as {other}")
+        _warn(f"{newest.kernel} is exported for {objective or 'time'}: for another objective, give IDs such as {other}")
     if stale := {frozenset(each.key.items()) for each in records} - {frozenset(each.key.items()) for each in current}:
-        warn(f"{newest.kernel} was tuned for {len(stale)} more keys before its source changed: they are left out")
+        _warn(f"{newest.kernel} was tuned for {len(stale)} more keys before its source changed: they are left out")
     return [each for each in current if each.result.objective == objective]
 
 
@@ -54,6 +52,5 @@ def _best(records: list[Stored]) -> Stored:
     return max(reversed(current), key=standing)
 
 
-def triton_version(record: Stored) -> str | None:
-    found = re.match(r"triton ([\w.+]{1,40})", record.toolchain, re.ASCII)
-    return found[1] if found else None
+def _warn(message: str) -> None:
+    warn_once(printable(message))

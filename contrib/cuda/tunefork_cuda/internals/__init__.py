@@ -1,0 +1,1 @@
+"""The one use of another library's private names."""
