@@ -86,6 +86,7 @@ def test_a_value_that_would_arrive_changed_is_refused_also_after_a_good_one(kind
         (lambda: echo("int")(X, 1, 2), "takes 2 arguments, but got 3"),
         (lambda: echo("int")(X, 1, value=1), "got value twice"),
         (lambda: echo("int")(X, 1, BLOCK=1), "BLOCK is used by neither"),
+        (lambda: echo("int", grid=lambda sizes: sizes)(X, 1, sizes=[1]), "a constant, and cannot be a list"),
         (lambda: echo("int", parameters=["x"])(X), "has 2 parameters once it is compiled, not 1"),
         (lambda: echo("int")(None, 1), "needs a PyTorch or CuPy array"),
         (lambda: echo("float*")(X, X.to("meta")), "must be on one GPU"),

@@ -1,12 +1,14 @@
 """Searches with the real pool, worker and judge, on the scripted card."""
 
 import json
+import os
 import pickle
 import re
 import runpy
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import attrs
 import cloudpickle
@@ -14,6 +16,7 @@ import pytest
 import torch
 from scripted_card import AXPY, STREAM, arguments, axpy, reference
 from tunefork_cuda import CudaKernel
+from tunefork_cuda.compiling import bundles
 
 import tunefork
 from tunefork import Space, UsageError, testing
@@ -204,26 +207,24 @@ def test_a_recorded_call_is_prepared(launches, tmp_path, capsys):
 
 
 PROGRAM = """
-import sys, scripted_card as card, tunefork
-card.plug_in()
-kernel = tunefork.autotune(tunefork.Space(BLOCK=[64, 128]))(card.axpy())
-kernel(*card.arguments())
+import scripted_card as card, tunefork
+card.plug_in(patch)
+tunefork.autotune(tunefork.Space(BLOCK=[64, 128]))(card.axpy())(*card.arguments())
 card.axpy()(*card.arguments(), BLOCK=32)
-print("compiled" if "cuda.core" in sys.modules else "served")
-if sys.argv[1:]:
-    card.axpy()(*card.arguments(), BLOCK=16)
 """
 
 
-def test_a_bundle_serves_winners_and_binaries_and_names_what_it_lacks(launches, tmp_path, monkeypatch, capfd):
-    (tmp_path / "program.py").write_text(PROGRAM)
-    monkeypatch.chdir(tmp_path)
-    program = ("--", sys.executable, "program.py")
-    assert not command("bundle", "-o", "app.bundle", *program)
-    monkeypatch.setenv("TUNEFORK_CUDA_CACHE", str(tmp_path / "empty"))
-    monkeypatch.setenv("TUNEFORK_STORE", "off")
-    run = ["run", "--mode", "frozen", "--on-miss", "error", "--bundle", "app.bundle", *program, "more"]
-    done = subprocess.run([sys.executable, "-m", "tunefork", *run], capture_output=True, text=True)
-    assert done.stdout == "served\n", done.stderr
-    assert "has no binary for axpy, and on_miss is error: the warm-up did not launch axpy BLOCK=16" in done.stderr
-    assert not (tmp_path / "empty").exists()
+def test_a_bundle_serves_winners_and_binaries_and_names_what_it_lacks(launches, tmp_path, monkeypatch):
+    (program := tmp_path / "program.py").write_text(f"patch = setattr{PROGRAM}")
+    with mock.patch.dict(os.environ):
+        assert not command("bundle", "-o", tmp_path / "app.bundle", "--", sys.executable, program)
+    settings = {"BUNDLE": tmp_path / "app.bundle", "ON_MISS": "error", "STORE": "off", "CUDA_CACHE": tmp_path / "empty"}
+    for name, value in settings.items():
+        monkeypatch.setenv(f"TUNEFORK_{name}", str(value))
+    monkeypatch.setattr(bundles.BUNDLES, "served", None)
+    program.write_text(PROGRAM)
+    before = len(launches())
+    runpy.run_path(str(program), {"patch": monkeypatch.setattr})
+    assert (len(launches()), (tmp_path / "empty").exists()) == (before + 2, False)
+    with pytest.raises(tunefork.Miss, match=r"no binary for axpy, .* did not launch axpy BLOCK=16"):
+        axpy()(*arguments(), BLOCK=16)

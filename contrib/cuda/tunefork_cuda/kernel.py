@@ -108,19 +108,20 @@ class CudaKernel:
         parameters = self.parameters
         return tuple(
             [
-                (name, kind_of(value)) if name in parameters else (name, type(value), _hashable(value))
+                (name, kind_of(value)) if name in parameters else (name, type(value), _constant(name, value))
                 for name, value in arguments.items()
             ]
         )
 
     def launcher(self, kinds: Hashable, arguments: Mapping[str, Any], config: Config) -> Launcher:
-        if (launcher := self._launchers.get((kinds, config))) is None:
+        key = (kinds, config, *[type(value) for _, value in config.items()])  # In C++, 1 is not 1.0.
+        if (launcher := self._launchers.get(key)) is None:
             self.refuse_unknown(arguments)
             self.refuse_missing([*arguments, *config])
             fixed = {**self.constants, **config}
             unit = self.unit({**fixed, **arguments})
             launcher = Launcher(self.source, unit, self.rules, self.parameters, fixed, arguments)
-            self._launchers[kinds, config] = launcher
+            self._launchers[key] = launcher
         return launcher
 
     def unit(self, values: Mapping[str, Any]) -> Unit:
@@ -158,6 +159,8 @@ def _signature(parameters: Sequence[str], constants: Mapping[str, Any]) -> inspe
     return inspect.Signature([*(make(name, make.POSITIONAL_OR_KEYWORD) for name in parameters), *keywords])
 
 
-def _hashable(value: object) -> Hashable:
-    """Any other value is no constant, and `Unit.of` will say so."""
-    return value if type(value).__hash__ is not None else id(value)
+def _constant(name: str, value: object) -> object:
+    """What is worked out from a constant is kept, so it must be a value that cannot change."""
+    if type(value).__hash__ is None or is_array(value):
+        raise UsageError(f"{name} is no parameter, so it is a constant, and cannot be a {type(value).__name__}")
+    return value
