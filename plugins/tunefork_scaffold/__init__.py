@@ -1,7 +1,7 @@
 """Starts a new plugin package: this plugin offers the command `tunefork new-plugin`.
 
 Read `command.py` first. `templates/` mirrors the package that it writes, with one Jinja template for each file.
-A kind is one of the four things that the new package may offer: a heuristic, a strategy, a provider or a handler.
+A kind is a thing that the new package may offer: a heuristic, a strategy, a provider, a handler or an adapter.
 """
 
 from __future__ import annotations

@@ -18,7 +18,9 @@ _HOOKS = {
     "strategy": "tunefork_strategies",
     "provider": "tunefork_providers",
     "handler": "tunefork_handlers",
+    "adapter": "tunefork_adapters",
 }
+_DEFAULT_KINDS = ("heuristic", "strategy", "provider", "handler")
 _CONTRACTS: tuple[type, ...] = (
     tunefork.Heuristic,
     tunefork.Strategy,
@@ -36,7 +38,7 @@ _MAX_LENGTH = 40
 @click.command("new-plugin")
 @click.argument("name")
 @click.option(
-    "--kind", "kinds", multiple=True, type=click.Choice(list(_HOOKS)), help="Only these.  [default: all four]"
+    "--kind", "kinds", multiple=True, type=click.Choice(list(_HOOKS)), help="Only these.  [default: all but adapter]"
 )
 def new_plugin(name: str, kinds: tuple[str, ...]) -> None:
     """Write tunefork-NAME/, a plugin package that installs and passes its tests as it is."""
@@ -45,7 +47,7 @@ def new_plugin(name: str, kinds: tuple[str, ...]) -> None:
         raise UsageError(f"a name is up to {_MAX_LENGTH} letters and digits, parted by - or _, not {name!r}")
     package, folder = f"tunefork_{name.replace('-', '_')}", Path(f"tunefork-{name}")
     _refuse_taken(name)
-    files = _render(name, package, sorted(set(kinds or _HOOKS)))
+    files = _render(name, package, sorted(set(kinds or _DEFAULT_KINDS)))
     try:
         folder.mkdir()
     except OSError as error:
