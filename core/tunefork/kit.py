@@ -50,6 +50,7 @@ from ._system.stopwatch import Stopwatch
 from ._system.workers import in_worker
 from ._text import columns, duration, is_terminal, printable, progress_line, render_lines, table_lines
 from ._tools.why import side_by_side
+from ._tools.winners import winners
 
 __all__ = [
     "Abandoned",
@@ -126,5 +127,6 @@ __all__ = [
     "usable_cores",
     "warn_once",
     "why_untunable",
+    "winners",
     "write_file",
 ]
