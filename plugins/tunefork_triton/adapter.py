@@ -128,7 +128,11 @@ class TritonAdapter(Adapter):
         return tuner_of(value)
 
     def why_untunable(self, values: Sequence[Any]) -> str | None:
-        return "it is part of a dry run" if is_dry_run() else None
+        if is_dry_run():
+            return "it is part of a dry run"
+        # Under a sanitizer or a profiler, neither times nor answers are the kernel's own.
+        mode = triton_in_use() and getattr(sys.modules["triton"].knobs.compilation, "instrumentation_mode", "")
+        return f"Triton's instrumentation mode is {mode!r}" if mode else None
 
     def loaded_kernels(self) -> Mapping[str, tuple[str, str | None]]:
         if not triton_in_use():

@@ -14,8 +14,8 @@ from tunefork import Config, Findings, kit
 from . import energy
 from .card import POWER_CAP, Card, Reading
 
-# Clocks change no faster than this, and a reading costs as much as a sample.
-_READ_EVERY_S = 0.02
+# Clocks change no faster than this. Where NVML is slow, readings are rarer, and take at most this share of the time.
+_READ_EVERY_S, _SHARE = 0.02, 0.05
 # The caller and its timing worker. Until the search ends, an op's dry runs may have a third.
 _OWN_CONTEXTS = 2
 _COOL_S, _RETRIES = 0.05, 3
@@ -34,7 +34,7 @@ class Watched(kit.WrappedBench):
         self._energy_name = "energy" if objective == "energy" else "energy_uj"
         self._metrics: dict[Config, dict[str, float]] = {}
         self._reading: Reading | None = None
-        self._read_at = 0.0
+        self._next_read_at = 0.0
         self._repeated = 0
         self._endured: Counter[str] = Counter()
         self._strangers = 0
@@ -93,9 +93,9 @@ class Watched(kit.WrappedBench):
         return attrs.evolve(findings, notes=(*findings.notes, *notes))
 
     def _read(self) -> Reading:
-        if self._reading is None or time.monotonic() - self._read_at > _READ_EVERY_S:
+        if (started := time.monotonic()) > self._next_read_at or self._reading is None:
             self._reading = self._card.read()
-            self._read_at = time.monotonic()
+            self._next_read_at = started + max(_READ_EVERY_S, (time.monotonic() - started) / _SHARE)
         return self._reading
 
     def _measure_energy(self, config: Config, seconds: float) -> None:

@@ -119,7 +119,7 @@ def tune(
     if not isinstance(args, tuple | list):
         raise UsageError(f"args must be a tuple of arguments, such as (x,), not a {type(args).__name__}")
     if reason := why_untunable(args, kwargs or {}):
-        raise UsageError(f"this call cannot be tuned, as {reason}: tune on real tensors, outside of any tracer")
+        raise UsageError(f"this call cannot be tuned, as {reason}: tune on real tensors, with no tracer or sanitizer")
     kwargs = kwargs or {}
     if not isinstance(fn, str | Kernel | KernelSource):
         if callable(space) and shape is None:

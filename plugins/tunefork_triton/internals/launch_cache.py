@@ -270,8 +270,13 @@ def launcher_of(binary: Any) -> tuple[Callable[..., object], tuple[Any, ...]]:
     spy, mark = copy.copy(launcher), object()
     spy.launch = lambda *args: passed.extend(args)
     spy(2, 3, 4, 5, *fixed, mark)
-    transparent = passed[:4] == [2, 3, 4, 5] and passed[-1] is mark
-    return (launcher.launch, tuple(passed[4:-1])) if transparent else (launcher, fixed)
+    if passed[:4] != [2, 3, 4, 5] or passed[-1] not in (mark, (mark,)):
+        return launcher, fixed
+    launch, constants = launcher.launch, tuple(passed[4:-1])
+    if passed[-1] is mark:
+        return launch, constants
+    # Newer ones take the kernel's arguments as one tuple.
+    return lambda x, y, z, stream, *args: launch(x, y, z, stream, *constants, args), ()
 
 
 def _typed(values: Mapping[str, Any]) -> tuple[Any, ...]:

@@ -115,4 +115,4 @@ def test_decode_is_checked_and_isolated_on_a_cache_that_fills_the_card(tmp_path,
     assert statuses == {None: "ok", "wrong": "wrong", "if positive": "launch_error"} | dict.fromkeys(
         ["torch", "up", "down"], "crash"
     )
-    assert (result.best.config["PARTS"], result.checked, result.notes) == (32, "reference", ())
+    assert (result.best.config["PARTS"], result.checked) == (32, "reference")

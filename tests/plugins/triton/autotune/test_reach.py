@@ -169,3 +169,15 @@ def test_a_kernel_whose_answers_vary_is_timed_on_copies_and_not_in_place(device,
     kernel[grid](x, y, N)
     assert (seen.count(y.data_ptr()), statuses(kernel)) == (1, ["ok", "ok"])
     assert "add is unchecked" in caplog.text
+
+
+@pytest.mark.skipif(not hasattr(triton.knobs.compilation, "instrumentation_mode"), reason="this Triton has none")
+def test_under_instrumentation_a_guess_runs_and_the_key_is_tuned_once_that_is_off(device):
+    kernel, launch = stepper(0)
+    storage = torch.zeros(N, device=device)
+    with triton.knobs.compilation.scope():
+        triton.knobs.compilation.instrumentation_mode = "a tool"
+        launch(storage.data_ptr())
+    assert not kernel.results
+    launch(storage.data_ptr())
+    assert (storage.tolist(), statuses(kernel)) == ([-2] * N, ["ok", "ok", "wrong"])

@@ -89,6 +89,15 @@ def test_a_repeated_launch_skips_the_jit_function_and_makes_the_same_driver_call
     launched_alike(frozen(bump), ONES, 512, 2.0)
 
 
+@in_child
+def test_it_skips_the_launchers_python_too():
+    kernel, binary = cached_bump()
+    expected = logged(lambda: kernel[grid](ONES, 512, 2.0))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(type(binary.run), "__call__", None)
+        assert logged(lambda: kernel[grid](ONES, 512, 2.0)) == expected
+
+
 @pytest.mark.parametrize("change", OTHER_CALLS)
 @in_child
 def test_a_call_that_specialises_otherwise_gets_its_own_binary(change):
