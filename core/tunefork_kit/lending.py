@@ -18,7 +18,3 @@ class LendingHardware(Hardware):
     @abstractmethod
     def borrow(self, handle: Any) -> int:
         """The address here of lent memory. An overrun of another allocation must not reach it."""
-
-    @abstractmethod
-    def read_only(self, size: int) -> int:
-        """The address of zeros that take next to no memory. A write to them must crash."""

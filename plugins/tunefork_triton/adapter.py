@@ -131,7 +131,7 @@ class TritonAdapter(Adapter):
         if is_dry_run():
             return "it is part of a dry run"
         # Under a sanitizer or a profiler, neither times nor answers are the kernel's own.
-        mode = triton_in_use() and getattr(sys.modules["triton"].knobs.compilation, "instrumentation_mode", "")
+        mode = getattr(sys.modules["triton"].knobs.compilation, "instrumentation_mode", "") if triton_in_use() else ""
         return f"Triton's instrumentation mode is {mode!r}" if mode else None
 
     def loaded_kernels(self) -> Mapping[str, tuple[str, str | None]]:

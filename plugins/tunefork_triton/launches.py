@@ -119,12 +119,18 @@ class Launches:
 
 def written_by(unit: Unit, ir: bytes | None, arguments: Sequence[Any], target: Any) -> list[Any] | None:
     """The run-time arguments that a kernel may write through. None if its code cannot be read."""
-    ttir = compile_unit(unit, ir, target).asm.get("ttir")
+    written = _written(_pickled(unit), ir, target)
     pointers = list(_pointers(tuple(unit.signature.values()), tuple(arguments)))
     # Before Hopper, a descriptor falls apart into several parameters.
-    if ttir is None or len(written := written_pointers(ttir)) != len(pointers) or int in map(type, pointers):
+    if written is None or len(written) != len(pointers) or int in map(type, pointers):
         return None
     return list(itertools.compress(pointers, written))
+
+
+@functools.lru_cache(maxsize=256)
+def _written(unit: bytes, ir: bytes | None, target: Any) -> list[bool] | None:
+    ttir = compile_unit(pickle.loads(unit), ir, target).asm.get("ttir")
+    return None if ttir is None else written_pointers(ttir)
 
 
 def effort_of(kernel: Any, config: Mapping[str, Any]) -> float:

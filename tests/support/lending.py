@@ -1,6 +1,5 @@
 """A CPU with little free memory that can lend a file's mapping, as a GPU lends an allocation."""
 
-import ctypes
 import mmap
 import os
 
@@ -30,8 +29,3 @@ class LendingCpu(CpuHardware, LendingHardware):
 
     def borrow(self, handle):
         return self.open(handle)
-
-    def read_only(self, size):
-        libc = ctypes.CDLL(None)
-        libc.mmap.restype = ctypes.c_void_p
-        return libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)

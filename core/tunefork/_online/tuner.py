@@ -309,8 +309,8 @@ class Tuner(Decider):
         with self._deciding_by(policy):
             plan = self._plan(copy)
             with self._trying(copy):
-                retime(self._plan(alone(copy, won.best.config), RETIMING), won, suspicion)
-            started, self._decision.retuning = slices.clock(), SearchAgain(won, monitor.since)
+                retimed_us = retime(self._plan(alone(copy, won.best.config), RETIMING), won, suspicion)
+            started, self._decision.retuning = slices.clock(), SearchAgain(won, retimed_us, monitor.since)
             try:
                 choice = self._search_inside_boundary(copy, plan)
             finally:

@@ -16,7 +16,6 @@ from tunefork._system.slices import slices
 
 from .copies import Copies
 from .layout import Block
-from .loans import Lent
 from .packed_call import PackedCall
 
 # An allocation that is not made of whole pages of this size is slow to reach from another process. On an H200, a kernel
@@ -48,7 +47,6 @@ class Arena:
                 memory = here.tensor(self.address, layout.size)
                 self._storage = weakref.ref(memory.untyped_storage())
             sources = [_source(here, block) for block in layout.blocks]
-            self.lent = Lent(layout, here) if layout.lent else None
         self.copies = Copies(layout, packed_call.slots, sources, memory, words)
 
     @contextlib.contextmanager

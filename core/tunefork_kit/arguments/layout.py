@@ -29,7 +29,7 @@ _WHOLE_STORAGE_BYTES = 64 << 20
 
 @attrs.frozen
 class Loan:
-    """Leave for a worker to read a block where it lies, as there is no room for a copy."""
+    """What a worker needs to read a block where it lies, when there is no room for a copy."""
 
     handle: Any
     """What `LendingHardware.lend` gave."""
@@ -75,6 +75,11 @@ class Slot:
     storage_bytes: int = attrs.field(default=0, eq=False)
     library: str = ""
     """For an array of another library, whose kind is "tensor": that library's module."""
+
+    @property
+    def is_plain_tensor(self) -> bool:
+        """Whether it is PyTorch's, and autograd has no part in it."""
+        return self.kind in ("tensor", "parameter") and not (self.library or self.requires_grad)
 
     def extent(self) -> tuple[int, int]:
         """The offsets of its first byte and of the one after its last."""

@@ -18,6 +18,7 @@ from ..failure import Failure
 from . import data, variations
 from .by_default import ByBits, ByWritten
 from .by_reference import ByReference
+from .compare import as_tensor
 from .judge import Judge, Truth
 from .observer import Candidate, Observer
 from .tolerance import Tolerance
@@ -88,9 +89,6 @@ class Checker:
     def trusted(self, config: Config) -> bool:
         return config not in self._refuted and all(judge.truth.trusted(config) for judge in self._round.judges)
 
-    def expects_only_zeros(self) -> bool:
-        return self._round.largest() == 0
-
     def findings(self) -> Findings:
         findings = self._redrawn or self._round.findings()
         if self._round.admitted and self._is_empty():
@@ -128,6 +126,8 @@ class Checker:
         """On zeros or ones, a config that reads the wrong elements or too few may well give the right answer."""
         observer, first = self._observer, self._round.findings()
         constant, outcome = data.constant_inputs(observer), None
+        if self._round.expects_only_zeros():  # All that it reads of an input may be zeros, though the rest is not.
+            constant = list(dict.fromkeys([*constant, *data.mostly_zero_inputs(observer)]))
         if constant:
             outcome = self._try_redrawn(constant)
         # One that was written only now is an output, which may have to start as it did. Or it is updated in place.
@@ -278,6 +278,10 @@ class _Round:
         mine, theirs = (each.judges[0].truth.expected() for each in (self, other))
         pairs = zip(mine, theirs, strict=False)
         return len(mine) == len(theirs) and not any(a.mismatch(b.value, Tolerance(exact=True)) for a, b in pairs)
+
+    def expects_only_zeros(self) -> bool:
+        arrays = [data.widened(as_tensor(array)) for array in self._arrays()]
+        return bool(arrays) and not any(bool((array != 0).any()) for array in arrays)
 
     def has_nan(self) -> bool:
         return any(bool((array != array).any()) for array in map(data.widened, self._arrays()))

@@ -44,6 +44,13 @@ def constant_inputs(observer: Observer) -> list[str]:
     return [name for name in inputs if _is_constant(distinct(observer.original(name)))]
 
 
+def mostly_zero_inputs(observer: Observer) -> list[str]:
+    """The float arrays that no run has written, and of whose elements at most half are other than zero."""
+    inputs = (name for name in float_arrays(observer) if name not in observer.written and count(observer, name) > 1)
+    values = {name: as_tensor(distinct(observer.original(name))) for name in inputs}
+    return [name for name, each in values.items() if 2 * int(widened(each).count_nonzero()) <= each.numel()]
+
+
 def may_be_in_place(observer: Observer, written: Collection[str]) -> list[str]:
     """Of the written float arrays, those that hold one value and are the call's largest, as data in place would be."""
     floats = float_arrays(observer)

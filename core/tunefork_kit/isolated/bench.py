@@ -9,11 +9,12 @@ from typing import Any
 
 import attrs
 
-from tunefork._errors import TuneforkError
 from tunefork._model.config import Config
-from tunefork._model.result import Findings
+from tunefork._model.result import FAULTY, Findings
 from tunefork._system.slices import slices
 
+from ..arguments.arena import NoMemory
+from ..arguments.loans import refuse_writes
 from ..bench import Bench, Build
 from ..checks.checker import Checker
 from ..checks.compare import load_comparison_kernels
@@ -44,7 +45,8 @@ class WorkerBench(Bench):
         self._order = Order(workspace.problem)
         self._notes: list[str] = []
         self._ceilings: dict[str, Any] = {}
-        self._proves_nothing = False
+        self._errors: list[str | None] = []
+        """For each config that was checked: why it gave no answer, or None."""
 
     def begin(self) -> None:
         """Start the worker and the warm-up, which then run beside the strategy's first proposals."""
@@ -75,14 +77,12 @@ class WorkerBench(Bench):
         self._compiles.await_anticipated()
 
     def check(self, config: Config) -> None:
-        self._launcher.ready()
-        with self._workspace.turns.take():
-            if self._workspace.arena.lent:
-                self._launcher.rehearse(config)
-            if self._checker is None:
-                self._observer.observe(self._candidate(config))
-            else:
-                self._checker.inspect(self._candidate(config))
+        try:
+            self._check(config)
+        except Failure as failure:
+            self._errors.append(None if failure.status in FAULTY else failure.message)
+            raise
+        self._errors.append(None)
 
     def sample(self, config: Config, count: int) -> Sequence[float]:
         self._launcher.load(config)
@@ -105,8 +105,6 @@ class WorkerBench(Bench):
         judged = self._checker.findings() if self._checker else Findings()
         notes = [note for note in (program.note, self._launcher.worker.obstacle) if note]
         hooked, idle = program.set_up is not None, judged.idle or self._compiles.are_all_empty
-        if self._proves_nothing:
-            judged = attrs.evolve(judged, checked=None)
         found = attrs.evolve(judged, hooked=hooked, idle=idle, notes=(*notes, *judged.notes, *self._notes))
         # A function that writes to an argument mostly returns that very array.
         is_in_place = hasattr(self, "_observer") and self._observer.written
@@ -119,6 +117,8 @@ class WorkerBench(Bench):
     def end_search(self) -> None:
         self._launcher.end_search()
         self._compiles.stop()
+        if (lent := self._workspace.job.layout.lent) and self._errors and None not in self._errors:
+            raise NoMemory(f"no memory for a copy of {lent}, and no config runs without one: {self._errors[0]}")
         if self._workspace.program.around is not None:
             # The step around a launch hears of a config that did not compile, as it does of one that did not run.
             for config, failure in self._compiles.failures():
@@ -127,7 +127,6 @@ class WorkerBench(Bench):
         if self._checker is not None:
             with self._workspace.turns.take(), self._launcher.impatient():
                 self._checker.conclude()
-        self._look_at_loans()
         self._measure_ceilings()
 
     def confirm(self, config: Config, runs: int) -> None:
@@ -152,16 +151,16 @@ class WorkerBench(Bench):
             self._checker = None  # It holds tensors, which must go before the arena does.
             self._launcher.worker.close(self._workspace.options.linger_s)
 
-    def _look_at_loans(self) -> None:
-        """A lent block cannot be given other values, so nothing makes up for weak ones."""
+    def _check(self, config: Config) -> None:
         workspace = self._workspace
-        if workspace.arena_address is None or (lent := workspace.arena.lent) is None:
-            return
-        if changed := lent.changed():
-            raise TuneforkError(f"{' and '.join(changed)} changed while configs ran on it, with no room for a copy")
-        if self._checker is not None and (lent.constant() or self._checker.expects_only_zeros()):
-            self._proves_nothing = True
-            self._notes.append(f"the winner is unchecked: {workspace.job.layout.lent} held nothing to check it on")
+        if workspace.job.layout.lent and workspace.program.writes is not None:
+            refuse_writes(workspace.program.writes(workspace.completed(config)), workspace.job.layout)
+        self._launcher.ready()
+        with workspace.turns.take():
+            if self._checker is None:
+                self._observer.observe(self._candidate(config))
+            else:
+                self._checker.inspect(self._candidate(config))
 
     def _measure_ceilings(self) -> None:
         """Not in the background, where the program may want that memory at any moment."""

@@ -17,13 +17,12 @@ from tunefork._model.hardware import Hardware, Prepare, Sampler, Timer
 from tunefork._model.program import Binary, Launch, Program, Runtime
 
 from ..arguments.layout import Layout, Pointer, Slot
-from ..arguments.loans import Borrowed
 from ..arguments.packed_call import Arguments, PackedCall, unpack
 from ..arguments.randomness import seed_all
 from ..arguments.returned import pack_outputs
 from ..arguments.torch_settings import apply_switches, torch_switches
 from ..checks.outputs import Trace, call_and_watch
-from ..failure import Failure
+from ..lending import LendingHardware
 from ..resolve import resolve
 
 # A sampler may hold a graph and its memory. This many cover a final.
@@ -147,8 +146,6 @@ class Compiler:
 class Runner:
     """The service of the timing worker. It holds the device between runs, and `attach` and `detach` bracket a run."""
 
-    _only_rehearses = False
-
     def __init__(self, hardware: type[Hardware], device: Device, with_torch: bool) -> None:
         self._hardware = hardware(device, with_torch)
         self._runtimes: dict[bytes, tuple[Runtime, Any]] = {}
@@ -171,20 +168,21 @@ class Runner:
         """The arena's checksum, if nothing has run since it was reset."""
         self._sharing = hardware if kept is None and hardware.with_torch else None
         """What large outputs go back through. A process cannot open its own allocations."""
-        self._borrowed = Borrowed(job.layout, hardware)
-        self._borrowed.is_rehearsing = self._only_rehearses
+        self._borrowed: dict[int, int] = {}
+        """The address of each lent block, by its index."""
         with self._device():
             if kept is None and arena is not None:
                 self._base = hardware.open(arena)
                 self._attached.callback(hardware.close, self._base)
             self._attached.callback(hardware.release)
+            for index, block in enumerate(job.layout.blocks):
+                if block.loan and isinstance(hardware, LendingHardware):
+                    self._borrowed[index] = hardware.borrow(block.loan.handle)
             if kept is None and hardware.with_torch and job.switches:
                 apply_switches(job.switches, hardware.device)
             if job.fn not in self._runtimes:
                 runtime = resolve(job.runtime)(self._unpack(job.fn), hardware.device)
                 self._runtimes[job.fn] = runtime, copy.copy(self._kept)
-            if self._borrowed.starts:  # A rehearsal could not put zeros in its place.
-                raise Failure("launch_error", f"the function holds {job.layout.lent} in a variable of its own too")
             self._runtime, table = self._runtimes[job.fn]
             self._kept = copy.copy(table)  # What the job's other pickles refer to.
             self._runtime.connect(hardware.stream, functools.partial(hardware.scratch, "kernel"))
@@ -195,7 +193,8 @@ class Runner:
         with self._device():
             self._calls, self._samplers, self._arguments = {}, {}, None
             self._attached.close()
-        return len(self._loaded) < _MAX_LOADED
+        # Memory can be borrowed safely only into addresses that have never been used.
+        return len(self._loaded) < _MAX_LOADED and not self._borrowed
 
     def warm_up(self) -> None:
         with self._device():
@@ -238,15 +237,6 @@ class Runner:
             if changed:
                 self._changes_arguments.add(launch)
             return pack_outputs(outputs, self._kept, self._sharing), None
-
-    def rehearse(self, launch: bytes) -> None:
-        """Run once, with read-only zeros in place of the lent blocks."""
-        with self._device(), self._borrowed.rehearsal():
-            self._runtime.bind(*self._open(launch, self._unpack(self._job.call)))()
-
-    def rehearse_reference(self, reference: bytes, keywords: Collection[str]) -> None:
-        with self._device(), self._borrowed.rehearsal():
-            self.refer(reference, keywords)
 
     def refer(self, reference: bytes, keywords: Collection[str]) -> bytes:
         """Like `launch`, for a Python function's reference, which takes only these of the call's keywords."""
@@ -358,15 +348,17 @@ class Runner:
 
         def view(slot: Slot) -> Any:
             block = layout.blocks[slot.block]
-            start = self._borrowed.address(slot.block) if block.loan else self._base + block.offset
+            start = self._borrowed[slot.block] if block.loan else self._base + block.offset
             if not hardware.with_torch:
                 return _pointer(start, slot)
             if self._own_view is not None:
                 return self._own_view(slot)
             array = slot.view(hardware.tensor(start, block.size))
-            if block.loan:
-                self._borrowed.watch(array)
-            return array
+            if block.loan is None:
+                return array
+            from ..internals.read_only import ReadOnly
+
+            return ReadOnly(array, block.loan.names)
 
         return unpack(data, view, self._kept, with_torch=not self._job.torch_free or hardware.with_torch)
 

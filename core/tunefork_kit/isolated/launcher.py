@@ -14,8 +14,6 @@ from tunefork._model.program import Binary
 from tunefork._system.internals.torch_state import end_thread_pool
 from tunefork._system.slices import slices
 
-from ..arguments import loans
-from ..arguments.arena import NoMemory
 from ..arguments.packed_call import Arguments
 from ..arguments.returned import unpack_outputs
 from ..checks.observer import Run
@@ -30,8 +28,6 @@ from .workspace import Workspace
 _GRACE_S = 2.0
 # On data other than the call's, a run may take this long, and so many times as long as the slowest so far.
 _OTHER_DATA_S, _TIMES_THE_SLOWEST = 5.0, 20
-# If so many configs write to a lent block before any leaves it alone, that is what the function is for.
-_MAX_REFUSALS = 3
 
 
 class Launcher:
@@ -64,7 +60,6 @@ class Launcher:
         self._failed_samples: Counter[Config] = Counter()
         self._may_abandon = workspace.problem.check != "bits"  # There, any run may be the one whose bits count.
         self._timed_any = False
-        self._refusals, self._has_rehearsed = 0, False
         self.returned_bytes = 0
         """The size of the arrays that the latest launch returned."""
 
@@ -97,20 +92,6 @@ class Launcher:
         if not self._state.is_loaded(config):
             self._metrics[config] = self._call("load", config, timeout_s=None)
             self._state.mark_loaded(config)
-
-    def rehearse(self, config: Config) -> None:
-        """Raise unless the config leaves the lent blocks alone. It must come before the config's first launch."""
-        workspace, layout = self._workspace, self._workspace.job.layout
-        try:
-            if workspace.program.writes is not None:
-                loans.refuse_writes(workspace.program.writes(workspace.completed(config)), layout)
-            self._run_on_zeros(config)
-        except Failure as failure:
-            self._refusals += loans.is_refusal(failure)
-            if self._refusals >= _MAX_REFUSALS and not self._has_rehearsed:
-                raise NoMemory(f"no memory for copies of the arguments: {failure}") from None
-            raise
-        self._has_rehearsed = True
 
     def launch(self, config: Config) -> Run:
         """Run once, on memory that the caller has just restored."""
@@ -249,22 +230,6 @@ class Launcher:
         self._timed_any = True
         self._failed_samples[config] += count - len(samples)
         return samples
-
-    def _run_on_zeros(self, config: Config) -> None:
-        workspace = self._workspace
-        self.load(config)
-        self._state.mark_dirty()
-        workspace.arena.copies.restore()
-        workspace.arena.synchronize()
-        try:
-            self._call("rehearse", config, timeout_s=self._timeout_s)
-        except Failure as failure:
-            is_crash = failure.status == "crash"
-            raise loans.crashed_in_rehearsal(workspace.job.layout, failure) if is_crash else failure from None
-        finally:
-            overrun = workspace.arena.copies.overrun()
-        if overrun:
-            raise Failure("wrong", f"it writes out of bounds, {overrun}")
 
     def _warm(self, config: Config) -> None:
         """A new worker has not run it yet, and a first run may be slow: it may tune a function that it calls."""

@@ -19,7 +19,6 @@ from tunefork._model.problem import Problem
 
 from ..arguments.arena import Arena
 from ..arguments.copies import Copies
-from ..arguments.loans import crashed_in_rehearsal
 from ..arguments.packed_call import PackedCall, unpack
 from ..arguments.randomness import Randomness, seed_all
 from ..arguments.returned import unpack_outputs
@@ -60,15 +59,11 @@ def _refer_in_worker(
     assert problem.reference is not None
     keywords = list(_accepted(problem.reference, dict(problem.kwargs)))
     timing_worker.ready()
-    reference = packed_call.pack(problem.reference)
-    for method in ["rehearse_reference", "refer"] if arena.lent else ["refer"]:
-        arena.copies.restore()
-        arena.synchronize()
-        try:
-            values = timing_worker.call(method, reference, keywords, timeout_s=_REFERENCE_S, watch=None)
-        except Failure as failure:
-            is_refused = failure.status == "crash" and method == "rehearse_reference"
-            raise crashed_in_rehearsal(packed_call.layout, failure) if is_refused else failure from None
+    arena.copies.restore()
+    arena.synchronize()
+    values = timing_worker.call(
+        "refer", packed_call.pack(problem.reference), keywords, timeout_s=_REFERENCE_S, watch=None
+    )
     with arena.current() as hardware:
         returned = unpack_outputs(values, packed_call.kept, hardware)
     timing_worker.close(0)  # Candidates get a new worker, whose globals hold nothing that the reference has left.

@@ -74,8 +74,7 @@ class Workspace:
         self.obstacle = obstacle_of(program, self.packed_call)
         """Why no worker can unpack the call, or None."""
         if issubclass(hardware, LendingHardware) and self._may_lend():
-            with (here := hardware(problem.device, True)).current():
-                self.packed_call.layout = loans.with_loans(self.packed_call.layout, self.packed_call.slots, here)
+            self._lend(hardware(problem.device, True))
         self.wanted_outputs = wanted_outputs(problem, self.packed_call.slots)
         self.job = Job.of(program, self.packed_call, timer, problem.seed, torch_switches(problem.device))
         if self.reference_in_worker and self.job.with_torch and not program.compiled and problem.device.kind != "cpu":
@@ -119,11 +118,19 @@ class Workspace:
     def _may_lend(self) -> bool:
         """Whether some argument is large, and nothing but a worker will run on the arguments."""
         program, blocks = self.program, self.packed_call.layout.blocks
-        if all(block.size < loans.MIN_LENT_BYTES for block in blocks) or (program.compiled and program.writes is None):
+        is_guarded = program.writes is not None if program.compiled else not program.by_address
+        if not is_guarded or all(block.size < loans.MIN_LENT_BYTES for block in blocks):
             return False
         refers_here = self.problem.reference is not None and not self.reference_in_worker
         runs_here = self.hooked or self.obstacle or self.reach.words or isinstance(self.timer, UserTimer)
         return self.options.isolate and not (refers_here or runs_here)
+
+    def _lend(self, hardware: LendingHardware) -> None:
+        call, needed = self.packed_call, set(self.problem.own_arrays)
+        if not self.program.compiled:  # A function gets a `ReadOnly`, which can stand for no other array.
+            needed |= {name for name, slot in call.slots.items() if not slot.is_plain_tensor}
+        with hardware.current():
+            call.layout = loans.with_loans(call.layout, call.slots, needed, hardware)
 
     def _pack(self) -> PackedCall:
         problem, program = self.problem, self.program

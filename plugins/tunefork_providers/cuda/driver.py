@@ -21,24 +21,6 @@ class _Uuid(ctypes.Structure):
     _fields_ = (("octets", ctypes.c_ubyte * 16),)
 
 
-class Location(ctypes.Structure):
-    """The driver's `CUmemLocation`."""
-
-    _fields_ = (("kind", c_int), ("index", c_int))
-
-
-class Allocation(ctypes.Structure):
-    """The driver's `CUmemAllocationProp`."""
-
-    _fields_ = (("kind", c_int), ("handles", c_int), ("location", Location), ("rest", c_uint64 * 2))
-
-
-class Access(ctypes.Structure):
-    """The driver's `CUmemAccessDesc`."""
-
-    _fields_ = (("location", Location), ("flags", c_int))
-
-
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuInit": (c_uint,),
     "cuDeviceGet": (POINTER(c_int), c_int),
@@ -62,13 +44,6 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuMemcpyDtoDAsync_v2": (c_uint64, c_uint64, c_size_t, c_void_p),
     "cuMemcpyDtoHAsync_v2": (c_void_p, c_uint64, c_size_t, c_void_p),
     "cuMemsetD32Async": (c_uint64, c_uint, c_size_t, c_void_p),
-    "cuMemCreate": (POINTER(c_uint64), c_size_t, POINTER(Allocation), c_uint64),
-    "cuMemRelease": (c_uint64,),
-    "cuMemAddressReserve": (POINTER(c_uint64), c_size_t, c_size_t, c_uint64, c_uint64),
-    "cuMemAddressFree": (c_uint64, c_size_t),
-    "cuMemMap": (c_uint64, c_size_t, c_size_t, c_uint64, c_uint64),
-    "cuMemUnmap": (c_uint64, c_size_t),
-    "cuMemSetAccess": (c_uint64, c_size_t, POINTER(Access), c_size_t),
     "cuIpcGetMemHandle": (POINTER(IpcHandle), c_uint64),
     "cuIpcOpenMemHandle_v2": (POINTER(c_uint64), IpcHandle, c_uint),
     "cuIpcCloseMemHandle": (c_uint64,),

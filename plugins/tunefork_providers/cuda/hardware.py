@@ -119,12 +119,9 @@ class CudaHardware(LendingHardware):
     def borrow(self, handle: Any) -> int:
         return self._mappings.borrow(handle)
 
-    def read_only(self, size: int) -> int:
-        return self._mappings.read_only(size)
-
     @functools.cached_property
     def _mappings(self) -> Mappings:
-        return Mappings(self._cuda, self.device.index)
+        return Mappings(self._cuda)
 
     def copy(self, target: int, source: int, size: int) -> None:
         self._cuda.cuMemcpyDtoDAsync_v2(target, source, size, self.stream)

@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 
 from tunefork import Config, Space, UsageError
-from tunefork.kit import Override
+from tunefork.kit import Override, warn_once
 
 from .. import sources
 from ..internals import autotuner, jit
@@ -20,6 +20,10 @@ from .facts import facts_of
 from .values import bare
 
 _MAX_LEEWAYS = 4096
+
+
+class NoConfig(Exception):
+    """An override has no config for a launch, which is therefore left to Triton."""
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -226,7 +230,13 @@ class EitherGrid:
 def _space_for(override: Override, named: Mapping[str, Any]) -> Space:
     if tensors := [name for name in override.space.arguments if _holds_tensor(named.get(name))]:
         raise UsageError(f"a kernel's space sees its numbers, and {tensors[0]} is a tensor: name a size instead")
-    return override.space.for_call(named)
+    try:
+        return override.space.for_call(named)
+    except UsageError as error:
+        if not isinstance(error.__cause__, UsageError):  # The user's own function has raised.
+            raise
+        warn_once(f"{override.target} runs as written at some sizes, as there {error.__cause__}")
+        raise NoConfig from None
 
 
 def _tensor(value: Any) -> Any:

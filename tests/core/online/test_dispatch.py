@@ -159,7 +159,9 @@ def test_what_was_wrong_at_a_neighbour_is_not_used_between_and_ends_the_rule_at_
 
 def test_where_one_key_serves_many_sizes_a_config_must_have_worked_at_all():
     sweep(provider=Fit(wrong=((16, 64),)))
-    assert (frozen(1024), frozen(1024, bucket="pow2"), frozen(1024, key=[])) == ([64], [16], [16])
+    assert (frozen(1024), frozen(1024, bucket="pow2")) == ([64], [16])
+    # This key also serves sizes past the rule's end.
+    assert frozen(1024, key=[]) == [1]
 
 
 def test_all_calls_in_a_bucket_get_one_config_whichever_comes_first():

@@ -167,6 +167,28 @@ def test_a_config_that_is_wrong_on_real_data_does_not_take_over(world):
     assert serve(world, tuned(hasty, [ONE, {"splits": 4}, MANY]), SUSPECTS + 1) == {"splits": 4}
 
 
+def test_nor_does_one_that_was_wrong_on_the_first_data(world):
+    def hasty(x, length, splits):
+        return total(x + 1, length, splits) - length + (splits > length > 0) * (splits == 16)
+
+    assert serve(world, tuned(hasty, [ONE, {"splits": 4}, MANY]), SUSPECTS + 1) == {"splits": 4}
+    assert stored_winners() == [{"splits": 4}]
+
+
+def test_the_records_of_other_searches_stay(world):
+    tuned(configs=[ONE, {"splits": 4}, MANY])
+    serve(world, tuned(), SUSPECTS + 1)
+    assert sorted(each["splits"] for each in stored_winners()) == [1, 16]
+
+
+def test_a_winner_is_not_replaced_by_a_slower_one_that_a_budget_allows(world, caplog):
+    configs = [{"splits": splits} for splits in (1, 2, 3, 4, 5, 6, 7, 16)]
+    tunefork.autotune(configs, key=[])(total)(X, torch.tensor(200))
+    function = tuned(configs=configs, max_trials=2)
+    assert (serve(world, function, SUSPECTS + 1, length=5000), stored_winners()) == (MANY, [MANY])
+    assert "no config that its budget allowed is faster" in caplog.text
+
+
 def test_a_checked_winner_and_its_record_stay_if_no_other_can_be_checked(world, caplog):
     def disputed(x, length, splits):
         return total(x, length, splits) * (2 if splits == 16 and length > DUMMY else 1)
@@ -187,6 +209,13 @@ def test_under_the_hooks_of_checkpointing_only_the_record_is_replaced(world):
     with torch.autograd.graph.saved_tensors_hooks(lambda saved: saved, lambda saved: saved):
         config = serve(world, function, 2 * SUSPECTS)
     assert (config, stored_winners()) == (ONE, [MANY])
+
+
+def test_one_checkpointed_call_counts_though_it_was_not_sampled(world):
+    function = tuned()
+    with torch.autograd.graph.saved_tensors_hooks(lambda saved: saved, lambda saved: saved):
+        function(X, torch.tensor(REAL))
+    assert (serve(world, function, 2 * SUSPECTS), stored_winners()) == (ONE, [MANY])
 
 
 @pytest.mark.parametrize(

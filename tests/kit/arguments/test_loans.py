@@ -25,52 +25,73 @@ def cache(monkeypatch):
     assert lent.equal(values)
 
 
+WRITES = {
+    "by index": lambda cache: cache.__setitem__(5, 1),
+    "for some values": lambda cache: cache.max() > 4 and cache.clamp_(max=4),
+    "through data": lambda cache: cache.data.__setitem__(cache > 4, 0),
+    "through a view": lambda cache: cache.view(-1, 2).unbind(1)[1].t().zero_(),
+    "as an output": lambda cache: torch.neg(cache[:2], out=cache[2:4]),
+    "in a list": lambda cache: torch._foreach_add_([torch.ones(2), cache], 1),
+    "through another tensor": lambda cache: torch.empty(0).set_(cache).zero_(),
+    "through its storage": lambda cache: torch.empty(0).set_(cache.untyped_storage(), 0, [8]).zero_(),
+    "through NumPy": lambda cache: cache.numpy().fill(0),
+    "by address": lambda cache: ctypes.memset(cache.data_ptr(), 1, 4),
+    "in later runs": lambda cache: RUNS.append(0) or (len(RUNS) > 2 and cache.zero_()),
+}
+RUNS, VIEWS = [], {}
+
+
 def gather(cache, at, out, how):
-    out.copy_(cache[at + (how == "off by one")])
-    if how == "writes":
-        cache[5] = 1
-    elif how == "writes by address":
-        ctypes.memset(cache.data_ptr(), 1, 4)
-    elif how == "writes if positive":
-        cache.index_fill_(0, (cache > 0).nonzero()[:, 0], 0)
+    out.copy_(VIEWS.setdefault(len(cache), cache.view(-1))[at + (how == "off by one")])
+    WRITES.get(how, id)(cache)
 
 
 def right(cache, at, out):
     out.copy_(cache[at])
 
 
+def arguments(cache):
+    return cache, torch.arange(0, SIZE, SIZE // 64), torch.zeros(64)
+
+
 def tune(cache, ways, fn=gather, **settings):
-    args = (cache, torch.arange(0, SIZE, SIZE // 64), torch.zeros(64))
-    result = tunefork.tune(fn, args, space=Space(how=ways), provider=PROVIDER, strategy="exhaustive", **settings)
+    space = Space(how=ways)
+    result = tunefork.tune(fn, arguments(cache), space=space, provider=PROVIDER, strategy="exhaustive", **settings)
     return result, {trial.config["how"]: trial for trial in result.trials}
 
 
 def test_configs_are_checked_on_the_real_values_and_each_that_writes_them_costs_a_trial(cache):
-    writers = ["writes", "writes by address", "writes if positive"]
-    result, trials = tune(cache, ["right", "off by one", *writers], reference=right)
-    assert (result.best.config["how"], result.checked, trials["off by one"].status) == ("right", "reference", "wrong")
-    assert all("cache, which is too large to copy" in trials[how].error for how in writers)
+    result, trials = tune(cache, ["right", "off by one", *WRITES], reference=right)
+    assert (result.checked, trials["off by one"].status) == ("reference", "wrong")
+    assert [trial.config["how"] for trial in result.ranked] == ["right"]
+    assert "it may write to cache, which is too large to copy" in trials["for some values"].error
 
 
-def test_a_function_that_is_meant_to_write_it_is_given_up_on(cache):
-    with pytest.raises(TuneforkError, match=r"no memory for copies .* to cache"):
-        tune(cache, list(range(40)), lambda cache, at, out, how: gather(cache, at, out, "writes if positive"))
+def test_it_is_the_same_in_inference_mode_and_for_a_variable_that_holds_it_too(cache):
+    with torch.inference_mode():
+        result, _ = tune(cache, ["right", "by index"], lambda _, at, out, how: gather(cache, at, out, how))
+    assert [trial.config["how"] for trial in result.ranked] == ["right"]
+
+
+def test_a_function_that_is_meant_to_write_it_lacks_memory_and_no_config_is_to_blame(cache):
+    with pytest.raises(TuneforkError, match=r"^no memory for a copy of cache, .* may write to cache"):
+        tune(cache, ["by index", "as an output"])
 
 
 def test_a_reference_cannot_write_it_either(cache):
-    with pytest.raises(TuneforkError, match=r"the reference failed: .* writes to cache"):
-        tune(cache, ["right"], reference=lambda cache, at, out: gather(cache, at, out, "writes"))
+    with pytest.raises(TuneforkError, match=r"the reference failed: .* write to cache"):
+        tune(cache, ["right"], reference=lambda cache, at, out: gather(cache, at, out, "by index"))
 
 
-def test_a_function_that_also_holds_it_in_a_variable_is_refused(cache):
-    with pytest.raises(TuneforkError, match="in a variable of its own"):
-        tune(cache, ["writes"], lambda _, at, out, how: gather(cache, at, out, how))
-
-
-def test_a_cache_of_one_value_checks_nothing(cache):
-    result, _ = tune(lendable(torch.ones(SIZE)), ["right", "off by one"], reference=right)
-    assert result.checked is None
-    assert "the winner is unchecked: cache held nothing to check it on" in result.notes
+def test_it_is_not_lent_where_the_check_needs_other_values_in_it(cache):
+    with pytest.raises(TuneforkError, match="no memory for copies"):
+        tune(lendable(torch.zeros(SIZE)), ["off by one", "right"], reference=right)
+    other = lendable(torch.randn(SIZE))
+    tuned = tunefork.autotune(
+        Space(how=["right", "off by one"]), reference=right, provider=PROVIDER, tune_on=lambda cache: {"cache": other}
+    )(gather)
+    with pytest.raises(TuneforkError, match="no memory for copies"):
+        tuned(*arguments(cache))
 
 
 @triton.jit
@@ -94,7 +115,7 @@ def test_decode_is_checked_and_isolated_on_a_cache_that_fills_the_card(tmp_path,
     def op(q, k, v, lengths, fault, PARTS):
         out = decode.decode(q, k, k if fault == "wrong" else v, lengths, PARTS, 128, 4)
         if fault == "torch":
-            torch.as_tensor(k.data)[0, 0] = 0
+            k.data[0, 0] = 0
         elif fault is not None and fault != "wrong":
             scribble[(64,)](k, out, {"up": 1 << 23, "down": -(1 << 23)}.get(fault, 0), fault)
         return out
@@ -112,7 +133,5 @@ def test_decode_is_checked_and_isolated_on_a_cache_that_fills_the_card(tmp_path,
         del k, v
         torch.cuda.empty_cache()
     statuses = {trial.config["fault"]: trial.status for trial in result.trials}
-    assert statuses == {None: "ok", "wrong": "wrong", "if positive": "launch_error"} | dict.fromkeys(
-        ["torch", "up", "down"], "crash"
-    )
+    assert [statuses[each] for each in faults] == ["wrong", "launch_error", "launch_error", "crash", "crash"]
     assert (result.best.config["PARTS"], result.checked) == (32, "reference")

@@ -1,5 +1,8 @@
 """What a function returns reaches the judge whole, and a large tensor without being pickled."""
 
+import threading
+import types
+
 import pytest
 import torch
 
@@ -29,3 +32,23 @@ def test_a_fault_in_the_last_element_of_a_large_answer_is_seen(device):
     x = torch.randn(1 << 20, device=device)
     result = tunefork.tune(double, (x,), space=Space(skips=[1, 0]), reference=lambda x: (x + 1, 2 * x))
     assert {trial.config["skips"]: trial.status for trial in result.trials} == {1: "wrong", 0: "ok"}
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        lambda y: (y, (each for each in ())),
+        lambda y: types.SimpleNamespace(y=y, done=threading.Event()),
+        lambda y: torch.quantize_per_tensor(y, 0.1, 0, torch.qint8),
+        lambda y: y.to(torch.uint8).view(torch.uint4),
+    ],
+    ids=["a generator", "an event", "quantized", "four bits"],
+)
+def test_what_cannot_be_pickled_hides_no_wrong_array(pack):
+    def scale(x, top, by):
+        top.copy_(x.max())
+        return pack(by * x)
+
+    args = (torch.arange(1.0, 5), torch.zeros(()))
+    result = tunefork.tune(scale, args, space=Space(by=[2, 1]), reference=lambda x, top: scale(x, top, 1))
+    assert [trial.status for trial in result.trials] == ["wrong", "ok"]

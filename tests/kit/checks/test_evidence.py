@@ -377,3 +377,11 @@ def test_verify_does_not_accuse_right_code_at_other_magnitudes(fn, reference, se
         reference=reference,
     )
     assert not tunefork.verify(kernel, shape={"N": 64}, provider="cpu:isolate=false").failures
+
+
+def test_an_answer_of_zeros_from_a_nearly_empty_cache_is_checked_on_other_values():
+    cache = torch.zeros(256)
+    cache[-16:] = torch.arange(16)
+    space, reference = tunefork.Space(start=[1, 0]), lambda cache: 2 * cache[:64]
+    result = tunefork.tune(lambda cache, start: 2 * cache[start:][:64], (cache,), space=space, reference=reference)
+    assert {trial.config["start"]: trial.status for trial in result.trials} == {1: "wrong", 0: "ok"}

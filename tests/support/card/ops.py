@@ -174,10 +174,12 @@ def a_kernel_whose_code_writes_a_lent_argument_is_not_run():
     def op(x, clears):
         if clears:
             clear[(1,)](x, 16)
-        return scale(x[:40], 2, 16)
+        scale(x[:40], 2, 16)
+        return x[:40] + 1
 
     x, provider = lendable(torch.arange(1.0, 1 << 20)), OpCard(hardware=f"{OpCard.__module__}:LendingOpHardware")
-    with mock.patch.object(loans, "MIN_LENT_BYTES", 1):
+    # The interpreter would need the tensor's storage.
+    with mock.patch.object(loans, "MIN_LENT_BYTES", 1), mock.patch.dict(os.environ, SCRIPTED_IDLE="1"):
         result = tunefork.tune(op, (x,), space=Space(clears=[False, True]), provider=provider)
     assert [trial.error for trial in result.trials] == [None, "it may write to x, which is too large to copy"]
     assert x[:40].equal(X)

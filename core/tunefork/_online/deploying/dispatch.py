@@ -76,6 +76,8 @@ class Dispatch:
         step, unfit = rule.step_for(sizes), self._failed_in_store()
         if not self._call.has_own_key(rule):  # The config will also run at sizes that nobody asks the rule about.
             unfit.update(config for config in step.configs if any(config not in each.configs for each in rule.steps))
+        if not (rule.open_ended or self._call.bounds_sizes(rule)):  # It will run past the rule's range too.
+            unfit.update(step.configs)
         allowed = self._decoded(config for config in step.configs if config not in unfit)
         if step.configs and not self._decoded(step.configs):
             warn_once(
@@ -185,6 +187,10 @@ class _KeyedCall:
             any(self._counts(trait) and not self.buckets.rounds(trait) for trait in factors)
             for factors in rule.sizes.values()
         )
+
+    def bounds_sizes(self, rule: Rule) -> bool:
+        """Whether each of the rule's sizes is in its key, exactly or by a bucket."""
+        return self.keyed is not None and all(any(map(self._counts, factors)) for factors in rule.sizes.values())
 
     def _counts(self, trait: str) -> bool:
         return self.keyed is None or trait.endswith(".dtype") or argument_of(trait) in self.keyed

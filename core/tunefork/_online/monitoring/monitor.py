@@ -77,13 +77,13 @@ class Monitor:
 
     def is_due(self) -> bool:
         """Whether this call is to go through `begin`. It is all that any other call pays."""
+        if not self.is_recomputed and torch_state.unpack_hook() is not None:
+            self.is_recomputed = True
         now = monotonic()
         return now >= self._due_at and (self.is_retuning or now >= _PACE.next_at)
 
     def begin(self, args: Sequence[Any], kwargs: Mapping[str, Any], describe_call: Callable[[], Any]) -> bool:
         """Whether the launch that follows is being timed. `describe_call` gives its `Call`, with `on_winner`."""
-        if torch_state.unpack_hook() is not None:
-            self.is_recomputed = True
         if self.is_retuning or not self._lock.acquire(blocking=False):
             return False
         try:

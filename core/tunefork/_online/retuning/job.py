@@ -31,14 +31,15 @@ def alone(call: Call, config: Config) -> Call:
     return attrs.evolve(call, space=Space.of([given]), default=None)
 
 
-def retime(plan: Plan, won: Result, suspicion: Side) -> None:
-    """Time the winner, the one config of `plan`. Raises `Unfounded` unless that bears the samples out."""
+def retime(plan: Plan, won: Result, suspicion: Side) -> float:
+    """The time of the winner, the one config of `plan`. Raises `Unfounded` unless that bears the samples out."""
     result = plan.carry_out()
     assert won.best.time_us is not None
     if result.idle or not confirms(result.best, won.best.time_us, suspicion):
         raise Unfounded
     message = "%s takes %.1f us on a real call, and won with %.1f us: it is tuned again"
     log.info(message, won.name, result.best.time_us, won.best.time_us)
+    return result.best.time_us or 0.0
 
 
 class Retuning(background.Search):

@@ -7,11 +7,14 @@ import contextlib
 import attrs
 
 from ..._errors import TuneforkError
-from ..._model.result import Result, TuningError
+from ..._model.config import Config
+from ..._model.result import FAULTY, Result, Trial, TuningError
 from ..._run.plan import Plan
 from ..._store.folders import PinnedKeyFolder
 from ..._store.sizes import Sizes
 from ..call import Choice
+
+_FAILED_ON_DATA = (*FAULTY, "crash", "timeout", "launch_error")
 
 
 class Kept(Exception):
@@ -41,6 +44,8 @@ class SearchAgain:
     """
 
     won: Result
+    retimed_us: float
+    """What its winner takes on the other data."""
     since: float
     """A record that was finished after this time is taken as it is, so that ranks search once between them."""
 
@@ -49,10 +54,11 @@ class SearchAgain:
         stored_search = plan.stored_search
         with contextlib.nullcontext() if stored_search is None else stored_search.key_folder.lock():
             newer = None if stored_search is None else stored_search.settled(self.since)
-            if newer is not None and self._will_do(newer) and plan.confirmer.holds(newer.best.config, newer):
+            is_fit = newer is not None and self._will_do(newer) and newer.best.config not in self._faults
+            if newer is not None and is_fit and plan.confirmer.holds(newer.best.config, newer):
                 return newer
             if stored_search is not None:
-                stored_search.resume(afresh=True)
+                stored_search.start_over()
             result = self._search(unstored)
             if stored_search is not None:
                 stored_search.keep(result)
@@ -60,7 +66,7 @@ class SearchAgain:
 
     def _search(self, plan: Plan) -> Result:
         try:
-            result = plan.carry_out()
+            result = self._without_known_faults(plan.carry_out())
         except TuneforkError as error:
             if isinstance(error, TuningError) and self.won.best.config not in plan.problem.space:
                 raise  # As in the first search, the tuner goes on to other configs.
@@ -68,6 +74,22 @@ class SearchAgain:
         # A lone config has no check. It is only the first step to a wider search.
         if plan.problem.space.size > 1 and not self._will_do(result):
             raise Kept("no winner could be checked on a real call's data")
+        old = self.won.best.config
+        was_passed_over = old in plan.problem.space and all(trial.config != old for trial in result.trials)
+        if was_passed_over and (result.best.time_us or 0) >= self.retimed_us:
+            raise Kept("no config that its budget allowed is faster")
+        return result
+
+    @property
+    def _faults(self) -> dict[Config, Trial]:
+        return {trial.config: trial for trial in self.won.trials if trial.status in _FAILED_ON_DATA}
+
+    def _without_known_faults(self, result: Result) -> Result:
+        """The program may meet the first data again, so what failed on that stays barred."""
+        faults = self._faults
+        result = attrs.evolve(result, trials=tuple(faults.get(trial.config, trial) for trial in result.trials))
+        if not result.ranked:
+            raise TuningError(result)
         return result
 
     def _will_do(self, result: Result) -> bool:

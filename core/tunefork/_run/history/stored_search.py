@@ -127,6 +127,10 @@ class StoredSearch:
         orphans = usable < sum(trial.status == "ok" for trial in known.values())
         return [trial for trial in trials if not (orphans and trial.status == "duplicate")]
 
+    def start_over(self) -> None:
+        """In place of `resume`, for a search that takes nothing from the store, and replaces only its own record."""
+        self._started, self.spent_s, self._converged = slices.clock(), 0.0, False
+
     def log(self, trial: Trial) -> None:
         """Append a trial to the search's log, from which an interrupted search resumes."""
         if self._logging is None:

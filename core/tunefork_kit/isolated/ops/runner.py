@@ -10,7 +10,7 @@ import os
 import pickle
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -67,12 +67,14 @@ class DryRun:
 
 
 class OpRunner(CopyRunner):
-    """The timing worker of a function that may launch kernels. Timed runs are not watched."""
+    """The timing worker of a function that may launch kernels. Timed runs are watched only if a block is lent."""
 
     def attach(self, job: Job, *args: Any, **kwargs: Any) -> None:
         super().attach(job, *args, **kwargs)
         self._watchers: list[LaunchWatcher] = [resolve(path)(self._hardware.device) for path in job.watchers]
         self._has_launched = self._is_op = False
+        if job.layout.lent:  # All other watching lies within this.
+            self._attached.enter_context(self._watching(lambda watcher, sighting: self._let_in(sighting)))
 
     def become_op(self) -> None:
         """From now on the owner holds the device's turn during each run, and only the device's time counts."""
@@ -85,16 +87,17 @@ class OpRunner(CopyRunner):
                 watcher.warm_up()
 
     def launch(self, launch: bytes) -> tuple[bytes, Trace | None]:
-        with self._overseen():
-            return super().launch(launch)
+        def hear(watcher: LaunchWatcher, sighting: Sighting) -> Any:
+            self._has_launched = True
+            return sighting.run()
 
-    def rehearse(self, launch: bytes) -> None:
-        with self._overseen():
-            super().rehearse(launch)
-
-    def refer(self, reference: bytes, keywords: Collection[str]) -> bytes:
-        with self._overseen() if self._job.layout.lent else contextlib.nullcontext():
-            return super().refer(reference, keywords)
+        try:
+            with self._watching(hear):
+                return super().launch(launch)
+        except Exception as error:
+            if (failure := next(filter(None, (watcher.failure(error) for watcher in self._watchers)), None)) is None:
+                raise
+            raise failure from None
 
     def has_launched(self) -> bool:
         """Whether any run so far has launched a kernel."""
@@ -149,23 +152,13 @@ class OpRunner(CopyRunner):
         seed_all(self._job.seed, self._hardware.device)
         return call, settings.kwargs
 
-    @contextlib.contextmanager
-    def _overseen(self) -> Iterator[None]:
-        """Note the block's launches, refuse any that may write to a lent block, and name a compiler's errors."""
+    def _let_in(self, sighting: Sighting) -> Any:
+        """Make a launch, with the addresses of the lent blocks, unless it may write to one."""
+        from ...internals.read_only import ReadOnly
 
-        def hear(watcher: LaunchWatcher, sighting: Sighting) -> Any:
-            self._has_launched = True
-            if self._job.layout.lent:
-                refuse_writes(sighting.writes(), self._job.layout, self._borrowed.starts)
+        with ReadOnly.opened():
+            refuse_writes(sighting.writes(), self._job.layout, self._borrowed)
             return sighting.run()
-
-        try:
-            with self._watching(hear):
-                yield
-        except Exception as error:
-            if (failure := next(filter(None, (watcher.failure(error) for watcher in self._watchers)), None)) is None:
-                raise
-            raise failure from None
 
     @contextlib.contextmanager
     def _watching(self, hear: Callable[[LaunchWatcher, Sighting], Any], dry: bool = False) -> Iterator[None]:
@@ -177,8 +170,6 @@ class OpRunner(CopyRunner):
 
 class DryRunner(OpRunner):
     """The scout. A dry run may leave anything in the function's globals, so nothing is checked or timed here."""
-
-    _only_rehearses = True
 
     def dry_run(self, launch: bytes, is_live: bool) -> DryRun:
         """Run on restored memory. If it `is_live`, launches are made up to the first whose binary is missing."""

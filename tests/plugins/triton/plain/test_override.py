@@ -112,6 +112,12 @@ def test_its_space_sees_the_call_whatever_the_key(device, timed, launched, load)
     assert [launch["BLOCK"] for launch in launches] == [16, 32, 16]
 
 
+def test_where_its_space_is_empty_the_launch_runs_as_written(device, load, caplog):
+    tunefork.override("library:scale", Space(BLOCK=[16, 32]).where(lambda BLOCK, n: n % BLOCK == 0), grid=follows)
+    load().triple(torch.randn(250, device=device))
+    assert "runs as written at some sizes, as there the space is empty" in caplog.text
+
+
 def test_an_autotuners_key_holds_what_the_overrides_space_takes(device, timed, load):
     timed(cost=lambda BLOCK, **_: 9 if BLOCK == 16 else 1)
     tunefork.override("library:tuned", lambda n: Space(BLOCK=32 if n > 16 else 8), key=[])
