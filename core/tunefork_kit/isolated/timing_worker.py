@@ -99,8 +99,9 @@ class TimingWorker:
         self._spare = self._spare or self._start()
 
     def drop_spare(self) -> None:
-        if self._spare is not None:
-            self._spare.close()
+        spare, self._spare = self._spare, None
+        if spare is not None:
+            spare.close()
 
     def _start(self) -> Worker:
         service = f"{Runner.__module__}:Runner"
@@ -192,7 +193,7 @@ class TimingWorker:
         if worker is not None and (self._attached or self._reused) and self._reusable:
             worker.park(self._key, "detach", linger_s)
         elif worker is not None:
-            worker.close()
+            worker.close(waits=self._spare is None)  # There was room for both, and a context takes 0.5 s to end.
         self._attached = False
         self._detach_here()
 

@@ -145,14 +145,16 @@ class Worker:
             return None
         return worker
 
-    def close(self) -> None:
-        """Kill the worker and all that it started. It is gone, with its device memory, when this returns."""
+    def close(self, waits: bool = True) -> None:
+        """Kill the worker and all that it started. If it `waits`, they are then gone, with their device memory."""
         if self.closed:
             return
         self._calls.close()
         with contextlib.suppress(OSError):
             self._leash.shutdown(socket.SHUT_WR)
-        if self._ready:  # Otherwise the server may still be importing, and it kills the worker as soon as it forks.
+        if (
+            waits and self._ready
+        ):  # Otherwise the server may still be importing, and it kills the worker as soon as it forks.
             with slices.unattended():
                 readable([self._leash], 30)
         self._leash.close()
