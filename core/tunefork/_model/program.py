@@ -94,6 +94,11 @@ class Program:
     """Arguments that it is declared to overwrite. One that only some configs write is taken for their scratch."""
     zeroed: tuple[str, ...] = ()
     """Arguments that it is declared to need zeroed, so that no check fills them with anything else."""
+    returned: Callable[[], Mapping[str, Any]] = dict
+    """Gives, by name and the same each time, the arrays that a launch fills in place of returning new ones.
+
+    They are guarded and judged like arguments, and `Launch.call` takes them to the runtime.
+    """
     writes: Callable[[Config], Sequence[Any] | None] | None = None
     """The arguments that a compiled config may write, or None for any. It is asked only if they cannot be copied."""
     effort: Callable[[Config], float] | None = None

@@ -57,7 +57,7 @@ class PackedCall:
             packer.survey(f"the argument {name}", value, collect)
             labels = {id(item): f"{name}.{key}" for key, item in extras_of(value).items()} | {id(value): name}
             arrays.update({labels.get(id(item), f"{name}[{i}]"): item for i, item in enumerate(found.values())})
-        arrays.update(reached)
+        arrays.update({name: each for name, each in reached.items() if describe_array(each, place, subclasses)})
         self.arrays = list(arrays.values())
         self.layout = Layout.plan(arrays.values(), place, subclasses, problem.whole_storages)
         self._located = {id(array): self.layout.locate(array) for array in self.arrays}
