@@ -18,6 +18,8 @@ _SMALLEST_TILE = 16
 # Switches that have the copy engine load the tiles, and the share of the time that this usually leaves.
 _TMA, _TMA_GAIN = ("TMA", "USE_TMA"), 0.93
 _GROUPS = ("GROUP_M", "GROUP_SIZE_M", "group_m", "group_size_m")
+# Some languages count a block's threads, and not its warps.
+_THREADS = ("threads", "thread_num", "num_threads")
 _LENGTHS = ("S", "N_CTX", "seqlen", "seq_len", "seqlen_q")
 _DEPTHS = ("D", "HEAD_DIM", "head_dim", "BLOCK_DMODEL")
 
@@ -64,6 +66,7 @@ class Tiled(Heuristic):
             wanted = {names[axis]: size for axis, size in scaled.items() if axis in names}
             # A warp needs at least a 16 x 16 piece of the tile.
             wanted.update(num_warps=max(1, min(warps, scaled["M"] * scaled["N"] // 256)), num_stages=stages)
+            wanted.update(dict.fromkeys(_THREADS, wanted["num_warps"] * (problem.device.warp_size or 32)))
             nearest = {name: _nearest(tunables[name], value) for name, value in wanted.items() if name in tunables}
             configs.append(Config({**rest, **nearest}))
         likely = (config for config in configs if not self.defer(problem, config))
@@ -80,7 +83,7 @@ class Tiled(Heuristic):
                 return True
         if device.shared_bytes is None:
             return False
-        warps, stages = config.get("num_warps", 4), config.get("num_stages", 3)
+        warps, stages = _warps(problem, config.get), config.get("num_stages", 3)
         # Only Hopper was measured. Elsewhere the fewest buffers are assumed, so that nothing is deferred in error.
         stages = models.buffers(tile["M"], warps, stages) if device.arch == "sm_90" else max(1, stages - 1)
         if _is_attention(problem):
@@ -103,7 +106,7 @@ class Tiled(Heuristic):
         if model is None or None in tile:
             return None
         group, split = next(filter(None, map(value_of, _GROUPS)), None), value_of("SPLIT_K") or 1
-        estimate: float = model(tile, value_of("num_warps") or 4, value_of("num_stages") or 3, split, group)
+        estimate: float = model(tile, _warps(problem, value_of), value_of("num_stages") or 3, split, group)
         return estimate * (_TMA_GAIN if any(map(value_of, _TMA)) else 1)
 
     def derive(self, problem: Problem, config: Config) -> Mapping[str, Any]:
@@ -144,6 +147,13 @@ def _model_of(problem: Problem) -> tuple[list[str], Callable[..., float] | None]
         return cycles if group is None else cycles * models.ungrouped(math.ceil(m / tile[0]), group)
 
     return tile, matmul
+
+
+def _warps(problem: Problem, value_of: Callable[[str], Any]) -> int:
+    if warps := value_of("num_warps"):
+        return int(warps)
+    threads = next((each for each in map(value_of, _THREADS) if type(each) is int), 0)
+    return threads // (problem.device.warp_size or 32) or 4
 
 
 def _layer(problem: Problem) -> tuple[int, int, int, int, int] | None:

@@ -82,3 +82,11 @@ def test_the_ready_splitk_matmul_gets_even_k():
     fields = {"fn": kernel.fn, "op": kernel.op, "parameters": tuple(kernel.fn.arg_names), "kwargs": {"K": 96}}
     problem = make_problem(kernel.space, "triton", **fields)
     assert [TILED.derive(problem, Config(BK=size)) for size in (32, 64)] == [{"EVEN_K": True}, {"EVEN_K": False}]
+
+
+def test_threads_count_as_warps():
+    tile = {"BM": 128, "BN": 256, "BK": 64, "num_stages": 3}
+    problem = matmul(space=Space(**{name: [value] for name, value in tile.items()}, threads=[128, 256, 512]))
+    assert [TILED.defer(problem, Config(tile, threads=threads)) for threads in (128, 256)] == [True, False]
+    assert TILED.estimate(problem, Config(tile, threads=256)) == TILED.estimate(problem, Config(tile, num_warps=8))
+    assert Config(tile, threads=128) not in TILED.suggest(problem)
