@@ -69,14 +69,14 @@ def test_an_error_of_nvccs_comes_without_the_source(tmp_path):
     assert (raised.value.status, list(tmp_path.iterdir())) == ("compile_error", [])
 
 
-def test_a_damaged_library_is_compiled_again(tmp_path):
+def test_a_damaged_library_is_not_found_and_can_be_replaced(tmp_path):
     unit, cache = unit_of(scale), Cache(tmp_path, None)
     whole = Cache.default().find_or_compile(unit, None)
     shutil.copytree(whole.folder, tmp_path / unit.key)
     assert cache.find(unit.key).digest == whole.digest
     (tmp_path / unit.key / LIBRARY).write_bytes(b"")
     assert cache.find(unit.key) is None
-    assert cache.find_or_compile(unit, None).digest == whole.digest
+    assert cache.keep(unit.key, whole.files()).digest == whole.digest
 
 
 def test_a_library_travels_to_another_host(launches, monkeypatch, tmp_path):

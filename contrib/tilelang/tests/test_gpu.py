@@ -1,5 +1,8 @@
 """What only a real card can show."""
 
+import runpy
+from pathlib import Path
+
 import pytest
 import tilelang
 import tilelang.language as T
@@ -131,3 +134,9 @@ def test_verify_passes_an_eager_function_at_an_awkward_shape():
     )
     found = tunefork.verify(target, shape={"M": 33, "N": 130})
     assert (found.verdict, found.configs_checked) == ("passed", 2)
+
+
+def test_the_example_of_the_readme_runs(tmp_path):
+    text = (Path(__file__).parents[1] / "README.md").read_text()
+    (script := tmp_path / "app.py").write_text(text.partition("```python\n")[2].partition("```")[0])
+    assert runpy.run_path(str(script))["result"].checked == "reference"
