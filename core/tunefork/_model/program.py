@@ -90,6 +90,11 @@ class Program:
     """Whether its code turns numbers into addresses, so that any number among its arguments may be one."""
     precision: str | None = None
     """A float type that it may compute in, whatever its arguments' types."""
+    buffers: Mapping[str, Any] = attrs.Factory(dict)
+    """By name, arrays that its launches take beside the arguments, such as outputs that it would allocate itself.
+
+    They are copied, restored and checked as arguments are. A reference does not get them, and returns what they hold.
+    """
     clobbered: tuple[str, ...] = ()
     """Arguments that it is declared to overwrite. One that only some configs write is taken for their scratch."""
     zeroed: tuple[str, ...] = ()

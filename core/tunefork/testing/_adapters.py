@@ -59,7 +59,8 @@ class AdapterContract(Contract):
         program, config = problem.adapter.program(problem), next(iter(problem.space))
         assert issubclass(resolve(program.runtime), Runtime)
         assert config.items() <= program.launch(config).kwargs.items()
-        assert all(name in problem.adapter.snippet(config) for name in config)
+        # A tunable such as `sizes[0]` is one item of a list, which the snippet may give whole.
+        assert all(name.partition("[")[0] in problem.adapter.snippet(config) for name in config)
 
 
 class KernelContract(Contract):

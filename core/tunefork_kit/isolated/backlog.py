@@ -113,7 +113,7 @@ class Backlog:
         if not program.compiled:
             return None
         bare = problem if program.outline is None else attrs.evolve(problem, args=(), kwargs={})
-        packed_call = PackedCall(bare, program.fn, program.by_address)
+        packed_call = PackedCall(bare, program.fn, program.by_address, program.buffers)
         if obstacle_of(program, packed_call) or not (lowerers := _lowerers(program, packed_call, configs)):
             return None
         job = Job.to_compile(program, packed_call, problem.device)

@@ -25,7 +25,7 @@ def precompiler(problem: Problem) -> Callable[[Mapping[str, Any]], Callable[[], 
         return None
     # The arguments may wait on the CPU of a host that has no such device.
     for device in (problem.device, Device("cpu")):
-        packed_call = PackedCall(attrs.evolve(problem, device=device), program.fn, program.by_address)
+        packed_call = PackedCall(attrs.evolve(problem, device=device), program.fn, program.by_address, program.buffers)
         if packed_call.slots:
             break
     if obstacle_of(program, packed_call):

@@ -130,8 +130,9 @@ class Workspace:
         if self.reach.numbers:
             args, kwargs = marked((problem.args, dict(problem.kwargs)), self.reach.numbers)
             problem = attrs.evolve(problem, args=args, kwargs=kwargs)
+        reached = {**self.reach.tensors, **program.buffers}
         packed_call = PackedCall(
-            problem, program.fn, program.by_address, self.reach.tensors, with_reference=self.reference_in_worker
+            problem, program.fn, program.by_address, reached, with_reference=self.reference_in_worker
         )
         if packed_call.refusal and not program.self_contained:
             raise Unrepeatable(packed_call.refusal)

@@ -1,0 +1,140 @@
+"""Measures for Helion's own searches: each batch of configs is one run of tunefork's."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+from unittest import mock
+
+import attrs
+
+import tunefork
+from tunefork import Config, Result, Trial, TuningError, UsageError, kit
+
+from . import _internals
+from .tuner import judging
+
+_STATUSES = {"timeout": "timeout", "wrong": "accuracy_error", "unstable": "accuracy_error", "rejected": "filtered"}
+_SETTINGS = ("reference", "check", "outputs", "provider", "timer", "timeout", "handlers")
+
+
+@attrs.frozen
+class _Function:
+    """A config's host function, whose code is generated in Helion's name only if Helion calls it."""
+
+    binding: _internals.Binding
+    config: Config
+
+    def __call__(self, *args: Any) -> Any:
+        return self.binding.compile(self.config)(*args)
+
+
+class BenchmarkProvider(_internals.BenchmarkProvider):  # type: ignore[misc]
+    """A `benchmark_provider_cls` for Helion's searches. Helion makes one for each search.
+
+    `tuning` has settings of `tunefork.tune` that say how to check and time.
+    """
+
+    def __init__(
+        self,
+        kernel: Any,
+        settings: Any,
+        config_spec: Any,
+        args: Sequence[Any],
+        log: Any,
+        autotune_metrics: Any,
+        tuning: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._kernel, self._binding, self._args = kernel.kernel, _internals.Binding(kernel), tuple(args)
+        self._log, self._metrics = log, autotune_metrics
+        self._tuning = {"timeout": settings.autotune_compile_timeout, **judging(settings), **(tuning or {})}
+        # Helion runs its finalists in this process, and copies only these arguments first.
+        self.mutated_arg_indices = [index for index, each in enumerate(args) if list(kit.find_arrays([each]))]
+
+    def setup(self) -> None:
+        """Each batch opens a bench, and the worker waits for the next by itself."""
+
+    def cleanup(self) -> None:
+        """An idle worker ends by itself."""
+
+    def benchmark(self, configs: list[Any], *, desc: str = "", raise_if_no_viable_config: bool = True) -> list[Any]:
+        ours = list(map(_internals.from_helion, configs))
+        trials = {} if self.budget_exceeded_fn() and self._metrics.num_configs_tested else self._measure(ours)
+        results = [self._result(theirs, own, trials.get(own)) for theirs, own in zip(configs, ours, strict=True)]
+        _internals.count(self._metrics, results if trials else ())
+        return results
+
+    def benchmark_isolated(self, fns: list[Callable[..., Any]], **_: Any) -> list[Any] | None:
+        if not all(isinstance(each, _Function) for each in fns):
+            return None
+        configs = [each.config for each in fns if isinstance(each, _Function)]
+        trials, failure = self._measure(configs), _internals.IsolatedBenchmarkFailure("error")
+        return [failure if math.isinf(time_ms := _time_ms(trials.get(config))) else time_ms for config in configs]
+
+    def _measure(self, configs: Sequence[Config]) -> dict[Config, Trial]:
+        if not configs:
+            return {}
+        # A batch may be small, or all wrong in one way. With no reference, this config links its vote to the others'.
+        is_vote = "reference" not in self._tuning and self._tuning.get("check") is not False
+        anchor = self._binding.plain() if is_vote else None
+        result = self._run([*filter(None, [anchor]), *configs])
+        trials = {trial.config: trial for trial in result.trials}
+        if anchor is not None and (doubt := _doubt(result, trials.get(anchor))):
+            self._log.warning(f"tunefork rules out a batch of {len(configs)} configs: {doubt}")
+            return {config: Trial(config, "wrong", error=doubt) for config in configs}
+        return trials
+
+    def _run(self, configs: Sequence[Config]) -> Result:
+        with mock.patch.dict(os.environ):
+            # Helion has Triton keep only binaries, but tolerances are read from the code before them.
+            os.environ.pop("TRITON_STORE_BINARY_ONLY", None)
+            try:
+                return tunefork.tune(
+                    self._kernel,
+                    self._args,
+                    space=configs,
+                    strategy="exhaustive",
+                    heuristics=[],
+                    store=False,
+                    **self._tuning,
+                )
+            except TuningError as error:
+                return error.result
+
+    def _result(self, theirs: Any, config: Config, trial: Trial | None) -> Any:
+        time_ms = _time_ms(trial)
+        if trial is None:
+            status = "filtered"
+        elif math.isinf(time_ms):
+            status = _STATUSES.get(trial.status, "error")
+            self._log.debug(f"{theirs!r}: {trial.status}: {trial.error}")
+        else:
+            status = "ok"
+        compile_s = trial.compile_s if trial else None
+        return _internals.BenchmarkResult(theirs, _Function(self._binding, config), time_ms, status, compile_s)
+
+
+def own_search(**tuning: Any) -> Callable[..., Any]:
+    """An `autotuner_fn` that keeps Helion's search, effort and cache, and has tunefork compile, check and time."""
+    if unknown := [name for name in tuning if name not in _SETTINGS]:
+        raise UsageError(f"own_search has no setting {unknown[0]!r}: its settings are {', '.join(_SETTINGS)}")
+
+    def autotuner_fn(bound: Any, args: Sequence[Any], **options: Any) -> Any:
+        return _internals.helions_autotuner(bound, args, options, functools.partial(BenchmarkProvider, tuning=tuning))
+
+    return autotuner_fn
+
+
+def _doubt(result: Result, anchor: Trial | None) -> str | None:
+    if anchor is None or anchor.time_us is None:
+        return f"Helion's reference config did not pass: {anchor.error if anchor else 'it did not run'}"
+    if result.checked is None and result.left_out:
+        return f"they disagree on {', '.join(result.left_out)}"
+    return None
+
+
+def _time_ms(trial: Trial | None) -> float:
+    return math.inf if trial is None or trial.time_us is None else trial.time_us / 1000
