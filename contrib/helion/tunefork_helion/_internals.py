@@ -159,6 +159,10 @@ def from_helion(config: Any) -> Config:
     return from_fields(config.config)
 
 
+def listed_configs(kernel: Any) -> list[Config]:
+    return list(map(from_helion, kernel.configs))
+
+
 def code_settings(kernel: Any) -> dict[str, Any]:
     """The settings that decide what code a config gives."""
     return {name: value for name, value in kernel.settings.to_dict().items() if not name.startswith(_NOT_OF_CODE)}

@@ -42,9 +42,9 @@ class HelionAdapter(Adapter):
     def identify(self, value: object) -> object | None:
         if not _is_kernel(value):
             return None
-        from ._internals import code_settings
+        from ._internals import code_settings, listed_configs
 
-        return [self.unwrap(value), code_settings(value)]
+        return [self.unwrap(value), code_settings(value), listed_configs(value)]
 
     def toolchain(self, fn: Any) -> str:
         import torch

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -76,8 +77,8 @@ class DryRuns:
         self._refuse_strangers([*leaves, *kit.find_arrays(launches[0].args)])
         if is_first:
             self._name_outputs(leaves)
-            self._returned = _layout(leaves)
-        elif _layout(leaves) != self._returned or watch.allocated != len(self._allocations):
+            self._returned = layout_of(leaves)
+        elif layout_of(leaves) != self._returned or watch.allocated != len(self._allocations):
             raise MoreThanALaunch("its outputs are not those of the default config")
         return launches[0]
 
@@ -114,7 +115,7 @@ class _Watch(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         name, kwargs = func.overloadpacket.__name__, kwargs or {}
         if func.namespace == "aten" and name in _EMPTY | _FILLED and "out" not in kwargs:
-            request = (func, _layout(args), _layout(list(kwargs.items())))
+            request = (func, layout_of(args), layout_of(kwargs))
             if self._may_allocate:
                 self._allocations.append(_Allocation(request, func(*args, **kwargs), name in _FILLED))
             if self.allocated >= len(self._allocations) or self._allocations[self.allocated].request != request:
@@ -143,8 +144,12 @@ def _leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _layout(value: Any) -> object:
+def layout_of(value: Any) -> object:
     """Equal for values that are the same, but for the identity of their tensors. As text, so that NaN equals NaN."""
     if isinstance(value, torch.Tensor):
         return value.data_ptr(), tuple(value.shape), value.stride(), value.dtype
-    return [_layout(item) for item in value] if isinstance(value, tuple | list) else repr(value)
+    if dataclasses.is_dataclass(value):  # A tensor descriptor.
+        return layout_of(vars(value))
+    if isinstance(value, dict):
+        return layout_of(list(value.items()))
+    return [layout_of(item) for item in value] if isinstance(value, tuple | list) else repr(value)

@@ -13,7 +13,7 @@ import triton
 from tunefork import Adapter, Config, Launch, Problem, Program, Space, UsageError, kit, lookup
 
 from ._internals import Binding
-from .dry_run import DryRuns, KernelLaunch, MoreThanALaunch
+from .dry_run import DryRuns, KernelLaunch, MoreThanALaunch, layout_of
 from .runtime import SourceLaunch, SourceRuntime, globals_read
 
 _SOURCE_RUNTIME = f"{SourceRuntime.__module__}:{SourceRuntime.__name__}"
@@ -85,11 +85,13 @@ class _Launches:
             raise MoreThanALaunch("its host code may branch on the config")
         self._problem, self._code, self._dry_runs = problem, code, DryRuns(code.args, problem.device.place)
         self._first = self._dry_run(code.first_source)
-        self._first_lowering = None if triton.knobs.runtime.interpret else self._lowering(self._first)
+        self._programs: dict[str, Program] = {}
+        """Those of Triton's adapter. Configs that differ only in launch options share one, and so its front end."""
+        self._is_interpreted = bool(triton.knobs.runtime.interpret)
 
     def program(self) -> Program:
         outputs, filled = self._dry_runs.outputs, tuple(self._dry_runs.filled)
-        if self._first_lowering is None:
+        if self._is_interpreted:
             program = Program(
                 fn=self._code.globals,
                 runtime=_SOURCE_RUNTIME,
@@ -97,7 +99,7 @@ class _Launches:
                 note="Triton's interpreter ran the kernel: its times say nothing of a GPU",
             )
         else:
-            first = self._first_lowering[0]
+            first = self._lowering(self._first, self._code.first_source)[0]
             note = "the times leave out the filling of outputs, which is the same for every config" if filled else None
             program = Program(fn=first.fn, runtime=first.runtime, compiled=True, warm_up=first.warm_up, note=note)
         return attrs.evolve(
@@ -106,13 +108,12 @@ class _Launches:
 
     def _launch(self, config: Mapping[str, Any]) -> Launch:
         source = self._code.source(config)
-        is_first = source == self._code.first_source
         try:
-            launch = self._first if is_first else self._dry_run(source)
-            if self._first_lowering is None:
+            launch = self._first if source == self._code.first_source else self._dry_run(source)
+            if self._is_interpreted:
                 call = (launch.args, launch.options)
                 return SourceLaunch(config, launch.grid, call=call, source=source, entry=launch.kernel.__name__)
-            program, values = self._first_lowering if is_first else self._lowering(launch)
+            program, values = self._lowering(launch, source)
         except MoreThanALaunch as reason:
             raise kit.Failure("rejected", f"unlike the default config, it is more than one launch: {reason}") from None
         # Triton's adapter would take run-time sizes for the sides of tiles, and misjudge the effort.
@@ -121,26 +122,30 @@ class _Launches:
     def _dry_run(self, source: str) -> KernelLaunch:
         return self._dry_runs.launch_of(getattr(self._code.binding.load(source), self._problem.fn.name))
 
-    def _lowering(self, launch: KernelLaunch) -> tuple[Program, Config]:
-        """The program of Triton's adapter, and its one config. That has the numbers, so that the digest has them."""
+    def _lowering(self, launch: KernelLaunch, source: str) -> tuple[Program, Config]:
+        """A program of Triton's adapter, and a config for it. That has the numbers, so that the digest has them."""
         names, adapter = tuple(launch.kernel.arg_names), lookup(Adapter, "triton")
         if clashes := {*names} & {*_RESERVED, *launch.options}:
             raise MoreThanALaunch(f"it has an argument named {min(clashes)}")
         arguments = dict(zip(names, launch.args, strict=True))
         numbers = {name: value for name, value in arguments.items() if isinstance(value, int | float)}
         config = Config({**numbers, **launch.options})
-        problem = attrs.evolve(
-            self._problem,
-            fn=launch.kernel,
-            adapter=adapter,
-            space=Space(**{name: [value] for name, value in config.items()}),
-            args=(),
-            kwargs={name: value for name, value in arguments.items() if name not in numbers},
-            parameters=names,
-            grid=launch.grid,
-            default=None,
-        )
-        return adapter.program(problem), config
+        others = {name: value for name, value in arguments.items() if name not in numbers}
+        device_code = source.rpartition(f"\ndef {self._problem.fn.name}(")[0] or source
+        if (key := repr((device_code, launch.kernel.__name__, launch.grid, layout_of(others)))) not in self._programs:
+            problem = attrs.evolve(
+                self._problem,
+                fn=launch.kernel,
+                adapter=adapter,
+                space=Space(**{name: [value] for name, value in config.items()}),
+                args=(),
+                kwargs=others,
+                parameters=names,
+                grid=launch.grid,
+                default=None,
+            )
+            self._programs[key] = adapter.program(problem)
+        return self._programs[key], config
 
 
 def _may_branch_on_config(kernel: Any, source: str) -> bool:

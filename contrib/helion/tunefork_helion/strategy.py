@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import statistics
 from collections.abc import Iterator
 
 import attrs
@@ -18,6 +19,9 @@ _PROGRESS = 0.01
 _RELATED = 3
 # A stage has run dry once so many proposals in a row mean configs that were tried, or none.
 _MAX_USELESS = 200
+# About what the caller spends on a config: Helion's code generation, Triton's front end, and waiting for its samples.
+_SERIAL_S = 0.12
+_MIN_WIDTH, _RECENT = 3, 16
 
 
 @attrs.frozen
@@ -65,7 +69,7 @@ class CoarseToFine(Strategy):
             # Those that are under way have not failed to gain yet.
             if fruitless - len(search.pending) // 2 >= self.patience:
                 return
-            if len(search.pending) >= search.width:
+            if len(search.pending) >= _useful_width(search):
                 yield None
                 continue
             mirror.catch_up()
@@ -129,6 +133,14 @@ class _Mirror:
         self.search.pending.discard(trial.config)
         self.search.trials[trial.config] = trial
         self.search.history.append(trial)
+
+
+def _useful_width(search: Search) -> int:
+    """The caller generates code for one config at a time. To run further ahead of that only makes proposals stale."""
+    compiles_s = [trial.compile_s for trial in search.history[-_RECENT:] if trial.compile_s]
+    if not compiles_s:
+        return search.width
+    return min(search.width, _MIN_WIDTH + math.ceil(statistics.fmean(compiles_s) / _SERIAL_S))
 
 
 def _cost(search: Search, trial: Trial) -> float:

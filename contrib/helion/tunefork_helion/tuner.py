@@ -8,7 +8,7 @@ from typing import Any
 
 from tunefork import Space, kit
 
-from ._internals import Binding, from_helion, is_constant
+from ._internals import Binding, from_helion, is_constant, listed_configs
 from .space import HelionSpace
 
 
@@ -54,7 +54,7 @@ class HelionTuner(kit.Tuner):
 def space_of(kernel: Any, args: Sequence[Any], is_forced: bool) -> Space:
     """The configs that the kernel lists, or else all that Helion derives for the call."""
     if kernel.configs and not is_forced:
-        return Space.of(map(from_helion, kernel.configs))
+        return Space.of(listed_configs(kernel))
     return HelionSpace(Binding.of(kernel, args))
 
 

@@ -21,6 +21,7 @@ _COARSE = (
     "l2_groupings",
     "loop_orders",
     "flatten_loops",
+    "host_tensor_descriptors",
 )
 # These have an item for each load or store. To change one alone often gains nothing where to change all does.
 _IN_UNISON = ("indexing", "atomic_indexing", "load_eviction_policies")

@@ -1,0 +1,99 @@
+"""Helion's space as tunefork sees it, and the search of it, on made-up times."""
+
+import itertools
+import math
+import random
+
+import helion
+import pytest
+import raced
+import samples
+import torch
+from tunefork_helion._internals import Binding, to_helion
+from tunefork_helion.configs import from_fields, to_fields
+from tunefork_helion.space import HelionSpace
+
+import tunefork
+
+pytestmark = pytest.mark.usefixtures("as_h100")
+MATRICES = (torch.empty(2048, 2048, dtype=torch.float16),) * 2
+MATMUL = samples.kernel(raced.matmul)
+
+
+def space_of(kernel, *args):
+    return HelionSpace(Binding.of(kernel, args))
+
+
+def test_lists_become_tunables_and_back():
+    fields = {"block_sizes": [64, 32], "loop_orders": [[1, 0]], "num_warps": 8, "reduction_loops": [None]}
+    config = from_fields(fields)
+    assert config["block_sizes[1]"] == 32
+    assert config["loop_orders[0]"] == (1, 0)
+    assert to_fields(config) == fields
+    with pytest.raises(tunefork.UsageError, match="every item of block_sizes"):
+        to_fields({"block_sizes[1]": 32})
+
+
+def test_the_space_is_as_large_as_helions_and_starts_where_helion_does():
+    spec, space = MATMUL.bind(MATRICES).config_spec, space_of(MATMUL, *MATRICES)
+    assert space.size == math.prod(each.cardinality() for each in spec.create_config_generation().flat_spec)
+    starts = [spec.normalized_config(to_helion(each)) for each in space.starts]
+    assert starts[0] == spec.default_config()
+    assert len(spec.compiler_seed_configs) > 1
+    assert {spec.normalized_config(seed) for seed in spec.compiler_seed_configs} <= set(starts)
+
+
+def test_a_repaired_config_is_in_the_space_and_means_what_helion_makes_of_it():
+    kernel, args = samples.kernel(raced.layer_norm), (MATRICES[0], MATRICES[0][0])
+    spec, space = kernel.bind(args).config_spec, space_of(kernel, *args)
+    generation = spec.create_config_generation()
+    assert None in space.tunables["reduction_loops[0]"]
+    for config in itertools.islice(space.sample(random.Random(0)), 30):
+        canonical = space.binding.canonical(config)
+        assert canonical in space
+        assert spec.normalized_config(to_helion(canonical)) == spec.normalized_config(
+            generation.unflatten(generation.flatten(to_helion(config)))
+        )
+
+
+def test_helions_overrides_seeds_and_filter_hold():
+    kernel = samples.kernel(
+        samples.double,
+        autotune_config_overrides={"indexing": "pointer", "num_stages": 2},
+        autotune_seed_configs=[helion.Config(block_sizes=[512], num_warps=2)],
+        autotune_config_filter=lambda config: config if config.num_warps < 16 else None,
+    )
+    space = space_of(kernel, torch.empty(4096))
+    assert [list(space.tunables[name]) for name in ("indexing", "num_stages")] == [["pointer"], [2]]
+    assert (512, 2) in [(each["block_sizes[0]"], each["num_warps"]) for each in space.starts]
+    assert space.binding.objection(space.default) is None
+    assert "filter" in space.binding.objection({**space.default, "num_warps": 16})
+    assert space.binding.canonical({**space.default, "num_warps": 16}) is None
+
+
+class MadeUpTimes(tunefork.Provider):
+    """The best is far from every seed. Descriptors gain only if all loads use them, and one fine tunable counts too."""
+
+    def run(self, problem, feed):
+        feed.set_width(8)
+        pending = []
+        while True:
+            while len(pending) < 32 and (config := feed.take()) is not None:
+                pending.append(config)
+            if not pending:
+                return
+            config = pending.pop(0)
+            best = {"block_sizes[0]": 128, "block_sizes[1]": 128, "block_sizes[2]": 128, "l2_groupings[0]": 8}
+            time_us = 100 + sum(5 * abs(math.log2(config[name] / value)) for name, value in best.items())
+            time_us += 20 * ("pointer" in to_fields(config)["indexing"]) + 4 * (config["range_flattens[1]"] is not True)
+            yield tunefork.Trial(config, "ok", time_us)
+
+
+def test_the_search_starts_from_the_seeds_finds_the_best_and_tries_no_config_under_two_names():
+    result = tunefork.tune(MATMUL, MATRICES, provider=MadeUpTimes(), strategy="helion", store=False)
+    space, spec = space_of(MATMUL, *MATRICES), MATMUL.bind(MATRICES).config_spec
+    configs = [trial.config for trial in result.trials]
+    assert configs[: len(space.starts)] == space.starts
+    assert result.best.time_us == 100
+    assert len({spec.normalized_config(to_helion(config)) for config in configs}) == len(configs)
+    assert result.stopped == "done"

@@ -1,0 +1,103 @@
+"""Whole runs in real workers, with Triton's interpreter to do the kernels' work."""
+
+import helion
+import pytest
+import samples
+import torch
+import tunefork_helion
+from helion.autotuner import FiniteSearch
+from samples import ILLEGAL, RIGHT, SKIPPING, WRONG
+from tunefork_helion import Autotuner, takeover
+
+import tunefork
+
+pytestmark = pytest.mark.usefixtures("interpreted")
+X = torch.linspace(-1, 1, 64)
+
+
+def statuses(result):
+    return {trial.config["fault"]: trial.status for trial in result.trials}
+
+
+def test_a_wrong_answer_a_skipped_element_and_a_crash_cost_one_trial_each():
+    kernel = samples.kernel(samples.faulty, configs=samples.with_faults(WRONG, SKIPPING, ILLEGAL))
+    x = X - X[0] - samples.OFFSET  # The skipped element's answer is zero.
+    result = tunefork.tune(kernel, (x,))
+    assert statuses(result) == {RIGHT: "ok", WRONG: "wrong", SKIPPING: "wrong", ILLEGAL: "crash"}
+    assert result.checked == "vote"
+
+
+def test_a_kernel_that_runs_whole_is_held_to_helions_baseline_and_sees_its_globals(results):
+    kernel = samples.kernel(
+        samples.faulty_then_halved,
+        configs=samples.with_faults(WRONG)[:2],
+        autotune_baseline_fn=lambda x: (x + 3) / 2,
+        autotuner_fn=Autotuner(handlers=[results]),
+    )
+    torch.testing.assert_close(kernel(X), (X + 3) / 2)
+    (result,) = results.all
+    assert statuses(result) == {RIGHT: "ok", WRONG: "wrong"}
+    assert result.checked == "reference"
+    assert "ran whole" in result.notes[0]
+
+
+def test_a_winner_is_tuned_on_copies_stored_served_when_frozen_and_exported(results, tmp_path):
+    def make(**settings):
+        return samples.kernel(samples.add_in_place, autotuner_fn=Autotuner(max_trials=3, **settings))
+
+    make(handlers=[results])(x := X.clone(), X)
+    assert torch.equal(x, 2 * X)
+    (result,) = results.all
+    assert (result.strategy, len(result.trials)) == ("helion", 3)
+
+    frozen = make(mode="frozen", on_miss="error")
+    winner = frozen.autotune((x, X), force=False)
+    assert repr(winner) == repr(eval(result.snippet))
+    with pytest.raises(tunefork.Miss):
+        frozen(x[:32], X[:32])
+    make(mode="frozen")(x[:32], X[:32])
+    assert torch.equal(x[:32], 3 * X[:32])
+    assert len(tunefork.stored()) == 1
+
+    exporter = tunefork.lookup(tunefork.Exporter, "helion")
+    (path,) = exporter.export(tunefork.stored(), tmp_path / "configs", False)
+    assert path.name.startswith("add_in_place-64-64-")
+    assert helion.Config.load(path) == winner
+    path.write_text("{}")
+    with pytest.raises(tunefork.UsageError, match="--replace"):
+        exporter.export(tunefork.stored(), path, False)
+
+
+def test_a_takeover_reaches_an_unedited_kernel_but_not_one_with_its_own_autotuner(monkeypatch):
+    class Own:
+        def __init__(self, bound, args): ...
+
+        def autotune(self, skip_cache):
+            return helion.Config(block_sizes=[16])
+
+    monkeypatch.setattr(takeover, "_takes_all", type(takeover._takes_all)())
+    monkeypatch.setenv("TUNEFORK_MODE", "frozen")
+    monkeypatch.setenv("TUNEFORK_STORE", "off")
+    tunefork.lookup(tunefork.Adapter, "helion").install()
+    assert samples.kernel(samples.double, autotuner_fn=Own).autotune((X,)).block_sizes == [16]
+    assert torch.equal(samples.kernel(samples.double)(X), 2 * X)
+
+
+def test_verify_finds_the_wrong_config():
+    kernel = tunefork.Kernel(
+        fn=samples.kernel(samples.faulty, configs=samples.with_faults(WRONG)[:2]),
+        space=None,
+        shape={"n": 64},
+        make_args=lambda shape, dtype, device: (torch.randn(shape["n"]),),
+        reference=lambda x: x + 3,
+    )
+    found = tunefork.verify(kernel, shape="n=64").counterexamples
+    assert [each.config["fault"] for each in found] == [WRONG]
+
+
+def test_as_helions_provider_it_holds_a_batch_that_is_all_wrong_to_the_reference_config():
+    bound, (right, wrong, *_) = samples.kernel(samples.faulty).bind((X,)), samples.with_faults(WRONG)
+    search = FiniteSearch(bound, (X,), [right, wrong], benchmark_provider_cls=tunefork_helion.BenchmarkProvider)
+    assert search.autotune().config["fault"] == RIGHT
+    also_wrong = helion.Config(block_sizes=[32], fault=WRONG)
+    assert [each.status for each in search.benchmark_batch([wrong, also_wrong])] == ["accuracy_error"] * 2
