@@ -9,6 +9,7 @@ import pytest
 import raced
 import samples
 import torch
+from threadpoolctl import threadpool_limits
 from tunefork_helion._internals import Binding, to_helion
 from tunefork_helion.configs import from_fields, to_fields
 from tunefork_helion.space import HelionSpace
@@ -90,7 +91,8 @@ class MadeUpTimes(tunefork.Provider):
 
 
 def test_the_search_starts_from_the_seeds_finds_the_best_and_tries_no_config_under_two_names():
-    result = tunefork.tune(MATMUL, MATRICES, provider=MadeUpTimes(), strategy="helion", store=False)
+    with threadpool_limits(1):  # On a busy machine, the model's threads would spin.
+        result = tunefork.tune(MATMUL, MATRICES, provider=MadeUpTimes(), strategy="helion:patience=25", store=False)
     space, spec = space_of(MATMUL, *MATRICES), MATMUL.bind(MATRICES).config_spec
     configs = [trial.config for trial in result.trials]
     assert configs[: len(space.starts)] == space.starts

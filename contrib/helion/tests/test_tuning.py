@@ -1,5 +1,8 @@
 """Whole runs in real workers, with Triton's interpreter to do the kernels' work."""
 
+import os
+from pathlib import Path
+
 import helion
 import pytest
 import samples
@@ -68,7 +71,7 @@ def test_a_winner_is_tuned_on_copies_stored_served_when_frozen_and_exported(resu
         exporter.export(tunefork.stored(), path, False)
 
 
-def test_a_takeover_reaches_an_unedited_kernel_but_not_one_with_its_own_autotuner(monkeypatch):
+def test_a_takeover_reaches_an_unedited_kernel_but_not_one_with_a_config_or_its_own_autotuner(monkeypatch):
     class Own:
         def __init__(self, bound, args): ...
 
@@ -76,11 +79,13 @@ def test_a_takeover_reaches_an_unedited_kernel_but_not_one_with_its_own_autotune
             return helion.Config(block_sizes=[16])
 
     monkeypatch.setattr(takeover, "_takes_all", type(takeover._takes_all)())
-    monkeypatch.setenv("TUNEFORK_MODE", "frozen")
-    monkeypatch.setenv("TUNEFORK_STORE", "off")
+    monkeypatch.setenv("TUNEFORK_ON_MISS", "error")
+    Path(os.environ["TUNEFORK_STORE"]).mkdir()
     tunefork.lookup(tunefork.Adapter, "helion").install()
     assert samples.kernel(samples.double, autotuner_fn=Own).autotune((X,)).block_sizes == [16]
-    assert torch.equal(samples.kernel(samples.double)(X), 2 * X)
+    assert torch.equal(samples.kernel(samples.double, config=helion.Config(block_sizes=[16]))(X), 2 * X)
+    with pytest.raises(tunefork.Miss):
+        samples.kernel(samples.double)(X)
 
 
 def test_verify_finds_the_wrong_config():
@@ -91,7 +96,7 @@ def test_verify_finds_the_wrong_config():
         make_args=lambda shape, dtype, device: (torch.randn(shape["n"]),),
         reference=lambda x: x + 3,
     )
-    found = tunefork.verify(kernel, shape="n=64").counterexamples
+    found = tunefork.verify(kernel, shape="n=64").failures
     assert [each.config["fault"] for each in found] == [WRONG]
 
 

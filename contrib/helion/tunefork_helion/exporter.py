@@ -25,7 +25,9 @@ class HelionConfigs(Exporter):
         folder = out or Path()
         if folder.suffix == ".json" and not folder.is_dir():
             if len(winners) > 1:
-                raise UsageError(f"a file holds one Helion config, and there are {len(winners)}: give an ID or a folder")
+                raise UsageError(
+                    f"a file holds one Helion config, and there are {len(winners)}: give an ID or a folder"
+                )
             paths = [folder] * len(winners)
         else:
             paths = [folder / _file_name(each) for each in winners]
@@ -49,6 +51,8 @@ def _text(record: Stored) -> str:
 
 def _file_name(record: Stored) -> str:
     """The kernel, its tensors' shapes, and the ID, which tells apart keys and devices that those do not."""
-    shapes = (value for name, value in record.key.items() if name.endswith(".shape") and isinstance(value, tuple | list))
+    shapes = (
+        value for name, value in record.key.items() if name.endswith(".shape") and isinstance(value, tuple | list)
+    )
     label = "-".join([record.kernel, *("x".join(map(str, shape)) for shape in shapes)])
     return re.sub(r"[^\w-]", "_", f"{label[:_MAX_LABEL]}-{record.id}") + ".json"

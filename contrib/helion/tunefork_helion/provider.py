@@ -21,15 +21,19 @@ _STATUSES = {"timeout": "timeout", "wrong": "accuracy_error", "unstable": "accur
 _SETTINGS = ("reference", "check", "outputs", "provider", "timer", "timeout", "handlers")
 
 
-@attrs.frozen
+@attrs.frozen(slots=False, eq=False)
 class _Function:
-    """A config's host function, whose code is generated in Helion's name only if Helion calls it."""
+    """A config's host function, whose code is generated again only if Helion calls it, as it does for finalists."""
 
     binding: _internals.Binding
     config: Config
 
     def __call__(self, *args: Any) -> Any:
-        return self.binding.compile(self.config)(*args)
+        return self._compiled(*args)
+
+    @functools.cached_property
+    def _compiled(self) -> Callable[..., Any]:
+        return self.binding.compile(self.config)
 
 
 class BenchmarkProvider(_internals.BenchmarkProvider):  # type: ignore[misc]
@@ -91,6 +95,7 @@ class BenchmarkProvider(_internals.BenchmarkProvider):  # type: ignore[misc]
         with mock.patch.dict(os.environ):
             # Helion has Triton keep only binaries, but tolerances are read from the code before them.
             os.environ.pop("TRITON_STORE_BINARY_ONLY", None)
+            os.environ.pop("TRITON_LOCAL_BUILD", None)  # It means nothing here, and would cost a new fork server.
             try:
                 return tunefork.tune(
                     self._kernel,

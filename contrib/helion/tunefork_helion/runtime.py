@@ -63,7 +63,9 @@ class SourceRuntime(Runtime):
         sys.modules[module.__name__] = module
         vars(module).update({alias: types.SimpleNamespace(**values) for alias, values in self.fn.items()})
         tree = ast.parse(source)
-        tree.body = [each for each in tree.body if not (isinstance(each, ast.Import) and each.names[0].asname in self.fn)]
+        tree.body = [
+            each for each in tree.body if not (isinstance(each, ast.Import) and each.names[0].asname in self.fn)
+        ]
         exec(compile(tree, path, "exec"), vars(module))
         return module
 

@@ -31,12 +31,16 @@ class HelionTuner(kit.Tuner):
         args = kernel.normalize_args(*args, **kwargs)
         arguments = dict(zip(kernel.signature.parameters, args, strict=True))
         space = space_of(kernel, args, self._is_forced)
-        default = self.settings.get("default") or (space.default if isinstance(space, HelionSpace) else next(iter(space)))
+        default = self.settings.get("default") or (
+            space.default if isinstance(space, HelionSpace) else next(iter(space))
+        )
         return kit.Call(
             fn=kernel,
             args=args,
             kwargs={},
-            key={name: each for name, each in arguments.items() if type(each) is not float or is_constant(kernel, name)},
+            key={
+                name: each for name, each in arguments.items() if type(each) is not float or is_constant(kernel, name)
+            },
             space=space,
             default=from_helion(default) if hasattr(default, "config") else default,
         )
@@ -64,5 +68,8 @@ def judging(settings: Any) -> dict[str, Any]:
         return {"check": False}
     limits = {"rtol": settings.autotune_baseline_rtol, "atol": settings.autotune_baseline_atol}
     limits = {name: value for name, value in limits.items() if value is not None}
-    found = {"reference": settings.autotune_baseline_fn, "check": settings.autotune_baseline_accuracy_check_fn or limits}
+    found = {
+        "reference": settings.autotune_baseline_fn,
+        "check": settings.autotune_baseline_accuracy_check_fn or limits,
+    }
     return {name: value for name, value in found.items() if value}
