@@ -31,7 +31,7 @@ from neutral import in_fresh_process, interleaved_us, stopwatch  # noqa: E402
 from raced import RACED  # noqa: E402
 
 DEFAULT_KERNELS = ("matmul", "layer_norm", "attention", "column_sums")
-WITHIN, ROUNDS, MAX_ATTEMPTS, MAX_LEADERS = 1.02, 200, 3, 24
+WITHIN, ROUNDS, MAX_ATTEMPTS, MAX_LEADERS = 1.02, 200, 3, 16
 
 
 def make(name, **settings):
@@ -78,7 +78,7 @@ def tune_by_tunefork(name, budget_s):
     result, leaders, best_us = keeper.result, [], float("inf")
     assert result.checked == "vote", result.notes
     for trial in sorted((each for each in result.trials if each.status == "ok"), key=lambda each: each.finished_s):
-        if trial.time_us < best_us:
+        if trial.time_us < 0.995 * best_us:
             best_us = trial.time_us
             leaders.append({"at_s": trial.finished_s, "config": to_fields(trial.config)})
     statuses = [trial.status for trial in result.trials]

@@ -44,6 +44,13 @@ def has_a_temporary(x):
     return out
 
 
+def returns_its_argument(x):
+    out = torch.empty_like(x)
+    for tile in hl.tile(x.size(0)):
+        out[tile] = x[tile]
+    return out, x
+
+
 def branches(x):
     cleared = hl.register_tunable("cleared", IntegerFragment(0, 1))
     out = torch.empty_like(x)

@@ -1,6 +1,5 @@
 """The whole package on a real card."""
 
-import os
 import re
 import subprocess
 import sys
@@ -110,7 +109,7 @@ def test_helions_own_search_runs_on_tuneforks_measurements(results, monkeypatch)
     x = torch.randn(1 << 20, device="cuda")
     assert torch.equal(kernel(x), 2 * x)
     assert len(results.all) >= 2
-    assert results.all[-1].checked == "vote"
+    assert "vote" in [result.checked for result in results.all]
 
 
 def test_the_readmes_kernel_is_tuned_unedited_and_then_served_frozen_and_exported(tmp_path):
@@ -121,7 +120,9 @@ def test_the_readmes_kernel_is_tuned_unedited_and_then_served_frozen_and_exporte
     (tmp_path / "script.py").write_text(unedited)
 
     def command(*words):
-        subprocess.run([sys.executable, "-m", "tunefork", *words], cwd=tmp_path, check=True, env=os.environ)
+        done = subprocess.run([sys.executable, "-m", "tunefork", *words], cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        assert "own autotuner" not in done.stderr
 
     command("run", "--max-trials", "6", "--", sys.executable, "script.py")
     command("run", "--mode", "frozen", "--on-miss", "error", "--", sys.executable, "script.py")

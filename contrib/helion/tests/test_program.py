@@ -1,5 +1,6 @@
 """Real code generation, and real compiles for sm_90 in a worker."""
 
+import attrs
 import helion
 import pytest
 import raced
@@ -76,6 +77,12 @@ def test_host_code_that_does_more_runs_whole_and_not_on_the_callers_tensors(func
     assert not program.torch_free
     assert reason in program.note
     assert x.eq(1).all()
+
+
+def test_a_kernel_that_returns_its_argument_runs_whole_only_for_a_reference():
+    problem = problem_of(samples.kernel(samples.returns_its_argument), torch.ones(64))
+    assert problem.adapter.program(problem).torch_free
+    assert not problem.adapter.program(attrs.evolve(problem, reference=lambda x: (x, x))).torch_free
 
 
 def test_a_copy_that_looks_like_a_view_in_inference_mode_is_seen():

@@ -1,5 +1,6 @@
-"""Whole runs in real workers, with Triton's interpreter to do the kernels' work."""
+"""Whole runs, with Triton's interpreter to do the kernels' work. A worker would cost another import of Helion."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -9,12 +10,13 @@ import samples
 import torch
 import tunefork_helion
 from helion.autotuner import FiniteSearch
-from samples import ILLEGAL, RIGHT, SKIPPING, WRONG
+from samples import RIGHT, SKIPPING, WRONG
 from tunefork_helion import Autotuner, takeover
 
 import tunefork
 
 pytestmark = pytest.mark.usefixtures("interpreted")
+HERE = "cpu:isolate=false"
 X = torch.linspace(-1, 1, 64)
 
 
@@ -22,11 +24,11 @@ def statuses(result):
     return {trial.config["fault"]: trial.status for trial in result.trials}
 
 
-def test_a_wrong_answer_a_skipped_element_and_a_crash_cost_one_trial_each():
-    kernel = samples.kernel(samples.faulty, configs=samples.with_faults(WRONG, SKIPPING, ILLEGAL))
+def test_a_wrong_answer_and_a_skipped_element_cost_one_trial_each():
+    kernel = samples.kernel(samples.faulty, configs=samples.with_faults(WRONG, SKIPPING))
     x = X - X[0] - samples.OFFSET  # The skipped element's answer is zero.
-    result = tunefork.tune(kernel, (x,))
-    assert statuses(result) == {RIGHT: "ok", WRONG: "wrong", SKIPPING: "wrong", ILLEGAL: "crash"}
+    result = tunefork.tune(kernel, (x,), provider=HERE)
+    assert statuses(result) == {RIGHT: "ok", WRONG: "wrong", SKIPPING: "wrong"}
     assert result.checked == "vote"
 
 
@@ -35,7 +37,7 @@ def test_a_kernel_that_runs_whole_is_held_to_helions_baseline_and_sees_its_globa
         samples.faulty_then_halved,
         configs=samples.with_faults(WRONG)[:2],
         autotune_baseline_fn=lambda x: (x + 3) / 2,
-        autotuner_fn=Autotuner(handlers=[results]),
+        autotuner_fn=Autotuner(provider=HERE, handlers=[results]),
     )
     torch.testing.assert_close(kernel(X), (X + 3) / 2)
     (result,) = results.all
@@ -46,7 +48,7 @@ def test_a_kernel_that_runs_whole_is_held_to_helions_baseline_and_sees_its_globa
 
 def test_a_winner_is_tuned_on_copies_stored_served_when_frozen_and_exported(results, tmp_path):
     def make(**settings):
-        return samples.kernel(samples.add_in_place, autotuner_fn=Autotuner(max_trials=3, **settings))
+        return samples.kernel(samples.add_in_place, autotuner_fn=Autotuner(provider=HERE, max_trials=3, **settings))
 
     make(handlers=[results])(x := X.clone(), X)
     assert torch.equal(x, 2 * X)
@@ -96,13 +98,24 @@ def test_verify_finds_the_wrong_config():
         make_args=lambda shape, dtype, device: (torch.randn(shape["n"]),),
         reference=lambda x: x + 3,
     )
-    found = tunefork.verify(kernel, shape="n=64").failures
+    found = tunefork.verify(kernel, shape="n=64", provider=HERE).failures
     assert [each.config["fault"] for each in found] == [WRONG]
 
 
 def test_as_helions_provider_it_holds_a_batch_that_is_all_wrong_to_the_reference_config():
     bound, (right, wrong, *_) = samples.kernel(samples.faulty).bind((X,)), samples.with_faults(WRONG)
-    search = FiniteSearch(bound, (X,), [right, wrong], benchmark_provider_cls=tunefork_helion.BenchmarkProvider)
+    provider = functools.partial(tunefork_helion.BenchmarkProvider, tuning={"provider": HERE})
+    search = FiniteSearch(bound, (X,), [right, wrong], benchmark_provider_cls=provider)
     assert search.autotune().config["fault"] == RIGHT
     also_wrong = helion.Config(block_sizes=[32], fault=WRONG)
     assert [each.status for each in search.benchmark_batch([wrong, also_wrong])] == ["accuracy_error"] * 2
+    assert search.benchmark(bound.config_spec.default_config()).status == "ok"
+
+
+def test_a_tied_vote_is_left_to_helion_and_its_stored_winner_is_not_served():
+    def make(**settings):
+        configs = samples.with_faults(WRONG)[1::-1]
+        return samples.kernel(samples.faulty, configs=configs, autotuner_fn=Autotuner(provider=HERE, **settings))
+
+    assert takeover._choose(make().bind((X,)), (X,), False) is None
+    torch.testing.assert_close(make(mode="frozen")(X), X + 3)

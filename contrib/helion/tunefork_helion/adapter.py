@@ -58,6 +58,9 @@ class HelionAdapter(Adapter):
         raise UsageError("a Helion kernel has its own space: give it autotuner_fn=tunefork_helion.Autotuner()")
 
     def install(self) -> None:
+        # Helion's import brings in Triton, whose takeover gets here too. Another call follows once Helion is whole.
+        if not hasattr(sys.modules["helion"], "Kernel"):
+            return
         from .takeover import take_over_all
 
         take_over_all()

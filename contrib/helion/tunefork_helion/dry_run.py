@@ -55,6 +55,8 @@ class DryRuns:
         """The layout of what the first run returned, once that has ended."""
         self.outputs: dict[str, torch.Tensor] = {}
         """What host code allocates, in the shapes in which it is returned."""
+        self.returns_only_outputs = False
+        """Whether it returns each of those once, and no argument."""
         self.filled: list[str] = []
         """The outputs that start with a value, such as zeros."""
 
@@ -77,7 +79,7 @@ class DryRuns:
         self._refuse_strangers([*leaves, *kit.find_arrays(launches[0].args)])
         if is_first:
             self._name_outputs(leaves)
-            self._returned = layout_of(leaves)
+            self._returned, self.returns_only_outputs = layout_of(leaves), len(leaves) == len(self.outputs)
         elif layout_of(leaves) != self._returned or watch.allocated != len(self._allocations):
             raise MoreThanALaunch("its outputs are not those of the default config")
         return launches[0]

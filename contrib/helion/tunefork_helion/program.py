@@ -84,7 +84,15 @@ class _Launches:
         if _may_branch_on_config(problem.fn, code.first_source):
             raise MoreThanALaunch("its host code may branch on the config")
         self._problem, self._code, self._dry_runs = problem, code, DryRuns(code.args, problem.device.place)
-        self._first = self._dry_run(code.first_source)
+        try:
+            self._first = self._dry_run(code.first_source)
+        except MoreThanALaunch:
+            raise
+        except Exception as error:  # If the config is to blame, its trial says so.
+            raise MoreThanALaunch(f"its dry run raised {kit.Failure.of('launch_error', error)}") from None
+        # What a reference returns is looked for among the arrays that a launch writes.
+        if problem.reference is not None and not self._dry_runs.returns_only_outputs:
+            raise MoreThanALaunch("it returns more than it allocates, and has a reference")
         self._programs: dict[str, Program] = {}
         """Those of Triton's adapter. Configs that differ only in launch options share one, and so its front end."""
         self._is_interpreted = bool(triton.knobs.runtime.interpret)

@@ -15,7 +15,7 @@ import tunefork
 from tunefork import Config, Result, Trial, TuningError, UsageError, kit
 
 from . import _internals
-from .tuner import judging
+from .tuner import is_disputed, judging
 
 _STATUSES = {"timeout": "timeout", "wrong": "accuracy_error", "unstable": "accuracy_error", "rejected": "filtered"}
 _SETTINGS = ("reference", "check", "outputs", "provider", "timer", "timeout", "handlers")
@@ -55,6 +55,10 @@ class BenchmarkProvider(_internals.BenchmarkProvider):  # type: ignore[misc]
         self._kernel, self._binding, self._args = kernel.kernel, _internals.Binding(kernel), tuple(args)
         self._log, self._metrics = log, autotune_metrics
         self._tuning = {"timeout": settings.autotune_compile_timeout, **judging(settings), **(tuning or {})}
+        self._is_vote = "reference" not in self._tuning and self._tuning.get("check") is not False
+        plain = self._binding.plain()
+        self._anchor = plain if self._is_vote and self._binding.objection(plain) is None else None
+        """It joins every vote, as a batch may be all wrong in one way. Under a filter, it may be the first winner."""
         # Helion runs its finalists in this process, and copies only these arguments first.
         self.mutated_arg_indices = [index for index, each in enumerate(args) if list(kit.find_arrays([each]))]
 
@@ -81,14 +85,13 @@ class BenchmarkProvider(_internals.BenchmarkProvider):  # type: ignore[misc]
     def _measure(self, configs: Sequence[Config]) -> dict[Config, Trial]:
         if not configs:
             return {}
-        # A batch may be small, or all wrong in one way. With no reference, this config links its vote to the others'.
-        is_vote = "reference" not in self._tuning and self._tuning.get("check") is not False
-        anchor = self._binding.plain() if is_vote else None
-        result = self._run([*filter(None, [anchor]), *configs])
+        result = self._run([*filter(None, [self._anchor]), *configs])
         trials = {trial.config: trial for trial in result.trials}
-        if anchor is not None and (doubt := _doubt(result, trials.get(anchor))):
+        if self._is_vote and (doubt := _doubt(result, self._anchor, trials)):
             self._log.warning(f"tunefork rules out a batch of {len(configs)} configs: {doubt}")
             return {config: Trial(config, "wrong", error=doubt) for config in configs}
+        if self._is_vote and self._anchor is None and result.ranked:
+            self._anchor = result.best.config
         return trials
 
     def _run(self, configs: Sequence[Config]) -> Result:
@@ -133,12 +136,10 @@ def own_search(**tuning: Any) -> Callable[..., Any]:
     return autotuner_fn
 
 
-def _doubt(result: Result, anchor: Trial | None) -> str | None:
-    if anchor is None or anchor.time_us is None:
-        return f"Helion's reference config did not pass: {anchor.error if anchor else 'it did not run'}"
-    if result.checked is None and result.left_out:
-        return f"they disagree on {', '.join(result.left_out)}"
-    return None
+def _doubt(result: Result, anchor: Config | None, trials: Mapping[Config, Trial]) -> str | None:
+    if anchor is not None and math.isinf(_time_ms(trial := trials.get(anchor))):
+        return f"the config that they are held to did not pass: {trial.error if trial else 'it did not run'}"
+    return f"they disagree on {', '.join(result.left_out)}" if is_disputed(result) else None
 
 
 def _time_ms(trial: Trial | None) -> float:

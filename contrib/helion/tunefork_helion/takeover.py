@@ -9,7 +9,7 @@ from typing import Any
 from tunefork import TuneforkError, kit
 
 from . import _internals
-from .tuner import HelionTuner
+from .tuner import HelionTuner, is_disputed
 
 _TUNER = "_tunefork_tuner"
 _takes_all = threading.Event()
@@ -59,12 +59,20 @@ def _choose(bound: Any, args: tuple[Any, ...], is_forced: bool) -> Any:
         tuner = HelionTuner(kernel, {**tuner.settings, **({"retune": True} if tuner.searches else {})}, is_forced)
     try:
         with tuner.deciding():
-            return _internals.to_helion(tuner.pick(tuner.describe(args, {})).config)
+            choice = tuner.pick(tuner.describe(args, {}))
     except TuneforkError as error:
         if is_named or tuner.must_raise(error) or not tuner.searches:
             raise
         kit.warn_once(f"Helion's own autotuner takes {kernel.name}: {error}")
         return None
+    if choice.result is None or not is_disputed(choice.result):
+        return _internals.to_helion(choice.config)
+    # The fastest may be the wrong one, and Helion would have held it to its reference config.
+    if tuner.searches:
+        kit.warn_once(f"Helion's own autotuner takes {kernel.name} after all, as the vote is tied")
+        return None
+    kit.warn_once(f"{kernel.name} runs with Helion's reference config after all, as the stored vote is tied")
+    return _internals.to_helion(_internals.Binding(bound).plain())
 
 
 def _why_not_now(tuner: HelionTuner, args: tuple[Any, ...]) -> str | None:

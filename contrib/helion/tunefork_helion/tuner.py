@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tunefork import Space, kit
+from tunefork import Result, Space, kit
 
 from ._internals import Binding, from_helion, is_constant, listed_configs
 from .space import HelionSpace
@@ -60,6 +60,11 @@ def space_of(kernel: Any, args: Sequence[Any], is_forced: bool) -> Space:
     if kernel.configs and not is_forced:
         return Space.of(listed_configs(kernel))
     return HelionSpace(Binding.of(kernel, args))
+
+
+def is_disputed(result: Result) -> bool:
+    """Whether its configs disagree, and no vote could say which are right."""
+    return result.checked is None and bool(result.left_out) and len(result.ranked) > 1
 
 
 def judging(settings: Any) -> dict[str, Any]:
