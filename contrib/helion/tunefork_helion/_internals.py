@@ -1,4 +1,4 @@
-"""Every use of Helion's private names, as they are in 1.5."""
+"""Every use of Helion's private names, as they are in 1.5, and of PyTorch's."""
 
 from __future__ import annotations
 
@@ -10,17 +10,18 @@ from typing import Any
 
 import helion
 from helion.autotuner import config_fragment
-from helion.autotuner.base_search import BaseAutotuner, normalize_autotune_seed_configs
+from helion.autotuner.base_search import normalize_autotune_seed_configs
 from helion.autotuner.benchmark_provider import BenchmarkProvider, BenchmarkResult, IsolatedBenchmarkFailure
 from helion.runtime.kernel import BoundKernel
 from helion.runtime.settings import default_autotuner_fn
 from torch._inductor.codecache import PyCodeCache
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from tunefork import Config
 
 from .configs import field_of, from_fields, frozen, to_fields
 
-__all__ = ["BaseAutotuner", "BenchmarkProvider", "BenchmarkResult", "IsolatedBenchmarkFailure"]
+__all__ = ["BenchmarkProvider", "BenchmarkResult", "IsolatedBenchmarkFailure", "TorchDispatchMode"]
 
 _MAX_VALUES = 720
 # The settings that change nothing in a config's code. Any other counts, also one that a later release adds.
@@ -197,7 +198,7 @@ def intercept_tuning(choose: Callable[[Any, tuple[Any, ...], bool], Any]) -> Non
     An `autotuner_fn` alone is never asked about a list of configs. And it runs while Triton's cache is a temporary
     folder, so that the winner would be compiled again, and another shape's search would find no binary.
     """
-    if hasattr(original := BoundKernel.autotune, "tunefork_choose"):
+    if hasattr(original := BoundKernel.autotune, "asks_tunefork"):
         return
 
     @functools.wraps(original)
@@ -212,7 +213,7 @@ def intercept_tuning(choose: Callable[[Any, tuple[Any, ...], bool], Any]) -> Non
         bound.set_config(config)
         return config
 
-    vars(autotune)["tunefork_choose"] = choose
+    vars(autotune)["asks_tunefork"] = True
     BoundKernel.autotune = autotune
 
 

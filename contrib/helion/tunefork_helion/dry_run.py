@@ -8,7 +8,6 @@ from typing import Any
 
 import attrs
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from tunefork import kit
 
@@ -106,7 +105,7 @@ class DryRuns:
                 tensor.detach().fill_(torch.nan if tensor.is_floating_point() else _JUNK)
 
 
-class _Watch(TorchDispatchMode):
+class _Watch(_internals.TorchDispatchMode):
     """Lets only views and allocations through, for the length of one dry run."""
 
     def __init__(self, allocations: list[_Allocation], may_allocate: bool) -> None:
