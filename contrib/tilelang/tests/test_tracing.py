@@ -86,8 +86,8 @@ def test_outputs_follow_dynamic_sizes_and_start_poisoned():
         return main
 
     made = program(segments, (torch.zeros(6, dtype=torch.int32), torch.zeros(4, 20).half()[:, :7]))
-    counts, y = made.returned().values()
-    assert (list(made.returned()), counts.shape, y.shape) == (["Counts", "Y"], (5,), (14, 1))
+    counts, y = made.buffers().values()
+    assert (list(made.buffers()), counts.shape, y.shape) == (["Counts", "Y"], (5,), (14, 1))
     assert (y.isnan().all(), counts.abs().min() > 2**30) == (True, True)
     assert made.launch({"rows": 1}).strides == ((1,), (20, 1), (1,), (1, 1))
     assert list(Factory(segments).__signature__.parameters) == ["Starts", "X", "rows"]

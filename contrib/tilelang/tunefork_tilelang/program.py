@@ -35,7 +35,7 @@ def program_of(factory: Factory, problem: Problem) -> Program:
         runtime=f"{__package__}.runtime:TileRuntime",
         launch=call.launch,
         outline=call.outline,
-        returned=call.returned,
+        buffers=call.returned,
         compiled=True,
         self_contained=True,
         by_address=True,

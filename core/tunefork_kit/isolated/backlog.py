@@ -112,8 +112,10 @@ class Backlog:
         program = problem.adapter.program(problem)
         if not program.compiled:
             return None
-        bare = problem if program.outline is None else attrs.evolve(problem, args=(), kwargs={})
-        packed_call = PackedCall(bare, program.fn, program.by_address)
+        if program.outline is None:
+            packed_call = PackedCall(problem, program.fn, program.by_address, program.buffers())
+        else:
+            packed_call = PackedCall(attrs.evolve(problem, args=(), kwargs={}), program.fn, program.by_address)
         if obstacle_of(program, packed_call) or not (lowerers := _lowerers(program, packed_call, configs)):
             return None
         job = Job.to_compile(program, packed_call, problem.device)

@@ -26,7 +26,7 @@ def precompiler(problem: Problem) -> Callable[[Mapping[str, Any]], Callable[[], 
     # The arguments may wait on the CPU of a host that has no such device.
     for device in (problem.device, Device("cpu")):
         there = attrs.evolve(problem, device=device)
-        packed_call = PackedCall(there, program.fn, program.by_address, program.returned())
+        packed_call = PackedCall(there, program.fn, program.by_address, program.buffers())
         if packed_call.slots:
             break
     if obstacle_of(program, packed_call):

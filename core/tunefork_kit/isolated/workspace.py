@@ -137,7 +137,7 @@ class Workspace:
         if self.reach.numbers:
             args, kwargs = marked((problem.args, dict(problem.kwargs)), self.reach.numbers)
             problem = attrs.evolve(problem, args=args, kwargs=kwargs)
-        others = {**self.reach.tensors, **program.returned()}
+        others = {**self.reach.tensors, **program.buffers()}
         packed_call = PackedCall(problem, program.fn, program.by_address, others, self.reference_in_worker)
         if packed_call.refusal and not program.self_contained:
             raise Unrepeatable(packed_call.refusal)
