@@ -126,7 +126,8 @@ class Checker:
         """On zeros or ones, a config that reads the wrong elements or too few may well give the right answer."""
         observer, first = self._observer, self._round.findings()
         constant, outcome = data.constant_inputs(observer), None
-        if self._round.expects_only_zeros():  # All that it reads of an input may be zeros, though the rest is not.
+        # All that it reads of an input may be zeros, though the rest is not.
+        if data.float_inputs(observer) and self._round.expects_only_zeros():
             constant = list(dict.fromkeys([*constant, *data.mostly_zero_inputs(observer)]))
         if constant:
             outcome = self._try_redrawn(constant)

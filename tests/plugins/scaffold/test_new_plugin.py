@@ -33,7 +33,7 @@ def test_the_adapter_is_the_tutorials_and_passes_its_tests_and_the_tutorials_exa
     (example,) = examples("docs/extend/language.md", "python", tmp_path)
     folder, shown = tmp_path / "tunefork-c", (tmp_path / "adapter.py").read_text()
     assert (folder / "tunefork_c/adapter.py").read_text() == shown
-    assert len(shown.splitlines()) + len(example.splitlines()) < 100
+    assert len(shown.splitlines()) < 90
     (folder / "tests/test_example.py").write_text(example)
     # What an install would leave.
     (about := folder / "tunefork_c-1.dist-info").mkdir()
