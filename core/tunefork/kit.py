@@ -22,7 +22,7 @@ from tunefork_kit.processes.worker import Worker, WorkerUnavailable
 from tunefork_kit.providers import BenchProvider, HardwareProvider
 from tunefork_kit.recordings import Recording, RecordingProvider, RecordingSource, read_recording, recorded_kernel
 from tunefork_kit.resolve import resolve
-from tunefork_kit.tiles import tile_names
+from tunefork_kit.tiles import tile_names, warps_of, with_warps
 from tunefork_kit.watcher import LaunchWatcher, Sighting
 from tunefork_kit.wrapped import WrappedBench, WrappedProvider
 
@@ -126,7 +126,9 @@ __all__ = [
     "tile_names",
     "usable_cores",
     "warn_once",
+    "warps_of",
     "why_untunable",
     "winners",
+    "with_warps",
     "write_file",
 ]

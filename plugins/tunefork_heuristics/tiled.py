@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from tunefork import Config, Heuristic, Problem
-from tunefork.kit import tile_names
+from tunefork.kit import tile_names, warps_of, with_warps
 
 from . import models
 from .favourites import best_estimated, usual_values
@@ -18,8 +18,6 @@ _SMALLEST_TILE = 16
 # Switches that have the copy engine load the tiles, and the share of the time that this usually leaves.
 _TMA, _TMA_GAIN = ("TMA", "USE_TMA"), 0.93
 _GROUPS = ("GROUP_M", "GROUP_SIZE_M", "group_m", "group_size_m")
-# Some languages count a block's threads, and not its warps.
-_THREADS = ("threads", "thread_num", "num_threads")
 _LENGTHS = ("S", "N_CTX", "seqlen", "seq_len", "seqlen_q")
 _DEPTHS = ("D", "HEAD_DIM", "head_dim", "BLOCK_DMODEL")
 
@@ -65,8 +63,8 @@ class Tiled(Heuristic):
             scaled = {axis: min(size, _cover(problem, axis)) for axis, size in zip("MNK", tile, strict=True)}
             wanted = {names[axis]: size for axis, size in scaled.items() if axis in names}
             # A warp needs at least a 16 x 16 piece of the tile.
-            wanted.update(num_warps=max(1, min(warps, scaled["M"] * scaled["N"] // 256)), num_stages=stages)
-            wanted.update(dict.fromkeys(_THREADS, wanted["num_warps"] * (problem.device.warp_size or 32)))
+            fitting = max(1, min(warps, scaled["M"] * scaled["N"] // 256))
+            wanted.update(with_warps(fitting, problem.device), num_stages=stages)
             nearest = {name: _nearest(tunables[name], value) for name, value in wanted.items() if name in tunables}
             configs.append(Config({**rest, **nearest}))
         likely = (config for config in configs if not self.defer(problem, config))
@@ -83,7 +81,7 @@ class Tiled(Heuristic):
                 return True
         if device.shared_bytes is None:
             return False
-        warps, stages = _warps(problem, config.get), config.get("num_stages", 3)
+        warps, stages = warps_of(config.get, device), config.get("num_stages", 3)
         # Only Hopper was measured. Elsewhere the fewest buffers are assumed, so that nothing is deferred in error.
         stages = models.buffers(tile["M"], warps, stages) if device.arch == "sm_90" else max(1, stages - 1)
         if _is_attention(problem):
@@ -106,7 +104,7 @@ class Tiled(Heuristic):
         if model is None or None in tile:
             return None
         group, split = next(filter(None, map(value_of, _GROUPS)), None), value_of("SPLIT_K") or 1
-        estimate: float = model(tile, _warps(problem, value_of), value_of("num_stages") or 3, split, group)
+        estimate: float = model(tile, warps_of(value_of, problem.device), value_of("num_stages") or 3, split, group)
         return estimate * (_TMA_GAIN if any(map(value_of, _TMA)) else 1)
 
     def derive(self, problem: Problem, config: Config) -> Mapping[str, Any]:
@@ -147,13 +145,6 @@ def _model_of(problem: Problem) -> tuple[list[str], Callable[..., float] | None]
         return cycles if group is None else cycles * models.ungrouped(math.ceil(m / tile[0]), group)
 
     return tile, matmul
-
-
-def _warps(problem: Problem, value_of: Callable[[str], Any]) -> int:
-    if warps := value_of("num_warps"):
-        return int(warps)
-    threads = next((each for each in map(value_of, _THREADS) if type(each) is int), 0)
-    return threads // (problem.device.warp_size or 32) or 4
 
 
 def _layer(problem: Problem) -> tuple[int, int, int, int, int] | None:

@@ -97,6 +97,12 @@ def test_it_suggests_the_largest_tile_that_fills_the_card_with_the_stages_that_f
     ]
 
 
+def test_a_count_of_threads_stands_for_the_warps():
+    counted = attrs.evolve(problem("sm_90"), space=Space(BM=[128], BN=[256], BK=[64], threads=[64, 128, 256]))
+    assert [Architecture().defer(counted, each) for each in counted.space] == [True, True, False]
+    assert next(Architecture().suggest(counted))["threads"] == 256
+
+
 class TestArchitecture(testing.HeuristicContract):
     @pytest.fixture
     def heuristic(self):

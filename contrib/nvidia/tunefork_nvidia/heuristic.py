@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from tunefork import Config, Device, Heuristic, Problem
-from tunefork.kit import tile_names
+from tunefork.kit import tile_names, warps_of, with_warps
 
 from .limits import MAX_REGISTERS, MAX_WARPS, REGISTER_FILE, TENSOR_COLUMNS, limits_of, staged_bytes, uses_groups
 
@@ -46,7 +46,7 @@ class Architecture(Heuristic):
 
     def defer(self, problem: Problem, config: Config) -> bool:
         limits, names = limits_of(problem.device.arch), tile_names(problem.space)
-        values = [*(config.get(names.get(axis, "")) for axis in "MNK"), *_options(config)]
+        values = [*(config.get(names.get(axis, "")) for axis in "MNK"), *_options(config, problem.device)]
         if limits is None or not all(type(value) is int and value > 0 for value in values):
             return False
         rows, columns, depth, warps, stages, blocks, registers = (int(value or 0) for value in values)
@@ -71,14 +71,15 @@ class Architecture(Heuristic):
             if blocks < 0.9 * (problem.device.processors or 100):
                 continue
             tile = {names["M"]: rows, names["N"]: columns, names["K"]: _ROW_BYTES // (problem.itemsize or 2)}
+            warps = with_warps(8 if rows == 128 else 4, problem.device)
             for stages in range(_MAX_STAGES, 1, -1):
-                wanted = {**tile, "num_warps": 8 if rows == 128 else 4, "num_stages": stages, "num_ctas": 1}
+                wanted = {**tile, **warps, "num_stages": stages, "num_ctas": 1}
                 config = Config({name: wanted.get(name, value) for name, value in rest.items()})
                 if config in problem.space and not self.defer(problem, config):
                     yield config
                     break
 
 
-def _options(config: Config) -> list[Any]:
-    defaults = {"num_warps": 4, "num_stages": 3, "num_ctas": 1, "maxnreg": MAX_REGISTERS}
-    return [config.get(name) or default for name, default in defaults.items()]
+def _options(config: Config, device: Device) -> list[Any]:
+    defaults = {"num_stages": 3, "num_ctas": 1, "maxnreg": MAX_REGISTERS}
+    return [warps_of(config.get, device), *(config.get(name) or default for name, default in defaults.items())]

@@ -4,7 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define LOG(...) do { FILE *log = fopen(getenv("DRIVER_LOG"), "a"); fprintf(log, __VA_ARGS__); fclose(log); } while (0)
+// TileLang unloads its modules as the process exits, when there is no log any more.
+#define LOG(...) do { \
+    FILE *log = getenv("DRIVER_LOG") ? fopen(getenv("DRIVER_LOG"), "a") : NULL; \
+    if (log) fprintf(log, __VA_ARGS__), fclose(log); \
+} while (0)
 
 int cuInit(unsigned flags) { LOG("init\n"); return 0; }
 int cudaSetDevice(int device) { LOG("init\n"); return device; }

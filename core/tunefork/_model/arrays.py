@@ -7,7 +7,10 @@ from typing import Any
 
 
 def is_array(value: object) -> bool:
-    return hasattr(value, "dtype") and getattr(value, "shape", None) is not None and not isinstance(value, type)
+    if not hasattr(value, "dtype") or isinstance(value, type):
+        return False
+    # A nested tensor may raise when it is asked for its shape.
+    return getattr(value, "is_nested", False) is True or getattr(value, "shape", None) is not None
 
 
 _MAX_DEPTH = 8

@@ -39,6 +39,8 @@ class Copies:
         """`words` are the addresses that the arrays hold, by where they hold them."""
         self._layout, self._words, self._all_slots = layout, words, slots
         self.slots = {name: slot for name, slot in slots.items() if not layout.blocks[slot.block].loan}
+        self.lent = layout.lent
+        """The names of the arrays that have no copy, as text."""
         self._sources = sources if arena is None else _relocated(layout, sources, words, arena.data_ptr())
         self.poisoned: set[str] = set()
         """Outputs that start as poison, because the caller's already held the answer."""

@@ -69,7 +69,11 @@ def unpack_outputs(data: bytes, kept: Table, hardware: Hardware) -> dict[str, An
 def _key(hardware: Hardware | None, numbers: Iterator[int], value: Any) -> object:
     """torch's own pickle takes a view's whole storage, and fails on fp8."""
     value, torch = as_torch(value), sys.modules.get("torch")
-    if torch is None or not isinstance(value, torch.Tensor) or value.layout != torch.strided or not value.numel():
+    if torch is None or not isinstance(value, torch.Tensor):
+        return None
+    if value.is_nested:  # It has no shape, so it arrives as the list of its parts.
+        return [_key(hardware, numbers, part) or part.detach() for part in value.unbind()]
+    if value.layout != torch.strided or not value.numel():
         return None
     if value.is_quantized:
         value = value.dequantize()
@@ -89,6 +93,8 @@ def _key(hardware: Hardware | None, numbers: Iterator[int], value: Any) -> objec
 def _tensor(hardware: Hardware, key: Any) -> Any:
     import torch
 
+    if isinstance(key, list):
+        return [_tensor(hardware, part) if isinstance(part, tuple) else part for part in key]
     source, dtype, shape, place = key
     if not isinstance(source, tuple):
         return torch.from_numpy(source).to(place).view(dtype).reshape(shape)

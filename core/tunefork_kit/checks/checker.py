@@ -62,6 +62,7 @@ class Checker:
         self._observer.forget_writes_but(self._standing())
         if self._standing():
             self._redraw_constant_inputs()
+            self._doubt_zeros_from_loans()
         if self._standing() and (own := variations.own_data(self._observer)) is not None:
             self._try_own_data(own)
         for variation in variations.for_bits(self._observer) if problem.check == "bits" else ():
@@ -151,6 +152,13 @@ class Checker:
             self._redrawn = Findings(
                 checked=second.checked, left_out=tuple(dict.fromkeys(left_out)), notes=tuple(dict.fromkeys(notes))
             )
+
+    def _doubt_zeros_from_loans(self) -> None:
+        """The part of a lent cache that a warm-up reads may be zeros, and only a copy can be given other values."""
+        if (lent := self._observer.copies.lent) and (self._round.expects_only_zeros() or self._round.expects_nothing()):
+            so_far = self._redrawn or self._round.findings()
+            note = f"the right answer is all zeros or no change, and {lent} is too large to be given other values"
+            self._redrawn = attrs.evolve(so_far, checked=None, notes=(*so_far.notes, note))
 
     def _try_own_data(self, own: Variation) -> None:
         """The winner is about to run on this data, so a config that raises on it is ruled out too."""
@@ -283,6 +291,9 @@ class _Round:
     def expects_only_zeros(self) -> bool:
         arrays = [data.widened(as_tensor(array)) for array in self._arrays()]
         return bool(arrays) and not any(bool((array != 0).any()) for array in arrays)
+
+    def expects_nothing(self) -> bool:
+        return all(expected.is_empty for expected in self.judges[0].truth.expected())
 
     def has_nan(self) -> bool:
         return any(bool((array != array).any()) for array in map(data.widened, self._arrays()))

@@ -211,6 +211,8 @@ def _leaves(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, A
     parts: dict[str, Any] | None = None
     if type(value) not in _NUMBERS:
         value = as_torch(value)
+    if is_numeric_array(value) and getattr(value, "is_nested", False):
+        value = value.unbind()
     if type(value) in _NUMBERS or depth >= _MAX_DEPTH or is_numeric_array(value) or callable(value):
         pass
     elif isinstance(value, Mapping):

@@ -94,6 +94,15 @@ def test_it_is_not_lent_where_the_check_needs_other_values_in_it(cache):
         tuned(*arguments(cache))
 
 
+@pytest.mark.parametrize("reference", [right, None])
+@pytest.mark.parametrize("fn", [gather, lambda cache, at, out, how: gather(cache, at, out, how) or out])
+def test_a_cache_of_which_only_zeros_are_read_checks_nothing(cache, fn, reference):
+    unused = torch.zeros(SIZE).index_fill_(0, torch.tensor(SIZE - 1), 1)
+    result, _ = tune(lendable(unused), ["off by one", "right"], fn, reference=reference)
+    assert result.checked is None
+    assert any("cache is too large to be given other values" in note for note in result.notes)
+
+
 @triton.jit
 def scribble(K, Out, reach, WHERE: tl.constexpr):
     at = tl.arange(0, 128)

@@ -277,3 +277,16 @@ def test_a_reference_gets_only_the_keywords_that_it_names():
     kwargs = {"factor": 3, "chunk": 64}
     result = tunefork.tune(scale, (torch.ones(4),), kwargs, space={"how": [1]}, reference=lambda x, factor: x * factor)
     assert result.checked == "reference"
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("layout", [torch.jagged, torch.strided])
+@pytest.mark.parametrize("has_reference", [False, True])
+def test_a_returned_nested_tensor_is_compared_part_by_part(layout, has_reference):
+    def split(x, how="right"):
+        at = 4 if how == "other lengths" else 3
+        return torch.nested.nested_tensor([x[:at], x[at:] + (how == "other values")], layout=layout)
+
+    space = {"how": ["other lengths", "other values", "right", "right too", "also right"]}
+    result = tunefork.tune(split, (torch.randn(10, 4),), space=space, reference=split if has_reference else None)
+    assert {trial.config["how"] for trial in result.trials if trial.status == "wrong"} == {*space["how"][:2]}
