@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 import types
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import attrs
 import triton
 from triton.compiler import ASTSource, CompiledKernel
+
+from tunefork.kit import in_worker
 
 from . import ir_text
 
@@ -28,6 +31,8 @@ class Unit:
     options: Mapping[str, Any]
     files: tuple[str, Mapping[str, str]] | None = attrs.field(default=None, kw_only=True)
     """If the caller has the binary already: its key in the cache, and its files by name."""
+    backend: tuple[str, str] | None = attrs.field(default=None, kw_only=True)
+    """The caller's `backend_of`."""
 
 
 class NotCompiled(LookupError):
@@ -59,7 +64,34 @@ def compile_unit(unit: Unit, ir: bytes | None, target: Any) -> Any:
     if unit.files is not None:
         key, files = unit.files
         return CompiledKernel(source, dict(files), key)
-    return triton.compile(source, target, dict(unit.options))
+    with _named_as_by_caller(unit, target):
+        return triton.compile(source, target, dict(unit.options))
+
+
+def backend_of(target: Any) -> tuple[str, str]:
+    """The backend's part of a binary's name in this process, and the variables that choose its assembler."""
+    return triton.compiler.make_backend(target).hash(), _assembler_variables()
+
+
+@contextlib.contextmanager
+def _named_as_by_caller(unit: Unit, target: Any) -> Iterator[None]:
+    """A process names its binaries after the first ptxas that it asked, also once torch.compile has chosen another.
+
+    On another host with other variables, the binary keeps its true name.
+    """
+    if unit.backend is None or not in_worker() or unit.backend[1] != _assembler_variables():
+        yield
+        return
+    kind, name = type(triton.compiler.make_backend(target)), unit.backend[0]
+    own, kind.hash = kind.hash, lambda self: name
+    try:
+        yield
+    finally:
+        kind.hash = own
+
+
+def _assembler_variables() -> str:
+    return repr([os.environ.get(name) for name in ("TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH")])
 
 
 def files_of(compiled: Any, name: str) -> dict[str, str]:

@@ -27,7 +27,7 @@ from triton.runtime.jit import TensorWrapper
 from tunefork.kit import Unrepeatable, slices
 
 from . import ir_text, jit, source_keys
-from .back_end import NotCompiled, Unit, files_of
+from .back_end import NotCompiled, Unit, backend_of, files_of
 from .stock import is_stock
 
 _TAKES_TARGET = "target" in inspect.signature(triton.compiler.ASTSource.make_ir).parameters  # Since 3.5.
@@ -106,7 +106,7 @@ class FrontEnd:
         if ir is None and (compiled := _cached(source, self._target, unit.options)) is not None:
             return _with_files(unit, compiled), None
         self._lowered[key] = ir or self._make_ir(unit.digest, source, unit.options, is_late)
-        return unit, self._lowered[key]
+        return attrs.evolve(unit, backend=self._backend), self._lowered[key]
 
     def _shared(self, digest: str, options: Mapping[str, Any]) -> bytes | None:
         """Another config's IR. Most configs differ only in warps and stages, which the front end seldom reads."""
@@ -130,6 +130,10 @@ class FrontEnd:
                 raise Unrepeatable("the program has changed Triton's environment variables meanwhile")
         self._made.setdefault(digest, []).append((read, ir))
         return ir
+
+    @functools.cached_property
+    def _backend(self) -> tuple[str, str]:
+        return backend_of(self._target)
 
     @functools.cached_property
     def _workers_agree(self) -> bool:

@@ -55,8 +55,17 @@ def test_a_worker_compiles_without_importing_torch():
     assert "torch" not in modules
 
 
-def test_the_caller_finds_the_workers_binary_in_tritons_cache(monkeypatch):
-    with compiler(scale, vectors()) as compile_config:
+@pytest.mark.parametrize("ptxas", ["as it was", "replaced"])
+def test_the_caller_finds_the_workers_binary_in_tritons_cache(ptxas, tmp_path, monkeypatch):
+    kernel = triton.jit(scale.fn)
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    if ptxas == "replaced":  # As torch.compile does on CUDA 13. Triton goes on naming binaries after the first one.
+        triton.compiler.make_backend(GPUTarget("cuda", 90, 32)).hash()
+        real = triton.knobs.nvidia.ptxas.path
+        (other := tmp_path / "ptxas").write_text(f'#!/bin/sh\n[ "$1" != --version ] || echo other\nexec {real} "$@"\n')
+        other.chmod(0o700)
+        monkeypatch.setenv("TRITON_PTXAS_PATH", str(other))
+    with compiler(kernel, vectors()) as compile_config:
         assert not compile_config(BLOCK=256, shift=2).cached
         assert compile_config(BLOCK=256, shift=2).cached
     target = GPUTarget("cuda", 90, 32)
@@ -65,7 +74,7 @@ def test_the_caller_finds_the_workers_binary_in_tritons_cache(monkeypatch):
     hits = []
     with triton.knobs.compilation.scope():
         triton.knobs.compilation.listener = lambda **event: hits.append(event["cache_hit"])
-        scale.run(*vectors(), 2, BLOCK=256, grid=(1,), warmup=True)
+        kernel.run(*vectors(), 2, BLOCK=256, grid=(1,), warmup=True)
     assert hits == [True]
 
 

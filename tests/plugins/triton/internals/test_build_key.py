@@ -1,7 +1,17 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from support.processes import wait_until
 from tunefork_triton.internals import build_key
+
+TRITONS_OWN = build_key._HOME.triton_key
+
+
+@pytest.fixture(autouse=True)
+def not_adopted(monkeypatch):
+    """An earlier test may have run a worker's code in this process."""
+    monkeypatch.setattr(build_key._HOME, "triton_key", TRITONS_OWN)
 
 
 def test_the_key_is_tritons_own_is_made_once_for_all_threads_and_leaves_tritons_module_as_it_was():
