@@ -91,6 +91,9 @@ class Compiles:
             warming = threading.Thread(target=warm_up, name="tunefork-warm-up", daemon=True)
             warming.start()
             self._workspace.cleanup.callback(warming.join)
+            # The first launch waits for the warm-up, and the workers can be forked meanwhile.
+            if self._pool is not None and not backlog().knows(self._workspace.job.fn):
+                self._pool.start(self._workspace.problem.space.size)
 
     def effort(self, config: Config) -> float:
         """The program's guess at a compile's time. It is 0 where the strategy's order is to hold."""

@@ -75,10 +75,15 @@ class CompilePool:
         with self._changed:
             heapq.heappush(self._queue, (-urgency, next(self._order), job))
             if len(self._queue) > self._idle and len(self._threads) < self._size:
-                self._threads.append(threading.Thread(target=self._serve, name="tunefork-compile", daemon=True))
-                self._threads[-1].start()
+                self._add_thread()
             self._changed.notify()
         return job.future
+
+    def start(self, count: int) -> None:
+        """Start up to `count` workers now, so that the first jobs need not wait for them."""
+        with self._changed:
+            while len(self._threads) < min(count, self._size):
+                self._add_thread(is_early=True)
 
     def stop(self) -> None:
         """Drop what is queued, and begin to kill the workers."""
@@ -92,11 +97,16 @@ class CompilePool:
             for thread in self._threads:
                 thread.join()
 
-    def _serve(self) -> None:
+    def _add_thread(self, is_early: bool = False) -> None:
+        thread = threading.Thread(target=self._serve, args=[is_early], name="tunefork-compile", daemon=True)
+        self._threads.append(thread)
+        thread.start()
+
+    def _serve(self, is_early: bool) -> None:
         worker: Worker | None = None
         try:
-            while self._wait_for_work():
-                job = None
+            while is_early or self._wait_for_work():
+                job, is_early = None, False
                 try:
                     # The job is picked once the worker is ready, by when the most urgent ones have arrived.
                     if worker is None or not worker.alive:

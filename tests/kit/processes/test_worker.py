@@ -206,3 +206,12 @@ def test_usable_memory_is_the_containers_and_is_shared_among_ranks(tmp_path, mon
     monkeypatch.setattr("tunefork_kit.processes.cores._ROOT", tmp_path)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     assert usable_memory() == 2000
+
+
+def test_workers_that_start_early_take_the_first_jobs():
+    started = []
+    with pool(2, start=lambda: started.append(worker := Worker(ERRAND)) or worker) as workers:
+        workers.start(5)
+        assert wait_until(lambda: len(started) == 2)
+        assert [workers.submit(each).result(60)[0] for each in "abc"] == list("abc")
+    assert [worker.closed for worker in started] == [True, True]
