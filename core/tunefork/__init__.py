@@ -4,6 +4,7 @@ The rooms of the core are layers. Each imports only those below it, and its `__i
 
     cli, testing   the command line, and contract tests for plugin authors
     kit            the public names of `tunefork_kit`, the library that providers are made of
+    _languages     `autotune` for a compiled language, ready but for its key and its launch
     _tools         what is done with stores and with many runs: sweeps, exports, `tunefork check`, `verify`
     _online        functions that tune themselves as they are called, and the modes
     _run           one search, from `tune` to its result

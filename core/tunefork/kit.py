@@ -28,6 +28,8 @@ from tunefork_kit.wrapped import WrappedBench, WrappedProvider
 
 from ._boot._tunefork_imports import after_import
 from ._errors import Unrepeatable, warn_once
+from ._languages.choices import Choices
+from ._languages.compiled_tuner import CompiledTuner
 from ._model.adapter_jobs import Binaries, BundledEntry
 from ._model.arrays import find_arrays, is_array
 from ._model.hardware import Hardware
@@ -62,7 +64,9 @@ __all__ = [
     "BundledEntry",
     "Call",
     "Choice",
+    "Choices",
     "CompilePool",
+    "CompiledTuner",
     "Failure",
     "Hardware",
     "HardwareProvider",

@@ -98,6 +98,10 @@ class Choice:
     monitor: Monitor | None = attrs.field(default=None, kw_only=True)
     """If set, ask it at each use whether it `is_due`. A winner on other data comes with the same monitor."""
 
+    def with_derived(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Config:
+        """The config, with the arguments that heuristics derive for this call."""
+        return self.config if self.derive is None else Config({**self.config, **self.derive(args, kwargs)})
+
     @property
     def has_lapsed(self) -> bool:
         return self.holds_while is not None and not self.holds_while()
