@@ -7,42 +7,26 @@ from typing import Any
 
 import torch
 
-from tunefork import Config, Result, Space, UsageError
+from tunefork import Config, Result, UsageError
 
 from ._internals.tracing import python_function
-from .factory import Factory
 from .tuned_kernel import TunedKernel
 from .tuner import TileTuner
 
 # Dynamic sizes may take any number of values.
 _MAX_SPELLINGS = 4096
-_ON_COPIES = "trials run on copies of the arguments"
-_FOR_TRITON = {
-    "prune_configs_by": "narrow the space with Space.where",
-    "reset_to_zero": _ON_COPIES,
-    "restore_value": _ON_COPIES,
-    "pre_hook": "tune a function that does that work and launches the kernel",
-    "post_hook": _ON_COPIES,
-    "warmup": "give timer=",
-    "rep": "give timer=",
-    "do_bench": "give timer=",
-}
 
 
 class Autotuned:
     """Call it as the function, less the tunables. A lazy one gives a `TunedKernel`, and an eager one launches it."""
 
     def __init__(self, jit: Any, configs: Any, options: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
-        factory = self._factory = Factory(jit)
-        space, key = configs if isinstance(configs, Space) else Space.of(configs), options["key"] or ()
-        _refuse_unfit(factory, space, key, options)
+        self.tuner = TileTuner(jit, configs, options, settings)
+        factory = self._factory = self.tuner.factory
         self.jit, self.__name__, self.__doc__ = jit, factory.name, python_function(jit).__doc__
         self.best_config: Config | None = None
         """That of the latest launch."""
-        timer = {"timer": "graph"} if options["use_cuda_graph"] else {}
-        self.tuner = TileTuner(factory, space, key, {**timer, **settings})
-        self._recipe = (jit, space, options, {name: settings[name] for name in settings.keys() - {"handlers"}})
-        self._tunables = frozenset(space.tunables)
+        self._tunables = frozenset(self.tuner.space.tunables)
         self._by_spelling: dict[Hashable, TunedKernel] = {}
         """By a lazy function's arguments as they were given, or by an eager one's with its tensors' layouts."""
         self._kernels: dict[Hashable, TunedKernel] = {}
@@ -67,7 +51,7 @@ class Autotuned:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy, as in a worker that runs a function which launches it, finds its winners in the store."""
-        return Autotuned, self._recipe
+        return Autotuned, self.tuner.recipe
 
     def _launch(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         values, constants = self._factory.split(args, kwargs)
@@ -102,17 +86,3 @@ class Autotuned:
 
 def _layout(value: Any) -> Hashable:
     return (value.shape, value.stride()) if isinstance(value, torch.Tensor) else value is None
-
-
-def _refuse_unfit(factory: Factory, space: Space, key: Any, options: Mapping[str, Any]) -> None:
-    for name, advice in _FOR_TRITON.items():
-        if options[name] is not None:
-            raise UsageError(f"{name}= is not for TileLang kernels: {advice}")
-    if callable(key):
-        raise UsageError("the key of a TileLang kernel is a list of its arguments' names")
-    known = factory.__signature__.parameters
-    if unknown := [name for name in key if name not in known]:
-        raise UsageError(f"key names {unknown[0]!r}, but the parameters are {', '.join(known)}")
-    if not factory.is_eager and (later := [name for name in space.arguments if name not in factory.constants]):
-        raise UsageError(f"the space names {later[0]!r}, which {factory.name} itself does not get")
-    factory.refuse_unfit(factory.constants, space.tunables)
