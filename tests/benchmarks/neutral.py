@@ -25,13 +25,16 @@ def in_fresh_process(function, *arguments, cores=None, first_core=0, folder=None
             "TRITON_CACHE_DIR",
             "TORCHINDUCTOR_CACHE_DIR",
             "HELION_CACHE_DIR",
+            "TILELANG_CACHE_DIR",
+            "CUPY_CACHE_DIR",
             "CUDA_CACHE_PATH",
+            "TUNEFORK_CUDA_CACHE",
             "TUNEFORK_STORE",
         )
         caches = {name: os.path.join(folder or empty, name.lower()) for name in variables}
         pinned = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[first_core:][:cores]))]
-        module = Path(function.__code__.co_filename).stem
-        call = [sys.executable, __file__, module, function.__name__, json.dumps(arguments), f"{empty}/result"]
+        source = Path(function.__code__.co_filename).resolve()
+        call = [sys.executable, __file__, source, function.__name__, json.dumps(arguments), f"{empty}/result"]
         with subprocess.Popen([*pinned, *prefix, *call], env={**os.environ, **caches}, start_new_session=True) as child:
             try:
                 if child.wait(limit_s):
@@ -40,6 +43,15 @@ def in_fresh_process(function, *arguments, cores=None, first_core=0, folder=None
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(child.pid, signal.SIGKILL)
         return json.loads(Path(empty, "result").read_text())
+
+
+def unless_it_fails(function, *arguments):
+    """The result from a fresh process, or None if that failed, for a race that goes on without it."""
+    try:
+        return in_fresh_process(function, *arguments)
+    except RuntimeError as error:
+        print(error, flush=True)
+        return None
 
 
 def stopwatch():
@@ -90,7 +102,10 @@ def interleaved_us(launches, rounds):
 
 
 if __name__ == "__main__":
-    module, name, arguments, path = sys.argv[1:]
+    source, name, arguments, path = sys.argv[1:]
+    # A contrib package's race.py and kernels.py must come before those of this folder.
+    sys.path.insert(0, str(Path(source).parent))
+    module = Path(source).stem
     Path(path).write_text(json.dumps(getattr(importlib.import_module(module), name)(*json.loads(arguments))))
     sys.stdout.flush()
     os._exit(0)  # A stopped peer may have compiles under way, and nothing should wait for them.

@@ -12,36 +12,36 @@ One more process then compiles all winners with CuPy, checks them against PyTorc
 """
 
 import argparse
+import functools
 import json
 import os
-import statistics
-import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).resolve().parents[3] / "tests" / "benchmarks"))
+
+import kernels
+import torch
+from neutral import interleaved_us, unless_it_fails
+
 RUNNERS = ("tunefork", "tunefork:exhaustive", "kernel_tuner:cupy", "kernel_tuner:nvcuda")
-CACHES = ("TUNEFORK_CUDA_CACHE", "TUNEFORK_STORE", "CUDA_CACHE_PATH", "CUPY_CACHE_DIR")
-ROUNDS, WARM_ROUNDS = 220, 20
+ROUNDS = 200
 PLACE = "cuda"
 
 
 def load(name):
-    import kernels
-    import torch
-
     torch.manual_seed(0)
     target = getattr(kernels, name)
     args = target.make_args(target.shape, "float32", PLACE)
     torch.cuda.synchronize()
-    return kernels, target, args
+    return target, args
 
 
 def with_tunefork(name, strategy):
     import tunefork
 
-    _, target, args = load(name)
+    target, args = load(name)
     started = time.perf_counter()
     result = tunefork.tune(target.fn, args, space=target.space, strategy=strategy or "auto")
     seconds = time.perf_counter() - started
@@ -53,7 +53,7 @@ def with_kernel_tuner(name, backend):
     import kernel_tuner
     import numpy
 
-    kernels, target, args = load(name)
+    target, args = load(name)
     on_host = [numpy.int32(each) if isinstance(each, int) else each.cpu().numpy() for each in args]
     started = time.perf_counter()
     results, found = kernel_tuner.tune_kernel(
@@ -75,61 +75,39 @@ def with_kernel_tuner(name, backend):
     return {"seconds": seconds, "config": config, "tried": len(results), "timed": timed}
 
 
+TUNERS = {"tunefork": with_tunefork, "kernel_tuner": with_kernel_tuner}
+
+
 def neutral_times_us(name, configs):
-    """The median of each config's launches, each after a flush of L2, in an order that turns every round."""
+    """The time of each config, once it has given PyTorch's answer."""
     import cupy
     import numpy
-    import torch
 
-    kernels, target, args = load(name)
-    output, values = (
-        args[2],
-        [numpy.int32(each) if isinstance(each, int) else numpy.uint64(each.data_ptr()) for each in args],
-    )
+    target, args = load(name)
+    output = args[2]
+    values = [numpy.int32(each) if isinstance(each, int) else numpy.uint64(each.data_ptr()) for each in args]
     target.reference(*args)
     expected, launches = output.clone(), []
     for config in configs:
         macros = "".join(f"#define {tunable} {value}\n" for tunable, value in config.items())
         kernel = cupy.RawKernel(macros + target.fn.source.text, name, options=("--std=c++17",))
         grid = kernels.grid(target.shape["m"], target.shape["n"], *(config[each] for each in ("BX", "BY", "TM", "TN")))
-        launches.append((kernel, (grid, (config["BX"], config["BY"]), tuple(values))))
+        launches.append(functools.partial(kernel, grid, (config["BX"], config["BY"]), tuple(values)))
         output.zero_()
-        kernel(*launches[-1][1])
+        launches[-1]()
         torch.testing.assert_close(output, expected, rtol=1e-3, atol=1e-2)
-    flush, spans = torch.empty(256 << 20, dtype=torch.uint8, device=PLACE), [[] for _ in configs]
-    for turn in range(ROUNDS):
-        for at in ((turn + step) % len(configs) for step in range(len(configs))):
-            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-            for _ in range(3):  # Long enough for the host to queue the launch before it is due.
-                flush.zero_()
-            start.record()
-            launches[at][0](*launches[at][1])
-            end.record()
-            spans[at].append((start, end))
-    torch.cuda.synchronize()
-    return [statistics.median(1000 * start.elapsed_time(end) for start, end in each[WARM_ROUNDS:]) for each in spans]
-
-
-def in_fresh_process(*job):
-    with tempfile.TemporaryDirectory() as folder:
-        environment = {**os.environ, **{name: os.path.join(folder, name) for name in CACHES}}
-        command = [sys.executable, Path(__file__).resolve(), "--job", json.dumps(job)]
-        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    if done.returncode:
-        print(f"{job[0]} failed on {job[1]}:\n{done.stderr[-2000:]}", flush=True)
-        return None
-    return json.loads(done.stdout.splitlines()[-1])
+    return interleaved_us(launches, ROUNDS)
 
 
 def race(name, runners):
     runs = {}
     for runner in runners:
         tuner, _, setting = runner.partition(":")
-        if (run := in_fresh_process(f"with_{tuner}", name, setting)) is not None:
+        if (run := unless_it_fails(TUNERS[tuner], name, setting)) is not None:
             runs[runner] = run
             print(f"{name:8} {runner:20} {run['seconds']:6.1f} s, {run['timed']} of {run['tried']} timed", flush=True)
     configs = [dict(each) for each in dict.fromkeys(tuple(sorted(run["config"].items())) for run in runs.values())]
-    if not configs or (times_us := in_fresh_process("neutral_times_us", name, configs)) is None:
+    if not configs or (times_us := unless_it_fails(neutral_times_us, name, configs)) is None:
         return runs
     for run in runs.values():
         run["time_us"] = times_us[configs.index(run["config"])]
@@ -150,12 +128,7 @@ def main():
     parser.add_argument("--runner", action="append", choices=RUNNERS, help="only these")
     parser.add_argument("--skip-peer", action="store_true", help="leave Kernel Tuner out")
     parser.add_argument("--json", type=Path, help="also write the figures here")
-    parser.add_argument("--job", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.job:
-        function, *args = json.loads(options.job)
-        print(json.dumps(globals()[function](*args)))
-        return 0
     runners = [each for each in options.runner or RUNNERS if each.startswith("tunefork") or not options.skip_peer]
     print(f"{len(os.sched_getaffinity(0))} cores", flush=True)
     figures = {}

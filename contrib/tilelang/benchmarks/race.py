@@ -15,38 +15,38 @@ winner, and stays there. That time is set against the peer's quickest run.
 """
 
 import argparse
+import functools
 import json
 import math
 import os
-import statistics
-import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).resolve().parents[3] / "tests" / "benchmarks"))
+
+import kernels
+import torch
+from neutral import interleaved_us, unless_it_fails
+
 RUNNERS = ("tunefork", "tunefork:exhaustive", "tilelang:even", "tilelang:1")
-CACHES = ("TILELANG_CACHE_DIR", "TUNEFORK_STORE", "CUDA_CACHE_PATH")
 CORES = len(os.sched_getaffinity(0))
-ROUNDS, WARM_ROUNDS = 220, 20
+ROUNDS = 200
 WITHIN = 1.02
 PLACE = "cuda"
 
 
 def load():
-    import kernels
-    import torch
-
     torch.manual_seed(0)
     args = kernels.make_args(kernels.SHAPE, "float16", PLACE)
     torch.cuda.synchronize()
-    return kernels, args
+    return args
 
 
 def with_tunefork(strategy):
     import tunefork
 
-    kernels, args = load()
+    args = load()
     times_us, leaders = {}, []
 
     class Leaders(tunefork.Handler):
@@ -69,7 +69,7 @@ def with_tilelang(group):
     import tilelang
     from tilelang.autotuner import AutoTuner
 
-    kernels, args = load()
+    args = load()
     configs = [dict(each) for each in kernels.matmul.space]
     size = math.ceil(len(configs) / CORES) if group == "even" else int(group or 1)
     tilelang.env.TILELANG_AUTO_TUNING_CPU_COUNTS = str(CORES)
@@ -80,37 +80,16 @@ def with_tilelang(group):
     return {"seconds": time.perf_counter() - started, "config": result.config, "tried": len(configs)}
 
 
-def neutral_times_us(configs):
-    """The median of each config's launches, each after a flush of L2, in an order that turns every round."""
-    import torch
+TUNERS = {"tunefork": with_tunefork, "tilelang": with_tilelang}
 
-    kernels, args = load()
+
+def neutral_times_us(configs):
+    """The time of each config, once it has given PyTorch's answer."""
+    args = load()
     compiled, expected = kernels.matmul.fn.par_compile(configs, CORES), torch.matmul(*args)
     for kernel in compiled:
         torch.testing.assert_close(kernel(*args), expected, rtol=1e-2, atol=0.2)
-    flush, spans = torch.empty(256 << 20, dtype=torch.uint8, device=PLACE), [[] for _ in configs]
-    for turn in range(ROUNDS):
-        for at in ((turn + step) % len(configs) for step in range(len(configs))):
-            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-            for _ in range(3):  # Long enough for the host to queue the launch before it is due.
-                flush.zero_()
-            start.record()
-            compiled[at](*args)
-            end.record()
-            spans[at].append((start, end))
-    torch.cuda.synchronize()
-    return [statistics.median(1000 * start.elapsed_time(end) for start, end in each[WARM_ROUNDS:]) for each in spans]
-
-
-def in_fresh_process(*job):
-    with tempfile.TemporaryDirectory() as folder:
-        environment = {**os.environ, **{name: os.path.join(folder, name) for name in CACHES}}
-        command = [sys.executable, Path(__file__).resolve(), "--job", json.dumps(job)]
-        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-        if (answer := Path(folder, "answer.json")).exists():
-            return json.loads(answer.read_text())
-    print(f"{job[0]} failed:\n{done.stderr[-2000:]}", flush=True)
-    return None
+    return interleaved_us([functools.partial(kernel, *args) for kernel in compiled], ROUNDS)
 
 
 def arrival_s(leaders, limit_us):
@@ -125,12 +104,12 @@ def race(runners):
     runs = {}
     for runner in runners:
         tuner, _, setting = runner.partition(":")
-        if (run := in_fresh_process(f"with_{tuner}", setting)) is not None:
+        if (run := unless_it_fails(TUNERS[tuner], setting)) is not None:
             runs[runner] = run
             print(f"{runner:20} {run['seconds']:6.1f} s, {run['tried']} tried", *run.get("wrong", ()), flush=True)
     met = [config for run in runs.values() for _, config in run.get("leaders", [(0, run["config"])])]
     configs = [dict(each) for each in dict.fromkeys(tuple(sorted(config.items())) for config in met)]
-    if configs and (times_us := in_fresh_process("neutral_times_us", configs)) is not None:
+    if configs and (times_us := unless_it_fails(neutral_times_us, configs)) is not None:
         for run in runs.values():
             run["time_us"] = times_us[configs.index(run["config"])]
             run["leaders"] = [(*each, times_us[configs.index(each[1])]) for each in run.get("leaders", ())]
@@ -158,13 +137,8 @@ def main():
     parser.add_argument("--runner", action="append", help=f"in place of {', '.join(RUNNERS)}")
     parser.add_argument("--skip-peer", action="store_true", help="leave TileLang out: the best winner is the mark")
     parser.add_argument("--json", type=Path, help="also write the figures here")
-    parser.add_argument("--job", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.job:
-        function, *args = json.loads(options.job)
-        Path("answer.json").write_text(json.dumps(globals()[function](*args)))
-        return 0
-    if unknown := [each for each in options.runner or () if each.partition(":")[0] not in ("tunefork", "tilelang")]:
+    if unknown := [each for each in options.runner or () if each.partition(":")[0] not in TUNERS]:
         parser.error(f"no runner is called {unknown[0]}")
     runners = [each for each in options.runner or RUNNERS if each.startswith("tunefork") or not options.skip_peer]
     print(f"{CORES} cores", flush=True)
