@@ -202,9 +202,10 @@ class SelfTuning(ABC):
             with self.tuner.lock:
                 if not choice.provisional:
                     self._keep(key, sizes, choice)
-                elif self._choices[key].interim:
+                    return
+                self._by_size.pop((key, sizes), None)
+                if self._choices[key].interim:
                     self._choices[key] = self._choices[key].lapsed()
-                    self._by_size.pop((key, sizes), None)
 
         return change
 

@@ -175,6 +175,23 @@ def test_a_search_is_dropped_if_the_function_no_longer_reads_what_it_read_at_the
     assert (function(x).tolist(), len(function.results)) == ([1, 2, 3, 4], 1)
 
 
+def test_a_size_whose_search_is_dropped_asks_again_though_its_key_has_a_winner(monkeypatch):
+    class Change(tunefork.Handler):
+        def finish(self, result):
+            patch.setitem(globals(), "CUMULATIVE", False)
+
+    def with_flag(x, nap):
+        return double(x, nap) * (1 + CUMULATIVE)
+
+    function = tuned(NAPS[:2], with_flag, key=[], reference=lambda x: 2 * x * (1 + CUMULATIVE), handlers=[Change()])
+    with monkeypatch.context() as patch:
+        function(torch.ones(4))
+        function(x := torch.ones(900))
+        tunefork.wait()
+        assert len(function.results) == 1
+        assert (function(x)[0].item(), function.best_config) == (2, NAPS[1])
+
+
 def test_a_call_whose_interim_config_raises_is_not_repeated():
     def add_one(x, nap):
         numpy.asarray(x)[:] += 1  # As a kernel writes: PyTorch does not count it.
