@@ -182,3 +182,47 @@ def test_only_arithmetic_in_a_narrow_type_counts_as_rounding(body, rounds_to):
 def test_tensor_cores_and_narrow_atomics_widen_the_tolerance(ptx, expected):
     found = read_precision(ptx)
     assert (found.precision, found.rounds_to, found.product_error, found.narrow_atomics) == expected
+
+
+def test_template_arguments_follow_the_declaration_in_the_kernels_own_namespace():
+    text = """
+    template <int ROWS, int COLS> __global__ void k(int* x) { printf("}"); }
+    namespace ops { namespace v1 { template <int ROWS, int COLS> __global__ void k(int* x) {} }
+    namespace v2 { template <int COLS, int ROWS> __global__ void k(int* y) { static_assert(ROWS == 1); } } }
+    """
+    assert kernel(text, "ops::v2::k").compile("sm_90", ROWS=1, COLS=2)
+    assert kernel(text).declaration.template == kernel(text, "ops::v1::k").declaration.template == ("ROWS", "COLS")
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "template <\n#ifdef SPLIT\nint PARTS,\n#endif\nint ROWS, int COLS = 4>",
+        "#ifdef FLIP\ntemplate <int COLS, int ROWS>\n#else\ntemplate <int ROWS, int COLS>\n#endif\n",
+    ],
+)
+def test_template_parameters_that_depend_on_the_preprocessor_are_refused(head):
+    with pytest.raises(UsageError, match="template parameters"):
+        kernel(f"{head} __global__ void k(int* x) {{}}")
+
+
+def test_a_constant_keeps_its_value_or_is_refused():
+    negative = kernel("__global__ void k() { static_assert(N < 0 && N + 1 == -9223372036854775807LL); }")
+    assert negative.compile("sm_90", N=-(2**63))
+    with pytest.raises(UsageError, match="64 bits"):
+        negative.compile("sm_90", N=2**64)
+    assert negative.kinds_of({"N": 0.0}) != negative.kinds_of({"N": -0.0})
+
+
+def test_a_constant_cannot_bring_in_a_header_that_the_key_lacks(tmp_path):
+    with pytest.raises(UsageError, match="absolute path"):
+        kernel("#include OP\n__global__ void k() {}").compile("sm_90", OP=f'"{tmp_path}/op.cuh"')
+
+
+def test_a_linked_source_takes_the_headers_beside_the_link(tmp_path):
+    (tmp_path / "variant").mkdir()
+    (tmp_path / "k.cu").write_text('#include "v.h"\n__global__ void k() { static_assert(V == 2); }')
+    (tmp_path / "v.h").write_text("#define V 1")
+    (tmp_path / "variant/v.h").write_text("#define V 2")
+    (tmp_path / "variant/k.cu").symlink_to(tmp_path / "k.cu")
+    assert kernel(tmp_path / "variant/k.cu").compile("sm_90")

@@ -65,7 +65,7 @@ class CudaKernel:
         folders = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else include_dirs
         self.source = Source.read(source, self.__name__, folders, options or {})
         code = self.source.code
-        self.declaration = Declaration.find(code, self.__name__, parameters)
+        self.declaration = Declaration.find(code, name, parameters)
         self.parameters = self.declaration.parameters
         self.rules = (Rule("grid", grid), Rule("block", block), Rule("shared", shared))
         self.constants = dict(constants or {})
@@ -163,4 +163,4 @@ def _constant(name: str, value: object) -> object:
     """What is worked out from a constant is kept, so it must be a value that cannot change."""
     if type(value).__hash__ is None or is_array(value):
         raise UsageError(f"{name} is no parameter, so it is a constant, and cannot be a {type(value).__name__}")
-    return value
+    return value.hex() if isinstance(value, float) else value  # To Python, -0.0 equals 0.0.

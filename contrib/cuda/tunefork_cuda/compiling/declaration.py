@@ -12,6 +12,7 @@ from tunefork import UsageError
 
 _DIRECTIVE = re.compile(r"^[ \t]*#(?:\\\n|.)*", re.MULTILINE)
 _WORD = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_SCOPE = re.compile(r""""(?:\\.|[^"\\\n])*"|'[{}]'|\bnamespace\s+(?P<name>[\w:]+)\s*\{|[{}]""")
 _QUALIFIERS = frozenset({"const", "volatile", "__restrict__", "__restrict", "__grid_constant__", "struct", "enum"})
 _TYPES = frozenset({"bool", "char", "short", "int", "long", "signed", "unsigned", "float", "double"})
 _ADVICE = "give their names in order as parameters="
@@ -28,10 +29,13 @@ class Declaration:
 
     @classmethod
     def find(cls, code: str, kernel: str, parameters: Sequence[str] | None) -> Declaration:
-        """`code` has no comments. Any `parameters` that the user gave replace those that are read."""
+        """`code` has no comments, and `kernel` its namespace. The user's `parameters` replace those that are read."""
         found = list(_declarations(_DIRECTIVE.sub("#", code), kernel))
         lists = [(template, own) for template, own, is_defined in found if is_defined] or [each[:2] for each in found]
         readings = [cls._read(template, own, parameters) for template, own in lists]
+        # A template's arguments go by position, so a wrong reading would compile, with the values in other places.
+        if any("#" in text for text, _ in lists) or len({each.template for each in readings if each.template}) > 1:
+            raise UsageError(f"the template parameters of {kernel} cannot be read: declare them once, outside any #if")
         if parameters is not None:
             if not all(map(_is_name, parameters)) or len(set(parameters)) < len(parameters):
                 raise UsageError(f"parameters must be distinct Python names, not {list(parameters)}")
@@ -66,13 +70,32 @@ def _is_name(text: object) -> bool:
 
 def _declarations(code: str, kernel: str) -> Iterator[tuple[str, str, bool]]:
     """For each: the text of its template's parameters, that of its own, and whether a body follows."""
-    for found in re.finditer(rf"\b{re.escape(kernel)}\s*\(", code):
-        head = code[max(code.rfind(mark, 0, found.start()) for mark in ";{}") + 1 : found.start()]
-        if "__global__" in head:
-            opening = re.search(r"\btemplate\s*<", head)
-            template = _enclosed(head, opening.end()) if opening else ""
-            own = _enclosed(code, found.end())
-            yield template, own, not code[found.end() + len(own) + 1 :].lstrip().startswith(";")
+    namespace, _, name = kernel.rpartition("::")
+    mentions = [each for each in re.finditer(rf"\b{re.escape(name)}\s*\(", code) if "__global__" in _head(code, each)]
+    # A macro, an alias or an inline namespace may hide the right one, and then all count.
+    for found in [each for each in mentions if _namespace_of(code, each) == namespace] or mentions:
+        head, own = _head(code, found), _enclosed(code, found.end())
+        is_defined = not code[found.end() + len(own) + 1 :].lstrip().startswith(";")
+        templates = [_enclosed(head, opening.end()) for opening in re.finditer(r"(^|#)[^#<]*\btemplate\s*<", head)]
+        for template in templates or [""]:  # Each branch of an #if may have one.
+            yield template, own, is_defined
+
+
+def _head(code: str, name: re.Match[str]) -> str:
+    """The part of a declaration that comes before its name."""
+    return code[max(code.rfind(mark, 0, name.start()) for mark in ";{}") + 1 : name.start()]
+
+
+def _namespace_of(code: str, name: re.Match[str]) -> str:
+    """The namespaces that are open at a declaration, and any that its name is written with."""
+    opened: list[str | None] = []
+    for found in _SCOPE.finditer(code, 0, name.start()):
+        if found[0].endswith("{"):
+            opened.append(found["name"])
+        elif found[0] == "}" and opened:
+            opened.pop()
+    written = re.search(r"([\w:]+)::$", _head(code, name))
+    return "::".join(filter(None, [*opened, written and written[1]]))
 
 
 def _outermost(text: str, start: int = 0) -> Iterator[tuple[int, str]]:

@@ -63,8 +63,11 @@ class Source:
         if isinstance(given, str) and {"\n", "{"} & set(given):
             name, folder, text = f"{kernel}.cu", None, given
         else:
-            name = os.path.realpath(os.path.expanduser(given))
-            folder, text = os.path.dirname(name), _read(name)
+            # As for nvcc, a linked file's headers lie beside the link.
+            parent, base = os.path.split(os.path.expanduser(given))
+            folder = os.path.realpath(parent)
+            name = os.path.join(folder, base)
+            text = _read(name)
         folders = [os.path.realpath(os.path.expanduser(each)) for each in include_dirs]
         if missing := [each for each in folders if not os.path.isdir(each)]:
             raise UsageError(f"include_dirs names no folder: {missing[0]}")

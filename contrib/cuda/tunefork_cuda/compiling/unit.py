@@ -72,11 +72,20 @@ def _spell(name: str, value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, numbers.Integral):
-        return str(int(value))
+        return _integer(name, int(value))
     if isinstance(value, numbers.Real) and math.isfinite(value):
         return repr(float(value))
+    if isinstance(value, str) and value.lstrip().startswith(('"/', "</")):
+        raise UsageError(f"the constant {name} is an absolute path, whose file no key would cover: write an #include")
     if isinstance(value, str) and not _BEYOND_ONE_LINE.search(value):
         return value
     if type(value).__name__.lower().endswith("dtype") and dtype_name(value) in C_TYPES:
         return C_TYPES[dtype_name(value)]
     raise UsageError(f"the constant {name} must be a finite number, a dtype, or one line of plain C++: it is {value!r}")
+
+
+def _integer(name: str, value: int) -> str:
+    if not -(2**63) <= value < 2**64:  # The compiler would only warn.
+        raise UsageError(f"the constant {name} does not fit in 64 bits: it is {value}")
+    # C++ has no negative literals, and 2**63 is unsigned, so its negation would be positive.
+    return f"({value + 1}LL - 1)" if value == -(2**63) else str(value)
