@@ -99,3 +99,33 @@ def with_faults(*faults):
     """Three right configs, so that they win a vote, and one for each fault."""
     right = [helion.Config(block_sizes=[size], fault=RIGHT) for size in (64, 128, 256)]
     return [right[0], *(helion.Config(block_sizes=[64], fault=fault) for fault in faults), *right[1:]]
+
+
+def running_sums(x):
+    """The first output is right only if a tile holds whole rows, as Helion's default does for 16 columns."""
+    sums, doubled = torch.empty_like(x), torch.empty_like(x)
+    for rows, columns in hl.tile(x.size()):
+        sums[rows, columns] = torch.cumsum(x[rows, columns], 1)
+        doubled[rows, columns] = x[rows, columns] * 2
+    return sums, doubled
+
+
+def counts_its_steps(x, state):
+    state["step"] = state["step"] + 1
+    step = state["step"]
+    out = torch.empty_like(x)
+    for tile in hl.tile(x.size(0)):
+        out[tile] = x[tile] * step
+    return out
+
+
+TOTALS = torch.zeros(64, 2)[:, 1]
+
+
+def adds_to_a_global(x):
+    for tile in hl.tile(x.size(0)):
+        TOTALS[tile] = TOTALS[tile] + x[tile]
+
+
+def tiled(function, tiles, **settings):
+    return kernel(function, configs=[helion.Config(block_sizes=each) for each in tiles], **settings)

@@ -119,3 +119,46 @@ def test_a_tied_vote_is_left_to_helion_and_its_stored_winner_is_not_served():
 
     assert takeover._choose(make().bind((X,)), (X,), False) is None
     torch.testing.assert_close(make(mode="frozen")(X), X + 3)
+
+
+@pytest.mark.parametrize(
+    "tiles", [[[16, 16], [64, 8], [32, 8]], [[16, 16], [64, 8]]], ids=["a wrong majority", "a tie on one output"]
+)
+def test_a_vote_does_not_overrule_helions_default(tiles, tmp_path):
+    def make(**settings):
+        return samples.tiled(samples.running_sums, tiles, autotuner_fn=Autotuner(provider=HERE, **settings))
+
+    x = torch.randn(64, 16)
+    assert takeover._choose(make().bind((x,)), (x,), False) is None
+    torch.testing.assert_close(make(mode="frozen")(x)[0], x.cumsum(1))
+    assert tunefork.lookup(tunefork.Exporter, "helion").export(tunefork.stored(), tmp_path, False) == []
+
+
+def test_a_majority_that_agrees_with_helions_default_wins(results):
+    tuner = Autotuner(provider=HERE, handlers=[results])
+    kernel = samples.tiled(samples.running_sums, [[16, 16], [64, 8], [64, 16]], autotuner_fn=tuner)
+    x = torch.randn(64, 16)
+    assert takeover._choose(kernel.bind((x,)), (x,), False).block_sizes[1] == 16
+    assert len(results.all) == len(tunefork.stored()) == 1
+
+
+def test_calls_that_helion_tunes_apart_share_no_stored_winner():
+    tuner = Autotuner(provider=HERE)
+    kernel = samples.tiled(samples.add_in_place, [[32], [64]], autotuner_fn=tuner, key=lambda x, y: bool(y.all()))
+    kernel(X.clone(), X)
+    kernel(x := X.clone(), x)
+    kernel(X.clone(), X.relu())
+    assert torch.equal(x, 2 * X)
+    assert len(tunefork.stored()) == 3
+
+
+def test_host_code_changes_the_callers_dict_only_in_the_real_call():
+    kernel = samples.tiled(samples.counts_its_steps, [[32], [64]], autotuner_fn=Autotuner(provider=HERE))
+    assert torch.equal(kernel(X, state := {"step": 1}), 2 * X)
+    assert state == {"step": 2}
+
+
+def test_trials_leave_a_global_tensor_alone():
+    samples.TOTALS.zero_()
+    samples.tiled(samples.adds_to_a_global, [[32], [64]], autotuner_fn=Autotuner(provider=HERE))(X)
+    assert torch.equal(samples.TOTALS, X)

@@ -3,7 +3,8 @@
 Read `configs` first: it says how a Helion config is spelt. `space` has all of a call's configs, and `heuristic` and
 `strategy` the order in which they are tried. `adapter` hands a kernel to tunefork as a `program`, which `dry_run` tells
 what the generated host code does, and whose `runtime` lives in workers. `takeover` answers Helion's requests for a
-config with a `tuner`. `provider` measures for Helion's own searches, and `exporter` writes winners.
+config with a `tuner`, and `votes` says when their outcome is in doubt. `provider` measures for Helion's own searches,
+and `exporter` writes winners.
 
 `_internals` has every use of Helion's private names. Every use of tunefork imports this package, so only `_internals`,
 `dry_run` and the modules that build on them import Helion or torch at their top.

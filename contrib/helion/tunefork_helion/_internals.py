@@ -12,7 +12,7 @@ import helion
 from helion.autotuner import config_fragment
 from helion.autotuner.base_search import normalize_autotune_seed_configs
 from helion.autotuner.benchmark_provider import BenchmarkProvider, BenchmarkResult, IsolatedBenchmarkFailure
-from helion.runtime.kernel import BoundKernel
+from helion.runtime.kernel import BoundKernel, _input_tensor_aliases
 from helion.runtime.settings import default_autotuner_fn
 from torch._inductor.codecache import PyCodeCache
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -173,6 +173,16 @@ def is_constant(kernel: Any, name: str) -> bool:
     """Whether a parameter is annotated as `hl.constexpr`."""
     annotations = dict(zip(kernel.signature.parameters, kernel._annotations, strict=True))
     return annotations[name] is helion.language.constexpr
+
+
+def other_specialisation(kernel: Any, args: Sequence[Any]) -> dict[str, Any]:
+    """What Helion tunes a call apart by, beside each argument alone: which are one tensor, and the kernel's `key=`."""
+    found: dict[str, Any] = {}
+    if (aliases := _input_tensor_aliases(args)) is not None:
+        found["helion.aliases"] = str(aliases)  # As text, since numbers would count as sizes.
+    if kernel._key_fn is not None:
+        found["helion.key"] = kernel._key_fn(*args)
+    return found
 
 
 def launch_options(options: Mapping[str, Any]) -> dict[str, Any] | None:

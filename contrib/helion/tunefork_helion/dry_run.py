@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -44,7 +45,8 @@ class _Allocation:
 class DryRuns:
     """The dry runs of one call. The first allocates the outputs, and every later one must ask for just the same.
 
-    No operation that could write is let through, so they run on the caller's own tensors.
+    No operation that could write is let through, so they run on the caller's own tensors. Each gets its own copies of
+    the containers around those, as host code may assign to an item.
     """
 
     def __init__(self, args: Sequence[Any], place: str) -> None:
@@ -68,8 +70,9 @@ class DryRuns:
             launches.append(KernelLaunch(kernel, tuple(map(int, grid)), args, passed))
 
         is_first = self._returned is None
+        args = copy.deepcopy(self._args, {id(each): each for each in kit.find_arrays(self._args)})
         with torch.no_grad(), _Watch(self._allocations, is_first) as watch:
-            returned = _internals.run_host(function, self._args, note)
+            returned = _internals.run_host(function, args, note)
         if len(launches) != 1:
             raise MoreThanALaunch(f"it makes {len(launches)} launches")
         leaves = [each for each in _leaves(returned) if each is not None]

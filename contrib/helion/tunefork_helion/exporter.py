@@ -11,6 +11,7 @@ import attrs
 
 from tunefork import Exporter, Stored, UsageError, kit
 
+from . import votes
 from .configs import to_fields
 
 _MAX_LABEL = 120
@@ -22,6 +23,7 @@ class HelionConfigs(Exporter):
 
     def export(self, records: Sequence[Stored], out: Path | None, replace: bool) -> list[Path]:
         winners = kit.winners(each for each in records if each.toolchain.startswith("helion"))
+        winners = list(filter(_is_sound, winners))
         folder = out or Path()
         if folder.suffix == ".json" and not folder.is_dir():
             if len(winners) > 1:
@@ -40,6 +42,16 @@ class HelionConfigs(Exporter):
             path.parent.mkdir(parents=True, exist_ok=True)
             kit.write_file(path, text)
         return paths
+
+
+def _is_sound(record: Stored) -> bool:
+    """A program does not run the winner of a doubtful vote, and Helion would run an exported one with no check."""
+    result = record.result
+    if not (votes.is_tied(result) or votes.any_outvoted(result, [result.default])):
+        return True
+    cause = "its configs disagree, so tune it with autotune_baseline_fn"
+    kit.warn_once(kit.printable(f"the winner {record.id} of {record.kernel} is left out: {cause}"))
+    return False
 
 
 def _text(record: Stored) -> str:

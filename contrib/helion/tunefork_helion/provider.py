@@ -15,7 +15,8 @@ import tunefork
 from tunefork import Config, Result, Trial, TuningError, UsageError, kit
 
 from . import _internals
-from .tuner import is_disputed, judging
+from .tuner import judging
+from .votes import is_tied
 
 _STATUSES = {"timeout": "timeout", "wrong": "accuracy_error", "unstable": "accuracy_error", "rejected": "filtered"}
 _SETTINGS = ("reference", "check", "outputs", "provider", "timer", "timeout", "handlers")
@@ -139,7 +140,7 @@ def own_search(**tuning: Any) -> Callable[..., Any]:
 def _doubt(result: Result, anchor: Config | None, trials: Mapping[Config, Trial]) -> str | None:
     if anchor is not None and math.isinf(_time_ms(trial := trials.get(anchor))):
         return f"the config that they are held to did not pass: {trial.error if trial else 'it did not run'}"
-    return f"they disagree on {', '.join(result.left_out)}" if is_disputed(result) else None
+    return f"they disagree on {', '.join(result.left_out)}" if is_tied(result) else None
 
 
 def _time_ms(trial: Trial | None) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import functools
 import hashlib
 import importlib
@@ -16,7 +17,7 @@ from unittest import mock
 
 import attrs
 
-from tunefork import Device, Launch, Runtime
+from tunefork import Device, Launch, Runtime, kit
 
 Globals = Mapping[str, Mapping[str, Any]]
 """What generated code reads of the user's modules: by the name that it gives a module, the values by their names."""
@@ -34,7 +35,7 @@ class SourceRuntime(Runtime):
     """Its `fn` is the `Globals` of the code, as a worker does not import the user's modules."""
 
     def __init__(self, fn: Globals, device: Device) -> None:
-        super().__init__(fn, device)
+        super().__init__(_with_own_tensors(fn), device)
         self._modules: dict[str, types.ModuleType] = {}
 
     @classmethod
@@ -68,6 +69,17 @@ class SourceRuntime(Runtime):
         ]
         exec(compile(tree, path, "exec"), vars(module))
         return module
+
+
+def _with_own_tensors(found: Globals) -> Globals:
+    """A kernel may write to a global tensor, and the one that arrives here may share the program's memory."""
+    detached = {id(each): each.detach() for each in kit.find_arrays([found]) if hasattr(each, "detach")}
+    copies = copy.deepcopy(detached)  # All at once, so that views of one storage stay so.
+
+    def own(value: Any) -> Any:
+        return copy.deepcopy(value, dict(copies)) if any(True for _ in kit.find_arrays([value])) else value
+
+    return {alias: {name: own(value) for name, value in values.items()} for alias, values in found.items()}
 
 
 def globals_read(source: str, modules: Mapping[str, types.ModuleType]) -> Globals:

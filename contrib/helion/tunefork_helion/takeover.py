@@ -9,7 +9,7 @@ from typing import Any
 from tunefork import TuneforkError, kit
 
 from . import _internals
-from .tuner import HelionTuner, is_disputed
+from .tuner import HelionTuner
 
 _TUNER = "_tunefork_tuner"
 _takes_all = threading.Event()
@@ -59,19 +59,19 @@ def _choose(bound: Any, args: tuple[Any, ...], is_forced: bool) -> Any:
         tuner = HelionTuner(kernel, {**tuner.settings, **({"retune": True} if tuner.searches else {})}, is_forced)
     try:
         with tuner.deciding():
-            choice = tuner.pick(tuner.describe(args, {}))
+            call = tuner.describe(args, {})
+            choice = tuner.pick(call)
     except TuneforkError as error:
         if is_named or tuner.must_raise(error) or not tuner.searches:
             raise
         kit.warn_once(f"Helion's own autotuner takes {kernel.name}: {error}")
         return None
-    if choice.result is None or not is_disputed(choice.result):
+    if (doubt := tuner.doubt(call, choice)) is None:
         return _internals.to_helion(choice.config)
-    # The fastest may be the wrong one, and Helion would have held it to its reference config.
     if tuner.searches:
-        kit.warn_once(f"Helion's own autotuner takes {kernel.name} after all, as the vote is tied")
+        kit.warn_once(f"Helion's own autotuner takes {kernel.name} after all, as {doubt}")
         return None
-    kit.warn_once(f"{kernel.name} runs with Helion's reference config after all, as the stored vote is tied")
+    kit.warn_once(f"{kernel.name} runs with Helion's reference config after all, as {doubt}")
     return _internals.to_helion(_internals.Binding(bound).plain())
 
 

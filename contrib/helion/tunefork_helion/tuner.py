@@ -6,10 +6,14 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tunefork import Result, Space, kit
+import tunefork
+from tunefork import Config, Space, TuneforkError, kit
 
-from ._internals import Binding, from_helion, is_constant, listed_configs
+from . import votes
+from ._internals import Binding, from_helion, is_constant, listed_configs, other_specialisation
 from .space import HelionSpace
+
+_OF_CHECKS = ("check", "outputs", "provider", "timeout")
 
 
 class HelionTuner(kit.Tuner):
@@ -34,13 +38,12 @@ class HelionTuner(kit.Tuner):
         default = self.settings.get("default") or (
             space.default if isinstance(space, HelionSpace) else next(iter(space))
         )
+        key = {name: each for name, each in arguments.items() if type(each) is not float or is_constant(kernel, name)}
         return kit.Call(
             fn=kernel,
             args=args,
             kwargs={},
-            key={
-                name: each for name, each in arguments.items() if type(each) is not float or is_constant(kernel, name)
-            },
+            key={**key, **other_specialisation(kernel, args)},
             space=space,
             default=from_helion(default) if hasattr(default, "config") else default,
         )
@@ -54,17 +57,47 @@ class HelionTuner(kit.Tuner):
     def drawing_apart(self) -> contextlib.AbstractContextManager[object]:
         return kit.Randomness().apart()
 
+    def doubt(self, call: kit.Call, choice: kit.Choice) -> str | None:
+        """Why Helion, which holds every config to its default, might not have let this winner run."""
+        if (result := choice.result) is None:
+            return None
+        if votes.is_tied(result):
+            return f"the vote on {', '.join(result.left_out)} is tied"
+        if not votes.is_split(result):
+            return None
+        binding = Binding.of(self._kernel, call.args)
+        anchors = [binding.default(), binding.plain()]
+        if votes.any_passed(result, anchors):
+            return None
+        if votes.any_outvoted(result, anchors):
+            return "most configs differ from Helion's default"
+        if self.searches and self._agree(call, anchors[0], choice.config):
+            return None
+        return "its configs disagree, and the winner is not known to agree with Helion's default"
+
+    def _agree(self, call: kit.Call, first: Config, second: Config) -> bool:
+        """Run two configs against each other. Nothing is stored, as the faster is no winner."""
+        settings = {name: self.settings[name] for name in _OF_CHECKS if name in self.settings}
+        try:
+            result = tunefork.tune(
+                self._kernel,
+                call.args,
+                space=[first, second],
+                strategy="exhaustive",
+                heuristics=[],
+                store=False,
+                **settings,
+            )
+        except TuneforkError:
+            return False
+        return votes.any_passed(result, [first]) and votes.any_passed(result, [second]) and not votes.is_tied(result)
+
 
 def space_of(kernel: Any, args: Sequence[Any], is_forced: bool) -> Space:
     """The configs that the kernel lists, or else all that Helion derives for the call."""
     if kernel.configs and not is_forced:
         return Space.of(listed_configs(kernel))
     return HelionSpace(Binding.of(kernel, args))
-
-
-def is_disputed(result: Result) -> bool:
-    """Whether its configs disagree, and no vote could say which are right."""
-    return result.checked is None and bool(result.left_out) and len(result.ranked) > 1
 
 
 def judging(settings: Any) -> dict[str, Any]:
