@@ -134,6 +134,17 @@ def test_a_vote_does_not_overrule_helions_default(tiles, tmp_path):
     assert tunefork.lookup(tunefork.Exporter, "helion").export(tunefork.stored(), tmp_path, False) == []
 
 
+def test_a_shape_with_no_winner_runs_the_default_and_not_another_shapes_winner():
+    def make(**settings):
+        tuner = Autotuner(provider=HERE, **settings)
+        return samples.tiled(samples.running_sums, [[1, 32], [64, 16]], autotuner_fn=tuner)
+
+    x = torch.randn(64, 16)
+    assert takeover._choose(make().bind((x,)), (x,), False).block_sizes == [64, 16]
+    wider = torch.randn(64, 32)
+    torch.testing.assert_close(make(mode="frozen")(wider)[0], wider.cumsum(1))
+
+
 def test_a_majority_that_agrees_with_helions_default_wins(results):
     tuner = Autotuner(provider=HERE, handlers=[results])
     kernel = samples.tiled(samples.running_sums, [[16, 16], [64, 8], [64, 16]], autotuner_fn=tuner)

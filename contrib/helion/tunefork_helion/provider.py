@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
-from unittest import mock
 
 import attrs
 
@@ -19,6 +19,9 @@ from .tuner import judging
 from .votes import is_tied
 
 _STATUSES = {"timeout": "timeout", "wrong": "accuracy_error", "unstable": "accuracy_error", "rejected": "filtered"}
+# Helion has Triton keep only binaries, but tolerances are read from the code before them. The second means nothing
+# here, and would cost a new fork server.
+_NOT_FOR_TUNING = ("TRITON_STORE_BINARY_ONLY", "TRITON_LOCAL_BUILD")
 _SETTINGS = ("reference", "check", "outputs", "provider", "timer", "timeout", "handlers")
 
 
@@ -96,10 +99,7 @@ class BenchmarkProvider(_internals.BenchmarkProvider):  # type: ignore[misc]
         return trials
 
     def _run(self, configs: Sequence[Config]) -> Result:
-        with mock.patch.dict(os.environ):
-            # Helion has Triton keep only binaries, but tolerances are read from the code before them.
-            os.environ.pop("TRITON_STORE_BINARY_ONLY", None)
-            os.environ.pop("TRITON_LOCAL_BUILD", None)  # It means nothing here, and would cost a new fork server.
+        with _without_variables(_NOT_FOR_TUNING):
             try:
                 return tunefork.tune(
                     self._kernel,
@@ -135,6 +135,16 @@ def own_search(**tuning: Any) -> Callable[..., Any]:
         return _internals.helions_autotuner(bound, args, options, functools.partial(BenchmarkProvider, tuning=tuning))
 
     return autotuner_fn
+
+
+@contextlib.contextmanager
+def _without_variables(names: Sequence[str]) -> Iterator[None]:
+    """Other threads may be using the rest of the environment, so only these are touched."""
+    removed = {name: os.environ.pop(name) for name in names if name in os.environ}
+    try:
+        yield
+    finally:
+        os.environ.update(removed)
 
 
 def _doubt(result: Result, anchor: Config | None, trials: Mapping[Config, Trial]) -> str | None:

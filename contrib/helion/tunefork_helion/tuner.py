@@ -54,6 +54,13 @@ class HelionTuner(kit.Tuner):
             return binding.objection(choice.config) is None and binding.compile(choice.config) is not None
         return False
 
+    def guess(self, call: kit.Call) -> kit.Choice:
+        """With nothing to check it, the default. A tile that is right at one shape may be wrong at the next."""
+        best = super().guess(call)
+        if best.result is not None or self.is_strict or call.default is None:
+            return best
+        return self.fixed(call, call.default)
+
     def drawing_apart(self) -> contextlib.AbstractContextManager[object]:
         return kit.Randomness().apart()
 
