@@ -122,7 +122,9 @@ def test_a_tied_vote_is_left_to_helion_and_its_stored_winner_is_not_served():
 
 
 @pytest.mark.parametrize(
-    "tiles", [[[16, 16], [64, 8], [32, 8]], [[16, 16], [64, 8]]], ids=["a wrong majority", "a tie on one output"]
+    "tiles",
+    [[[16, 16], [64, 8], [32, 8]], [[64, 8], [32, 8], [16, 16]], [[16, 16], [64, 8]]],
+    ids=["a wrong majority", "a wrong majority that is listed first", "a tie on one output"],
 )
 def test_a_vote_does_not_overrule_helions_default(tiles, tmp_path):
     def make(**settings):

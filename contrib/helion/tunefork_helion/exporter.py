@@ -45,9 +45,8 @@ class HelionConfigs(Exporter):
 
 
 def _is_sound(record: Stored) -> bool:
-    """A program does not run the winner of a doubtful vote, and Helion would run an exported one with no check."""
-    result = record.result
-    if not (votes.is_tied(result) or votes.any_outvoted(result, [result.default])):
+    """Helion runs an exported config with no check, and a record does not say which side Helion's default is on."""
+    if not (votes.is_tied(record.result) or votes.is_split(record.result)):
         return True
     cause = "its configs disagree, so tune it with autotune_baseline_fn"
     kit.warn_once(kit.printable(f"the winner {record.id} of {record.kernel} is left out: {cause}"))
