@@ -14,11 +14,12 @@ from tunefork._model.arrays import find_arrays
 from tunefork._model.config import Config
 from tunefork._model.result import FAULTY, Findings
 
+from ..arguments.arena import NoMemory
 from ..failure import Failure
 from . import data, variations
 from .by_default import ByBits, ByWritten
 from .by_reference import ByReference
-from .compare import as_tensor
+from .compare import Expected
 from .judge import Judge, Truth
 from .observer import Candidate, Observer
 from .tolerance import Tolerance
@@ -53,6 +54,8 @@ class Checker:
     def inspect(self, candidate: Candidate) -> None:
         """Check a config for the first time. Raises `Failure` if it is known to be wrong already."""
         self._round.inspect(candidate)
+        if self._observer.copies.lent and len(self._round.admitted) == 1:
+            self._refuse_zeros_from_loans(candidate)
 
     def conclude(self) -> None:
         """All configs have been inspected. Settle what is in doubt, and try the other data that this run calls for."""
@@ -153,8 +156,17 @@ class Checker:
                 checked=second.checked, left_out=tuple(dict.fromkeys(left_out)), notes=tuple(dict.fromkeys(notes))
             )
 
+    def _refuse_zeros_from_loans(self, first: Candidate) -> None:
+        """The part of a lent cache that a warm-up reads may be zeros, and only a copy can be given other values.
+
+        No config has a time yet, so the search ends with no winner.
+        """
+        answer, lent = Expected(self._observer.observe(first)), self._observer.copies.lent
+        if (answer.is_empty or _are_all_zeros(answer.arrays().values())) and not self._is_empty():
+            raise NoMemory(f"no memory for a copy of {lent}, and on its own data the answer is all zeros or no change")
+
     def _doubt_zeros_from_loans(self) -> None:
-        """The part of a lent cache that a warm-up reads may be zeros, and only a copy can be given other values."""
+        """The same, where the first config gave something else and has been outvoted."""
         if (lent := self._observer.copies.lent) and (self._round.expects_only_zeros() or self._round.expects_nothing()):
             so_far = self._redrawn or self._round.findings()
             note = f"the right answer is all zeros or no change, and {lent} is too large to be given other values"
@@ -289,8 +301,7 @@ class _Round:
         return len(mine) == len(theirs) and not any(a.mismatch(b.value, Tolerance(exact=True)) for a, b in pairs)
 
     def expects_only_zeros(self) -> bool:
-        arrays = [data.widened(as_tensor(array)) for array in self._arrays()]
-        return bool(arrays) and not any(bool((array != 0).any()) for array in arrays)
+        return _are_all_zeros(self._arrays())
 
     def expects_nothing(self) -> bool:
         return all(expected.is_empty for expected in self.judges[0].truth.expected())
@@ -300,3 +311,7 @@ class _Round:
 
     def _arrays(self) -> list[Any]:
         return [array for expected in self.judges[0].truth.expected() for array in expected.arrays().values()]
+
+
+def _are_all_zeros(tensors: Collection[Any]) -> bool:
+    return bool(tensors) and not any(bool((data.widened(each) != 0).any()) for each in tensors)

@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib
+import time
 
 import pytest
 import torch
@@ -94,11 +95,37 @@ def test_it_is_not_lent_where_the_check_needs_other_values_in_it(cache):
         tuned(*arguments(cache))
 
 
+def returning(cache, at, out, how):
+    gather(cache, at, out, how)
+    return out + (how == "adds one")
+
+
+def unused_cache():
+    return lendable(torch.zeros(SIZE).index_fill_(0, torch.tensor(SIZE - 1), 1))
+
+
 @pytest.mark.parametrize("reference", [right, None])
-@pytest.mark.parametrize("fn", [gather, lambda cache, at, out, how: gather(cache, at, out, how) or out])
-def test_a_cache_of_which_only_zeros_are_read_checks_nothing(cache, fn, reference):
-    unused = torch.zeros(SIZE).index_fill_(0, torch.tensor(SIZE - 1), 1)
-    result, _ = tune(lendable(unused), ["off by one", "right"], fn, reference=reference)
+@pytest.mark.parametrize("fn", [gather, returning])
+def test_a_cache_of_which_only_zeros_are_read_gives_no_winner(cache, fn, reference):
+    with pytest.raises(TuneforkError, match=r"^no memory for a copy of cache, .* all zeros or no change"):
+        tune(unused_cache(), ["right", "off by one"], fn, reference=reference)
+
+
+def test_a_warm_up_on_such_a_cache_does_not_pick_the_config_for_real_data(cache):
+    def slow_if_right(cache, at, out, how):
+        time.sleep(0.01 * (how == "right"))
+        gather(cache, at, out, how)
+
+    tuned = tunefork.autotune(Space(how=["right", "off by one"]), provider=PROVIDER)(slow_if_right)
+    tuned(*arguments(unused_cache()))
+    VIEWS.clear()
+    tuned(*(real := arguments(cache)))
+    VIEWS.clear()
+    assert real[2].equal(cache[real[1]])
+
+
+def test_a_majority_that_reads_only_zeros_checks_nothing(cache):
+    result, _ = tune(unused_cache(), ["adds one", "off by one", "right"], returning)
     assert result.checked is None
     assert any("cache is too large to be given other values" in note for note in result.notes)
 
