@@ -34,7 +34,7 @@ from ._model.adapter_jobs import Binaries, BundledEntry
 from ._model.arrays import find_arrays, is_array
 from ._model.hardware import Hardware
 from ._online.call import Attempt, Call, Choice
-from ._online.deploying.bundling import connect_bundle
+from ._online.deploying.bundling import BundleConnection, connect_bundle
 from ._online.monitoring.monitor import Monitor
 from ._online.plain.overrides import Override, override_of
 from ._online.plain.selection import is_selected
@@ -61,6 +61,7 @@ __all__ = [
     "Bench",
     "BenchProvider",
     "Binaries",
+    "BundleConnection",
     "BundledEntry",
     "Call",
     "Choice",

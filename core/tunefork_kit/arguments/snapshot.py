@@ -16,7 +16,7 @@ from tunefork._model.problem import Problem
 from ..processes.cores import usable_memory
 from .addresses import find_addresses
 from .dlpack import as_torch
-from .layout import Block
+from .layout import ALIGNMENT, Block
 from .packed_call import Arguments, PackedCall, unpack
 
 # Snapshots that wait for their search take at most this share of a device's memory. Others wait in the host's.
@@ -25,7 +25,6 @@ DEVICE_SHARE = 0.02
 # what is free.
 FREE_SHARE = 1 / 8
 HOST_SHARE, MAX_HOST_BYTES = 1 / 8, 16 << 30
-_ALIGNMENT = 512
 _HELD: Counter[str] = Counter()
 """The bytes of all live snapshots, by where they wait."""
 
@@ -87,8 +86,8 @@ class Snapshot:
 
 def _aligned(block: Block, place: str) -> Any:
     """Bytes in a storage of their own, which starts at the block's address modulo 512."""
-    spare = _allocate(block.size + _ALIGNMENT, place)
-    start = (block.source - spare.data_ptr()) % _ALIGNMENT
+    spare = _allocate(block.size + ALIGNMENT, place)
+    start = (block.source - spare.data_ptr()) % ALIGNMENT
     return spare.new_empty(0).set_(spare.untyped_storage()[start : start + block.size])
 
 

@@ -152,9 +152,8 @@ class Worker:
         self._calls.close()
         with contextlib.suppress(OSError):
             self._leash.shutdown(socket.SHUT_WR)
-        if (
-            waits and self._ready
-        ):  # Otherwise the server may still be importing, and it kills the worker as soon as it forks.
+        # If it is not ready, the server may still be importing, and kills the worker as soon as it forks.
+        if waits and self._ready:
             with slices.unattended():
                 readable([self._leash], 30)
         self._leash.close()

@@ -7,6 +7,7 @@ from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_uint, c_uint64
 from typing import Any
 
 OUT_OF_MEMORY = 2
+CAPTURE_RELAXED = 2
 
 
 class IpcHandle(ctypes.Structure):

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from tunefork import Device
 from tunefork.kit import Failure, LendingHardware
 
-from .driver import OUT_OF_MEMORY, CudaError, Driver, IpcHandle
+from .driver import CAPTURE_RELAXED, OUT_OF_MEMORY, CudaError, Driver, IpcHandle
 from .loans import LAZY_PEER_ACCESS, Mappings, lend
 from .ptx import Kernels
 from .streams import AllStreams, Prepare
@@ -23,7 +23,6 @@ from .streams import AllStreams, Prepare
 if TYPE_CHECKING:
     import torch
 
-_CAPTURE_RELAXED = 2
 _STACK_SIZE, _DEFAULT_STACK_BYTES = 0, 1024
 # For a head start, the stream sleeps this long for each sample before a batch.
 _SLEEP_US = 40
@@ -222,7 +221,7 @@ class CudaHardware(LendingHardware):
                 work()
             return recorded.replay
         cuda = self._cuda
-        cuda.cuStreamBeginCapture_v2(self._stream, _CAPTURE_RELAXED)
+        cuda.cuStreamBeginCapture_v2(self._stream, CAPTURE_RELAXED)
         graph = ctypes.c_void_p()
         try:
             work()

@@ -11,9 +11,7 @@ from typing import Any
 
 from tunefork import Device, kit
 
-from .driver import Driver
-
-_CAPTURE_RELAXED = 2
+from .driver import CAPTURE_RELAXED, Driver
 
 
 class EventStopwatch(kit.Stopwatch):
@@ -52,7 +50,7 @@ class EventStopwatch(kit.Stopwatch):
     @contextlib.contextmanager
     def _beside_captures(self) -> Iterator[None]:
         """In a thread's usual mode, asking about an event would end a capture that another thread has under way."""
-        mode = ctypes.c_int(_CAPTURE_RELAXED)
+        mode = ctypes.c_int(CAPTURE_RELAXED)
         self._driver.cuThreadExchangeStreamCaptureMode(mode)
         try:
             yield

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
-import attrs
-
 from tunefork import Miss, kit
 
 from .cache import Cache
@@ -15,18 +11,7 @@ from .source import Source
 from .unit import Unit
 
 _FILE = "kernel"
-
-
-@attrs.define
-class Connection:
-    """The bundles that this process is connected to. The adapter fills it in."""
-
-    served: kit.Binaries | None = None
-    strict: bool = False
-    keep: Callable[[str, kit.BundledEntry], None] | None = None
-
-
-BUNDLES = Connection()
+BUNDLES = kit.BundleConnection()
 
 
 def cubin_to_launch(source: Source, unit: Unit, arch: str) -> Cubin:

@@ -10,12 +10,14 @@ import functools
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import attrs
+
 from ..._boot._tunefork_imports import after_import
-from ..._model.adapter_jobs import BundledEntry
+from ..._model.adapter_jobs import Binaries, BundledEntry
 from ..._model.problem import Adapter
 from ..._plugins import defaults
 from ..._plugins.registry import installed
@@ -30,6 +32,15 @@ from ..._store.rules.rule import Rule
 from ..._system.files import replace_file
 from ..._system.workers import in_worker
 from ..._text import short_hash
+
+
+@attrs.define
+class BundleConnection:
+    """What `Adapter.serve_binaries` and `collect_binaries` were given. An adapter keeps one for the process."""
+
+    served: Binaries | None = None
+    strict: bool = False
+    keep: Callable[[str, BundledEntry], None] | None = None
 
 
 def connect_bundle() -> None:

@@ -79,7 +79,7 @@ class Dispatch:
         if not (rule.open_ended or self._call.bounds_sizes(rule)):  # It will run past the rule's range too.
             unfit.update(step.configs)
         allowed = self._decoded(config for config in step.configs if config not in unfit)
-        if step.configs and not self._decoded(step.configs):
+        if step.configs and not allowed and not self._decoded(step.configs):
             warn_once(
                 f"the dispatch rule of {rule.kernel} is passed over: it picks {step.configs[0]}, which the call's "
                 "space or pruner does not allow. Sweep with the configs that you deploy"

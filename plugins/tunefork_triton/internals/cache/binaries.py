@@ -11,12 +11,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import attrs
 import triton
 from triton.compiler import ASTSource, CompiledKernel
 
 from tunefork import Miss
-from tunefork.kit import Binaries, BundledEntry, warn_once
+from tunefork.kit import Binaries, BundleConnection, BundledEntry, warn_once
 
 from ...private_folder import unpacked
 from ..back_end import UnitSource
@@ -26,18 +25,7 @@ from . import specialisation
 _COMPILER = importlib.import_module("triton.compiler.compiler")
 _BUILD = importlib.import_module("triton.runtime.build")
 _MAX_DIFFERENCES = 6
-
-
-@attrs.define
-class _Connection:
-    """The bundles that this process is connected to."""
-
-    served: Binaries | None = None
-    strict: bool = False
-    keep: Callable[[str, BundledEntry], None] | None = None
-
-
-_BUNDLES = _Connection()
+_BUNDLES = BundleConnection()
 
 
 def serve(binaries: Binaries, strict: bool) -> None:
