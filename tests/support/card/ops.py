@@ -78,6 +78,8 @@ def a_branch_on_an_output_and_a_table_made_on_first_use_are_right():
             return scale(x, by, BLOCK)
         return scale(x, by, 16)
 
+    # Only the first dry run sees the table's kernel, so the second config could be checked before that is compiled.
+    tunefork.tune(lambda x, BLOCK: scale(x, 5, BLOCK), (X,), space=Space(BLOCK=[64]))
     with compiles_outside_the_pool() as names:
         result = tunefork.tune(op, (X,), space=Space(BLOCK=[16, 24]), reference=lambda x: 7 * x)
     assert statuses(result) == ["ok", "ok"]
