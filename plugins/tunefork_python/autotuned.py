@@ -28,9 +28,12 @@ class FunctionTuner(CallTuner):
     """Describes the calls of one function under `autotune`, with Triton's meaning of its options."""
 
     def __init__(self, fn: Any, space: Space, options: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
-        super().__init__({**({"timer": "graph"} if options["use_cuda_graph"] else {}), **settings})
+        super().__init__(settings)
         self.fn, self._space, self._options = fn, space, options
         self.keys, self.name = Keys(fn, options["key"], also=space.arguments), name_of(fn)
+
+    def own_settings(self) -> Mapping[str, Any]:
+        return {"timer": "graph"} if self._options["use_cuda_graph"] else {}
 
     def describe(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], grid: Any = None) -> Call:
         space, default = self._pruned(args, kwargs), self.settings.get("default")

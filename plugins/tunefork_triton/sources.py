@@ -70,11 +70,18 @@ def identify(value: Any) -> object | None:
         return f"triton's {getattr(value, 'fn', value).__qualname__}"
     if not jit.is_jitted(value):
         return [autotuner.layers(value)[-1]] if jit.is_kernel(value) and hasattr(value, "fn") else None
-    function = copy.copy(parse(value))
-    function.decorator_list = []
-    if ast.get_docstring(function) is not None:
-        function.body = function.body[1:] or [ast.Pass()]
-    return [function, dict(sorted(_references(value, parse(value)).items())), value.fn.__defaults__]
+    function = parse(value)
+    return [_bare(function), dict(sorted(_references(value, function).items())), value.fn.__defaults__]
+
+
+@functools.lru_cache(maxsize=256)
+def _bare(function: ast.FunctionDef) -> ast.FunctionDef:
+    """A function without its decorators and its docstring."""
+    bare = copy.copy(function)
+    bare.decorator_list = []
+    if ast.get_docstring(bare) is not None:
+        bare.body = bare.body[1:] or [ast.Pass()]
+    return bare
 
 
 def makes_pointers(jitted: Any) -> bool:

@@ -90,7 +90,7 @@ def test_without_a_reference_a_wrong_answer_is_outvoted():
 def test_a_matmul_with_tma_is_checked_and_timed_and_its_cubin_serves_a_plain_call(timer, no_compiles):
     a, b = halves(1024, 512, 2048)
     space, sizes = Space(block_M=[64, 128], num_stages=[2, 16]), {"M": 1024, "N": 512, "K": 2048}
-    result = tunefork.tune(matmul, (a, b), sizes, space=space, reference=torch.matmul, timer=timer, heuristics=[])
+    result = tunefork.tune(matmul, (a, b), sizes, space=space, reference=lambda a, b: a @ b, timer=timer, heuristics=[])
     statuses = {(trial.config["num_stages"], trial.status) for trial in result.trials}
     assert (statuses, result.checked) == ({(2, "ok"), (16, "compile_error")}, "reference")
     # These 2 GFLOP cannot take less, so the launch was inside the span that is timed.

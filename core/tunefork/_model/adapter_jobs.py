@@ -59,7 +59,10 @@ class Identifying:
     """Tells the store what makes two functions the same, so that a result is reused only where it holds."""
 
     def identify(self, value: object) -> object | None:
-        """What decides how an object of its kind behaves, as data for the store to digest. None for any other."""
+        """What decides how an object of its kind behaves, as data for the store to digest. None for any other.
+
+        A syntax tree in that data must never be changed afterwards.
+        """
         return None
 
     def toolchain(self, fn: Any) -> str:

@@ -210,13 +210,16 @@ class Search:
             _DUE.append(call.on_winner(call, choice))
         _make_due_changes()
 
-    def _warn_if_refuted(self, choice: Choice) -> None:
+    def _warn_if_refuted(self, choice: Choice) -> bool:
+        """Returns whether the config that has run so far is refuted."""
         for trial in choice.result.trials if choice.result else ():
             if trial.config == self._interim and trial.status in (*FAULTY, "crash"):
                 log.warning(
                     "%s ran with %s until now, and that config has proved %s (%s): do not trust its earlier results",
                     *(self._name, trial.config, trial.status, first_line(trial.error or "as stored")),
                 )
+                return True
+        return False
 
 
 def _forget() -> None:

@@ -20,6 +20,7 @@ from .._model.space import Space
 from .._plugins.registry import installed
 from .._plugins.selection import pick_adapter, why_untunable
 from .._run.describe import named_arguments
+from .._run.history.confirming import passed
 from .._run.plan import Plan
 from .._store.digest import Unidentifiable, digest
 from .._store.launches import NotedLaunch
@@ -101,10 +102,14 @@ class Tuner(Decider):
             with self.drawing_apart():
                 call = on_data(call, tune_on)
         choice = super().search_with(call, **settings)
-        # A search that ends on an error keeps its best config so far, which has not met the call's own data.
-        must_be_checked = self.is_strict or call.as_written or "reference" in settings
-        if call.own_arrays and must_be_checked and choice.result is not None and choice.result.stopped == "error":
-            raise TuneforkError(f"{choice.result.name} has no checked winner under tune_on: {choice.result.notes[-1]}")
+        # A search that ends on an error keeps its best config so far, which may have missed the last checks.
+        result, must_be_checked = choice.result, self.is_strict or call.as_written or "reference" in settings
+        if must_be_checked and result is not None and result.stopped == "error":
+            if call.own_arrays:
+                raise TuneforkError(f"{result.name} has no checked winner under tune_on: {result.notes[-1]}")
+            with self.running():
+                if choice.config not in passed(self._plan(call, settings).confirmer.check([choice.config])):
+                    raise TuneforkError(f"{result.name} has no checked winner: {result.notes[-1]}")
         return choice
 
     def must_raise(self, error: TuneforkError) -> bool:

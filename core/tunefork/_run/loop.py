@@ -109,6 +109,8 @@ def run_loop(
         fault.__cause__ = error
 
     failure = fault or feed.fault
+    if fault is not None:  # A provider's last checks, such as those on other data, may not have run.
+        findings = attrs.evolve(findings, checked=None)
     result = feed.outcome()
     if interrupted or failure is not None:
         result = attrs.evolve(result, stopped="interrupted" if interrupted else "error")

@@ -109,6 +109,8 @@ class _Walk:
         # Texts by `id`. Each value is kept alive beside its text, so that no other object gets its id.
         self._known: dict[int, tuple[object, str]] = {}
         self._count = 0
+        self._fixed_trees: set[ast.AST] = set()
+        """The syntax trees that adapters gave. Unlike one of the user's, they never change."""
         self.imported: set[str] = set()
         """The modules that the user's functions import in their bodies."""
 
@@ -138,11 +140,13 @@ class _Walk:
             return [self._plugins.get(kind, kind.__qualname__), value.__tunefork_identity__()]
         for adapter in self._adapters:
             if (essence := adapter.identify(value)) is not None:
+                if type(essence) is list:
+                    self._fixed_trees.update(each for each in essence if isinstance(each, ast.AST))
                 return [essence]
         if kind in self._plugins or (_package(kind.__module__) == "tunefork" and attrs.has(kind)):
             return [kind, _given_fields(value)]
         if isinstance(value, ast.AST):
-            return [_syntax(value)]
+            return [_fixed_syntax(value) if value in self._fixed_trees else _syntax(value)]
         if isinstance(value, enum.Enum):
             return [kind.__qualname__, value.name, value.value, _enum_methods(kind)]
         if isinstance(value, PurePath):
@@ -203,6 +207,9 @@ def _syntax(node: object) -> str:
     kept = sorted(name for name in fields.keys() - {"ctx", "kind", "type_comment"} if fields[name] not in (None, []))
     spelt = ",".join(f"{name}={_syntax(fields[name])}" for name in kept)
     return f"{type(node).__name__}({spelt})"
+
+
+_fixed_syntax = functools.lru_cache(maxsize=256)(_syntax)
 
 
 def _enum_methods(cls: type) -> list[Any]:

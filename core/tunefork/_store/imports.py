@@ -39,14 +39,14 @@ def digest_modules(names: Iterable[str], spell: Callable[[ast.AST], str]) -> str
 
     It is empty if the names are all of the standard library. `spell` turns a syntax tree into text.
     """
-    todo, texts = list(names), dict[str, str | None]()
+    todo, texts = sorted(names), dict[str, str | None]()  # The order decides which are past the limit.
     while todo and len(texts) < _MAX_MODULES:
         name = todo.pop()
         top = name.partition(".")[0]
         if name in texts or top in sys.stdlib_module_names or top.startswith("tunefork"):
             continue
         texts[name], root = None, _find(top)
-        if root is not None and "-packages" in str(root.origin):
+        if root is not None and _is_installed(top, str(root.origin)):
             texts[top] = _version(top)
         elif (spec := _find(name)) is not None and str(spec.origin).endswith(".py"):
             with contextlib.suppress(OSError, SyntaxError, ValueError):  # The import itself will say what is wrong.
@@ -83,6 +83,16 @@ def _find(name: str) -> importlib.machinery.ModuleSpec | None:
         if (above := _find(parent)) is not None and above.submodule_search_locations:
             return importlib.machinery.PathFinder.find_spec(name, list(above.submodule_search_locations))
     return None
+
+
+@functools.lru_cache(maxsize=256)
+def _is_installed(package: str, origin: str) -> bool:
+    """Whether an installer has put it there. `pip install --target` uses any folder, and leaves a record beside it."""
+    if "-packages" in origin:
+        return True
+    path = Path(origin)
+    folder = path.parent.parent if path.stem == "__init__" else path.parent
+    return any(each.read_text("RECORD") for each in importlib.metadata.distributions(name=package, path=[str(folder)]))
 
 
 def _version(package: str) -> str:

@@ -13,7 +13,7 @@ import random
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from tunefork._model.device import Device
@@ -152,6 +152,11 @@ class _Switchboard:
         self._replaced: list[tuple[Any, str, Any]] = []
         self._aliases: dict[str, tuple[int, list[str]]] = {}
         """For each module, how many globals it had when it was last searched, and those that draw."""
+        self._modules: list[object] = []
+        self._scopes: list[dict[str, Any]] = []
+        self._sizes: list[int] = []
+        self._imported: list[tuple[types.ModuleType, str]] = []
+        """What the last search of `sys.modules` found. It holds while those are the same, with as many globals."""
         self.reset()
 
     def reset(self) -> None:
@@ -180,18 +185,26 @@ class _Switchboard:
             setattr(module, name, _DefaultGenerator(shared) if is_generator else _switched(shared, library, name))
             if library != "torch":
                 stand_ins[id(shared)] = getattr(module, name)
-        # A module may have imported one by name, as in `from numpy.random import permutation`.
-        for key, module in list(sys.modules.items()):
+        if list(sys.modules.values()) != self._modules or list(map(len, self._scopes)) != self._sizes:
+            self._find_imported(stand_ins)
+        for module, name in self._imported:
+            if id(shared := vars(module).get(name)) in stand_ins:
+                self._replaced.append((module, name, shared))
+                vars(module)[name] = stand_ins[id(shared)]
+
+    def _find_imported(self, ids: Collection[int]) -> None:
+        """A module may have imported a function by name, as in `from numpy.random import permutation`."""
+        modules = sys.modules.copy()
+        self._modules, self._scopes, self._sizes, self._imported = list(modules.values()), [], [], []
+        for key, module in modules.items():
             if type(module) is not types.ModuleType:
                 continue
-            names = vars(module)
-            if self._aliases.get(key, (None,))[0] != len(names):
-                found = [name for name, value in names.copy().items() if id(value) in stand_ins]
-                self._aliases[key] = len(names), found
-            for name in self._aliases[key][1]:
-                if id(shared := names.get(name)) in stand_ins:
-                    self._replaced.append((module, name, shared))
-                    names[name] = stand_ins[id(shared)]
+            size = len(names := vars(module))
+            if self._aliases.get(key, (None,))[0] != size:
+                self._aliases[key] = size, [name for name, value in names.copy().items() if id(value) in ids]
+            self._scopes.append(names)
+            self._sizes.append(size)
+            self._imported += [(module, name) for name in self._aliases[key][1]]
 
     def _put_back(self) -> None:
         while self._replaced:

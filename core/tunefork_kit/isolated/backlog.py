@@ -30,6 +30,8 @@ from .in_worker import Compiler, Job, obstacle_of
 
 # They yield to the compiles of a run that is under way.
 _NICENESS = 15
+# A kernel's other configs are queued once the awaited one is lowered, as both need the interpreter. Or after this long.
+_HEAD_START_S = 0.5
 
 
 def give_way() -> None:
@@ -71,6 +73,7 @@ class _Order:
     patient: bool
     results: Mapping[str, Future[Any]]
     """By the method of `Compilers` that is to be called. Each is done when that has ended, well or not."""
+    lowered: threading.Event = attrs.Factory(threading.Event)
 
 
 class Backlog:
@@ -88,6 +91,8 @@ class Backlog:
         self._pending: dict[bytes, dict[Config | None, list[Future[Any]]]] = {}
         self._submitted: dict[tuple[str, bytes, bytes], Future[Any]] = {}
         """What the pools have been given. Many keys of one kernel need the same binaries."""
+        self._awaited: dict[bytes, threading.Event] = {}
+        """By the packed function: the `lowered` of its latest config that came alone."""
         self._unfinished = 0
         self._turn = itertools.count()
 
@@ -116,11 +121,14 @@ class Backlog:
             packed_call = PackedCall(problem, program.fn, program.by_address, program.buffers())
         else:
             packed_call = PackedCall(attrs.evolve(problem, args=(), kwargs={}), program.fn, program.by_address)
+        is_awaited = problem.space.size == 1  # A config that has no rival is one that a call will soon be waiting for.
+        if not is_awaited and (lowered := self._awaited.pop(packed_call.fn, None)) is not None:
+            lowered.wait(_HEAD_START_S)
         if obstacle_of(program, packed_call) or not (lowerers := _lowerers(program, packed_call, configs)):
             return None
         job = Job.to_compile(program, packed_call, problem.device)
         preload, niceness, futures = job.preload(hardware), 0, list[Future[Any]]()
-        if problem.space.size > 1:  # A config that has no rival is one that a call will soon be waiting for.
+        if not is_awaited:
             preload, niceness = (*preload, f"{__name__}:give_way"), _NICENESS
         with self._lock:
             if preload not in self._pools:
@@ -143,6 +151,8 @@ class Backlog:
                 )
                 heapq.heappush(self._orders, (-order.urgency, next(self._turn), order))
                 futures += results.values()
+                if is_awaited:
+                    self._awaited[job.fn] = order.lowered
             if not self._is_lowering:
                 threading.Thread(target=self._lower, name="tunefork-lowering", daemon=True).start()
                 self._is_lowering = True
@@ -158,6 +168,7 @@ class Backlog:
                     result.set_result(None)
                 else:
                     self._submit(order, method, launch).add_done_callback(result.set_result)
+            order.lowered.set()
 
     def _next_order(self) -> _Order | None:
         with self._lock:

@@ -62,6 +62,11 @@ class WorkerBench(Bench):
         self._order.add(config, build)
         return build
 
+    def further_build(self, config: Config) -> Build | None:
+        if (build := self._compiles.further_build(config)) is not None:
+            self._order.add(config, build)
+        return build
+
     def prepares(self, configs: Sequence[Config]) -> bool:
         return self._compiles.prepares(configs)
 

@@ -68,6 +68,8 @@ class Compiles:
         self._upcoming: Sequence[Config] = ()
         self._prepared: dict[Config, tuple[Launch, bytes]] = {}
         """By the config with its derived arguments."""
+        self._retries: dict[Config, Callable[[], Build]] = {}
+        """The next step of each config whose build is a wait for one of the backlog's compiles."""
 
     @property
     def has_pool(self) -> bool:
@@ -122,7 +124,14 @@ class Compiles:
             raise failure from None
         self._empty.add(launch.grid is not None and 0 in launch.grid)
         if self._pool is not None:
-            self._builds[config] = self._compile(self._pool, config, launch, first)
+            self._builds[config] = self._compile(self._pool, config, launch, first, self._ahead(config))
+        return self._builds[config]
+
+    def further_build(self, config: Config) -> Build | None:
+        """Look for the binary again, if the build that has ended was a wait for the backlog."""
+        if (retry := self._retries.pop(config, None)) is None:
+            return None
+        self._builds[config] = retry()
         return self._builds[config]
 
     def prepares(self, configs: Sequence[Config]) -> bool:
@@ -197,10 +206,19 @@ class Compiles:
             launch = attrs.evolve(launch, call=call)
         return launch, workspace.packed_call.pack(launch, base)
 
-    def _compile(self, pool: CompilePool, config: Config, launch: Launch, first: bool) -> Build:
+    def _compile(
+        self, pool: CompilePool, config: Config, launch: Launch, first: bool, ahead: Sequence[Future[Any]]
+    ) -> Build:
+        """Any of the backlog's compiles in `ahead` may make the binary. Other configs are timed while they run."""
+        ahead = [each for each in ahead if not each.done()]
         if (binary := self._recall(config)) is not None:
             pool.cached += 1
             return finished_build(binary)
+        if ahead and self._recalling:
+            self._retries[config] = functools.partial(self._compile, pool, config, launch, first, ahead)
+            waiting: Build = Future()
+            ahead[0].add_done_callback(lambda _: waiting.set_result((None, None)))
+            return waiting
         self._has_missed = True
         # With time to finish them all, the longest compiles go first. On a budget, the strategy's order holds.
         urgency = launch.effort if self._unhurried else 0.0
@@ -223,16 +241,11 @@ class Compiles:
             self._await(self._ahead(None)[:1])
 
     def _recall(self, config: Config) -> Binary | None:
-        """The binary, if another shape left it or it is being compiled ahead. That spares any compile process."""
+        """The binary, if another shape left it or it has been compiled ahead. That spares any compile process."""
         if self._launcher is None or not self._recalling:
             return None
-        ahead = self._ahead(config)
         with contextlib.suppress(Failure):
-            binary = self._launcher.recall(config)
-            while binary is None and ahead:
-                self._await([ahead.pop(0)])
-                binary = self._launcher.recall(config)
-            return binary
+            return self._launcher.recall(config)
         return None
 
     def _ahead(self, config: Config | None) -> list[Future[Any]]:

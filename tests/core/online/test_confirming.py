@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -162,6 +163,70 @@ def test_what_a_function_imports_in_its_body_is_part_of_what_is_stored(tmp_path)
         return int(subprocess.check_output([sys.executable, "-B", "program.py"], cwd=tmp_path))
 
     assert [reused(text) for text in ("FACTOR = 2", "FACTOR = 2  # A remark.", "FACTOR = 30")] == [0, 2, 0]
+
+
+def in_processes(folder, program, seeds):
+    (folder / "program.py").write_text(textwrap.dedent(program))
+    command = [sys.executable, "-B", "program.py"]
+    return [int(subprocess.check_output(command, cwd=folder, env={**os.environ, "PYTHONHASHSEED": s})) for s in seeds]
+
+
+IMPORTS_FOUR = """
+    import tunefork
+
+    tunefork._store.imports._MAX_MODULES = 2
+
+    def scale(x, way):
+        import first, second, third, fourth
+        return x
+
+    print(tunefork.tune(scale, (2,), space={"way": [1, 2]}, provider="cpu:isolate=false", store="store").reused)
+"""
+
+
+def test_a_function_that_imports_more_modules_than_are_read_is_found_again(tmp_path):
+    for name in ("first", "second", "third", "fourth"):
+        (tmp_path / f"{name}.py").touch()
+    assert in_processes(tmp_path, IMPORTS_FOUR, "1234") == [0, 2, 2, 2]
+
+
+def test_a_library_that_was_installed_into_a_folder_counts_by_its_version(tmp_path):
+    (tmp_path / "third").mkdir()
+    (about := tmp_path / "third-1.dist-info").mkdir()
+    (about / "RECORD").write_text("third/__init__.py,,\n")
+    for name in ("first", "second", "fourth"):
+        (tmp_path / f"{name}.py").touch()
+
+    def reused(version, source):
+        (about / "METADATA").write_text(f"Name: third\nVersion: {version}\n")
+        (tmp_path / "third/__init__.py").write_text(source)
+        return in_processes(tmp_path, IMPORTS_FOUR, "1")
+
+    assert [reused(1, "A = 1"), reused(1, "A = 2"), reused(2, "A = 2")] == [[0], [2], [0]]
+
+
+class Interrupting(Checking):
+    """Its search breaks down before the checks on other data."""
+
+    def open(self, problem, feed):
+        bench = super().open(problem, feed)
+        if problem.purpose == "tune":
+            bench.end_search = lambda: 1 / 0
+        return bench
+
+
+def first_twice(x, width):
+    return x[0] + x[0 if width == 64 else 1]
+
+
+def test_a_search_that_ends_before_its_last_checks_claims_none_and_a_reference_still_holds():
+    settings = {"reference": lambda x: x[0] + x[1], "provider": Interrupting()}
+    configs = [{"width": 8}, {"width": 64}]
+    result = tunefork.tune(first_twice, (torch.ones(2),), space=configs, **settings)
+    assert (result.stopped, result.checked) == ("error", None)
+    with pytest.raises(TuneforkError, match="no checked winner"):
+        tunefork.autotune(configs, key=[], **settings)(first_twice)(torch.ones(2))
+    assert tunefork.autotune(configs[:1], key=[], **settings)(first_twice)(torch.ones(2)) == 2
 
 
 def test_fail_on_wrong_raises_for_a_faulty_config_also_from_the_store(provider):

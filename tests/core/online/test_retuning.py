@@ -211,6 +211,19 @@ def test_under_the_hooks_of_checkpointing_only_the_record_is_replaced(world):
     assert (config, stored_winners()) == (ONE, [MANY])
 
 
+def test_a_winner_that_proves_wrong_is_replaced_even_there(world):
+    def wrong_when_long(x, length, splits):
+        return total(x, length, splits) * (2 if splits == 1 and length > DUMMY else 1)
+
+    function = tuned(wrong_when_long, [ONE, {"splits": 4}, MANY])
+    with torch.autograd.graph.saved_tensors_hooks(lambda saved: saved, lambda saved: saved):
+        for _ in range(2 * SUSPECTS):
+            world.now, world.sampled_us = world.now + MAX_GAP_S, cost_us(1, REAL)
+            answer = function(X, torch.tensor(REAL))
+            tunefork.wait()
+    assert (answer, function.best_config) == (X[:REAL].sum(), MANY)
+
+
 def test_one_checkpointed_call_counts_though_it_was_not_sampled(world):
     function = tuned()
     with torch.autograd.graph.saved_tensors_hooks(lambda saved: saved, lambda saved: saved):

@@ -250,3 +250,10 @@ def test_slips_that_would_pass_unnoticed_are_warnings(monkeypatch, caplog):
     make(mode="frozen", prune_configs_by={"early": print})[0](1)
     for fact in ("TUNEFORK_MOD is no setting", "prune_configs_by ignores 'early'"):
         assert fact in caplog.text
+
+
+def test_the_timer_of_a_run_comes_before_use_cuda_graph(monkeypatch):
+    function = tunefork.autotune([{"way": 1}], use_cuda_graph=True)(lambda way: way)
+    assert function.tuner.timer == "graph"
+    monkeypatch.setattr("tunefork._online.policy.session", lambda: {"settings": {"timer": "events"}})
+    assert function.tuner.timer == "events"

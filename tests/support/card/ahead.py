@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import threading
 import traceback
 from concurrent.futures import Future
 from pathlib import Path
@@ -65,6 +66,20 @@ def ahead(cache, log, x):
     broken[(1,)](x, 256, 1)
     assert [trial.status for trial in broken.results[256, "torch.float32"].trials] == ["compile_error", "ok"]
     assert compiled(cache) == 3
+
+    # A config that is still being compiled holds up no other.
+    class Release(tunefork.Handler):
+        def trial(self, trial):
+            if not slow.done():
+                slow.set_result(None)
+
+    with pytest.MonkeyPatch.context() as patch:
+        slow, space = Future(), configs(16, 64)
+        patch.setattr(backlog(), "pending", lambda fn, config: [slow] * (config is not None and config["BLOCK"] == 16))
+        (rescue := threading.Timer(60, slow.set_result, ["too late"])).start()
+        result = tunefork.tune(fill, (x, 256, 1), space=space, grid=(1,), handlers=[Release()], store=False)
+        rescue.cancel()
+    assert ([trial.status for trial in result.trials], slow.result()) == (["ok", "ok"], None)
 
     # A budget is not spent on waiting for what is queued behind other kernels.
     with pytest.MonkeyPatch.context() as patch:

@@ -67,10 +67,11 @@ class Retuning(background.Search):
 
     def _hand_over(self, call: Call, choice: Choice) -> None:
         assert call.on_winner is not None
-        self._warn_if_refuted(choice)
+        is_refuted = self._warn_if_refuted(choice)
         monitor, put_in_place = self._monitor, call.on_winner(call, choice)
         # Calls of a settled winner are not counted, so there is no telling when none is left to be recomputed.
-        if not monitor.is_recomputed:
+        # A recomputation with another config does less harm than one more step with a wrong one.
+        if is_refuted or not monitor.is_recomputed:
             put_in_place()
         if monitor.is_recomputed or choice.result is None or choice.won_at is None:
             monitor.close()
