@@ -65,8 +65,11 @@ def under(*arguments):
 IN_BACKGROUND = under("run", "--mode", "background")
 
 
-def steps(name, path):
-    """Steps until nothing is pending. The first one's results are saved, and each later one's is compared with them."""
+def steps(name, path, waits=False):
+    """Steps until nothing is pending. The first one's results are saved, and each later one's is compared with them.
+
+    If it `waits`, the first step is a warm-up that ends with `tunefork.wait()`.
+    """
     torch.manual_seed(0)
     ((fn, inputs),) = (make() for make in libraries.WORKLOADS[name])
     wanted = [each.requires_grad_() for each in inputs]
@@ -77,6 +80,8 @@ def steps(name, path):
 
     seconds = stopwatch()
     first, first_s, count, worst = step(), seconds(), 1, 0.0
+    if waits:
+        tunefork.wait()
     while kit.slices.is_busy:
         differences = [(a.float() - b.float()).norm() / b.float().norm() for a, b in zip(step(), first, strict=True)]
         count, worst = count + 1, max(worst, torch.stack(differences).nan_to_num(1).max().item())
@@ -136,6 +141,8 @@ def background(options):
                     f"tuned after {ours['steps']} steps and {ours['tuned_s']:.1f} s, at "
                     f"{over_floor(ours['tuned_s'], {**floor, 'cores': cores})}; results differ by {differ:.0e}"
                 )
+            waited_s = run(f"{folder}/waited.pt", True, prefix=IN_BACKGROUND)["tuned_s"]
+            yield f"{name}, {most} cores: with wait(), tuned after {waited_s:.1f} s, at {over_floor(waited_s, floor)}"
             yield f"{name}, {most} cores: {winners_against(folder / 'ours/tunefork_store', tuned)}"
             yield deploying(name, folder)
 

@@ -53,6 +53,8 @@ def load_comparison_kernels(dtypes: frozenset[str], place: str) -> None:
         few = torch.full((4, 4), cmath.nan, dtype=getattr(torch, dtype), device=place)
         with pausing_at_each_operation():
             Expected(few).mismatch(few, Tolerance())
+            if few.is_floating_point():  # The end of a search asks whether the answer is all zeros.
+                (few.float() != 0).any()
 
 
 def pausing_at_each_operation() -> contextlib.AbstractContextManager[object]:

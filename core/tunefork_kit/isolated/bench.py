@@ -76,9 +76,7 @@ class WorkerBench(Bench):
         self._observer = Observer(problem, workspace.arena.copies, workspace.wanted_outputs)
         if problem.check is not False:
             self._checker = Checker(self._observer, self._refer, workspace.program.clobbered, workspace.program.zeroed)
-            if problem.device.kind != "cpu":
-                dtypes = frozenset(slot.dtype for slot in workspace.packed_call.slots.values())
-                load_comparison_kernels(dtypes, problem.device.place)
+        self._load_comparison_kernels()
         self._compiles.await_anticipated()
 
     def check(self, config: Config) -> None:
@@ -155,6 +153,12 @@ class WorkerBench(Bench):
             self._compiles.close()
             self._checker = None  # It holds tensors, which must go before the arena does.
             self._launcher.worker.close(self._workspace.options.linger_s)
+
+    def _load_comparison_kernels(self) -> None:
+        problem = self._workspace.problem
+        if problem.check is not False and problem.device.kind != "cpu":
+            dtypes = frozenset(slot.dtype for slot in self._workspace.packed_call.slots.values())
+            load_comparison_kernels(dtypes, problem.device.place)
 
     def _check(self, config: Config) -> None:
         workspace = self._workspace

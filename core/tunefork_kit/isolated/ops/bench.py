@@ -155,6 +155,7 @@ class OpBench(WorkerBench):
         merges = workspace.problem.purpose == "tune" and not (self.timer or "").startswith("clock")
         self._builds = OpBuilds(workspace, self._launcher.mark_dirty, merges)
         self._builds.begin([watcher.runtime for watcher in self._watchers])
+        self._load_comparison_kernels()  # The workers take a second or more to import torch.
         self._follow(self._builds)
 
     def _follow(self, builds: OpBuilds) -> None:
