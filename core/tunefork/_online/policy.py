@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import attrs
 
-from .._errors import UsageError
+from .._errors import UsageError, warn_once
 from .._model.kernel import Kernel
 from .._plugins import defaults
+from .._plugins.registry import registry
 from .._run.describe import describe_call
-from .._run.environment import Mode, fails_on_miss, preference, read_bundle, read_mode, refuse_missing, session
+from .._run.environment import (
+    SESSION,
+    VARIABLES,
+    Mode,
+    fails_on_miss,
+    preference,
+    read_bundle,
+    read_mode,
+    refuse_missing,
+    session,
+)
 from .._run.history.confirming import Demand
 from .._run.plan import Plan
 from .._run.settings import Settings, read_check, read_depends
@@ -150,6 +162,7 @@ class Policy:
 
 def _mode_in_effect(values: Mapping[str, Any]) -> Mode:
     """The mode that was asked for, unless another setting or the process's role rules it out."""
+    _warn_of_unknown_variables()
     mode = read_mode(values.get("mode"))
     if CONDUCT[mode].searches and fails_on_miss(values.get("on_miss")):
         return "frozen"
@@ -157,3 +170,11 @@ def _mode_in_effect(values: Mapping[str, Any]) -> Mode:
     if CONDUCT[mode].defers and (values.get("fail_on") or bundling.is_collecting() or in_worker()):
         return "tune"
     return mode
+
+
+def _warn_of_unknown_variables() -> None:
+    """A mistyped one would have no effect. Those that begin with TUNEFORK_ and a plugin's name are that plugin's."""
+    known = [f"TUNEFORK_{each.upper()}" for each in VARIABLES]
+    for name in [name for name in os.environ if name.startswith("TUNEFORK_") and name not in (SESSION, *known)]:
+        if not any(name.startswith(f"TUNEFORK_{plugin.name.upper()}_") for plugin in registry().plugins):
+            warn_once(f"{name} is no setting: there are {', '.join(known)}")

@@ -54,10 +54,6 @@ def preference(name: str, given: Any) -> tuple[Any, str]:
 
 
 def read_mode(given: object = None) -> Mode:
-    for name in os.environ:
-        if name.startswith("TUNEFORK_") and name != SESSION and name.removeprefix("TUNEFORK_").lower() not in VARIABLES:
-            known = ", ".join(f"TUNEFORK_{each.upper()}" for each in VARIABLES)
-            warn_once(f"{name} is no setting: there are {known}")
     value, origin = preference("mode", given)
     if (mode := "tune" if value is None else str(value).lower()) not in MODES:
         raise UsageError(f"{origin} must be one of {', '.join(MODES)}, not {value!r}")

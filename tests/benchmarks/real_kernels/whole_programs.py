@@ -5,10 +5,12 @@
 
 `training` is a small transformer's step on Liger and fla. `decoding` replays a CUDA graph over vLLM's attention. Each
 is optimized into a bundle, and then run as written and from that bundle. Those runs use no profiler: CUDA events time
-steps that were queued behind a sleeping GPU, so that the host's time does not count. The gaps between kernels do.
+steps that were queued behind a sleeping GPU, so that the host's time does not count. The gaps between kernels do. Where
+a step waits for the GPU, as Liger's cross entropy does, the clock stops, and the rest is queued behind a new sleep.
 """
 
 import argparse
+import contextlib
 import functools
 import json
 import os
@@ -17,6 +19,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import plain_launches
 import stubs
@@ -28,7 +31,8 @@ import tunefork
 
 WIDTH, INNER, LAYERS, VOCABULARY = 1024, 4096, 2, 16384
 WARM_UP, STEPS = 2, 10
-SLEEP_CYCLES = 200_000_000
+SLEEP_CYCLES = 100_000_000
+WAITING = [(torch.Tensor, "item"), (torch.Tensor, "__bool__"), (torch, "equal"), (torch, "tensor")]
 MAX_POINTS, MAX_DIFFERENCE = 0.01, 0.01
 
 
@@ -97,6 +101,42 @@ def decoding(batch=16, tokens=8):
 PROGRAMS = {"training": training, "decoding": decoding}
 
 
+class Clock:
+    """Adds up the GPU's time for the stretches of a step that lie between its waits."""
+
+    def __init__(self):
+        self.spans, self.is_late = [], False
+        """The latter is whether the GPU woke before the host had queued a whole stretch."""
+
+    def start(self):
+        self.spans.append([torch.cuda.Event(enable_timing=True) for _ in range(2)])
+        torch.cuda._sleep(SLEEP_CYCLES)
+        self.spans[-1][0].record()
+
+    def stop(self):
+        self.spans[-1][1].record()
+        self.is_late |= self.spans[-1][0].query()
+
+    def stopping_for(self, function):
+        def call(*args, **kwargs):
+            self.stop()
+            result = function(*args, **kwargs)
+            self.start()
+            return result
+
+        return call
+
+    def time(self, step):
+        """The step's result, and its milliseconds."""
+        with contextlib.ExitStack() as stack:
+            for owner, name in WAITING:
+                stack.enter_context(mock.patch.object(owner, name, self.stopping_for(getattr(owner, name))))
+            self.start()
+            result = step()
+            self.stop()
+        return result.item(), sum(start.elapsed_time(end) for start, end in self.spans)
+
+
 def program(name, libraries, is_timed):
     stubs.import_from(*[libraries] * 3)
     torch.manual_seed(0)
@@ -108,16 +148,10 @@ def program(name, libraries, is_timed):
             for _ in range(STEPS):
                 step()
         return
-    times_ms, losses = [], []
-    for _ in range(STEPS):
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        torch.cuda._sleep(SLEEP_CYCLES)
-        start.record()
-        loss = step()
-        end.record()
-        losses.append(loss.item())
-        times_ms.append(start.elapsed_time(end))
-    print(json.dumps({"ms": statistics.median(times_ms), "losses": losses}))
+    clocks = [Clock() for _ in range(STEPS)]
+    losses, times_ms = zip(*(clock.time(step) for clock in clocks), strict=True)
+    late = sum(clock.is_late for clock in clocks)
+    print(json.dumps({"ms": statistics.median(times_ms), "losses": losses, "late": late}))
 
 
 def printed_by(*arguments):
@@ -127,17 +161,21 @@ def printed_by(*arguments):
 
 def holds(name, options, bundle):
     command = ["--", sys.executable, __file__, options.libraries, "--run", name]
-    stated = printed_by("optimize", "--json", "--budget", options.budget, "-o", bundle, *command)
+    stated = printed_by(
+        "optimize", "--json", "--budget", options.budget, "--pairs", options.pairs, "-o", bundle, *command
+    )
     before = printed_by("run", *command, "--timed")
     after = printed_by("run", "--mode", "frozen", "--no-store", "--bundle", bundle, *command, "--timed")
+    late, profiled_ms = max(before["late"], after["late"]), statistics.mean(stated["before_us"]) / STEPS / 1e3
     timed = after["ms"] / before["ms"] - 1
     differ = max(abs(new / old - 1) for old, new in zip(before["losses"], after["losses"], strict=True))
     print(
         f"{name}: stated {stated['change']:+.1%} give or take {stated['uncertainty']:.1%}; timed {timed:+.1%}, from "
-        f"{before['ms']:.3f} ms a step; losses differ by {differ:.0e}; budgets {stated['budgets_s']}",
+        f"{before['ms']:.3f} ms a step, where the profile has {profiled_ms:.3f}; "
+        f"the host was late in {late} steps; losses differ by {differ:.0e}; budgets {stated['budgets_s']}",
         flush=True,
     )
-    return abs(stated["change"] - timed) <= MAX_POINTS and differ <= MAX_DIFFERENCE
+    return abs(stated["change"] - timed) <= MAX_POINTS and differ <= MAX_DIFFERENCE and 2 * late < STEPS
 
 
 def main():
@@ -145,6 +183,7 @@ def main():
     parser.add_argument("libraries", type=Path, help="the folder that holds liger_kernel and vllm")
     parser.add_argument("--only", nargs="+", choices=PROGRAMS, default=list(PROGRAMS))
     parser.add_argument("--budget", default="20s")
+    parser.add_argument("--pairs", type=int, default=3, help="of the runs in which optimize measures")
     parser.add_argument("--run", choices=PROGRAMS, help="be that program")
     parser.add_argument("--timed", action="store_true", help="with --run: time it by events")
     options = parser.parse_args()

@@ -247,7 +247,9 @@ def test_ctrl_c_is_a_plain_keyboard_interrupt(caplog):
 
 def test_slips_that_would_pass_unnoticed_are_warnings(monkeypatch, caplog):
     monkeypatch.setenv("TUNEFORK_MOD", "off")
+    monkeypatch.setenv("TUNEFORK_REPORT_THEME", "dark")  # A plugin's own.
     make(mode="frozen", prune_configs_by={"early": print})[0](1)
+    assert "THEME" not in caplog.text
     for fact in ("TUNEFORK_MOD is no setting", "prune_configs_by ignores 'early'"):
         assert fact in caplog.text
 

@@ -177,14 +177,17 @@ def a_kernel_whose_code_writes_a_lent_argument_is_not_run():
         if clears:
             clear[(1,)](x, 16)
         scale(x[:40], 2, 16)
+        time.sleep(0.002)  # This takes up all of an op's own head start.
         return x[:40] + 1
 
+    (leads := Path(f"{os.environ['DRIVER_LOG']}.leads")).unlink(missing_ok=True)
     x, provider = lendable(torch.arange(1.0, 1 << 20)), OpCard(hardware=f"{OpCard.__module__}:LendingOpHardware")
     # The interpreter would need the tensor's storage.
     with mock.patch.object(loans, "MIN_LENT_BYTES", 1), mock.patch.dict(os.environ, SCRIPTED_IDLE="1"):
         result = tunefork.tune(op, (x,), space=Space(clears=[False, True]), provider=provider)
     assert [trial.error for trial in result.trials] == [None, "it may write to x, which is too large to copy"]
     assert x[:40].equal(X)
+    assert max(map(int, leads.read_text().split())) > 2000
 
 
 CASES = [

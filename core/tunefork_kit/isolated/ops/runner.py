@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 # A loop that ends on a kernel's output by some way that the guard cannot see would never end in a dry run.
 _MAX_LAUNCHES = 1000
 _MAX_REPORTED = 8
-# The device waits at most this long for the host to queue one call.
+# The device waits at most this long for the host to queue one call, and for the vetting of its launches besides.
 _MAX_LEAD_US = 2000.0
 _FLUSH_BYTES = 256 << 20
 
@@ -73,6 +73,8 @@ class OpRunner(CopyRunner):
         super().attach(job, *args, **kwargs)
         self._watchers: list[LaunchWatcher] = [resolve(path)(self._hardware.device) for path in job.watchers]
         self._has_launched = self._is_op = False
+        self._vetting_s = 0.0
+        """The host's time spent on finding out whether launches write to a lent block. No real call pays it."""
         if job.layout.lent:  # All other watching lies within this.
             self._attached.enter_context(self._watching(lambda watcher, sighting: self._let_in(sighting)))
 
@@ -131,10 +133,11 @@ class OpRunner(CopyRunner):
         hardware, sample = self._hardware, super()._sampler(launch)
         if not self._is_op or getattr(self._job.timer, "name", None) != "events":
             return sample
-        call, started = self._preparer(launch)(), time.perf_counter()
+        call, started, self._vetting_s = self._preparer(launch)(), time.perf_counter(), 0.0
         with contextlib.suppress(Exception):  # The samples meet the same error.
             call()
-        lead_us = min(_MAX_LEAD_US, 1e6 * (time.perf_counter() - started))
+        own_us = 1e6 * (time.perf_counter() - started - self._vetting_s)
+        lead_us = min(_MAX_LEAD_US, own_us) + 2e6 * self._vetting_s  # Twice, as it varies by more than a kernel takes.
 
         def sample_with_lead(count: int) -> list[float]:
             hardware.lead_us = lead_us
@@ -157,7 +160,9 @@ class OpRunner(CopyRunner):
         from ...internals.read_only import ReadOnly
 
         with ReadOnly.opened():
+            started = time.perf_counter()
             refuse_writes(sighting.writes(), self._job.layout, self._borrowed)
+            self._vetting_s += time.perf_counter() - started
             return sighting.run()
 
     @contextlib.contextmanager
