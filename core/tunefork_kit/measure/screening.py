@@ -14,7 +14,7 @@ from ..bench import Bench
 from ..failure import Failure
 from .drift import MAX_FACTOR, Drift, correctable
 from .entries import Entry
-from .final import Final
+from .final import CONFIDENT_ROUNDS, Final
 from .sampling import FIRST_SAMPLES, LOSER_RATIO, median_interval, samples_wanted, steady_mean
 
 # The final takes at least 3 rounds. Past that it ends after this long, settled or not.
@@ -172,7 +172,9 @@ class Contest:
             times = {}
             # Alternate directions, so that no finalist always follows the same one.
             for entry in finalists[:: -1 if final.rounds % 2 else 1]:
-                if entry.usable and entry not in final.resting:
+                # The speed-up over the baseline needs an interval, however clear its loss.
+                is_wanted = entry is baseline and len(samples[entry]) < CONFIDENT_ROUNDS
+                if entry.usable and (is_wanted or entry not in final.resting):
                     with self._blame(entry):
                         turn = self._samples(entry.config, _turn(entry))
                         samples[entry] += turn

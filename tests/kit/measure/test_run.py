@@ -74,10 +74,10 @@ def test_a_bench_is_closed_with_a_stream_that_was_never_read():
     assert (device.closed, device.log) == (True, [])
 
 
-def test_finalists_take_turns_and_so_does_the_baseline_until_it_has_clearly_lost():
+def test_finalists_take_turns_and_so_does_the_baseline_until_its_time_has_an_interval():
     device = Device([900, 500, 501, 2000])
     result = device.tune()
-    assert [x for _, x in device.log[-15:]] == [1, 2, 0, 0, 2, 1, 1, 2, 0, 2, 1, 1, 2, 2, 1]
+    assert [x for _, x in device.log[-18:]] == [1, 2, 0, 0, 2, 1] * 3
     assert [(trial.config["x"], trial.final_rank) for trial in result.ranked] == [(1, 1), (2, 2), (0, 3), (3, None)]
 
 

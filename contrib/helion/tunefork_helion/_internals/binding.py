@@ -1,4 +1,4 @@
-"""Every use of Helion's private names, as they are in 1.5, and of PyTorch's."""
+"""A traced kernel's space, configs and generated code."""
 
 from __future__ import annotations
 
@@ -11,21 +11,13 @@ from typing import Any
 import helion
 from helion.autotuner import config_fragment
 from helion.autotuner.base_search import normalize_autotune_seed_configs
-from helion.autotuner.benchmark_provider import BenchmarkProvider, BenchmarkResult, IsolatedBenchmarkFailure
-from helion.runtime.kernel import BoundKernel, _input_tensor_aliases
-from helion.runtime.settings import default_autotuner_fn
 from torch._inductor.codecache import PyCodeCache
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from tunefork import Config
 
-from .configs import field_of, from_fields, frozen, to_fields
-
-__all__ = ["BenchmarkProvider", "BenchmarkResult", "IsolatedBenchmarkFailure", "TorchDispatchMode"]
+from ..configs import field_of, from_fields, frozen, to_fields
 
 _MAX_VALUES = 720
-# The settings that change nothing in a config's code. Any other counts, also one that a later release adds.
-_NOT_OF_CODE = ("autotune", "disable_autotuner", "force_autotune", "print_", "ignore_warnings", "output_origin_lines")
 
 
 class Binding:
@@ -158,93 +150,3 @@ def to_helion(config: Mapping[str, Any]) -> Any:
 
 def from_helion(config: Any) -> Config:
     return from_fields(config.config)
-
-
-def listed_configs(kernel: Any) -> list[Config]:
-    return list(map(from_helion, kernel.configs))
-
-
-def code_settings(kernel: Any) -> dict[str, Any]:
-    """The settings that decide what code a config gives."""
-    return {name: value for name, value in kernel.settings.to_dict().items() if not name.startswith(_NOT_OF_CODE)}
-
-
-def is_constant(kernel: Any, name: str) -> bool:
-    """Whether a parameter is annotated as `hl.constexpr`."""
-    annotations = dict(zip(kernel.signature.parameters, kernel._annotations, strict=True))
-    return annotations[name] is helion.language.constexpr
-
-
-def other_specialisation(kernel: Any, args: Sequence[Any]) -> dict[str, Any]:
-    """What Helion tunes a call apart by, beside each argument alone: which are one tensor, and the kernel's `key=`."""
-    found: dict[str, Any] = {}
-    if (aliases := _input_tensor_aliases(args)) is not None:
-        found["helion.aliases"] = str(aliases)  # As text, since numbers would count as sizes.
-    if kernel._key_fn is not None:
-        found["helion.key"] = kernel._key_fn(*args)
-    return found
-
-
-def launch_options(options: Mapping[str, Any]) -> dict[str, Any] | None:
-    """What Helion's launcher passes on to Triton. None if it would do more than launch, such as add arguments."""
-    if any(value for name, value in options.items() if name.startswith("_")):
-        return None
-    given = {name: value for name, value in options.items() if not name.startswith("_")}
-    return {name: value for name, value in given.items() if not (name == "ptx_options" and value is None)}
-
-
-def run_host(function: Callable[..., Any], args: Sequence[Any], launcher: Callable[..., object]) -> Any:
-    """Call a generated host function, which hands its launches to `launcher`."""
-    return function(*args, _launcher=launcher)
-
-
-def has_own_autotuner(kernel: Any) -> bool:
-    return kernel.settings.autotuner_fn is not default_autotuner_fn
-
-
-def intercept_tuning(choose: Callable[[Any, tuple[Any, ...], bool], Any]) -> None:
-    """Have `choose(bound, args, force)` give each config that Helion would search for, or None to leave it to Helion.
-
-    An `autotuner_fn` alone is never asked about a list of configs. And it runs while Triton's cache is a temporary
-    folder, so that the winner would be compiled again, and another shape's search would find no binary.
-    """
-    if hasattr(original := BoundKernel.autotune, "asks_tunefork"):
-        return
-
-    @functools.wraps(original)
-    def autotune(bound: Any, args: Sequence[Any], *, force: bool = True, **options: Any) -> Any:
-        kernel, settings = bound.kernel, bound.settings
-        complete, is_forced = kernel.normalize_args(*args), force or settings.force_autotune
-        is_listed = bool(kernel.configs) and not is_forced
-        would_search = len(kernel.configs) > 1 if is_listed else settings.autotune_effort != "none"
-        is_outdated = bound._cache_managed and kernel.bind(complete) is not bound
-        if not would_search or is_outdated or (config := choose(bound, complete, is_forced)) is None:
-            return original(bound, args, force=force, **options)
-        bound.set_config(config)
-        return config
-
-    vars(autotune)["asks_tunefork"] = True
-    BoundKernel.autotune = autotune
-
-
-def helions_autotuner(bound: Any, args: Sequence[Any], options: Mapping[str, Any], provider: Any = None) -> Any:
-    """The search that Helion would make by itself, inside its cache, with `provider` in place of its own."""
-    cache = default_autotuner_fn(bound, args, **options)
-    if provider is not None:
-        make = cache._autotuner_factory
-
-        def measured(search: Any) -> Any:
-            search._benchmark_provider_cls = provider  # Most searches do not take it as an argument.
-            return search
-
-        cache._autotuner_factory = lambda: measured(make())
-        measured(cache.autotuner)
-    return cache
-
-
-def count(metrics: Any, results: Sequence[Any]) -> None:
-    """Add to the figures that Helion prints as a search ends."""
-    for result in results:
-        metrics.num_configs_tested += 1
-        metrics.num_accuracy_failures += result.status == "accuracy_error"
-        metrics.num_compile_failures += result.status in ("error", "timeout")
