@@ -12,7 +12,6 @@ import contextvars
 import os
 import sys
 import traceback
-import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
@@ -27,6 +26,7 @@ from .._plugins.selection import why_untunable
 from .._run.plan import Plan
 from .._system.boundary import boundary, in_boundary, tuning_span
 from .._system.internals import torch_state
+from .._system.recomputing import Recomputing
 from .._system.slices import Withdrawn, slices
 from .call import Call, Choice
 
@@ -37,12 +37,7 @@ _BLOCKS: set[object] = set()
 """The open blocks of `compile_ahead`. They hold for all threads, as PyTorch runs a backward pass on one of its own."""
 _PROVIDERS: dict[tuple[str, str], tuple[Device, Provider]] = {}
 """For each device that has had a job, who knows whether a graph is being captured on it."""
-_RECOMPUTING: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
-"""The saved-tensor hooks of graphs in which an interim config has run.
-
-Activation checkpointing runs such a call again, and pairs the tensors of the two runs by their order alone. So no
-config may change while one of these graphs is alive.
-"""
+_RECOMPUTING = Recomputing()
 _DUE: list[Callable[[], None]] = []
 """The changes of config that are waiting for that."""
 _ERRORS: list[TuneforkError] = []
@@ -77,8 +72,7 @@ def before_interim() -> bool:
     if _DUE and not (in_boundary() or _is_capturing()) and _make_due_changes():
         return True
     if (hook := torch_state.unpack_hook()) is not None:
-        with contextlib.suppress(TypeError):  # A built-in function recomputes nothing.
-            _RECOMPUTING[id(hook)] = hook
+        _RECOMPUTING.add(hook)
     return False
 
 
@@ -181,7 +175,7 @@ class Search:
         with boundary():
             try:
                 self._context.run(self._run)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 warn_once(f"{self._name} keeps the config that it was started with, unchecked: {describe(error)}")
                 if isinstance(error, TuneforkError) and self._later.must_raise(error):
                     traceback.clear_frames(error.__traceback__)  # They hold the copies.
@@ -205,9 +199,13 @@ class Search:
                 choice = self._later.settle(call)
             except Withdrawn:
                 choice = Choice(self._interim, "heuristic", provisional=True)
-            self._warn_if_refuted(choice)
+            is_refuted = self._warn_if_refuted(choice)
             assert call.on_winner is not None
-            _DUE.append(call.on_winner(call, choice))
+            put_in_place = call.on_winner(call, choice)
+        if is_refuted:  # A recomputation with another config does less harm than one more step with a wrong one.
+            put_in_place()
+        else:
+            _DUE.append(put_in_place)
         _make_due_changes()
 
     def _warn_if_refuted(self, choice: Choice) -> bool:

@@ -43,6 +43,8 @@ def begin(settings: Mapping[str, Any]) -> bool:
         current = {"id": name, "choices": _new_file(name), "started": time.time(), "hosts": hosts, "settings": {}}
         with contextlib.suppress(FileNotFoundError):  # Its pyproject.toml has the overrides for all processes.
             current["folder"] = os.getcwd()
+    if current.get("gives_way") and settings.get("all"):
+        current["budgets"] = None
     os.environ[SESSION] = json.dumps({**current, "settings": {**current["settings"], **settings}})
     # An empty entry is the working folder, but an empty variable has no entry.
     entries = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
@@ -54,8 +56,8 @@ def ask_for(**wishes: object) -> None:
     """Tell the session's processes more than settings.
 
     `collect` and `profile` are folders, in which they leave what a bundle and a profile need. `budgets` has the seconds
-    for each key of a kernel, by its name, and no other kernel is then searched beyond its own configs. With `shapes`, a
-    profile counts calls by their sizes.
+    for each key of a kernel, by its name, and no other kernel is then searched beyond its own configs. With
+    `gives_way`, that ends if the program itself asks for `all`. With `shapes`, a profile counts calls by their sizes.
     """
     os.environ[SESSION] = json.dumps({**session(), **wishes})
 

@@ -20,7 +20,6 @@ from .._model.space import Space
 from .._plugins.registry import installed
 from .._plugins.selection import pick_adapter, why_untunable
 from .._run.describe import named_arguments
-from .._run.history.confirming import passed
 from .._run.plan import Plan
 from .._store.digest import Unidentifiable, digest
 from .._store.launches import NotedLaunch
@@ -107,9 +106,9 @@ class Tuner(Decider):
         if must_be_checked and result is not None and result.stopped == "error":
             if call.own_arrays:
                 raise TuneforkError(f"{result.name} has no checked winner under tune_on: {result.notes[-1]}")
+            others = (self.fixed(call, trial.config) for trial in result.ranked[1:])
             with self.running():
-                if choice.config not in passed(self._plan(call, settings).confirmer.check([choice.config])):
-                    raise TuneforkError(f"{result.name} has no checked winner: {result.notes[-1]}")
+                return first_checked(self._plan(call, settings), chain([choice], others))
         return choice
 
     def must_raise(self, error: TuneforkError) -> bool:
@@ -303,6 +302,7 @@ class Tuner(Decider):
                     is_outdated=self._change_detector(call, plan),
                     must_raise=lambda error: False,
                 )
+                self._has_deferred = True
                 slices.add(Retuning(plan, monitor, later))
                 return True
         finally:

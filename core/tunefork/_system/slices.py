@@ -271,8 +271,9 @@ class Slices:
                     self._changed.notify_all()
                     return
                 job = self._job = self._jobs.popleft()
-            self._resume(job)
-            with contextlib.suppress(KeyboardInterrupt):  # Only the user's code can raise it on this thread.
+            # The user's code may raise anything on this thread, and callers would wait for a dead helper forever.
+            with contextlib.suppress(BaseException):
+                self._resume(job)
                 self._run(job)
             del job
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +18,7 @@ LEAST_BUDGET_S = 1.0
 # Student's t for an interval of 95%, from 2 pairs of runs up.
 _T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262)
 MAX_PAIRS = len(_T) + 1
-# Runs whose launches differ in number by more than this share did other work.
+# Runs did other work if the launches that only some of them made are more than this share, by number or by time.
 _LAUNCH_TOLERANCE = 0.01
 
 
@@ -65,10 +65,14 @@ class Change:
         return self.obstacle is None
 
     @property
+    def is_slower(self) -> bool:
+        return self.is_comparable and self.share > self.uncertainty
+
+    @property
     def obstacle(self) -> str | None:
         """Why the runs do not show what tuning has changed."""
         counts = [sum(line.calls for line in run.kernels) for run in (*self.before, *self.after)]
-        if max(counts) - min(counts) > _LAUNCH_TOLERANCE * max(counts):
+        if max(counts) - min(counts) > _LAUNCH_TOLERANCE * max(counts) or self._uneven_share() > _LAUNCH_TOLERANCE:
             return "the runs did not launch the same work"
         guessed = _guessed(self.after[0]) - _guessed(self.before[0])
         return f"{min(guessed)} found no stored winner and ran with a guess" if guessed else None
@@ -99,6 +103,19 @@ class Change:
             "change": self.share if self.is_comparable else None,
             "uncertainty": self.uncertainty if self.is_comparable else None,
         }
+
+    def _uneven_share(self) -> float:
+        """The share of the time that went to launches which not every run made."""
+        runs = [*self.before, *self.after]
+        calls, times_us = defaultdict[str, list[int]](lambda: [0] * len(runs)), defaultdict[str, float](float)
+        shared = set.intersection(*({line.name for line in run.kernels} for run in runs))
+        for position, run in enumerate(runs):
+            for line in run.kernels:
+                name = line.name if line.name in shared else ""  # A binary's name may hold its config.
+                calls[name][position] += line.calls
+                times_us[name] += line.time_us
+        uneven_us = sum((max(each) - min(each)) * times_us[name] / sum(each) for name, each in calls.items())
+        return uneven_us / (self.mean_us()[0] or 1)
 
     def _shares(self) -> list[float]:
         """All over one time, as a mean of each pair's own ratio would lean towards "slower" on a noisy device."""

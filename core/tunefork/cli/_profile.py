@@ -67,7 +67,7 @@ def profile(command: tuple[str, ...], module: bool, shapes: bool, as_json: bool,
         if selection.selects_any(settings):
             found = profile_child(complete_command(command, module), settings, shapes=shapes)
         else:
-            found = _survey(complete_command(command, module), settings, shapes=shapes)
+            found = _survey(complete_command(command, module), settings, shapes=shapes, gives_way=True)
     click.echo(json.dumps(found.to_dict()) if as_json else render_lines(found.lines(), sys.stdout))
 
 
@@ -112,7 +112,8 @@ def optimize(
     if as_json:
         click.echo(json.dumps({**change.after[0].to_dict(), **change.to_dict(), "budgets_s": budgets}))
     else:
-        click.echo(render_lines([*_table(change), change.sentence(), _advice(flags, output)], sys.stdout))
+        advice = "run it as written" if change.is_slower else _advice(flags, output)
+        click.echo(render_lines([*_table(change), change.sentence(), advice], sys.stdout))
 
 
 class _Runs:
@@ -145,8 +146,8 @@ class _Runs:
                 if is_tuned:
                     wishes = {"collect": collect} if collect and not after else {}
                     after.append(profile_child(self._command, {**self._settings, "mode": "frozen"}, **wishes))
-                else:
-                    before.append(profile_child(self._command, {**written, "mode": "tune"}))
+                else:  # No budgets, in case the program itself asks for `all`.
+                    before.append(profile_child(self._command, {**written, "mode": "tune"}, budgets={}))
         return Change(before, after)
 
     def _announce(self, what: str) -> None:
@@ -154,9 +155,9 @@ class _Runs:
         click.echo(f"tunefork: run {self._count} of {self._total}: {what}", err=True)
 
 
-def _survey(command: Sequence[str], settings: Mapping[str, Any], shapes: bool = False) -> Profile:
+def _survey(command: Sequence[str], settings: Mapping[str, Any], **wishes: bool) -> Profile:
     """Plain launches are taken over to learn whether they could be tuned, and are then made as written."""
-    return profile_child(command, {**settings, "all": True}, budgets={}, shapes=shapes)
+    return profile_child(command, {**settings, "all": True}, budgets={}, **wishes)
 
 
 def _writable_store(given: object, spare: Path | None) -> Path:
@@ -181,7 +182,7 @@ def _bundled(settings: Mapping[str, Any], found: Profile) -> dict[str, Any]:
 
 def _table(change: Change) -> list[str]:
     rows = []
-    for line in change.after[0].kernels:
+    for line in change.after[0].kernels if change.is_comparable else ():
         if line.winners and min(times_us := change.mean_us(line.name)) > 0:
             rows.append([line.short_name, *map(duration, times_us), f"{times_us[0] / times_us[1]:.2f}x"])
     return table_lines([["kernel", "before", "after", "speed-up"], *rows], left=1) if rows else []

@@ -17,6 +17,7 @@ from torch.utils.checkpoint import checkpoint
 import tunefork
 from support.processes import marked_environment, survivors, wait_until
 from tunefork import kit
+from tunefork._system import recomputing
 
 NAPS = [{"nap": 0.02}, {"nap": 0.0}, {"nap": 0.01}]
 
@@ -150,6 +151,41 @@ def test_no_config_changes_between_a_checkpointed_call_and_its_recomputation(mod
     torch.testing.assert_close(torch.autograd.grad(total, (g, u)), torch.autograd.grad(gate(g, u, 0).sum(), (g, u)))
     checkpoint(function, g, u, use_reentrant=False)
     assert function.best_config == NAPS[1]
+
+
+def same(tensor):
+    return tensor
+
+
+@pytest.mark.parametrize("is_plain", [True, False])
+def test_a_saved_tensor_hook_that_lives_on_does_not_hold_the_winner_back_for_good(is_plain, monkeypatch):
+    function, hook = tuned(NAPS[:2]), same if is_plain else lambda tensor: tensor
+    with torch.autograd.graph.saved_tensors_hooks(same, hook):
+        function(torch.ones(4))
+    tunefork.wait()
+    function(torch.ones(4))
+    assert function.best_config == NAPS[is_plain]
+    monkeypatch.setattr(recomputing, "monotonic", lambda: time.monotonic() + recomputing.MAX_GRAPH_S)
+    function(torch.ones(4))
+    assert function.best_config == NAPS[1]
+
+
+def test_an_interim_config_that_has_proved_wrong_gives_way_though_a_checkpointed_graph_is_alive():
+    function = tuned([{"nap": 0, "bug": 1}, *({**each, "bug": 0} for each in NAPS)])
+    x = torch.arange(4.0, requires_grad=True)
+    in_flight = checkpoint(function, x, use_reentrant=False)
+    tunefork.wait()
+    assert (in_flight.equal(2 * x), function(x).equal(2 * x)) == (False, True)
+
+
+@pytest.mark.parametrize("error", [SystemExit, GeneratorExit])
+def test_a_search_that_the_users_code_ends_in_any_way_leaves_the_helper_at_work(error):
+    def data(x):
+        raise error
+
+    broken, function = tuned(tune_on=data), tuned(NAPS[:2])
+    broken(x := torch.ones(4))
+    assert wait_until(lambda: function(x) is not None and function.best_config == NAPS[1], 25)
 
 
 CUMULATIVE = True

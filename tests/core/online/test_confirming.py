@@ -224,9 +224,16 @@ def test_a_search_that_ends_before_its_last_checks_claims_none_and_a_reference_s
     configs = [{"width": 8}, {"width": 64}]
     result = tunefork.tune(first_twice, (torch.ones(2),), space=configs, **settings)
     assert (result.stopped, result.checked) == ("error", None)
-    with pytest.raises(TuneforkError, match="no checked winner"):
-        tunefork.autotune(configs, key=[], **settings)(first_twice)(torch.ones(2))
-    assert tunefork.autotune(configs[:1], key=[], **settings)(first_twice)(torch.ones(2)) == 2
+    tuned = tunefork.autotune(configs, key=[], **settings)(first_twice)
+    assert (tuned(torch.ones(2)), tuned(data(2))) == (2, 3)
+
+
+def test_such_a_winner_is_still_confirmed_at_other_sizes_in_its_bucket():
+    @tunefork.autotune(Space(width=[64, 8, 4]), bucket="pow2", provider=Interrupting())
+    def total(x, width):
+        return x[: len(x) // width * width].sum()
+
+    assert [is_right(total, length) for length in (128, 72)] == [True, True]
 
 
 def test_fail_on_wrong_raises_for_a_faulty_config_also_from_the_store(provider):

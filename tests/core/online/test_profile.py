@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+from unittest import mock
 
 import pytest
 
@@ -9,6 +11,7 @@ import tunefork
 from support.card import profiler
 from support.scripted import Meter
 from tunefork import KernelTime, Profile
+from tunefork._online import run_session
 from tunefork._online.profiling import recording, standing
 from tunefork_python.adapter import PythonAdapter
 
@@ -41,6 +44,31 @@ def test_time_is_saved_only_against_what_the_program_would_have_run(default, sav
         ("scan_1", 4, "tuned", saved_us),
     ]
     assert str(found).endswith("160.0 us of GPU time: 25% tuned" + "; about 80.00 us saved" * bool(saved_us))
+
+
+def test_launches_of_an_interim_config_are_not_credited_with_the_winners_gain():
+    def scan(n, x):
+        """It reads nothing that changes, such as the scripted profiler."""
+
+    settings = {"default": {"x": 3}, "provider": Meter(lambda x: x), "store": False, "mode": "background"}
+    tuned, saved_us = tunefork.autotune([{"x": 3}, {"x": 1}], ["n"], **settings)(scan), []
+    for _ in range(2):
+        with tunefork.profile() as found:
+            tuned(1)
+            profiler.ran("scan_1", 10)
+            tunefork.wait()
+        saved_us.append(found.kernels[0].saved_us)
+    assert saved_us == [None, 20]
+
+
+@pytest.mark.parametrize(("gives_way", "budget_s"), [(True, None), (False, 0)])
+def test_a_program_that_asks_for_all_is_profiled_with_its_winners_and_compared_without(gives_way, budget_s):
+    with mock.patch.dict(os.environ):
+        run_session.begin({"all": True})
+        run_session.ask_for(budgets={}, gives_way=gives_way)
+        run_session.begin({"all": True})
+        assert run_session.budget_of(scan) == budget_s
+        run_session.end(json.loads(os.environ["TUNEFORK_RUN"])["choices"], False)
 
 
 def test_a_guess_is_not_called_tuned():

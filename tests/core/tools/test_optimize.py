@@ -47,3 +47,10 @@ def test_nor_do_runs_in_which_a_kernel_has_lost_its_winner():
 
 def test_noise_that_hits_both_sides_alike_is_no_change():
     assert Change(runs(100, 300), runs(300, 100)).share == 0
+
+
+def test_a_few_long_launches_more_or_less_are_other_work_among_many_short_ones():
+    def run(count):
+        return Profile.of([line("short", 40_000, calls=20_000), line("long", 1000 * count, calls=count)])
+
+    assert [Change([run(400)] * 2, [run(count)] * 2).is_comparable for count in (399, 250)] == [True, False]

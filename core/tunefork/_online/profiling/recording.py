@@ -27,7 +27,7 @@ from ..._system.internals import torch_profiler
 from ..._system.workers import in_worker
 from .results import KernelTime, Profile
 from .shapes import forget_calls
-from .standing import with_standing
+from .standing import forget_switches, with_standing
 
 
 class _Recording:
@@ -36,6 +36,7 @@ class _Recording:
     def __init__(self) -> None:
         self._stop = torch_profiler.start()
         forget_calls()
+        forget_switches()
         self._spans: list[tuple[int, int]] = []
         SPAN_LISTENERS.append(self._note_tuning)
 

@@ -93,7 +93,7 @@ class Confirmer:
 
     def is_sure(self, config: Config, won: Result | None) -> bool:
         """Whether `holds` is true without a check."""
-        is_unchecked = won is None or won.checked is None or self._problem.check is False
+        is_unchecked = won is None or (won.checked is None and won.stopped != "error") or self._problem.check is False
         return (is_unchecked and not self._demand.strict) or bool(self.known(config))
 
     def holds(self, config: Config, won: Result | None) -> bool:
