@@ -200,6 +200,8 @@ class SelfTuning(ABC):
 
         def change() -> None:
             with self.tuner.lock:
+                if choice.refutes is not None:
+                    self._drop(choice.refutes)
                 if not choice.provisional:
                     self._keep(key, sizes, choice)
                     return
@@ -208,6 +210,11 @@ class SelfTuning(ABC):
                     self._choices[key] = self._choices[key].lapsed()
 
         return change
+
+    def _drop(self, config: Config) -> None:
+        """Have each call that runs a config ask again, as other keys and sizes share a winner."""
+        for table in (self._choices, self._by_size):
+            table.update({at: each.lapsed() for at, each in table.items() if each.config == config})
 
     def _inner(
         self, key: Hashable, args: tuple[Any, ...], kwargs: Mapping[str, Any], outer: Mapping[str, Any] | None
@@ -247,7 +254,7 @@ class SelfTuning(ABC):
                 sizes_of((args, kwargs))  # A graph then holds only for the sizes that were checked.
                 choice = tuner.unrunnable(call, "under a tracer or a transform")
             else:
-                config = None if known is None else _as_allowed(call, known.config)
+                config = None if known is None or known.has_lapsed else _as_allowed(call, known.config)
                 choice = tuner.unless_missing(call, tuner.guess(call)) if config is None else tuner.fixed(call, config)
             if repeated and not is_strict:
                 self._unsettled[key, tracing.TRANSFORMED] = choice

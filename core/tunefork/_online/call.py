@@ -97,6 +97,8 @@ class Choice:
     """If a search on other data may replace it: a digest of the sizes at which it won."""
     monitor: Monitor | None = attrs.field(default=None, kw_only=True)
     """If set, ask it at each use whether it `is_due`. A winner on other data comes with the same monitor."""
+    refutes: Config | None = attrs.field(default=None, kw_only=True)
+    """The earlier winner, if this one's search has proved it wrong. Let every choice of that config lapse."""
 
     def with_derived(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Config:
         """The config, with the arguments that heuristics derive for this call."""
@@ -107,8 +109,8 @@ class Choice:
         return self.holds_while is not None and not self.holds_while()
 
     def lapsed(self) -> Choice:
-        """The same, but no longer in force."""
-        return attrs.evolve(self, holds_while=lambda: False)
+        """The same, but no longer in force, so that the key's next choice takes its place."""
+        return attrs.evolve(self, interim=True, holds_while=lambda: False)
 
 
 def on_data(call: Call, tune_on: Callable[..., Any]) -> Call:

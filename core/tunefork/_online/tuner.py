@@ -16,6 +16,7 @@ import attrs
 from .._errors import BadSetting, TuneforkError, Unrepeatable, log, warn_once
 from .._model.config import Config
 from .._model.problem import Adapter, Problem
+from .._model.result import FAULTY
 from .._model.space import Space
 from .._plugins.registry import installed
 from .._plugins.selection import pick_adapter, why_untunable
@@ -323,7 +324,9 @@ class Tuner(Decider):
             if choice.result is None or not self.usable(copy, choice):
                 raise Kept("no other config can be launched")
             self.report(copy, choice, elapsed_s=slices.clock() - started)
-            self._met.choices_for(plan).insert(0, choice)
+            faulty = {trial.config for trial in choice.result.trials if trial.status in (*FAULTY, "crash")}
+            met = self._met.choices_for(plan)
+            met[:] = [choice, *(each for each in met if each.config not in faulty)]
             return attrs.evolve(choice, monitor=monitor, per_size=policy.is_strict)
 
     # Compiling early.

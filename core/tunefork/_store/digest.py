@@ -25,6 +25,7 @@ from .._model.arrays import is_array
 from .._model.problem import Adapter
 from .._model.space import Space
 from .._plugins.registry import installed, registry
+from .._system.packages import is_in_site_packages
 from .._text import short_hash
 from .imports import digest_modules, imported_in
 
@@ -235,7 +236,7 @@ def _release(module: str | None) -> str | None:
     top = vars(sys.modules[package]) if package in sys.modules else {}
     if package in ("tunefork", *sys.stdlib_module_names) and package != "__main__":
         return _BUILT_IN
-    return str(top["__version__"]) if "__version__" in top and "-packages" in str(top.get("__file__")) else None
+    return str(top["__version__"]) if "__version__" in top and is_in_site_packages(str(top.get("__file__"))) else None
 
 
 def _function_parts(fn: types.FunctionType) -> list[Any]:

@@ -14,6 +14,8 @@ import types
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from .._plugins.registry import GROUP
+from .._system.packages import is_in_site_packages, records_of
 from .._text import short_hash
 
 _MAX_MODULES = 2_000
@@ -43,11 +45,11 @@ def digest_modules(names: Iterable[str], spell: Callable[[ast.AST], str]) -> str
     while todo and len(texts) < _MAX_MODULES:
         name = todo.pop()
         top = name.partition(".")[0]
-        if name in texts or top in sys.stdlib_module_names or top.startswith("tunefork"):
+        if name in texts or top in sys.stdlib_module_names or _is_tuneforks(top):
             continue
         texts[name], root = None, _find(top)
-        if root is not None and _is_installed(top, str(root.origin)):
-            texts[top] = _version(top)
+        if root is not None and (release := _release(top, str(root.origin))):
+            texts[top] = release
         elif (spec := _find(name)) is not None and str(spec.origin).endswith(".py"):
             with contextlib.suppress(OSError, SyntaxError, ValueError):  # The import itself will say what is wrong.
                 tree = ast.parse(Path(str(spec.origin)).read_bytes())
@@ -86,13 +88,21 @@ def _find(name: str) -> importlib.machinery.ModuleSpec | None:
 
 
 @functools.lru_cache(maxsize=256)
-def _is_installed(package: str, origin: str) -> bool:
-    """Whether an installer has put it there. `pip install --target` uses any folder, and leaves a record beside it."""
-    if "-packages" in origin:
-        return True
+def _is_tuneforks(package: str) -> bool:
+    """Whether it is the core or a plugin, whose upgrade is to cost no stored result."""
+    if not package.startswith("tunefork"):
+        return False
+    plugins = (point.module.partition(".")[0] for point in importlib.metadata.entry_points(group=GROUP))
+    return package in ("tunefork", "tunefork_kit", *plugins)
+
+
+@functools.lru_cache(maxsize=256)
+def _release(package: str, origin: str) -> str:
+    """What changes whenever an installer replaces the package. It is empty for the user's own code."""
+    if is_in_site_packages(origin):
+        return _version(package)
     path = Path(origin)
-    folder = path.parent.parent if path.stem == "__init__" else path.parent
-    return any(each.read_text("RECORD") for each in importlib.metadata.distributions(name=package, path=[str(folder)]))
+    return "".join(records_of(package, path.parent.parent if path.stem == "__init__" else path.parent))
 
 
 def _version(package: str) -> str:

@@ -4,6 +4,7 @@ boundary     hides tuning from the program: its PyTorch modes, its signal handle
 decoding     turns a file's bytes into text
 files        replaces a file whole, and lets one writer at a time edit it
 locks        a lock among threads and processes
+packages     tells an installed package from the user's own code
 project      reads tunefork's table in pyproject.toml
 recomputing  tells whether activation checkpointing may still run a call again
 scripts      names and runs a Python file of the user's

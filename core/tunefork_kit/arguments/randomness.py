@@ -152,7 +152,7 @@ class _Switchboard:
         self._replaced: list[tuple[Any, str, Any]] = []
         self._aliases: dict[str, tuple[int, list[str]]] = {}
         """For each module, how many globals it had when it was last searched, and those that draw."""
-        self._modules: list[object] = []
+        self._modules: list[list[Any]] = []
         self._scopes: list[dict[str, Any]] = []
         self._sizes: list[int] = []
         self._imported: list[tuple[types.ModuleType, str]] = []
@@ -185,7 +185,9 @@ class _Switchboard:
             setattr(module, name, _DefaultGenerator(shared) if is_generator else _switched(shared, library, name))
             if library != "torch":
                 stand_ins[id(shared)] = getattr(module, name)
-        if list(sys.modules.values()) != self._modules or list(map(len, self._scopes)) != self._sizes:
+        modules = list(sys.modules.values())
+        # A lazy module changes its type as it loads.
+        if [modules, list(map(type, modules))] != self._modules or list(map(len, self._scopes)) != self._sizes:
             self._find_imported(stand_ins)
         for module, name in self._imported:
             if id(shared := vars(module).get(name)) in stand_ins:
@@ -195,7 +197,8 @@ class _Switchboard:
     def _find_imported(self, ids: Collection[int]) -> None:
         """A module may have imported a function by name, as in `from numpy.random import permutation`."""
         modules = sys.modules.copy()
-        self._modules, self._scopes, self._sizes, self._imported = list(modules.values()), [], [], []
+        self._modules = [list(modules.values()), list(map(type, modules.values()))]
+        self._scopes, self._sizes, self._imported = [], [], []
         for key, module in modules.items():
             if type(module) is not types.ModuleType:
                 continue

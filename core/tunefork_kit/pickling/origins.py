@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from tunefork._plugins.registry import GROUP
+from tunefork._system.packages import is_in_site_packages, records_of
 
 _EXTENSIONS = tuple(importlib.machinery.EXTENSION_SUFFIXES)
 
@@ -86,8 +87,5 @@ def _is_installed(package: str, file: str) -> bool:
     folder = next((each.parent for each in (path, *path.parents) if package_of(each.name) == package), None)
     if folder is None:  # It was loaded from a path under another name, so no import would find it.
         return package in sys.stdlib_module_names
-    if {"site-packages", "dist-packages"}.intersection(folder.parts) or folder == Path(sysconfig.get_path("stdlib")):
-        return True
-    # `pip install --target` leaves a list of the files beside them.
-    records = (record.read_text(errors="replace") for record in folder.glob("*.dist-info/RECORD"))
-    return any(line.startswith((f"{package}/", f"{package}.py,")) for text in records for line in text.splitlines())
+    is_standard = folder == Path(sysconfig.get_path("stdlib"))
+    return is_standard or is_in_site_packages(folder) or bool(records_of(package, folder))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import time
 import weakref
@@ -303,6 +304,8 @@ class Driver:
 
         def change() -> None:
             with self.tuner.lock:
+                if choice.refutes is not None:
+                    self._drop(choice.refutes)
                 if choice.provisional:
                     self._let_lapse(key)
                     self._by_size.pop((key, sizes), None)
@@ -311,6 +314,16 @@ class Driver:
                     self._keep(key, blank, sizes, choice, started, is_new)
 
         return change
+
+    def _drop(self, refuted: Mapping[str, Any]) -> None:
+        """Have each call that runs a config ask again, as other keys and sizes share a winner."""
+        for at, decision in list(self._by_size.items()):
+            if decision.choice is not None and decision.choice.config == refuted:
+                del self._by_size[at]
+        for key, (config, choice) in list(self.choices.items()):
+            if choice.config == refuted and self.owner.cache.get(key) is config:
+                self.owner.cache[key] = twin = copy.copy(config)  # The launch cache goes by identity.
+                self.choices[key] = (twin, choice.lapsed())
 
     def _give_up(self, key: Any, interim: Choice, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
         """Whether an interim config has failed to compile or fit, so that the call is to try another.

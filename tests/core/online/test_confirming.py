@@ -144,14 +144,16 @@ def test_with_bits_every_size_gets_the_defaults_numbers(provider, mode, monkeypa
 
 
 def test_what_a_function_imports_in_its_body_is_part_of_what_is_stored(tmp_path):
-    (tmp_path / "tools").mkdir()
-    (tmp_path / "tools/__init__.py").touch()
-    (tmp_path / "tools/scaling.py").write_text("from .constants import FACTOR\n")
+    """Neither the folder's name nor the package's makes it a library."""
+    tmp_path /= "ml-packages"
+    (tmp_path / "tunefork_tools").mkdir(parents=True)
+    (tmp_path / "tunefork_tools/__init__.py").touch()
+    (tmp_path / "tunefork_tools/scaling.py").write_text("from .constants import FACTOR\n")
     program = """
         import tunefork
 
         def scale(x, way):
-            from tools import scaling
+            from tunefork_tools import scaling
             return x * scaling.FACTOR
 
         print(tunefork.tune(scale, (2,), space={"way": [1, 2]}, provider="cpu:isolate=false", store="store").reused)
@@ -159,7 +161,7 @@ def test_what_a_function_imports_in_its_body_is_part_of_what_is_stored(tmp_path)
     (tmp_path / "program.py").write_text(textwrap.dedent(program))
 
     def reused(constants):
-        (tmp_path / "tools/constants.py").write_text(constants)
+        (tmp_path / "tunefork_tools/constants.py").write_text(constants)
         return int(subprocess.check_output([sys.executable, "-B", "program.py"], cwd=tmp_path))
 
     assert [reused(text) for text in ("FACTOR = 2", "FACTOR = 2  # A remark.", "FACTOR = 30")] == [0, 2, 0]
@@ -190,19 +192,19 @@ def test_a_function_that_imports_more_modules_than_are_read_is_found_again(tmp_p
     assert in_processes(tmp_path, IMPORTS_FOUR, "1234") == [0, 2, 2, 2]
 
 
-def test_a_library_that_was_installed_into_a_folder_counts_by_its_version(tmp_path):
+def test_a_library_that_was_installed_into_a_folder_counts_by_its_releases(tmp_path):
     (tmp_path / "third").mkdir()
-    (about := tmp_path / "third-1.dist-info").mkdir()
-    (about / "RECORD").write_text("third/__init__.py,,\n")
     for name in ("first", "second", "fourth"):
         (tmp_path / f"{name}.py").touch()
 
     def reused(version, source):
-        (about / "METADATA").write_text(f"Name: third\nVersion: {version}\n")
+        """As pip does, it leaves the records of earlier versions."""
+        (about := tmp_path / f"third-{version}.dist-info").mkdir(exist_ok=True)
+        (about / "RECORD").write_text(f"third/__init__.py,sha256={version},5\n")
         (tmp_path / "third/__init__.py").write_text(source)
         return in_processes(tmp_path, IMPORTS_FOUR, "1")
 
-    assert [reused(1, "A = 1"), reused(1, "A = 2"), reused(2, "A = 2")] == [[0], [2], [0]]
+    assert [reused(2, "A = 1"), reused(2, "A = 2"), reused(3, "A = 2"), reused(1, "A = 2")] == [[0], [2], [0], [0]]
 
 
 class Interrupting(Checking):

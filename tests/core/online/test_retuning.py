@@ -2,6 +2,8 @@
 
 import pytest
 import torch
+import triton.language as tl
+from triton.runtime.interpreter import InterpretedFunction
 
 import tunefork
 from support.card.real_times import World, cost_us
@@ -222,6 +224,41 @@ def test_a_winner_that_proves_wrong_is_replaced_even_there(world):
             answer = function(X, torch.tensor(REAL))
             tunefork.wait()
     assert (answer, function.best_config) == (X[:REAL].sum(), MANY)
+
+
+@pytest.mark.parametrize("settings", [{}, {"reference": lambda x, n, length: x[: int(length)].sum()}])
+@pytest.mark.parametrize("language", ["python", "triton"])
+def test_nor_does_it_go_on_at_the_other_sizes_of_its_bucket(world, settings, language):
+    def run(n, length):
+        args = torch.arange(1.0, n + 1), n, torch.tensor(length)
+        if language == "python":
+            return function(*args)
+        function[(1,)](*args, out := torch.zeros(()))
+        return out
+
+    if language == "triton" and settings:
+        settings = {"reference": lambda x, n, length, out: out.copy_(x[: int(length)].sum())}
+    configs = [ONE, {"splits": 4}, MANY]
+    fn = doubled_when_long if language == "python" else InterpretedFunction(kernel_doubled_when_long)
+    function = tunefork.autotune(configs, key=["n"], bucket="pow2", mode="background", **settings)(fn)
+    for n in (1024, 1008, 1008):
+        run(n, DUMMY)
+        tunefork.wait()
+    for _ in range(2 * SUSPECTS):
+        world.now, world.sampled_us = world.now + MAX_GAP_S, cost_us(1, REAL)
+        run(1024, REAL)
+        tunefork.wait()
+    assert [run(n, REAL) for n in (1024, 1008, 1008)] == [REAL * (REAL + 1) / 2] * 3
+
+
+def doubled_when_long(x, n, length, splits):
+    return x[: int(length)].sum() * (2 if splits == 1 and length > DUMMY else 1)
+
+
+def kernel_doubled_when_long(x, n, length, out, splits: tl.constexpr):
+    """`x` counts from 1. Triton's own functions, such as its sum, would need TRITON_INTERPRET."""
+    last = tl.load(x + tl.load(length) - 1)
+    tl.store(out, last * (last + 1) / 2 * (2 if splits == 1 and last > 1 else 1))
 
 
 def test_one_checkpointed_call_counts_though_it_was_not_sampled(world):

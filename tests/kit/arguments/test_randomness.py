@@ -1,6 +1,8 @@
 """What tuning draws is not taken from the program's random numbers."""
 
+import importlib.util
 import random
+import sys
 import threading
 from random import uniform
 
@@ -96,6 +98,18 @@ def test_functions_that_were_imported_by_name_leave_the_state_alone_beside_anoth
         done.set()
         idle.join()
     assert states() == before
+
+
+def test_so_do_those_of_a_module_that_was_loaded_lazily_in_between(tmp_path, monkeypatch):
+    (path := tmp_path / "noise.py").write_text("from numpy.random import normal")
+    spec = importlib.util.spec_from_file_location("noise", path)
+    spec.loader = importlib.util.LazyLoader(spec.loader)
+    monkeypatch.setitem(sys.modules, "noise", noise := importlib.util.module_from_spec(spec))
+    spec.loader.exec_module(noise)
+    for step in (lambda: None, lambda: None):
+        test_functions_that_were_imported_by_name_leave_the_state_alone_beside_another_thread(step)
+    assert noise.normal
+    test_functions_that_were_imported_by_name_leave_the_state_alone_beside_another_thread(lambda: noise.normal())
 
 
 def test_dropout_beside_another_thread_never_touches_the_default_generator(monkeypatch):

@@ -68,6 +68,7 @@ class Retuning(background.Search):
     def _hand_over(self, call: Call, choice: Choice) -> None:
         assert call.on_winner is not None
         is_refuted = self._warn_if_refuted(choice)
+        choice = attrs.evolve(choice, refutes=self._interim if is_refuted else None)
         monitor, put_in_place = self._monitor, call.on_winner(call, choice)
         # Calls of a settled winner are not counted, so there is no telling when none is left to be recomputed.
         # A recomputation with another config does less harm than one more step with a wrong one.
