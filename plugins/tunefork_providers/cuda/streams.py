@@ -60,7 +60,8 @@ class AllStreams:
         cuda, stream = self._cuda, self._hardware.stream
         call = prepare()
         self._hardware.synchronize()
-        cuda.cuLaunchHostFunc(stream, self._sleep, int(min(_MAX_SLEEP_US, _SLEEP_US + 2 * self._host_us)))
+        sleep_us = max(min(_MAX_SLEEP_US, _SLEEP_US + 2 * self._host_us), _SLEEP_US + self._hardware.lead_us)
+        cuda.cuLaunchHostFunc(stream, self._sleep, int(sleep_us))
         cuda.cuEventRecord(self._start, stream)
         if joined:
             cuda.cuCtxWaitEvent(self._context, self._start)

@@ -61,6 +61,8 @@ class FrontEnd:
         self._lowered = _LOWERED.setdefault(kernel, {})
         self._made: dict[str, list[tuple[dict[str, Any], bytes]]] = {}
         """By the source's hash: each IR, with the launch options that the front end read to make it."""
+        self._found: dict[tuple[Any, ...], Unit] = {}
+        """The binaries that were in Triton's cache. A look there takes far longer than a launch."""
         self._bound: Mapping[str, Any] = {}
 
     def lower(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Lowered:
@@ -103,8 +105,11 @@ class FrontEnd:
     def _for_workers(self, unit: Unit, source: Any, is_late: bool) -> tuple[Unit, bytes | None]:
         key = (unit.digest, self._target, self._settings, repr(unit.options))
         ir = self._lowered.get(key) or self._shared(unit.digest, unit.options)
-        if ir is None and (compiled := _cached(source, self._target, unit.options)) is not None:
-            return _with_files(unit, compiled), None
+        is_unknown = ir is None and key not in self._found
+        if is_unknown and (compiled := _cached(source, self._target, unit.options)) is not None:
+            self._found[key] = _with_files(unit, compiled)
+        if ir is None and key in self._found:
+            return self._found[key], None
         self._lowered[key] = ir or self._make_ir(unit.digest, source, unit.options, is_late)
         return attrs.evolve(unit, backend=self._backend), self._lowered[key]
 

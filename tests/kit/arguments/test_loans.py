@@ -170,4 +170,4 @@ def test_decode_is_checked_and_isolated_on_a_cache_that_fills_the_card(tmp_path,
         torch.cuda.empty_cache()
     statuses = {trial.config["fault"]: trial.status for trial in result.trials}
     assert [statuses[each] for each in faults] == ["wrong", "launch_error", "launch_error", "crash", "crash"]
-    assert (result.best.config["PARTS"], result.checked) == (32, "reference"), result.trials[:2]
+    assert (result.best.config["PARTS"], result.checked) == (32, "reference"), [t.samples_us for t in result.trials]

@@ -38,6 +38,10 @@ class OpHardware(CpuHardware):
                 print(int(self.lead_us), file=log)
         return super().spans_us(prepare, count)
 
+    def spans_off_stream(self, prepare, captured):
+        with open(f"{os.environ['DRIVER_LOG']}.probes", "w") as log:
+            print(int(self.lead_us), file=log)
+
     def free_bytes(self):
         return int(os.environ.get("SCRIPTED_FREE_BYTES", 64 << 30))
 

@@ -188,6 +188,7 @@ def a_kernel_whose_code_writes_a_lent_argument_is_not_run():
     assert [trial.error for trial in result.trials] == [None, "it may write to x, which is too large to copy"]
     assert x[:40].equal(X)
     assert max(map(int, leads.read_text().split())) > 2000
+    assert int(leads.with_suffix(".probes").read_text()) > 2000
 
 
 CASES = [

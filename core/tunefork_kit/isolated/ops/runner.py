@@ -122,7 +122,7 @@ class OpRunner(CopyRunner):
             call = self._fresh(launch)[0]
             if hardware.cold_by_default:
                 hardware.flush(_FLUSH_BYTES)
-            with self._watching(hear):
+            with self._watching(hear), self._leading(_MAX_LEAD_US if self._job.layout.lent else 0.0):
                 call()
             hardware.synchronize()
         longest = sorted(kernels, key=lambda name: -kernels[name]["time_us"])[:_MAX_REPORTED]
@@ -130,23 +130,24 @@ class OpRunner(CopyRunner):
 
     def _sampler(self, launch: bytes) -> Sampler:
         """For an op under the timer `events`, one that gives the host a head start of what a call takes it."""
-        hardware, sample = self._hardware, super()._sampler(launch)
         if not self._is_op or getattr(self._job.timer, "name", None) != "events":
-            return sample
+            return super()._sampler(launch)
         call, started, self._vetting_s = self._preparer(launch)(), time.perf_counter(), 0.0
         with contextlib.suppress(Exception):  # The samples meet the same error.
             call()
         own_us = 1e6 * (time.perf_counter() - started - self._vetting_s)
         lead_us = min(_MAX_LEAD_US, own_us) + 2e6 * self._vetting_s  # Twice, as it varies by more than a kernel takes.
+        with self._leading(lead_us):  # A timer times a few calls to find out which streams they use.
+            sample = super()._sampler(launch)
+        return self._leading(lead_us)(sample)
 
-        def sample_with_lead(count: int) -> list[float]:
-            hardware.lead_us = lead_us
-            try:
-                return sample(count)
-            finally:
-                hardware.lead_us = 0.0
-
-        return sample_with_lead
+    @contextlib.contextmanager
+    def _leading(self, lead_us: float) -> Iterator[None]:
+        self._hardware.lead_us = lead_us
+        try:
+            yield
+        finally:
+            self._hardware.lead_us = 0.0
 
     def _fresh(self, launch: bytes) -> tuple[Callable[[], Any], Mapping[str, Any]]:
         """The config's call on arguments that no run has had, and the config."""
