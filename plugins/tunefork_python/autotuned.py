@@ -58,7 +58,7 @@ class FunctionTuner(CallTuner):
             if self.must_raise(error):
                 raise
             warn_once(f"{getattr(self.fn, '__name__', 'a function')} runs untuned: {error}")
-            return self.untuned(call) if self.is_strict else self.guess(call)
+            return self.fallback(call)
 
     def reset_to_zero(self, call: Call) -> None:
         named = self.keys.arguments(call.args, call.kwargs)

@@ -80,7 +80,7 @@ class _GroupTuner(CallTuner):
                 if self.must_raise(error):
                     raise
                 warn_once(f"{self.fn.__name__} runs untuned: {error}")
-                return self.untuned(call) if self.is_strict else self.guess(call)
+                return self.fallback(call)
             result = choice.result
             assert result is not None
             usable = [trial.config["implementation"] for trial in result.ranked]

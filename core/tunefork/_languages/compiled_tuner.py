@@ -116,7 +116,7 @@ class CompiledTuner(Tuner):
         except TuneforkError as error:
             if self.must_raise(error):
                 raise
-            choice = self.untuned(call) if self.is_strict else self.guess(call)
+            choice = self.fallback(call)
             if not self.usable(call, choice):
                 raise
             warn_once(f"{self._name} runs untuned: {error}")

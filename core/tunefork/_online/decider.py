@@ -289,6 +289,19 @@ class Decider(ABC):
         choices = [self.fixed(call, config) for config in listed]
         return next((choice for choice in choices if self.usable(call, choice)), choices[0])
 
+    def fallback(self, call: Call) -> Choice:
+        """The config for a call whose search has failed, so that nothing can check it.
+
+        That is `untuned`, as another shape's winner may be wrong here. It is a guess only if the user has put no config
+        first, or if theirs has failed at a stored key.
+        """
+        own = self.untuned(call)
+        if self.is_strict:
+            return own
+        is_users = call.default is not None or call.space.explicit
+        unrefuted = (config for config, _, _ in self._dispatch(self._plan(call)).guesses())
+        return own if is_users and own.config in unrefuted else self.guess(call)
+
     def capturing(self, call: Call) -> bool:
         """Whether this thread is recording a graph on the call's device."""
         return self._plan(call).capturing

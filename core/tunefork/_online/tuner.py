@@ -16,7 +16,7 @@ import attrs
 from .._errors import BadSetting, TuneforkError, Unrepeatable, log, warn_once
 from .._model.config import Config
 from .._model.problem import Adapter, Problem
-from .._model.result import FAULTY
+from .._model.result import FAULTY, Result
 from .._model.space import Space
 from .._plugins.registry import installed
 from .._plugins.selection import pick_adapter, why_untunable
@@ -102,15 +102,28 @@ class Tuner(Decider):
             with self.drawing_apart():
                 call = on_data(call, tune_on)
         choice = super().search_with(call, **settings)
-        # A search that ends on an error keeps its best config so far, which may have missed the last checks.
-        result, must_be_checked = choice.result, self.is_strict or call.as_written or "reference" in settings
-        if must_be_checked and result is not None and result.stopped == "error":
+        if choice.result is not None and choice.result.stopped == "error":
+            with self.running():
+                return self._checked_again(call, settings, choice.result)
+        return choice
+
+    def _checked_again(self, call: Call, settings: Mapping[str, Any], result: Result) -> Choice:
+        """The best config that holds, of a search that ended on an error and so may have missed its last checks."""
+        plan = self._plan(call, settings)
+
+        def without_best(count: int) -> Choice:
+            trials = tuple(trial for trial in result.trials if trial not in result.ranked[:count])
+            return self._winner(plan, attrs.evolve(result, trials=trials))
+
+        choices = map(without_best, range(len(result.ranked)))
+        if self.is_strict or call.as_written or "reference" in settings:
             if call.own_arrays:
                 raise TuneforkError(f"{result.name} has no checked winner under tune_on: {result.notes[-1]}")
-            others = (self.fixed(call, trial.config) for trial in result.ranked[1:])
-            with self.running():
-                return first_checked(self._plan(call, settings), chain([choice], others))
-        return choice
+            return first_checked(plan, choices)
+        for choice in choices:
+            if plan.confirmer.holds(choice.config, result):
+                return choice
+        raise TuneforkError(f"{result.name} has no checked winner: {result.notes[-1]}")
 
     def must_raise(self, error: TuneforkError) -> bool:
         return isinstance(error, BadSetting) or super().must_raise(error)

@@ -357,7 +357,7 @@ class Driver:
             return decision
         if isinstance(error, Unrepeatable) or strays(error):
             # The first that compiles and fits, as Triton would skip the others.
-            first = self.tuner.to_triton(call, self.tuner.guess(call).config)
+            first = self.tuner.to_triton(call, self.tuner.fallback(call).config)
             self._reset(call, first, how)
         return _Decision(first, if_it_launches=True)
 

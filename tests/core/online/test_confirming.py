@@ -230,6 +230,41 @@ def test_a_search_that_ends_before_its_last_checks_claims_none_and_a_reference_s
     assert (tuned(torch.ones(2)), tuned(data(2))) == (2, 3)
 
 
+def test_so_does_a_vote():
+    tuned = tunefork.autotune([{"width": width} for width in (8, 4, 64)], key=[], provider=Interrupting())(first_twice)
+    assert (tuned(torch.ones(2)), tuned(data(2))) == (2, 3)
+    assert [result.best.config for result in tuned.results.values()] == [tuned.best_config]
+
+
+def test_and_choose_goes_on_with_the_implementation_that_is_right():
+    class Breaking(tunefork.kit.WrappedProvider):
+        def open(self, problem, feed):
+            bench = tunefork.kit.WrappedBench(super().open(problem, feed))
+            bench.sample = lambda config, count: [len(config["implementation"])] * count
+            if problem.purpose == "tune":
+                bench.end_search = lambda: 1 / 0
+            return bench
+
+    ways = {"right": lambda x: x[0] + x[1], "bad": lambda x: 2 * x[0]}
+    chosen = tunefork.choose(ways, reference=ways["right"], provider=Breaking("cpu:isolate=false"))
+    assert (chosen(torch.ones(2)), chosen(data(2))) == (2, 3)
+
+
+@pytest.mark.parametrize(("widths", "tuned_at", "fails_at"), [((4, 8, 64), 128, 72), ((64, 8, 4), 72, 88)])
+def test_after_a_failed_search_the_first_config_runs_unless_it_has_been_wrong(widths, tuned_at, fails_at):
+    class Refusing(Checking):
+        def open(self, problem, feed):
+            if len(problem.args[0]) == fails_at:
+                raise TuneforkError("no memory")
+            return super().open(problem, feed)
+
+    @tunefork.autotune([{"width": width} for width in widths], provider=Refusing())
+    def total(x, width):
+        return x[: len(x) // width * width].sum()
+
+    assert [is_right(total, length) for length in (tuned_at, fails_at)] == [True, True]
+
+
 def test_such_a_winner_is_still_confirmed_at_other_sizes_in_its_bucket():
     @tunefork.autotune(Space(width=[64, 8, 4]), bucket="pow2", provider=Interrupting())
     def total(x, width):
