@@ -51,14 +51,9 @@ class FunctionTuner(CallTuner):
         if (space := self._pruned(args, kwargs, by_speed=False)) is not self._space:
             _listed(space)
 
-    def search(self, call: Call) -> Choice:
-        try:
-            return super().search(call)
-        except TuneforkError as error:
-            if self.must_raise(error):
-                raise
-            warn_once(f"{getattr(self.fn, '__name__', 'a function')} runs untuned: {error}")
-            return self.fallback(call)
+    def after_failure(self, call: Call, error: TuneforkError) -> Choice:
+        warn_once(f"{getattr(self.fn, '__name__', 'a function')} runs untuned: {error}")
+        return self.fallback(call)
 
     def reset_to_zero(self, call: Call) -> None:
         named = self.keys.arguments(call.args, call.kwargs)

@@ -21,10 +21,11 @@ from support.pages import ROOT
 from tunefork import kit, testing
 from tunefork._online import buckets, policy
 from tunefork._plugins import hookspecs
-from tunefork._plugins.registry import GROUP, HOOKS, Plugin, Registry, registry
+from tunefork._plugins.registry import HOOKS, Plugin, Registry, registry
 from tunefork._run import environment
 from tunefork._run.settings import Settings
 from tunefork._spelling import option_fields
+from tunefork._system.packages import GROUP
 from tunefork.cli import _doctor
 from tunefork.cli._main import _group
 

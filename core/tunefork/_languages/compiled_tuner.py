@@ -110,17 +110,11 @@ class CompiledTuner(Tuner):
             return False
         return True
 
-    def search(self, call: Call) -> Choice:
-        try:
-            return super().search(call)
-        except TuneforkError as error:
-            if self.must_raise(error):
-                raise
-            choice = self.fallback(call)
-            if not self.usable(call, choice):
-                raise
-            warn_once(f"{self._name} runs untuned: {error}")
-            return choice
+    def after_failure(self, call: Call, error: TuneforkError) -> Choice | None:
+        if not self.usable(call, choice := self.fallback(call)):
+            return None
+        warn_once(f"{self._name} runs untuned: {error}")
+        return choice
 
     def drawing_apart(self) -> contextlib.AbstractContextManager[object]:
         return Randomness().apart()

@@ -78,6 +78,10 @@ class Decider(ABC):
         """A further attempt to improve on a winner, such as in a wider space. If it fails, the winner stays."""
         return None
 
+    def after_failure(self, call: Call, error: TuneforkError) -> Choice | None:
+        """What runs when every attempt has failed, and the user need not hear of it. With None, `search` raises."""
+        return None
+
     def widest(self, call: Call) -> Call:
         """The call with every config that `refinement` could pick, for finding a stored winner without a search."""
         return call
@@ -313,10 +317,15 @@ class Decider(ABC):
 
     def search(self, call: Call) -> Choice:
         """What `pick` does in `tune` mode: the first of `attempts` that works, and then its `refinement`."""
-        self.reset_to_zero(call)
-        first, *others = self.attempts(call)
-        choice = self._stuck_to(first, others) or self._first_that_works([first, *others])
-        return choice if choice.result and choice.result.idle else self._refined(call, choice)
+        try:
+            self.reset_to_zero(call)
+            first, *others = self.attempts(call)
+            choice = self._stuck_to(first, others) or self._first_that_works([first, *others])
+            return choice if choice.result and choice.result.idle else self._refined(call, choice)
+        except TuneforkError as error:
+            if self.must_raise(error) or (instead := self.after_failure(call, error)) is None:
+                raise
+            return instead
 
     def rehearse(self, call: Call) -> Choice:
         """Tune a recorded call. Its arguments are made up and may well crash a kernel, so only copies are used."""

@@ -19,11 +19,11 @@ from .._model.hardware import Timer
 from .._model.problem import Adapter
 from .._model.stored import Exporter
 from .._spelling import instantiate, split_spelling
+from .._system.packages import GROUP
 from . import hookspecs
 
 T = TypeVar("T")
 
-GROUP = "tunefork.v1"
 _OWN_PACKAGE = "tunefork"
 HOOKS = {
     "heuristic": "tunefork_heuristics",

@@ -14,8 +14,7 @@ import types
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from .._plugins.registry import GROUP
-from .._system.packages import is_in_site_packages, records_of
+from .._system.packages import is_in_site_packages, own_packages, records_of
 from .._text import short_hash
 
 _MAX_MODULES = 2_000
@@ -87,13 +86,9 @@ def _find(name: str) -> importlib.machinery.ModuleSpec | None:
     return None
 
 
-@functools.lru_cache(maxsize=256)
 def _is_tuneforks(package: str) -> bool:
     """Whether it is the core or a plugin, whose upgrade is to cost no stored result."""
-    if not package.startswith("tunefork"):
-        return False
-    plugins = (point.module.partition(".")[0] for point in importlib.metadata.entry_points(group=GROUP))
-    return package in ("tunefork", "tunefork_kit", *plugins)
+    return package.startswith("tunefork") and package in own_packages()
 
 
 @functools.lru_cache(maxsize=256)

@@ -2,7 +2,19 @@
 
 from __future__ import annotations
 
+import functools
+from importlib import metadata
 from pathlib import Path
+
+GROUP = "tunefork.v1"
+"""The entry points of plugins."""
+
+
+@functools.cache
+def own_packages() -> frozenset[str]:
+    """tunefork and its plugins. They count as installed even when the install is editable."""
+    plugins = (each.module.partition(".")[0] for each in metadata.entry_points(group=GROUP))
+    return frozenset(["tunefork", "tunefork_kit", *plugins])
 
 
 def is_in_site_packages(path: str | Path) -> bool:

@@ -168,9 +168,12 @@ class Checker:
     def _doubt_zeros_from_loans(self) -> None:
         """The same, where the first config gave something else and has been outvoted."""
         if (lent := self._observer.copies.lent) and (self._round.expects_only_zeros() or self._round.expects_nothing()):
-            so_far = self._redrawn or self._round.findings()
             note = f"the right answer is all zeros or no change, and {lent} is too large to be given other values"
-            self._redrawn = attrs.evolve(so_far, checked=None, notes=(*so_far.notes, note))
+            self._mark_unchecked(note)
+
+    def _mark_unchecked(self, note: str) -> None:
+        so_far = self._redrawn or self._round.findings()
+        self._redrawn = attrs.evolve(so_far, checked=None, notes=(*so_far.notes, note))
 
     def _try_own_data(self, own: Variation) -> None:
         """The winner is about to run on this data, so a config that raises on it is ruled out too."""
@@ -181,8 +184,7 @@ class Checker:
             # The user has said what is right, so no config may run unchecked.
             if problem.reference is not None or problem.check == "bits" or problem.as_written:
                 raise TuneforkError(f"{note}: {describe(error)}") from error
-            so_far = self._redrawn or self._round.findings()
-            self._redrawn = attrs.evolve(so_far, checked=None, notes=(*so_far.notes, note))
+            self._mark_unchecked(note)
             return
         assert outcome is not None
         faults = {**outcome.refuted, **outcome.raised}

@@ -9,11 +9,9 @@ import sys
 import sysconfig
 import types
 from collections.abc import Collection, Mapping
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from tunefork._plugins.registry import GROUP
 from tunefork._system.packages import is_in_site_packages, records_of
 
 _EXTENSIONS = tuple(importlib.machinery.EXTENSION_SUFFIXES)
@@ -21,14 +19,6 @@ _EXTENSIONS = tuple(importlib.machinery.EXTENSION_SUFFIXES)
 
 def package_of(module: str) -> str:
     return module.partition(".")[0]
-
-
-@functools.cache
-def own_packages() -> frozenset[str]:
-    """tunefork and its plugins. They count as installed even when the install is editable."""
-    return frozenset(
-        ["tunefork", "tunefork_kit", *(package_of(each.module) for each in metadata.entry_points(group=GROUP))]
-    )
 
 
 def is_users(scope: Mapping[str, Any], trusted: Collection[str]) -> bool:

@@ -10,10 +10,11 @@ from typing import Any
 
 from tunefork._model.problem import Adapter
 from tunefork._plugins.registry import installed
+from tunefork._system.packages import own_packages
 
 from .code_pickler import CodePickler
 from .ledger import Ledger
-from .origins import own_packages, package_of
+from .origins import package_of
 from .pickler import Reference
 from .sharing import is_changed_by_use
 from .stand_ins import Table, Unpacker

@@ -13,7 +13,9 @@ import types
 from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
 from typing import Any
 
-from .origins import is_users, own_packages
+from tunefork._system.packages import own_packages
+
+from .origins import is_users
 
 Table = MutableMapping[int, Any]
 """What the pickles of one `Packer` share, by number: functions, classes, modules and constants."""

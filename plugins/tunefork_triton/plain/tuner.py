@@ -68,14 +68,9 @@ class LaunchTuner(KernelTuner):
     def refinement(self, call: Call, choice: Choice) -> None:
         """With `widen`, the first search has the tiles already."""
 
-    def search(self, call: Call) -> Choice:
-        try:
-            return super().search(call)
-        except TuneforkError as error:
-            if self.must_raise(error):
-                raise
-            warn_once(f"{self.owner.base_fn.__name__} runs as written: {error}")
-            return self.fixed(call, call.default)
+    def after_failure(self, call: Call, error: TuneforkError) -> Choice:
+        warn_once(f"{self.owner.base_fn.__name__} runs as written: {error}")
+        return self.fixed(call, call.default)
 
 
 def _settings_for(kernel: Any) -> dict[str, Any]:
