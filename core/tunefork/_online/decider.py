@@ -33,6 +33,7 @@ from .call import Attempt, Call, Choice, Origin
 from .deploying import bundling
 from .deploying.dispatch import Dispatch
 from .faults import FaultyConfigs, fail_on_faults, fail_on_miss
+from .guesses import Guess
 from .met_keys import MetKeys
 from .policy import Policy
 from .profiling import standing
@@ -364,7 +365,10 @@ class Decider(ABC):
     def _guesses(self, call: Call) -> Iterator[Choice]:
         plan = self._plan(call)
         seen: set[Config] = set()
-        for config, origin, result in self._dispatch(plan).guesses():
+        # With no store, only this process knows what has won in the call's bucket.
+        met = [each for each in self._met.choices_for(plan) if plan.stored_search is None and self._allows(each, plan)]
+        winners: list[Guess] = [(each.config, "stored", each.result) for each in met if each.result is not None]
+        for config, origin, result in chain(winners, self._dispatch(plan).guesses()):
             if len(seen) >= _MAX_GUESSES:
                 return
             if config not in seen:

@@ -314,7 +314,7 @@ class Tuner(Decider):
                     restore=self.detach(call, plan.problem),
                     settle=functools.partial(self._settle_again, policy, monitor, suspicion),
                     is_outdated=self._change_detector(call, plan),
-                    must_raise=lambda error: False,
+                    must_raise=self.must_raise,
                 )
                 self._has_deferred = True
                 slices.add(Retuning(plan, monitor, later))

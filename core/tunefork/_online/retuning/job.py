@@ -14,7 +14,7 @@ from .. import background
 from ..call import Call, Choice
 from ..monitoring.evidence import Side, confirms
 from ..monitoring.monitor import Monitor
-from .records import Kept
+from .records import Kept, Refuted
 
 RETIMING = {"store": False, "retune": True, "check": False, "handlers": ()}
 """The settings for timing a winner once more."""
@@ -43,7 +43,10 @@ def retime(plan: Plan, won: Result, suspicion: Side) -> float:
 
 
 class Retuning(background.Search):
-    """The job for one suspicion. It tells its monitor the outcome. No error reaches `wait`: the old winner stays."""
+    """The job for one suspicion. It tells its monitor the outcome.
+
+    After an error the old winner stays. `wait` hears of that only if the winner has proved wrong.
+    """
 
     def __init__(self, plan: Plan, monitor: Monitor, later: background.Later) -> None:
         super().__init__(plan, Choice(monitor.won.best.config, "stored"), later)
@@ -58,6 +61,10 @@ class Retuning(background.Search):
                 self._hand_over(call, self._later.settle(call))
         except Unfounded:
             monitor.dismiss()
+        except Refuted as refuted:
+            monitor.close()
+            self._warn_if_refuted(refuted.error.result)
+            raise refuted.error from None
         except Withdrawn:
             monitor.warn("it reads variables that the program changes")
             monitor.close()
@@ -67,7 +74,7 @@ class Retuning(background.Search):
 
     def _hand_over(self, call: Call, choice: Choice) -> None:
         assert call.on_winner is not None
-        is_refuted = self._warn_if_refuted(choice)
+        is_refuted = self._warn_if_refuted(choice.result)
         choice = attrs.evolve(choice, refutes=self._interim if is_refuted else None)
         monitor, put_in_place = self._monitor, call.on_winner(call, choice)
         # Calls of a settled winner are not counted, so there is no telling when none is left to be recomputed.

@@ -21,6 +21,14 @@ class Kept(Exception):
     """The old winner stays, for this cause. It is no `TuneforkError`, so that no unchecked attempt or guess follows."""
 
 
+class Refuted(Kept):
+    """The old winner is wrong on the other data, and stays only because no config is right on it."""
+
+    def __init__(self, error: TuningError) -> None:
+        super().__init__(error)
+        self.error = error
+
+
 def sizes_won_at(plan: Plan, choice: Choice) -> str | None:
     """The exact `Sizes` at which a winner was timed. None if they are unknown, or if nothing may take its place."""
     result = choice.result
@@ -65,16 +73,23 @@ class SearchAgain:
             return result
 
     def _search(self, plan: Plan) -> Result:
+        old = self.won.best.config
         try:
-            result = self._without_known_faults(plan.carry_out())
-        except TuneforkError as error:
-            if isinstance(error, TuningError) and self.won.best.config not in plan.problem.space:
+            found = plan.carry_out()
+            result = self._without_known_faults(found)
+            if self._refutes(found):  # Any config that is right on the data at hand is better than the old winner.
+                return result if result.ranked else found
+            if not result.ranked:
+                raise TuningError(result)
+        except TuningError as error:
+            if old not in plan.problem.space:
                 raise  # As in the first search, the tuner goes on to other configs.
+            raise (Refuted(error) if self._refutes(error.result) else Kept(str(error))) from None
+        except TuneforkError as error:
             raise Kept(str(error)) from None
         # A lone config has no check. It is only the first step to a wider search.
         if plan.problem.space.size > 1 and not self._will_do(result):
             raise Kept("no winner could be checked on a real call's data")
-        old = self.won.best.config
         was_passed_over = old in plan.problem.space and all(trial.config != old for trial in result.trials)
         if was_passed_over and (result.best.time_us or 0) >= self.retimed_us:
             raise Kept("no config that its budget allowed is faster")
@@ -87,10 +102,12 @@ class SearchAgain:
     def _without_known_faults(self, result: Result) -> Result:
         """The program may meet the first data again, so what failed on that stays barred."""
         faults = self._faults
-        result = attrs.evolve(result, trials=tuple(faults.get(trial.config, trial) for trial in result.trials))
-        if not result.ranked:
-            raise TuningError(result)
-        return result
+        return attrs.evolve(result, trials=tuple(faults.get(trial.config, trial) for trial in result.trials))
+
+    def _refutes(self, result: Result) -> bool:
+        """Whether the old winner has given a wrong answer in it, or has crashed."""
+        old = self.won.best.config
+        return any(trial.config == old and trial.status in (*FAULTY, "crash") for trial in result.trials)
 
     def _will_do(self, result: Result) -> bool:
         """Whether it is checked as well as the old one."""
