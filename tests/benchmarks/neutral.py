@@ -45,11 +45,11 @@ def in_fresh_process(function, *arguments, cores=None, first_core=0, folder=None
         return json.loads(Path(empty, "result").read_text())
 
 
-def unless_it_fails(function, *arguments):
+def unless_it_fails(function, *arguments, limit_s=None):
     """The result from a fresh process, or None if that failed, for a race that goes on without it."""
     try:
-        return in_fresh_process(function, *arguments)
-    except RuntimeError as error:
+        return in_fresh_process(function, *arguments, limit_s=limit_s)
+    except (RuntimeError, subprocess.TimeoutExpired) as error:
         print(error, flush=True)
         return None
 

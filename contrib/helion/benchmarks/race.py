@@ -1,6 +1,6 @@
 """Races tunefork against Helion's own quick effort, on the kernels of raced.py. It needs a GPU.
 
-    python race.py [--kernel matmul] [--skip-peer] [--peers FILE] [--limit SECONDS] [--json FILE]
+    python race.py [--kernel matmul] [--skip-peer] [--peers FILE] [--limit SECONDS] [--together] [--json FILE]
 
 Each run has a fresh process, empty caches and all cores. Its clock starts once the imports are done and the arguments
 made, and stops when the kernel's first call has ended. So it covers Helion's tracing, and the start of any worker.
@@ -8,6 +8,7 @@ made, and stops when the kernel's first call has ended. So it covers Helion's tr
 1. Helion searches at its quickest: it times in its own process, prints nothing, and gives each finalist 0.5 s in place
    of 5 s. If a config ruins that process, the search is made again with Helion's worker.
 2. tunefork searches for as long as Helion did. That gives the winner at equal time, and each leader on the way to it.
+   With `--together`, these runs of all kernels share the machine. That saves time, and can only harm tunefork.
 3. A timer that belongs to neither checks all these against PyTorch, and times them in turns.
 4. That says when tunefork first had a config within 2% of Helion's, but in hindsight, and without its final. So
    tunefork runs afresh with that budget, and then with half as much again until its winner is within 2%. The whole
@@ -19,6 +20,7 @@ import functools
 import json
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -31,11 +33,11 @@ from neutral import in_fresh_process, interleaved_us, stopwatch  # noqa: E402
 from raced import RACED  # noqa: E402
 
 DEFAULT_KERNELS = ("matmul", "layer_norm", "attention", "column_sums")
-WITHIN, ROUNDS, MAX_ATTEMPTS, MAX_LEADERS = 1.02, 200, 3, 16
+WITHIN, ROUNDS, MAX_ATTEMPTS, MAX_LEADERS = 1.02, 200, 3, 10
 
 
 def make(name, **settings):
-    return helion.kernel(RACED[name].function, ignore_warnings=[helion.exc.TensorOperationInWrapper], **settings)
+    return helion.kernel(RACED[name].function, ignore_warnings=[helion.exc.BaseWarning], **settings)
 
 
 def timed_first_call(name, kernel):
@@ -106,16 +108,19 @@ def peer_of(name, options):
             saved[name] = in_fresh_process(tune_by_helion, name, True)
         if options.peers:
             options.peers.write_text(json.dumps(saved))
+        print(f"{name}: Helion took {saved[name]['seconds']:.1f} s", flush=True)
     return saved.get(name)
 
 
-def race(name, options):
+def long_run(name, peer, limit_s):
+    budget_s = min(filter(None, [peer and peer["seconds"], limit_s]), default=None)
+    return in_fresh_process(tune_by_tunefork, name, budget_s)
+
+
+def race(name, peer, long):
     def say(label, outcome, more=""):
         print(f"{name}: {label}: {outcome['seconds']:.1f} s, {outcome['time_us']:.2f} us{more}", flush=True)
 
-    peer = peer_of(name, options)
-    budget_s = min(filter(None, [peer and peer["seconds"], options.limit]), default=None)
-    long = in_fresh_process(tune_by_tunefork, name, budget_s)
     neutral_us(name, [long, *long["leaders"], *filter(None, [peer])])
     if peer is not None:
         say("Helion", peer, f" with {peer['config']}")
@@ -146,11 +151,16 @@ def main():
     parser.add_argument("--skip-peer", action="store_true", help="run no search of Helion's")
     parser.add_argument("--peers", type=Path, help="keep Helion's outcomes in this file, and reuse those that it has")
     parser.add_argument("--limit", type=float, help="the most seconds for tunefork's long run")
+    parser.add_argument("--together", action="store_true", help="make tunefork's long runs side by side")
     parser.add_argument("--json", type=Path, help="write all outcomes here")
     options, outcomes = parser.parse_args(), {}
     print(f"{torch.cuda.get_device_name()}, {len(os.sched_getaffinity(0))} cores")
-    for name in options.kernel or DEFAULT_KERNELS:
-        outcomes[name] = race(name, options)
+    names = options.kernel or DEFAULT_KERNELS
+    peers = [peer_of(name, options) for name in names]
+    with ThreadPoolExecutor(len(names) if options.together else 1) as pool:
+        longs = list(pool.map(functools.partial(long_run, limit_s=options.limit), names, peers))
+    for name, peer, long in zip(names, peers, longs, strict=True):
+        outcomes[name] = race(name, peer, long)
         if options.json:
             options.json.write_text(json.dumps(outcomes, indent=1))
 

@@ -75,8 +75,10 @@ def test_helions_overrides_seeds_and_filter_hold():
 class MadeUpTimes(tunefork.Provider):
     """The best is far from every seed. Descriptors gain only if all loads use them, and one fine tunable counts too."""
 
+    width = 8
+
     def run(self, problem, feed):
-        feed.set_width(8)
+        feed.set_width(self.width)
         pending = []
         while True:
             while len(pending) < 32 and (config := feed.take()) is not None:
@@ -99,3 +101,35 @@ def test_the_search_starts_from_the_seeds_finds_the_best_and_tries_no_config_und
     assert result.best.time_us == 100
     assert len({spec.normalized_config(to_helion(config)) for config in configs}) == len(configs)
     assert result.stopped == "done"
+
+
+class WithIdleStages(MadeUpTimes):
+    """No loop is pipelined, so the count of stages never changes the binary."""
+
+    width = 1
+
+    def run(self, problem, feed):
+        seen = {}
+        for trial in super().run(problem, feed):
+            rest = tuple(value for name, value in trial.config.items() if name != "num_stages")
+            time_us = seen.get(rest) or trial.time_us + len(seen) * 1e-6
+            yield tunefork.Trial(trial.config, "duplicate" if rest in seen else "ok", time_us)
+            seen[rest] = time_us
+
+
+def test_once_two_counts_of_stages_give_the_leaders_binary_the_others_are_not_tried():
+    with threadpool_limits(1):
+        result = tunefork.tune(MATMUL, MATRICES, provider=WithIdleStages(), strategy="helion", store=False)
+    twins = [each for each in result.trials if each.time_us == result.best.time_us]
+    assert len(twins) == 2
+
+
+def test_descriptors_are_tried_for_all_loads_at_once_right_after_the_seeds_and_are_made_on_the_host(monkeypatch):
+    spec = helion.autotuner.config_spec.ConfigSpec
+    supports = spec.supports_config_key
+    monkeypatch.setattr(spec, "supports_config_key", lambda self, key: "host_tensor" in key or supports(self, key))
+    kernel = samples.kernel(raced.matmul)
+    starts = len(space_of(kernel, *MATRICES).starts)
+    settings = {"provider": MadeUpTimes(), "strategy": "helion", "max_trials": starts + 1, "store": False}
+    fields = to_fields(tunefork.tune(kernel, MATRICES, **settings).trials[-1].config)
+    assert ({*fields["indexing"]}, fields["host_tensor_descriptors"]) == ({"tensor_descriptor"}, True)

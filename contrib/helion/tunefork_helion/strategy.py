@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
-import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import attrs
 
 from tunefork import Config, Search, Strategy, Trial, lookup
 
+from .configs import field_of
+from .pace import Pace
 from .space import HelionSpace
 from .views import CoarseView, View
 
@@ -19,9 +20,7 @@ _PROGRESS = 0.01
 _RELATED = 3
 # A stage has run dry once so many proposals in a row mean configs that were tried, or none.
 _MAX_USELESS = 200
-# About what the caller spends on a config: Helion's code generation, Triton's front end, and waiting for its samples.
-_SERIAL_S = 0.12
-_MIN_WIDTH, _RECENT = 3, 16
+_TILE_FIELDS = ("block_sizes", "reduction_loops", "num_warps")
 
 
 @attrs.frozen
@@ -44,22 +43,23 @@ class CoarseToFine(Strategy):
             return
         winners = [min(each.costs, key=each.costs.__getitem__) for each in search.related()[:_RELATED]]
         starts = [each for each in (*winners, *space.starts) if each in space]
+        pace = Pace(search)
         yield from starts
-        # The plain config is only safe. With nothing better to go by, the model looks all over the space.
-        likeliest = next((each for each in starts if each != space.plain), None)
+        yield from _first_moves(search, space, starts)
         for turn in itertools.count():
             tried = len(search.trials) + len(search.pending)
-            centre = _leader(search, but=None if turn else space.plain) or likeliest
-            yield from self._stage(search, space, CoarseView(space, centre or space.plain), centre)
+            base = _leader(search) if turn else _likeliest(search, space, starts)
+            # At first, the model looks all over the space: to go round a seed step by step takes too many trials.
+            yield from self._stage(search, pace, CoarseView(space, base or space.plain), base if turn else None)
             before = _lowest_cost(search)
-            yield from self._stage(search, space, View(space), _leader(search))
+            yield from self._stage(search, pace, View(space), _leader(search))
             while search.pending and not (search.limited or _gains(_lowest_cost(search), before)):
                 yield None
             is_dry = tried == len(search.trials) + len(search.pending)
             if is_dry or not (search.limited or _gains(_lowest_cost(search), before)):
                 return
 
-    def _stage(self, search: Search, space: HelionSpace, view: View, centre: Config | None) -> Iterator[Config | None]:
+    def _stage(self, search: Search, pace: Pace, view: View, centre: Config | None) -> Iterator[Config | None]:
         mirror = _Mirror(search, view, centre)
         proposals = lookup(Strategy, "model").propose(mirror.search)
         best, fruitless, useless = _lowest_cost(search), 0, 0
@@ -69,7 +69,7 @@ class CoarseToFine(Strategy):
             # Those that are under way have not failed to gain yet.
             if fruitless - len(search.pending) // 2 >= self.patience:
                 return
-            if len(search.pending) >= _useful_width(search):
+            if len(search.pending) >= pace.width():
                 yield None
                 continue
             mirror.catch_up()
@@ -78,8 +78,9 @@ class CoarseToFine(Strategy):
                     return
                 yield None
                 continue
-            config = space.binding.canonical(view.widen(point))
-            config = config if config in space else None
+            config = _repaired(view.whole, view.widen(point))
+            if config is not None and not search.tried(config):
+                config = _likely_twin(search, config) or config
             mirror.note(Config(point), config)
             if config is None or search.tried(config):
                 useless += 1
@@ -135,12 +136,46 @@ class _Mirror:
         self.search.history.append(trial)
 
 
-def _useful_width(search: Search) -> int:
-    """The caller generates code for one config at a time. To run further ahead of that only makes proposals stale."""
-    compiles_s = [trial.compile_s for trial in search.history[-_RECENT:] if trial.compile_s]
-    if not compiles_s:
-        return search.width
-    return min(search.width, _MIN_WIDTH + math.ceil(statistics.fmean(compiles_s) / _SERIAL_S))
+def _first_moves(search: Search, space: HelionSpace, starts: Sequence[Config]) -> Iterator[Config]:
+    """Changes to the likeliest start that tell the model what the starts do not.
+
+    Each list moves in unison. Then each side of a tile that is the same in all starts takes a step, as do the warps.
+    """
+    base = _likeliest(search, space, starts)
+    moves = list(CoarseView(space, base or space.plain).moves_in_unison())
+    if base is not None:
+        alike = [name for name in base if field_of(name) in _TILE_FIELDS and len({each[name] for each in starts}) == 1]
+        moves += [near for near in space.neighbours(base) if any(near[name] != base[name] for name in alike)]
+    for move in moves:
+        if (config := _repaired(space, move)) is not None and not search.tried(config):
+            yield config
+
+
+def _likeliest(search: Search, space: HelionSpace, starts: Sequence[Config]) -> Config | None:
+    """The leader, or before there is one the first start. The plain config does not count, as it is only safe."""
+    return _leader(search, but=space.plain) or next((each for each in starts if each != space.plain), None)
+
+
+def _repaired(space: HelionSpace, config: Config) -> Config | None:
+    repaired = space.binding.canonical(config)
+    return repaired if repaired in space else None
+
+
+def _likely_twin(search: Search, config: Config) -> Config | None:
+    """The leader, if the config differs from it only in ways that have left the leader's binary as it was.
+
+    If two counts of stages give one binary, no loop is pipelined, and so all counts do.
+    """
+    if (leader := _leader(search)) is None:
+        return None
+    best = search.trials[leader]
+    measured_as_one = [each for each in search.trials.values() if each.time_us == best.time_us]
+    twins = [leader, *(each.config for each in measured_as_one if each.status == "duplicate")]
+    for name, value in config.items():
+        seen = {twin.get(name) for twin in twins}
+        if value not in seen and not (len(seen) > 1 and field_of(name) in ("num_stages", "range_num_stages")):
+            return None
+    return leader
 
 
 def _cost(search: Search, trial: Trial) -> float:
@@ -154,7 +189,7 @@ def _lowest_cost(search: Search) -> float:
 def _leader(search: Search, but: Config | None = None) -> Config | None:
     """The best config so far that is in the space."""
     usable = (trial for trial in search.trials.values() if trial.config != but and search.cost(trial) is not None)
-    ranked = sorted(usable, key=lambda trial: _cost(search, trial))
+    ranked = sorted(usable, key=lambda trial: (_cost(search, trial), trial.status == "duplicate"))
     return next((trial.config for trial in ranked if trial.config in search.space), None)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tunefork import Config, Space
@@ -21,18 +21,20 @@ _COARSE = (
     "l2_groupings",
     "loop_orders",
     "flatten_loops",
-    "host_tensor_descriptors",
 )
 # These have an item for each load or store. To change one alone often gains nothing where to change all does.
 _IN_UNISON = ("indexing", "atomic_indexing", "load_eviction_policies")
 _MIXED = "as they are"
+# Descriptors that the device makes are often slower than pointers, which would hide the gain of those from the host.
+_ON_HOST = "host_tensor_descriptors"
 
 
 class View:
     """The whole space, as it is."""
 
-    def __init__(self, space: Space) -> None:
-        self.space = space
+    def __init__(self, whole: HelionSpace) -> None:
+        self.whole = whole
+        self.space: Space = whole
 
     def narrow(self, config: Config) -> Config:
         """The point of this view that is most like a config."""
@@ -46,15 +48,17 @@ class CoarseView(View):
     """The tunables that matter most, and one for each list that moves in unison. All others are as in `base`."""
 
     def __init__(self, whole: HelionSpace, base: Config) -> None:
+        super().__init__(whole)
         self._base, fields = base, (*_COARSE, *whole.binding.own_tunables)
         self._free = [name for name in whole.tunables if field_of(name) in fields]
         lists = {field: [name for name in whole.tunables if field_of(name) == field] for field in _IN_UNISON}
         self._lists = {field: names for field, names in lists.items() if names}
+        self._has_host_choice = len(whole.tunables.get(_ON_HOST, ())) > 1
         tunables = {name: whole.tunables[name] for name in self._free}
         for field, names in self._lists.items():
             common = [each for each in whole.tunables[names[0]] if all(each in whole.tunables[n] for n in names)]
             tunables[field] = [*common, self._shared(base, field)]
-        super().__init__(Space(**tunables))
+        self.space = Space(**tunables)
 
     def narrow(self, config: Config) -> Config:
         shared = {field: self._shared(config, field) for field in self._lists}
@@ -62,7 +66,15 @@ class CoarseView(View):
 
     def widen(self, point: Mapping[str, Any]) -> Config:
         lists = {name: point[field] for field, names in self._lists.items() if point[field] != _MIXED for name in names}
-        return Config({**self._base, **{name: point[name] for name in self._free}, **lists})
+        on_host = {_ON_HOST: "tensor_descriptor" in lists.values()} if self._has_host_choice else {}
+        return Config({**self._base, **{name: point[name] for name in self._free}, **lists, **on_host})
+
+    def moves_in_unison(self) -> Iterator[Config]:
+        """The configs that differ from `base` in one whole list."""
+        point = self.narrow(self._base)
+        for field in self._lists:
+            for value in self.space.tunables[field]:
+                yield self.widen({**point, field: value})
 
     def _shared(self, config: Config, field: str) -> Any:
         values = {config[name] for name in self._lists[field]}

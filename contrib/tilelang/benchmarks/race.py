@@ -1,13 +1,15 @@
 """Races tunefork against TileLang's own autotuner, on the matmul of kernels.py. It needs a GPU.
 
-    python race.py [--skip-peer] [--runner tunefork --runner tilelang:4] [--json FILE]
+    python race.py [--skip-peer] [--runner tunefork --runner tilelang:nvrtc] [--patience 150] [--json FILE]
 
 Each runner has a fresh process and empty caches. The clock covers the tuner's own call, once the imports are done, the
 arguments made and a CUDA context open. tunefork's workers start inside it, and import TileLang there.
 
 `tunefork` is the default search, and `tunefork:exhaustive` tries the whole list. Both check every config by vote.
-`tilelang:N` compiles N configs as one unit, and `tilelang:even` as many as give each core one unit. It is at its
-quickest: it uses all cores, checks no answers, keeps its inputs, times while it compiles, and gives up on slow configs.
+`tilelang:BACKEND` is TileLang's autotuner with that execution backend, at its quickest: it uses all cores, checks no
+answers, keeps its inputs, times while it compiles, and gives up on slow configs. It compiles each config alone. Groups
+compile sooner, but then the one thread that times them links each config with its whole group, which takes far longer.
+A peer that is not done after `--patience` seconds is stopped.
 
 One more process then compiles with plain TileLang each winner, and each config that led one of tunefork's runs. It
 checks them against PyTorch, and times them in turns. A run has arrived once its leader is within 2% of the peer's best
@@ -29,7 +31,7 @@ import kernels
 import torch
 from neutral import interleaved_us, unless_it_fails
 
-RUNNERS = ("tunefork", "tunefork:exhaustive", "tilelang:even", "tilelang:1")
+RUNNERS = ("tunefork", "tunefork:exhaustive", "tilelang:tvm_ffi", "tilelang:nvrtc")
 CORES = len(os.sched_getaffinity(0))
 ROUNDS = 200
 WITHIN = 1.02
@@ -65,18 +67,17 @@ def with_tunefork(strategy):
     return {"seconds": seconds, "config": config, "tried": len(result.trials), "leaders": leaders, "wrong": wrong}
 
 
-def with_tilelang(group):
+def with_tilelang(backend):
     import tilelang
     from tilelang.autotuner import AutoTuner
 
     args = load()
     configs = [dict(each) for each in kernels.matmul.space]
-    size = math.ceil(len(configs) / CORES) if group == "even" else int(group or 1)
     tilelang.env.TILELANG_AUTO_TUNING_CPU_COUNTS = str(CORES)
     started = time.perf_counter()
-    tuner = AutoTuner.from_kernel(kernels.product, configs).set_compile_args(out_idx=[-1])
+    tuner = AutoTuner.from_kernel(kernels.product, configs).set_compile_args(out_idx=[-1], execution_backend=backend)
     tuner.set_profile_args(supply_prog=lambda parameters: list(args), skip_check=True, cache_input_tensors=True)
-    result = tuner.run(use_pipeline=True, enable_grouped_compile=size > 1, group_compile_size=size, early_stop=True)
+    result = tuner.run(use_pipeline=True, early_stop=True)
     return {"seconds": time.perf_counter() - started, "config": result.config, "tried": len(configs)}
 
 
@@ -100,11 +101,11 @@ def arrival_s(leaders, limit_us):
     return arrived
 
 
-def race(runners):
+def race(runners, patience_s):
     runs = {}
     for runner in runners:
         tuner, _, setting = runner.partition(":")
-        if (run := unless_it_fails(TUNERS[tuner], setting)) is not None:
+        if run := unless_it_fails(TUNERS[tuner], setting, limit_s=patience_s if tuner == "tilelang" else None):
             runs[runner] = run
             print(f"{runner:20} {run['seconds']:6.1f} s, {run['tried']} tried", *run.get("wrong", ()), flush=True)
     met = [config for run in runs.values() for _, config in run.get("leaders", [(0, run["config"])])]
@@ -136,13 +137,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--runner", action="append", help=f"in place of {', '.join(RUNNERS)}")
     parser.add_argument("--skip-peer", action="store_true", help="leave TileLang out: the best winner is the mark")
+    parser.add_argument("--patience", type=float, help="seconds after which a peer is stopped")
     parser.add_argument("--json", type=Path, help="also write the figures here")
     options = parser.parse_args()
     if unknown := [each for each in options.runner or () if each.partition(":")[0] not in TUNERS]:
         parser.error(f"no runner is called {unknown[0]}")
     runners = [each for each in options.runner or RUNNERS if each.startswith("tunefork") or not options.skip_peer]
     print(f"{CORES} cores", flush=True)
-    runs = race(runners)
+    runs = race(runners, options.patience)
     if options.json:
         options.json.write_text(json.dumps(runs, indent=1))
     return int(any("time_us" not in runs.get(runner, {}) for runner in runners))

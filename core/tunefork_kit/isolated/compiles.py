@@ -58,7 +58,8 @@ class Compiles:
         self._builds: dict[Config, Build] = {}
         self._empty: set[bool] = set()
         """Whether a launch's grid is empty, for the launches so far."""
-        self._anticipated: Future[Any] | None = None
+        self._anticipated: dict[tuple[type, ...], Future[Any]] = {}
+        """The calls of `Runtime.anticipate`, by the types of the launch's arguments."""
         self._acquainted = False
         """Whether the timing worker has run this function before, and so may hold its binaries."""
         self._recalling = False
@@ -162,9 +163,9 @@ class Compiles:
 
     def await_anticipated(self) -> None:
         """Wait for what the first launch needs beside its binary. The timing worker warms up meanwhile."""
-        if self._launcher is not None and self._anticipated is not None:
+        if self._launcher is not None and self._anticipated:
             self._launcher.warm_up()
-            self._await([self._anticipated])
+            self._await([next(iter(self._anticipated.values()))])
 
     def stop(self) -> None:
         """Drop the compiles that are queued, and begin to kill those under way."""
@@ -224,9 +225,14 @@ class Compiles:
         urgency = launch.effort if self._unhurried else 0.0
         packed = self._workspace.launches[config]
         build: Future[Any] = pool.submit(packed, urgency=math.inf if first else urgency, patient=first or not self._cut)
-        if self._anticipated is None and self._launcher is not None and self._launcher.worker.is_isolated:
-            self._anticipated = pool.submit(packed, urgency=math.inf, patient=True, method="anticipate")
+        if self._launcher is not None and self._launcher.worker.is_isolated:
+            self._anticipate(pool, launch, packed)
         return build
+
+    def _anticipate(self, pool: CompilePool, launch: Launch, packed: bytes) -> None:
+        """Once for each signature. Configs may differ in that, as when some take descriptors in place of tensors."""
+        if (signature := tuple(map(type, launch.call[0] if launch.call else ()))) not in self._anticipated:
+            self._anticipated[signature] = pool.submit(packed, urgency=math.inf, patient=True, method="anticipate")
 
     def _prepare_to_recall(self) -> None:
         """If binaries may exist already, get the timing worker ready to look for them."""

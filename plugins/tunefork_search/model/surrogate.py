@@ -28,7 +28,8 @@ _TREND = 0.1**0.5
 _ODDITY = 0.4
 # Seconds for a trial beside its compile.
 _TRIAL_S = 0.1
-_MAX_ASKED = 40
+# The heuristics are asked about so many configs one by one, and then about so many more in the order of their promise.
+_FIRST_ASKED, _MAX_ASKED = 40, 600
 
 
 @functools.cache
@@ -112,13 +113,13 @@ class Surrogate:
         promise = log_expected_gain(best, means, spreads) - self._price()
         promise[~self._open] = -np.inf
         promise[list(self._deferred)] -= 1e6
-        for _ in range(_MAX_ASKED):
+        for _ in range(_FIRST_ASKED):
             place = int(promise.argmax())
             if place in self._deferred or not self._is_deferred(place):
                 break
             promise[place] -= 1e6
         else:
-            asked = (int(each) for each in np.argsort(-promise, kind="stable")[: self._open.sum()])
+            asked = map(int, np.argsort(-promise, kind="stable")[: min(self._open.sum(), _MAX_ASKED)])
             place = next((each for each in asked if each not in self._deferred and not self._is_deferred(each)), place)
         return place
 
