@@ -9,9 +9,10 @@ import pytest
 import raced
 import samples
 import torch
-from threadpoolctl import threadpool_limits
 from tunefork_helion._internals import Binding, to_helion
 from tunefork_helion.configs import from_fields, to_fields
+from tunefork_helion.openings import usual_tiles
+from tunefork_helion.pace import Pace
 from tunefork_helion.space import HelionSpace
 
 import tunefork
@@ -93,8 +94,7 @@ class MadeUpTimes(tunefork.Provider):
 
 
 def test_the_search_starts_from_the_seeds_finds_the_best_and_tries_no_config_under_two_names():
-    with threadpool_limits(1):  # On a busy machine, the model's threads would spin.
-        result = tunefork.tune(MATMUL, MATRICES, provider=MadeUpTimes(), strategy="helion:patience=25", store=False)
+    result = tunefork.tune(MATMUL, MATRICES, provider=MadeUpTimes(), strategy="helion:patience=25", store=False)
     space, spec = space_of(MATMUL, *MATRICES), MATMUL.bind(MATRICES).config_spec
     configs = [trial.config for trial in result.trials]
     assert configs[: len(space.starts)] == space.starts
@@ -118,8 +118,7 @@ class WithIdleStages(MadeUpTimes):
 
 
 def test_once_two_counts_of_stages_give_the_leaders_binary_the_others_are_not_tried():
-    with threadpool_limits(1):
-        result = tunefork.tune(MATMUL, MATRICES, provider=WithIdleStages(), strategy="helion", store=False)
+    result = tunefork.tune(MATMUL, MATRICES, provider=WithIdleStages(), strategy="helion", store=False)
     twins = [each for each in result.trials if each.time_us == result.best.time_us]
     assert len(twins) == 2
 
@@ -129,7 +128,34 @@ def test_descriptors_are_tried_for_all_loads_at_once_right_after_the_seeds_and_a
     supports = spec.supports_config_key
     monkeypatch.setattr(spec, "supports_config_key", lambda self, key: "host_tensor" in key or supports(self, key))
     kernel = samples.kernel(raced.matmul)
-    starts = len(space_of(kernel, *MATRICES).starts)
-    settings = {"provider": MadeUpTimes(), "strategy": "helion", "max_trials": starts + 1, "store": False}
-    fields = to_fields(tunefork.tune(kernel, MATRICES, **settings).trials[-1].config)
+    space = space_of(kernel, *MATRICES)
+    count = len({*space.starts, *usual_tiles(space)}) + 1
+    result = tunefork.tune(kernel, MATRICES, provider=MadeUpTimes(), strategy="helion", max_trials=count, store=False)
+    fields = to_fields(result.trials[-1].config)
     assert ({*fields["indexing"]}, fields["host_tensor_descriptors"]) == ({"tensor_descriptor"}, True)
+
+
+def test_the_usual_tiles_are_tried_for_the_sides_of_products_and_for_no_others():
+    def tiles(name):
+        space = space_of(samples.kernel(raced.RACED[name].function), *raced.RACED[name].arguments("cpu"))
+        return [(*fields["block_sizes"], fields["num_warps"]) for fields in map(to_fields, usual_tiles(space))]
+
+    assert tiles("attention") == [(1, 128, 128, 8), (1, 128, 64, 8), (1, 64, 128, 8), (1, 64, 64, 4)]
+    assert tiles("layer_norm") == []
+
+
+def test_the_search_runs_one_compile_ahead_of_the_caller_and_does_not_wait_for_stragglers(monkeypatch):
+    clocks = {"thread_time": 0.0, "monotonic": 0.0}
+    for name in clocks:
+        monkeypatch.setattr(f"tunefork_helion.pace.{name}", lambda name=name: clocks[name])
+    search = tunefork.Search(space=tunefork.Space(x=range(99)))
+    pace, search.width = Pace(search), 16
+    search.history.append(tunefork.Trial({"x": 98}, "ok", 1, compile_s=1))
+    for config in search.space:
+        search.pending.add(config)
+        clocks["thread_time"] += 0.25
+        if pace.is_ahead():
+            break
+    assert len(search.pending) == 4 + 2
+    clocks["monotonic"] += 5
+    assert not pace.is_ahead()

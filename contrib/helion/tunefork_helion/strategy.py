@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 
 from tunefork import Config, Search, Strategy, Trial, lookup
 
 from .configs import field_of
+from .openings import first_moves, usual_tiles
 from .pace import Pace
 from .space import HelionSpace
 from .views import CoarseView, View
@@ -20,7 +21,6 @@ _PROGRESS = 0.01
 _RELATED = 3
 # A stage has run dry once so many proposals in a row mean configs that were tried, or none.
 _MAX_USELESS = 200
-_TILE_FIELDS = ("block_sizes", "reduction_loops", "num_warps")
 
 
 @attrs.frozen
@@ -45,7 +45,8 @@ class CoarseToFine(Strategy):
         starts = [each for each in (*winners, *space.starts) if each in space]
         pace = Pace(search)
         yield from starts
-        yield from _first_moves(search, space, starts)
+        yield from _untried(search, space, usual_tiles(space))
+        yield from _untried(search, space, first_moves(space, starts, _likeliest(search, space, starts)))
         for turn in itertools.count():
             tried = len(search.trials) + len(search.pending)
             base = _leader(search) if turn else _likeliest(search, space, starts)
@@ -69,7 +70,7 @@ class CoarseToFine(Strategy):
             # Those that are under way have not failed to gain yet.
             if fruitless - len(search.pending) // 2 >= self.patience:
                 return
-            if len(search.pending) >= pace.width():
+            if pace.is_ahead():
                 yield None
                 continue
             mirror.catch_up()
@@ -136,19 +137,9 @@ class _Mirror:
         self.search.history.append(trial)
 
 
-def _first_moves(search: Search, space: HelionSpace, starts: Sequence[Config]) -> Iterator[Config]:
-    """Changes to the likeliest start that tell the model what the starts do not.
-
-    Each list moves in unison. Then each side of a tile that is the same in all starts takes a step, as do the warps.
-    """
-    base = _likeliest(search, space, starts)
-    moves = list(CoarseView(space, base or space.plain).moves_in_unison())
-    if base is not None:
-        alike = [name for name in base if field_of(name) in _TILE_FIELDS and len({each[name] for each in starts}) == 1]
-        moves += [near for near in space.neighbours(base) if any(near[name] != base[name] for name in alike)]
-    for move in moves:
-        if (config := _repaired(space, move)) is not None and not search.tried(config):
-            yield config
+def _untried(search: Search, space: HelionSpace, configs: Iterable[Config]) -> Iterator[Config]:
+    repaired = (_repaired(space, config) for config in configs)
+    return (config for config in repaired if config is not None and not search.tried(config))
 
 
 def _likeliest(search: Search, space: HelionSpace, starts: Sequence[Config]) -> Config | None:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .encoding import Floats
+from .products import times
 
 _NOISE = 0.01
 _FIT_STEPS, _STEP_SIZE = 6, 0.3
@@ -18,7 +19,7 @@ _LOG_GAIN = np.log([z * math.erfc(-z / 2**0.5) / 2 + math.exp(-z * z / 2) / (2 *
 
 def matern(first: Floats, second: Floats) -> Floats:
     """The Matern 3/2 similarity of each pair of points, which are scaled already."""
-    squares = (first * first).sum(1)[:, None] + (second * second).sum(1) - 2 * first @ second.T
+    squares = (first * first).sum(1)[:, None] + (second * second).sum(1) - 2 * times(first, second.T)
     distances = np.sqrt(3 * np.maximum(squares, 0))
     return (1 + distances) * np.exp(-distances)  # type: ignore[no-any-return]
 
@@ -51,7 +52,7 @@ class Process:
         start = len(self.features)
         self.features, self._trends = np.vstack([self.features, features]), np.vstack([self._trends, trends])
         self._scaled = self.features * self._scales
-        added = self._inverse.astype(np.float32) @ self._covariance(self.points, slice(start, None))
+        added = times(self._inverse.astype(np.float32), self._covariance(self.points, slice(start, None)))
         self._explained = np.hstack([self._explained, added])
         self._variances = np.append(self._variances, 2 + (trends * trends).sum(1) - (added * added).sum(0))
 
@@ -64,13 +65,13 @@ class Process:
         covariance = self._covariance(self.points, slice(None))
         among = covariance[:, self.points].astype(float) + self._noise * np.eye(len(points))
         self._inverse = np.linalg.inv(np.linalg.cholesky((among + among.T) / 2))
-        self._explained = self._inverse.astype(np.float32) @ covariance
+        self._explained = times(self._inverse.astype(np.float32), covariance)
         self._variances = 2 + (self._trends * self._trends).sum(1) - (self._explained * self._explained).sum(0)
 
     def add(self, point: int) -> None:
         """Its value need not be known yet: the uncertainty around it shrinks either way."""
         column, scale = self._explained[:, point], math.sqrt(max(self._variances[point], 0) + self._noise)
-        row = (self._covariance([point], slice(None))[0] - column @ self._explained) / np.float32(scale)
+        row = (self._covariance([point], slice(None))[0] - times(column, self._explained)) / np.float32(scale)
         self._inverse = np.pad(self._inverse, ((0, 1), (0, 1)))
         self._inverse[-1] = np.append(-column @ self._inverse[:-1, :-1], 1) / scale
         self._explained, self._variances = np.vstack([self._explained, row]), self._variances - row * row
@@ -85,7 +86,8 @@ class Process:
             free = self._inverse[:, ~known]
             whitened -= free @ np.linalg.solve(free.T @ free, free.T @ whitened)
         amplitude = (whitened @ whitened + 2) / (known.sum() + 2)
-        return whitened.astype(np.float32) @ self._explained, np.sqrt(amplitude * np.maximum(self._variances, 1e-5))
+        means = times(whitened.astype(np.float32), self._explained)
+        return means, np.sqrt(amplitude * np.maximum(self._variances, 1e-5))
 
     def fit(self, points: list[int], values: NDArray[Any]) -> None:
         """Take a few steps towards the likeliest weights. Call `condition_on` afterwards."""
@@ -93,18 +95,20 @@ class Process:
         squares = np.zeros((len(self._prior) - 1, count * count), dtype=np.float32)
         for group in range(len(squares)):
             part = features[:, self._groups == group]
-            squares[group] = ((part * part).sum(1)[:, None] + (part * part).sum(1) - 2 * part @ part.T).ravel()
+            squares[group] = ((part * part).sum(1)[:, None] + (part * part).sum(1) - 2 * times(part, part.T)).ravel()
         linear = trends @ trends.T + 1
         for _ in range(_FIT_STEPS):
             weights = np.exp(self._log_weights)
-            distances = np.sqrt(3 * np.maximum(weights[:-1].astype(np.float32) @ squares, 0)).reshape(count, count)
+            weighted = times(weights[:-1].astype(np.float32), squares)
+            distances = np.sqrt(3 * np.maximum(weighted, 0)).reshape(count, count)
             decay = np.exp(-distances)
             inverse = np.linalg.inv((1 + distances) * decay + linear + (weights[-1] + 1e-3) * np.eye(count))
             pull = inverse @ values
             surprise = np.outer(pull, pull) * (count + 2) / (values @ pull + 2) - inverse
-            slopes = np.append(squares @ (-1.5 * surprise * decay).astype(np.float32).ravel(), np.trace(surprise))
+            slopes = np.append(times(squares, (-1.5 * surprise * decay).astype(np.float32).ravel()), np.trace(surprise))
             gradient = slopes * weights / 2 - (self._log_weights - self._prior)
             self._log_weights += _STEP_SIZE * gradient / np.sqrt(1 + gradient * gradient)
 
     def _covariance(self, points: list[int], others: slice) -> Floats:
-        return matern(self._scaled[points], self._scaled[others]) + self._trends[points] @ self._trends[others].T + 1
+        linear = times(self._trends[points], self._trends[others].T)
+        return matern(self._scaled[points], self._scaled[others]) + linear + 1  # type: ignore[no-any-return]

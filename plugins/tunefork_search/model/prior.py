@@ -13,6 +13,7 @@ from tunefork import Config, Related, Search
 
 from .encoding import Encoding
 from .gaussian_process import matern
+from .products import times
 
 _BEST, _OTHERS = 120, 40
 # In logarithms of time. How much slower than this a config was makes no difference.
@@ -51,7 +52,7 @@ class _Source:
         self._pull = np.linalg.solve(among, gaps - self._level).astype(np.float32)
 
     def gaps(self, features: NDArray[np.float32]) -> NDArray[Any]:
-        return self._level + self._pull @ matern(self._points, features * self._scales)
+        return np.add(self._level, times(self._pull, matern(self._points, features * self._scales)))
 
 
 class Prior:
@@ -89,14 +90,14 @@ class Prior:
         if not self.count:
             return np.zeros(len(configs)), np.zeros((len(configs), 0))
         if self.follows_default:
-            score = _spread_out(_PER_STEP * (np.abs(features - self._centre) @ self._steps))
+            score = _spread_out(_PER_STEP * times(np.abs(features - self._centre), self._steps))
             return score, score[:, None] * _DOUBT
         estimates = _log_estimates(self._search.estimate, configs) if self._estimated else np.zeros(len(configs))
         if self._floor is None:
             self._floor = float(np.nan_to_num(np.fmin.reduce(estimates)))
         estimates = np.nan_to_num(np.clip(estimates - self._floor, 0, 2 * _HOPELESS), nan=_HOPELESS / 2)
         opinions = [estimates + source.gaps(features) for source in self._sources]
-        expected = self._trust @ np.array(opinions) if opinions else estimates
+        expected = times(self._trust, np.array(opinions)) if opinions else estimates
         self._lowests = self._lowests or [each.min() for each in (expected, *opinions)]
         score = _spread_out(expected - self._lowests[0])
         doubts = [

@@ -17,6 +17,7 @@ from tunefork import Config, Search
 from .encoding import Encoding
 from .gaussian_process import Process, log_expected_gain
 from .prior import Prior
+from .products import times
 
 _POOL, _REFILL = 2500, 64
 _SUGGESTED, _SUGGESTED_FIRST = 64, 4
@@ -154,7 +155,7 @@ class Surrogate:
             if len(fresh) >= 4:
                 known, logs = trends[fresh], np.log([self._compiles_s[place] + _TRIAL_S for place in fresh])
                 slopes = np.linalg.solve(known.T @ known + 0.2 * np.eye(known.shape[1]), known.T @ (logs - logs.mean()))
-                seconds = np.exp(logs.mean() + trends @ slopes)
+                seconds = np.exp(logs.mean() + times(trends, slopes))
             # Where trials are counted, a cheap one uses up as much of the budget as a dear one.
             weight = 0.1 if self._search.max_trials else 0.5
             self._log_price = weight * np.log(np.where(self._compiled, np.minimum(seconds, _TRIAL_S), seconds))

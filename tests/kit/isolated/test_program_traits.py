@@ -74,3 +74,16 @@ def test_the_device_lock_is_taken_only_if_the_program_asks(tune, monkeypatch, ta
     monkeypatch.setattr(workspace, "DeviceLock", lambda name, wait_s: names.append(name) or lock(None, wait_s))
     tune(["0"], takes_turns=takes_turns)
     assert names == ["toy" if takes_turns else None]
+
+
+def test_what_a_launch_needs_beside_its_binary_is_prepared_once_for_each_signature(tmp_path):
+    x, y = torch.rand(64), torch.zeros(64)
+
+    def launch(config):
+        return tunefork.Launch(config, call=((x, y, 1) if "add" in config["source"] else (x, y), {}))
+
+    inner = kit.HardwareProvider(hardware="tunefork_providers.cpu.hardware:CpuHardware", workers=1, linger_s=0)
+    provider = ToyProvider(inner, str(tmp_path), {"torch_free": False, "launch": launch})
+    space = {"source": ["y.copy_(2 * x)", "y.copy_(x + x)", "y.add_(x, alpha=2)", "y.add_(2 * x)"]}
+    result = tunefork.tune(lambda x, y, source: 0, (x, y), space=space, provider=provider)
+    assert (statuses(result), sorted((tmp_path / "anticipated").read_text().split())) == (["ok"] * 4, ["2", "3"])

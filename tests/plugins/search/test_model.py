@@ -1,5 +1,7 @@
 import math
 import statistics
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 from support.scripted import Formula, Meter, tried, tune
 from tunefork import Heuristic, Provider, Space, Trial, TuningError, pow2
 from tunefork_search.model.gaussian_process import Process
+from tunefork_search.model.products import times
 
 TILES = Space(a=pow2(1, 512), b=pow2(1, 512), c=range(10), order=["rows", "columns", "spiral"], fused=[False, True])
 
@@ -173,3 +176,36 @@ def test_under_a_time_budget_a_short_space_starts_from_the_prediction_too():
     space = Space(x=range(1, 65))
     tune(space, args=(16,), provider=Meter(lambda x: 1 + abs(x - 50)))
     assert tried(tune(space, args=(32,), provider=Meter(), budget=60))[:3] == [50, 1, 2]
+
+
+@pytest.mark.parametrize(("left", "right"), [((3, 4), (4, 5)), ((4,), (4, 5)), ((3, 4), (4,)), ((0, 4), (4, 5))])
+def test_its_products_are_numpys(left, right):
+    left, right = (np.random.default_rng(0).random(shape) for shape in (left, right))
+    np.testing.assert_allclose(times(left, right), left @ right)
+
+
+WATCHING_OTHER_THREADS = """
+import threading, time, numpy, psutil, tunefork
+
+class Sums(tunefork.Provider):
+    def run(self, problem, feed):
+        time.sleep(0.5)  # BLAS's threads also spin as they start.
+        before = ticks_of_others()
+        while (config := feed.take()) is not None:
+            yield tunefork.Trial(config, "ok", sum(config.values()))
+        print(ticks_of_others() - before)
+
+def ticks_of_others():
+    others = (each for each in psutil.Process().threads() if each.id != threading.get_native_id())
+    return sum(round(100 * (each.user_time + each.system_time)) for each in others)
+
+space = tunefork.Space(**{name: range(1, 9) for name in "abcdefghijkl"})
+tunefork.tune(lambda **config: 0, (), space=space, provider=Sums(), strategy="model", max_trials=60, store=False)
+"""
+
+
+def test_it_wakes_none_of_the_threads_of_blas_which_would_spin_on_the_compiles_cores(monkeypatch):
+    for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+    run = subprocess.run([sys.executable, "-c", WATCHING_OTHER_THREADS], capture_output=True, text=True, check=True)
+    assert int(run.stdout) <= 1

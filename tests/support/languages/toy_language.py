@@ -33,6 +33,10 @@ class ToyRuntime(Runtime):
         on_meta = all(getattr(arg, "is_meta", False) for arg in args)
         return Binary(digest=source, metrics={"compiler": os.getpid(), "on_meta": on_meta, "rows": args[0].shape[0]})
 
+    def anticipate(self, args, kwargs, launch):
+        with Path(self.fn, "anticipated").open("a") as log:
+            print(len(args), file=log)
+
     def bind(self, args, kwargs, launch):
         code = compile(self._binary(launch).read_text(), "toy", "eval")
         return functools.partial(eval, code, {"x": args[0], "y": args[1], "os": os})

@@ -51,6 +51,13 @@ class Binding:
         """The fields that the kernel has declared with `hl.register_tunable`."""
         return list(self._spec.user_defined_tunables)
 
+    @property
+    def product_sides(self) -> list[str]:
+        """The block sizes that are the rows or the columns of a matrix product."""
+        sizes = self._spec.block_sizes
+        sides = {side for fact in self._spec.matmul_facts for side in (fact.m_block_id, fact.n_block_id)}
+        return [f"block_sizes[{index}]" for index, each in enumerate(sizes.valid_block_ids()) if each in sides]
+
     def tunables(self) -> dict[str, Sequence[Any]]:
         """The values that Helion would search. A tunable of a kind whose values cannot be listed keeps its default."""
         found: dict[str, Sequence[Any]] = {name: [value] for name, value in self.plain().items()}
