@@ -52,7 +52,8 @@ class _Source:
         self._pull = np.linalg.solve(among, gaps - self._level).astype(np.float32)
 
     def gaps(self, features: NDArray[np.float32]) -> NDArray[Any]:
-        return np.add(self._level, times(self._pull, matern(self._points, features * self._scales)))
+        similarities = matern(self._points, features * self._scales)
+        return self._level + times(self._pull, similarities)  # type: ignore[no-any-return]
 
 
 class Prior:
