@@ -200,8 +200,8 @@ class SelfTuning(ABC):
 
         def change() -> None:
             with self.tuner.lock:
-                if choice.refutes is not None:
-                    self._drop(choice.refutes)
+                for refuted in choice.refutes:
+                    self._drop(refuted)
                 if not choice.provisional:
                     self._keep(key, sizes, choice)
                     return

@@ -1,5 +1,6 @@
 """Helion's space as tunefork sees it, and the search of it, on made-up times."""
 
+import functools
 import itertools
 import math
 import random
@@ -159,3 +160,24 @@ def test_the_search_runs_one_compile_ahead_of_the_caller_and_does_not_wait_for_s
     assert len(search.pending) == 4 + 2
     clocks["monotonic"] += 5
     assert not pace.is_ahead()
+
+
+@pytest.mark.parametrize("overrides", [{"num_sm_multiplier": 2}, {"maxnreg": 64}])
+def test_an_override_that_only_persistent_configs_take_gets_those(overrides):
+    kernel = samples.kernel(raced.matmul, autotune_config_overrides=overrides)
+    result = tunefork.tune(kernel, MATRICES, provider=MadeUpTimes(), strategy="helion", max_trials=30, store=False)
+    assert {trial.config["pid_type"].partition("_")[0] for trial in result.trials} == {"persistent"}
+    assert overrides.items() <= result.best.config.items()
+
+
+def test_a_filter_may_rewrite_a_value_to_one_that_helion_would_not_draw_and_is_in_the_stores_key(tmp_path):
+    def winner(stages):
+        kernel = samples.kernel(raced.matmul, autotune_config_filter=functools.partial(with_stages, stages))
+        settings = {"provider": MadeUpTimes(), "strategy": "helion", "max_trials": 20, "store": tmp_path}
+        return tunefork.tune(kernel, MATRICES, **settings).best.config["num_stages"]
+
+    assert [winner(stages) for stages in (11, 2, 3)] == [11, 2, 3]
+
+
+def with_stages(stages, config):
+    return helion.Config(**{**config.config, "num_stages": stages})

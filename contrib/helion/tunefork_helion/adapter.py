@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping, Sequence
 from importlib import metadata
-from typing import Any
+from typing import Any, cast
 
 import attrs
 
@@ -44,7 +44,12 @@ class HelionAdapter(Adapter):
             return None
         from ._internals import code_settings, listed_configs
 
-        return [self.unwrap(value), code_settings(value), listed_configs(value)]
+        return [
+            self.unwrap(value),
+            code_settings(value),
+            listed_configs(value),
+            cast(Any, value).settings.autotune_config_filter,
+        ]
 
     def toolchain(self, fn: Any) -> str:
         import torch

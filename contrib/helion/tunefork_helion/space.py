@@ -19,11 +19,12 @@ class HelionSpace(Space):
     def __init__(self, binding: Binding) -> None:
         self.binding = binding
         self.plain, self.default = binding.plain(), binding.default()
-        self.starts = list(dict.fromkeys([self.default, *binding.seeds()]))
-        """Helion's default, and then its seeds."""
+        given = [self.default, *binding.seeds()]
+        self.starts = list(dict.fromkeys(binding.canonical(each) or each for each in given))
+        """Helion's default and then its seeds, as the user's filter rewrites them."""
         tunables: dict[str, Any] = {}
         for name, values in binding.tunables().items():
             # A seed may have a value that Helion's searches do not draw.
-            others = [start[name] for start in self.starts if name in start and start[name] not in values]
+            others = [start[name] for start in (*given, *self.starts) if name in start and start[name] not in values]
             tunables[name] = [*values, *others] if others else values
         super().__init__(**tunables)

@@ -21,7 +21,7 @@ from .._errors import TuneforkError, UsageError, describe, first_line, log, warn
 from .._model.config import Config
 from .._model.contracts import Provider
 from .._model.device import Device
-from .._model.result import FAULTY, Result
+from .._model.result import FAULTY, Trial
 from .._plugins.selection import why_untunable
 from .._run.plan import Plan
 from .._system.boundary import boundary, in_boundary, tuning_span
@@ -199,7 +199,7 @@ class Search:
                 choice = self._later.settle(call)
             except Withdrawn:
                 choice = Choice(self._interim, "heuristic", provisional=True)
-            is_refuted = self._warn_if_refuted(choice.result)
+            is_refuted = self._warn_if_refuted(choice)
             assert call.on_winner is not None
             put_in_place = call.on_winner(call, choice)
         if is_refuted:  # A recomputation with another config does less harm than one more step with a wrong one.
@@ -208,16 +208,20 @@ class Search:
             _DUE.append(put_in_place)
         _make_due_changes()
 
-    def _warn_if_refuted(self, result: Result | None) -> bool:
+    def _warn_if_refuted(self, choice: Choice) -> bool:
         """Returns whether the config that has run so far is refuted."""
-        for trial in result.trials if result else ():
+        for trial in choice.result.trials if choice.result else ():
             if trial.config == self._interim and trial.status in (*FAULTY, "crash"):
-                log.warning(
-                    "%s ran with %s until now, and that config has proved %s (%s): do not trust its earlier results",
-                    *(self._name, trial.config, trial.status, first_line(trial.error or "as stored")),
-                )
+                warn_of_refuted(self._name, trial)
                 return True
         return False
+
+
+def warn_of_refuted(name: str, trial: Trial) -> None:
+    log.warning(
+        "%s ran with %s until now, and that config has proved %s (%s): do not trust its earlier results",
+        *(name, trial.config, trial.status, first_line(trial.error or "as stored")),
+    )
 
 
 def _forget() -> None:

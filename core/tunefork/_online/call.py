@@ -97,8 +97,8 @@ class Choice:
     """If a search on other data may replace it: a digest of the sizes at which it won."""
     monitor: Monitor | None = attrs.field(default=None, kw_only=True)
     """If set, ask it at each use whether it `is_due`. A winner on other data comes with the same monitor."""
-    refutes: Config | None = attrs.field(default=None, kw_only=True)
-    """The earlier winner, if this one's search has proved it wrong. Let every choice of that config lapse."""
+    refutes: frozenset[Config] = attrs.field(default=frozenset(), kw_only=True)
+    """Earlier winners that this one's search has proved wrong. Let every choice of those configs lapse."""
 
     def with_derived(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Config:
         """The config, with the arguments that heuristics derive for this call."""

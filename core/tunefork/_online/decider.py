@@ -298,14 +298,17 @@ class Decider(ABC):
         """The config for a call whose search has failed, so that nothing can check it.
 
         That is `untuned`, as another shape's winner may be wrong here. It is a guess only if the user has put no config
-        first, or if theirs has failed at a stored key.
+        first, or if theirs has failed at a stored key or on this call. One that has passed on this call then leads.
         """
-        own = self.untuned(call)
+        own, plan = self.untuned(call), self._plan(call)
         if self.is_strict:
             return own
-        is_users = call.default is not None or call.space.explicit
-        unrefuted = (config for config, _, _ in self._dispatch(self._plan(call)).guesses())
-        return own if is_users and own.config in unrefuted else self.guess(call)
+        known, is_users = plan.confirmer.known, call.default is not None or call.space.explicit
+        unrefuted = (config for config, _, _ in self._dispatch(plan).guesses())
+        if is_users and known(own.config) is not False and own.config in unrefuted:
+            return own
+        surest_first = sorted(self._guesses(call), key=lambda each: (True, None, False).index(known(each.config)))
+        return next((each for each in surest_first if self.usable(call, each)), None) or self.guess(call)
 
     def capturing(self, call: Call) -> bool:
         """Whether this thread is recording a graph on the call's device."""
@@ -367,7 +370,7 @@ class Decider(ABC):
         seen: set[Config] = set()
         # With no store, only this process knows what has won in the call's bucket.
         met = [each for each in self._met.choices_for(plan) if plan.stored_search is None and self._allows(each, plan)]
-        winners: list[Guess] = [(each.config, "stored", each.result) for each in met if each.result is not None]
+        winners: list[Guess] = [(each.config, "stored", each.result) for each in met[::-1] if each.result is not None]
         for config, origin, result in chain(winners, self._dispatch(plan).guesses()):
             if len(seen) >= _MAX_GUESSES:
                 return

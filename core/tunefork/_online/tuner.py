@@ -16,7 +16,7 @@ import attrs
 from .._errors import BadSetting, TuneforkError, Unrepeatable, log, warn_once
 from .._model.config import Config
 from .._model.problem import Adapter, Problem
-from .._model.result import FAULTY, Result
+from .._model.result import Result, Trial
 from .._model.space import Space
 from .._plugins.registry import installed
 from .._plugins.selection import pick_adapter, why_untunable
@@ -32,6 +32,7 @@ from .call import Call, Choice, on_data
 from .decider import Decider
 from .deploying.dispatch import Dispatch
 from .deploying.last_run import last_run
+from .faults import fail_on_faults
 from .monitoring.evidence import Side
 from .monitoring.monitor import Monitor
 from .policy import Policy
@@ -39,6 +40,8 @@ from .profiling.shapes import counted
 from .retuning.job import RETIMING, Retuning, alone, retime
 from .retuning.records import Kept, SearchAgain
 from .strict import first_checked
+
+_FAILED_AGAIN = "it failed the check that followed its search, which had been broken off"
 
 
 class Tuner(Decider):
@@ -111,19 +114,23 @@ class Tuner(Decider):
         """The best config that holds, of a search that ended on an error and so may have missed its last checks."""
         plan = self._plan(call, settings)
 
-        def without_best(count: int) -> Choice:
-            trials = tuple(trial for trial in result.trials if trial not in result.ranked[:count])
-            return self._winner(plan, attrs.evolve(result, trials=trials))
+        def without_best(count: int) -> Result:
+            failed = {each.config: Trial(each.config, "wrong", error=_FAILED_AGAIN) for each in result.ranked[:count]}
+            return attrs.evolve(result, trials=tuple(failed.get(trial.config, trial) for trial in result.trials))
 
-        choices = map(without_best, range(len(result.ranked)))
+        choices = (self._winner(plan, without_best(count)) for count in range(len(result.ranked)))
+        choice: Choice | None
         if self.is_strict or call.as_written or "reference" in settings:
             if call.own_arrays:
                 raise TuneforkError(f"{result.name} has no checked winner under tune_on: {result.notes[-1]}")
-            return first_checked(plan, choices)
-        for choice in choices:
-            if plan.confirmer.holds(choice.config, result):
-                return choice
-        raise TuneforkError(f"{result.name} has no checked winner: {result.notes[-1]}")
+            choice = first_checked(plan, choices)
+        else:
+            choice = next((each for each in choices if plan.confirmer.holds(each.config, result)), None)
+        if self._policy().fails_on_wrong and not self._decision.refining:
+            fail_on_faults(choice.result if choice and choice.result else without_best(len(result.ranked)))
+        if choice is None:
+            raise TuneforkError(f"{result.name} has no checked winner: {result.notes[-1]}")
+        return choice
 
     def must_raise(self, error: TuneforkError) -> bool:
         return isinstance(error, BadSetting) or super().must_raise(error)
@@ -314,7 +321,7 @@ class Tuner(Decider):
                     restore=self.detach(call, plan.problem),
                     settle=functools.partial(self._settle_again, policy, monitor, suspicion),
                     is_outdated=self._change_detector(call, plan),
-                    must_raise=self.must_raise,
+                    must_raise=lambda error: False,
                 )
                 self._has_deferred = True
                 slices.add(Retuning(plan, monitor, later))
@@ -329,18 +336,45 @@ class Tuner(Decider):
             plan = self._plan(copy)
             with self._trying(copy):
                 retimed_us = retime(self._plan(alone(copy, won.best.config), RETIMING), won, suspicion)
-            started, self._decision.retuning = slices.clock(), SearchAgain(won, retimed_us, monitor.since)
+            started, again = slices.clock(), SearchAgain(won, retimed_us, monitor.since)
             try:
-                choice = self._search_inside_boundary(copy, plan)
-            finally:
-                self._decision.retuning = None
+                choice = self._search_again(copy, plan, again)
+            except (Kept, TuneforkError):
+                if not (refutes := self._refute(plan, again)):
+                    raise
+                return Choice(won.best.config, "heuristic", provisional=True, refutes=refutes)
+            self.report(copy, choice, elapsed_s=slices.clock() - started)
+            refutes = self._refute(plan, again)
+            self._met.choices_for(plan).insert(0, choice)
+            return attrs.evolve(choice, monitor=monitor, per_size=policy.is_strict, refutes=refutes)
+
+    def _search_again(self, copy: Call, plan: Plan, again: SearchAgain) -> Choice:
+        """A winner that can be launched. If there is none, a reference at least gets to judge the old one."""
+        self._decision.retuning = again
+        try:
+            choice = self._search_inside_boundary(copy, plan)
             if choice.result is None or not self.usable(copy, choice):
                 raise Kept("no other config can be launched")
-            self.report(copy, choice, elapsed_s=slices.clock() - started)
-            faulty = {trial.config for trial in choice.result.trials if trial.status in (*FAULTY, "crash")}
-            met = self._met.choices_for(plan)
-            met[:] = [choice, *(each for each in met if each.config not in faulty)]
-            return attrs.evolve(choice, monitor=monitor, per_size=policy.is_strict)
+            again.note(choice.result)
+            return choice
+        except (Kept, TuneforkError):
+            if self._policy().has_reference and again.won.best.config not in again.trials:
+                with self._trying(copy):
+                    old = alone(copy, again.won.best.config)
+                    again.note(self._plan(old).check(list(old.space)))
+            raise
+        finally:
+            self._decision.retuning = None
+
+    def _refute(self, plan: Plan, again: SearchAgain) -> frozenset[Config]:
+        """Have this process and the store give up the configs that have proved wrong. Gives those that were in use."""
+        refuted, met = again.refuted, self._met.choices_for(plan)
+        plan.confirmer.refute(refuted.values())
+        in_use = frozenset(refuted.keys() & {again.won.best.config, *(each.config for each in met)})
+        met[:] = [each for each in met if each.config not in refuted]
+        for config in in_use:
+            background.warn_of_refuted(plan.problem.name, refuted[config])
+        return in_use
 
     # Compiling early.
 

@@ -304,8 +304,8 @@ class Driver:
 
         def change() -> None:
             with self.tuner.lock:
-                if choice.refutes is not None:
-                    self._drop(choice.refutes)
+                for refuted in choice.refutes:
+                    self._drop(refuted)
                 if choice.provisional:
                     self._let_lapse(key)
                     self._by_size.pop((key, sizes), None)

@@ -265,6 +265,46 @@ def test_after_a_failed_search_the_first_config_runs_unless_it_has_been_wrong(wi
     assert [is_right(total, length) for length in (tuned_at, fails_at)] == [True, True]
 
 
+@pytest.mark.parametrize("space", [[{"width": width} for width in (64, 8, 4)], Space(width=[4, 8, 64])])
+@pytest.mark.parametrize("store", [True, False])
+def test_nor_does_one_run_that_has_just_failed_its_check_on_this_call(space, store):
+    class Refusing(Checking):
+        def open(self, problem, feed):
+            if problem.purpose == "tune" and len(problem.args[0]) == 72:
+                raise TuneforkError("no memory")
+            return super().open(problem, feed)
+
+    @tunefork.autotune(space, bucket="pow2", store=store, provider=Refusing())
+    def total(x, width):
+        return x[: len(x) // width * width].sum()
+
+    assert [is_right(total, length) for length in (128, 72)] == [True, True]
+
+
+def test_with_no_store_a_transformed_call_gets_the_newest_winner_of_its_bucket(provider):
+    @tunefork.autotune([{"width": width} for width in (4, 8, 64)], bucket="pow2", store=False, provider=provider)
+    def total(x, width):
+        return x[: x.shape[0] // width * width].sum()
+
+    assert [is_right(total, length) for length in (128, 72)] == [True, True]
+    assert torch.vmap(total)(data(88)[None])[0] == data(88).sum()
+
+
+def test_a_config_that_fails_after_its_search_was_broken_off_is_reported_as_wrong():
+    def make(**settings):
+        @tunefork.autotune([{"width": each} for each in (64, 8, 4)], key=[], provider=Interrupting(), **settings)
+        def pair(x, width):
+            return x[0] * 2 if width == 64 else x[0] + x[1]
+
+        return pair
+
+    (pair := make())(torch.ones(2))
+    (result,) = pair.results.values()
+    assert [trial.status for trial in result.trials] == ["wrong", "ok", "ok"]
+    with pytest.raises(TuneforkError, match="1 of 3 configs of pair are faulty"):
+        make(fail_on="wrong")(torch.ones(2))
+
+
 def test_such_a_winner_is_still_confirmed_at_other_sizes_in_its_bucket():
     @tunefork.autotune(Space(width=[64, 8, 4]), bucket="pow2", provider=Interrupting())
     def total(x, width):

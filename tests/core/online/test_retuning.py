@@ -261,50 +261,6 @@ def kernel_doubled_when_long(x, n, length, out, splits: tl.constexpr):
     tl.store(out, last * (last + 1) / 2 * (2 if splits == 1 and last > 1 else 1))
 
 
-def meet_real_data(world, function):
-    """Call until the winner is searched again, whatever it answers."""
-    for _ in range(SUSPECTS):
-        world.now, world.sampled_us = world.now + MAX_GAP_S, cost_us(1, REAL)
-        function(X, torch.tensor(REAL))
-
-
-def test_a_winner_that_proves_wrong_gives_way_even_to_one_that_failed_on_the_first_data(world):
-    def wrong_somewhere(x, length, splits):
-        return total(x, length, splits) + 1e6 * ((splits < 16) == (length > DUMMY))
-
-    function = tuned(wrong_somewhere, [ONE, {"splits": 4}, MANY], reference=lambda x, length: x[: int(length)].sum())
-    meet_real_data(world, function)
-    tunefork.wait()
-    assert (function(X, torch.tensor(REAL)), stored_winners()) == (X[:REAL].sum(), [MANY])
-
-
-def test_if_no_config_is_right_on_real_data_wait_raises(world, caplog):
-    def wrong_when_long(x, length, splits):
-        return total(x, length, splits) * (2 if length > DUMMY else 1)
-
-    meet_real_data(world, tuned(wrong_when_long, reference=lambda x, length: x[: int(length)].sum()))
-    with pytest.raises(tunefork.TuningError, match="wrong"):
-        tunefork.wait()
-    assert "has proved wrong" in caplog.text
-
-
-def test_with_no_store_a_trace_gets_the_new_winner_at_the_other_sizes_of_its_bucket(world):
-    configs, x = [ONE, {"splits": 4}, MANY], torch.arange(1.0, 1025)
-    function = tunefork.autotune(configs, key=["n"], bucket="pow2", mode="background", store=False)(scaled_by_splits)
-    for n in (1024, 1008):
-        function(x, n, torch.tensor(DUMMY))
-        tunefork.wait()
-    for _ in range(SUSPECTS):
-        world.now, world.sampled_us = world.now + MAX_GAP_S, cost_us(1, REAL)
-        function(x, 1024, torch.tensor(REAL))
-    tunefork.wait()
-    assert torch.vmap(function, (0, None, None))(x[None], 1008, torch.tensor(REAL))[0] == x.sum()
-
-
-def scaled_by_splits(x, n, length, splits):
-    return x.sum() * (2 if splits == 1 and length > DUMMY else 1)
-
-
 def test_one_checkpointed_call_counts_though_it_was_not_sampled(world):
     function = tuned()
     with torch.autograd.graph.saved_tensors_hooks(lambda saved: saved, lambda saved: saved):

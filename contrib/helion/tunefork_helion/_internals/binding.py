@@ -13,7 +13,7 @@ from helion.autotuner import config_fragment
 from helion.autotuner.base_search import normalize_autotune_seed_configs
 from torch._inductor.codecache import PyCodeCache
 
-from tunefork import Config
+from tunefork import Config, UsageError
 
 from ..configs import field_of, from_fields, frozen, to_fields
 
@@ -128,7 +128,14 @@ class Binding:
         return self._settings.autotune_config_overrides or {}
 
     def _spelt(self, config: Any) -> Config:
-        return self._named(self._generation.unflatten(self._generation.flatten(config)))
+        """With the overrides. Some of those, such as `maxnreg`, need another `pid_type` than the config has."""
+        for change in ({}, *({"pid_type": each} for each in self._spec.allowed_pid_types)):
+            try:
+                flat = self._generation.flatten(helion.Config(**{**config.config, **change}))
+                return self._named(self._generation.unflatten(flat))
+            except helion.exc.InvalidConfig as error:
+                cause = error
+        raise UsageError(f"no config suits autotune_config_overrides={dict(self._overrides)}: {cause}")
 
     def _named(self, config: Any) -> Config:
         """With every tunable, where Helion leaves out those that have no effect."""

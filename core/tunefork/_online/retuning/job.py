@@ -14,7 +14,7 @@ from .. import background
 from ..call import Call, Choice
 from ..monitoring.evidence import Side, confirms
 from ..monitoring.monitor import Monitor
-from .records import Kept, Refuted
+from .records import Kept
 
 RETIMING = {"store": False, "retune": True, "check": False, "handlers": ()}
 """The settings for timing a winner once more."""
@@ -43,9 +43,9 @@ def retime(plan: Plan, won: Result, suspicion: Side) -> float:
 
 
 class Retuning(background.Search):
-    """The job for one suspicion. It tells its monitor the outcome.
+    """The job for one suspicion. It tells its monitor the outcome. No error reaches `wait`.
 
-    After an error the old winner stays. `wait` hears of that only if the winner has proved wrong.
+    Without a new winner the old one stays, unless it has proved wrong. Then its key's next call asks again.
     """
 
     def __init__(self, plan: Plan, monitor: Monitor, later: background.Later) -> None:
@@ -61,10 +61,6 @@ class Retuning(background.Search):
                 self._hand_over(call, self._later.settle(call))
         except Unfounded:
             monitor.dismiss()
-        except Refuted as refuted:
-            monitor.close()
-            self._warn_if_refuted(refuted.error.result)
-            raise refuted.error from None
         except Withdrawn:
             monitor.warn("it reads variables that the program changes")
             monitor.close()
@@ -74,12 +70,10 @@ class Retuning(background.Search):
 
     def _hand_over(self, call: Call, choice: Choice) -> None:
         assert call.on_winner is not None
-        is_refuted = self._warn_if_refuted(choice.result)
-        choice = attrs.evolve(choice, refutes=self._interim if is_refuted else None)
         monitor, put_in_place = self._monitor, call.on_winner(call, choice)
         # Calls of a settled winner are not counted, so there is no telling when none is left to be recomputed.
         # A recomputation with another config does less harm than one more step with a wrong one.
-        if is_refuted or not monitor.is_recomputed:
+        if choice.refutes or not monitor.is_recomputed:
             put_in_place()
         if monitor.is_recomputed or choice.result is None or choice.won_at is None:
             monitor.close()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Mapping
 
 import attrs
 
@@ -19,14 +20,6 @@ _FAILED_ON_DATA = (*FAULTY, "crash", "timeout", "launch_error")
 
 class Kept(Exception):
     """The old winner stays, for this cause. It is no `TuneforkError`, so that no unchecked attempt or guess follows."""
-
-
-class Refuted(Kept):
-    """The old winner is wrong on the other data, and stays only because no config is right on it."""
-
-    def __init__(self, error: TuningError) -> None:
-        super().__init__(error)
-        self.error = error
 
 
 def sizes_won_at(plan: Plan, choice: Choice) -> str | None:
@@ -56,15 +49,29 @@ class SearchAgain:
     """What its winner takes on the other data."""
     since: float
     """A record that was finished after this time is taken as it is, so that ranks search once between them."""
+    trials: dict[Config, Trial] = attrs.Factory(dict)
+    """What has become of each config on the other data, over all attempts and refinements. A fault stays."""
+
+    @property
+    def refuted(self) -> dict[Config, Trial]:
+        """The configs that have given a wrong answer on the other data, or have crashed."""
+        return {config: trial for config, trial in self.trials.items() if trial.status in (*FAULTY, "crash")}
+
+    def note(self, result: Result) -> Result:
+        """Take in a result on the other data. It comes back with the faults that earlier ones have shown."""
+        result = _with_faults(result, self.refuted)
+        self.trials.update({trial.config: trial for trial in result.trials})
+        return result
 
     def carry_out(self, plan: Plan, unstored: Plan) -> Result:
         """The new result, in place of the record of `plan`. `unstored` is the same plan with no store."""
         stored_search = plan.stored_search
         with contextlib.nullcontext() if stored_search is None else stored_search.key_folder.lock():
             newer = None if stored_search is None else stored_search.settled(self.since)
-            is_fit = newer is not None and self._will_do(newer) and newer.best.config not in self._faults
+            barred = {*self._first_faults, *self.refuted}
+            is_fit = newer is not None and self._will_do(newer) and newer.best.config not in barred
             if newer is not None and is_fit and plan.confirmer.holds(newer.best.config, newer):
-                return newer
+                return self.note(newer)
             if stored_search is not None:
                 stored_search.start_over()
             result = self._search(unstored)
@@ -75,17 +82,16 @@ class SearchAgain:
     def _search(self, plan: Plan) -> Result:
         old = self.won.best.config
         try:
-            found = plan.carry_out()
-            result = self._without_known_faults(found)
-            if self._refutes(found):  # Any config that is right on the data at hand is better than the old winner.
+            found = self._noted_search(plan)
+            # The program may meet the first data again, so what failed on that stays barred.
+            result = _with_faults(found, self._first_faults)
+            if old in self.refuted and found.ranked:  # Any config that is right on the data at hand is better.
                 return result if result.ranked else found
             if not result.ranked:
                 raise TuningError(result)
-        except TuningError as error:
-            if old not in plan.problem.space:
-                raise  # As in the first search, the tuner goes on to other configs.
-            raise (Refuted(error) if self._refutes(error.result) else Kept(str(error))) from None
         except TuneforkError as error:
+            if old in self.refuted or (isinstance(error, TuningError) and old not in plan.problem.space):
+                raise  # As in the first search, the tuner goes on to other configs.
             raise Kept(str(error)) from None
         # A lone config has no check. It is only the first step to a wider search.
         if plan.problem.space.size > 1 and not self._will_do(result):
@@ -95,21 +101,22 @@ class SearchAgain:
             raise Kept("no config that its budget allowed is faster")
         return result
 
+    def _noted_search(self, plan: Plan) -> Result:
+        try:
+            return self.note(plan.carry_out())
+        except TuningError as error:
+            self.note(error.result)
+            raise
+
     @property
-    def _faults(self) -> dict[Config, Trial]:
+    def _first_faults(self) -> dict[Config, Trial]:
         return {trial.config: trial for trial in self.won.trials if trial.status in _FAILED_ON_DATA}
-
-    def _without_known_faults(self, result: Result) -> Result:
-        """The program may meet the first data again, so what failed on that stays barred."""
-        faults = self._faults
-        return attrs.evolve(result, trials=tuple(faults.get(trial.config, trial) for trial in result.trials))
-
-    def _refutes(self, result: Result) -> bool:
-        """Whether the old winner has given a wrong answer in it, or has crashed."""
-        old = self.won.best.config
-        return any(trial.config == old and trial.status in (*FAULTY, "crash") for trial in result.trials)
 
     def _will_do(self, result: Result) -> bool:
         """Whether it is checked as well as the old one."""
         is_checked = result.checked is not None and {*result.left_out} <= {*self.won.left_out}
         return not result.idle and result.stopped != "error" and (is_checked or self.won.checked is None)
+
+
+def _with_faults(result: Result, faults: Mapping[Config, Trial]) -> Result:
+    return attrs.evolve(result, trials=tuple(faults.get(trial.config, trial) for trial in result.trials))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from itertools import islice
 
 import attrs
@@ -11,7 +11,7 @@ import attrs
 from ..._errors import TuneforkError
 from ..._model.config import Config
 from ..._model.problem import Problem
-from ..._model.result import FAULTY, Result
+from ..._model.result import FAULTY, Result, Trial
 from ..._store.sizes import Sizes
 from .stored_search import StoredSearch
 
@@ -30,6 +30,8 @@ class Verdicts:
     """By key, config and a digest of sizes."""
     idle: dict[tuple[Hashable, str], bool] = attrs.Factory(dict)
     """The calls that had no work, by key and exact sizes: True for an empty grid, and False for an empty batch."""
+    refuted: set[tuple[Hashable, Config]] = attrs.Factory(set)
+    """By key, the configs that are wrong on some of the program's data, whatever they have passed on other data."""
 
     def add(self, key: Hashable, config: Config, digests: Iterable[str], is_right: bool) -> None:
         if len(self.passed) > _MAX_VERDICTS:
@@ -79,6 +81,8 @@ class Confirmer:
         """Whether the config is right for this call, as far as this process and the store know. Nothing runs."""
         if self._problem.as_written and config == self._problem.default:
             return True
+        if (self._key, config) in self._demand.verdicts.refuted:
+            return False
         sizes, verdicts = self._sizes, self._demand.verdicts.passed
         if self.is_idle:
             return verdicts.get((self._key, config, f"idle {sizes.exact}"))
@@ -137,6 +141,12 @@ class Confirmer:
         else:
             for config in configs:
                 self._remember(config, config in right)
+
+    def refute(self, faults: Collection[Trial]) -> None:
+        """Withdraw all that this process and the store say in favour of these configs, at any size of the key."""
+        self._demand.verdicts.refuted.update((self._key, trial.config) for trial in faults)
+        if faults and self._stored_search is not None and self._demand.may_write:
+            self._stored_search.amend(faults)
 
     def _run_checks(self, configs: Sequence[Config]) -> Result:
         default = self._problem.default

@@ -92,6 +92,24 @@ class StoredSearch:
             record = attrs.evolve(record, depends=self.depends, confirmed=confirmed)
             self.key_folder.write(name, record.to_json(), Record.from_json)
 
+    def amend(self, faults: Iterable[Trial]) -> None:
+        """Put faults on other data into the key's records. A config that moves up to win is yet to be confirmed."""
+        if isinstance(self.key_folder, PinnedKeyFolder):
+            return
+        known = {trial.config: trial for trial in map(self._frozen, faults)}
+        with self.key_folder.lock():
+            for name, record in self.key_folder.records().items():
+                old = record.result
+                if not self.fits(record) or all(each.time_us is None for each in old.trials if each.config in known):
+                    continue
+                result = attrs.evolve(old, trials=tuple(known.get(each.config, each) for each in old.trials))
+                if not result.ranked:
+                    self.key_folder.remove(name)
+                    continue
+                if result.best.config != old.best.config:
+                    record, result = attrs.evolve(record, confirmed=()), attrs.evolve(result, snippet=None)
+                self.key_folder.write(name, attrs.evolve(record, result=result).to_json(), Record.from_json)
+
     def resume(self, afresh: bool) -> list[Trial]:
         """The trials that need not be made again. Call it under the key_folder's lock, just before the search."""
         self._started = slices.clock()

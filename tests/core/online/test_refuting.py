@@ -1,0 +1,181 @@
+"""A config that the program's real data proves wrong stops running, wherever it had won. All clocks are scripted."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from triton.runtime.interpreter import InterpretedFunction
+
+import tunefork
+from support.card import real_times
+from tunefork import kit
+from tunefork._online.monitoring.evidence import NEEDED
+from tunefork._online.monitoring.monitor import MAX_GAP_S
+
+DUMMY, REAL = 1, 1000
+X = torch.arange(1.0, 1025)
+RIGHT = X[:REAL].sum()
+
+
+def reference(x, n, length):
+    return x[: int(length)].sum()
+
+
+CHECKS = pytest.mark.parametrize("check", [{}, {"reference": reference}], ids=["vote", "reference"])
+
+
+@pytest.fixture
+def world(monkeypatch):
+    yield real_times.World().plug_in(monkeypatch, "cpu:isolate=false")
+    tunefork.wait()
+
+
+def tuned(is_wrong, splits=(1, 4, 16), **settings):
+    def total(x, n, length, splits):
+        return reference(x, n, length) * (2 if is_wrong(splits, n, int(length)) else 1)
+
+    configs = [{"splits": each} for each in splits]
+    return tunefork.autotune(configs, key=["n"], bucket="pow2", mode="background", **settings)(total)
+
+
+def one_is_wrong(splits, n, length):
+    return splits == 1 and length > 500
+
+
+def answers(function, length=REAL, sizes=(1024, 1000, 1000)):
+    """The sizes share a bucket. Each call finds the background idle."""
+    found = []
+    for n in sizes:
+        found.append(function(X, n, torch.tensor(length)))
+        tunefork.wait()
+    return found
+
+
+def meet(world, function, length=REAL):
+    """Call with other data until the winner has been searched again."""
+    for _ in range(NEEDED["slower"] + 1):
+        world.now, world.sampled_us = world.now + MAX_GAP_S, 1e6
+        answers(function, length, [1024])
+
+
+def after_real_data(world, function):
+    answers(function, DUMMY)
+    meet(world, function)
+    return answers(function)
+
+
+def test_it_gives_way_even_to_one_that_failed_on_the_first_data(world):
+    function = tuned(lambda splits, n, length: (splits < 16) == (length > DUMMY), reference=reference)
+    assert after_real_data(world, function) == [RIGHT] * 3
+
+
+@pytest.mark.parametrize("settings", [{}, {"default": {"splits": 1}, "splits": (4, 16)}])
+def test_if_no_config_is_right_the_next_call_raises(world, caplog, settings):
+    with pytest.raises(tunefork.TuningError, match="3 wrong"):
+        after_real_data(world, tuned(lambda splits, n, length: length > DUMMY, reference=reference, **settings))
+    assert "has proved wrong" in caplog.text
+
+
+@CHECKS
+def test_an_earlier_winner_that_other_sizes_still_run_is_dropped_too(world, caplog, check):
+    answers(function := tuned(one_is_wrong, **check), DUMMY)
+    meet(world, function, 30)
+    assert [each.result.best.config for each in tunefork.stored()] == [{"splits": 4}]
+    meet(world, function)
+    assert answers(function) == [RIGHT] * 3
+    assert "ran with splits=1 until now" in caplog.text
+
+
+def test_what_it_passed_on_the_first_data_no_longer_counts(world):
+    def is_wrong(splits, n, length):
+        return one_is_wrong(splits, n, length) or (splits == 16 and n == 1000)
+
+    assert after_real_data(world, tuned(is_wrong, reference=reference, store=False)) == [RIGHT] * 3
+
+
+@CHECKS
+def test_its_record_is_amended_though_the_search_is_broken_off(world, monkeypatch, check):
+    answers(function := tuned(one_is_wrong, **check), DUMMY)
+
+    def end_search(bench):
+        if world.searches[-1] > 1 and len(world.searches) not in broken:
+            broken.append(len(world.searches))
+            raise RuntimeError("the provider has a fault")
+        bench.inner.end_search()
+
+    with monkeypatch.context() as patch:
+        broken = []
+        patch.setattr(kit.WrappedBench, "end_search", end_search)
+        meet(world, function)
+    assert len(broken) == 1
+    assert answers(function) == answers(tuned(one_is_wrong, **check)) == [RIGHT] * 3
+
+
+def test_with_no_store_a_transformed_call_gets_the_new_winner(world):
+    def total(x, n, length, splits):
+        return x.sum() * (2 if one_is_wrong(splits, n, length) else 1)
+
+    configs = [{"splits": each} for each in (1, 4, 16)]
+    function = tunefork.autotune(configs, key=["n"], bucket="pow2", mode="background", store=False)(total)
+    answers(function, DUMMY)
+    meet(world, function)
+    assert torch.vmap(function, (0, None, None))(X[None], 1000, torch.tensor(REAL))[0] == X.sum()
+
+
+class Costs(kit.WrappedProvider):
+    """Each config's time is the length, times what `cost` gives for it."""
+
+    def open(self, problem, feed):
+        bench, length = kit.WrappedBench(super().open(problem, feed)), int(problem.arguments["length"])
+        bench.sample = lambda config, count: [length * cost(config)] * count
+        return bench
+
+    def stopwatch(self, device):
+        return AlwaysSlow()
+
+
+class AlwaysSlow(kit.Stopwatch):
+    def start(self):
+        pass
+
+    def stop(self):
+        pass
+
+    def read_us(self):
+        return 1e9, 1e9
+
+
+def cost(config):
+    if "implementation" in config:
+        return len(config["implementation"])
+    options = 1 + abs(config["num_warps"] - 4) + abs(config["num_stages"] - 3)
+    return options * (1 if config["BLOCK"] == 16 else 2 + 1000 / config["BLOCK"])
+
+
+def test_choose_goes_on_to_a_lower_group(world):
+    def hasty(x, n, length):
+        return reference(x, n, length) * (2 if length > DUMMY else 1)
+
+    ways, groups = {"a": hasty, "bb": hasty, "safe": reference}, [(2, ["a", "bb"]), (1, ["safe"])]
+    settings = {"reference": reference, "mode": "background", "key": [], "provider": Costs("cpu:isolate=false")}
+    assert after_real_data(world, tunefork.choose(ways, groups=groups, **settings)) == [RIGHT] * 3
+
+
+def small_tile_is_wrong(x, n, length, out, BLOCK: tl.constexpr):
+    last = tl.load(x + tl.load(length) - 1)
+    tl.store(out, last * (last + 1) / 2 * (2 if BLOCK == 16 and last > 1 else 1))
+
+
+def test_a_fault_among_the_given_configs_counts_though_the_wider_search_never_tries_that_one(world):
+    configs = [triton.Config({"BLOCK": each}) for each in (16, 128, 256, 512)]
+    settings = {"mode": "background", "widen": True, "max_trials": 4, "provider": Costs("cpu:isolate=false")}
+    kernel = tunefork.autotune(configs, key=["n"], bucket="pow2", **settings)(InterpretedFunction(small_tile_is_wrong))
+
+    def function(*args):
+        kernel[(1,)](*args, out := torch.zeros(()))
+        return out
+
+    answers(function, DUMMY)
+    assert kernel.best_config.kwargs == {"BLOCK": 16}
+    meet(world, function)
+    assert answers(function) == [RIGHT] * 3
