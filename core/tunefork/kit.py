@@ -33,7 +33,7 @@ from ._languages.compiled_tuner import CompiledTuner
 from ._model.adapter_jobs import Binaries, BundledEntry
 from ._model.arrays import find_arrays, is_array
 from ._model.hardware import Hardware
-from ._online.call import Attempt, Call, Choice
+from ._online.call import Attempt, Call, Choice, strays
 from ._online.deploying.bundling import BundleConnection, connect_bundle
 from ._online.monitoring.monitor import Monitor
 from ._online.plain.overrides import Override, override_of
@@ -126,6 +126,7 @@ __all__ = [
     "side_by_side",
     "sizes_of",
     "slices",
+    "strays",
     "table_lines",
     "tensors_in",
     "tile_names",

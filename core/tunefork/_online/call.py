@@ -11,7 +11,7 @@ from .._errors import BadSetting, TuneforkError, describe
 from .._model.arrays import is_array
 from .._model.call_space import taken_by
 from .._model.config import Config
-from .._model.result import Checked, Result
+from .._model.result import Checked, Result, TuningError
 from .._model.space import Space
 from .._plugins.selection import pick_adapter
 from .._run.describe import named_arguments, parameter_names
@@ -71,6 +71,12 @@ class Attempt:
     """What the user loses if this attempt decides. It is logged once, with the cause."""
     sticks: bool = attrs.field(default=False, kw_only=True)
     """Whether its stored winner spares a later run the attempts before it, which would be slow to fail again."""
+
+
+def strays(error: TuneforkError) -> bool:
+    """Whether an attempt's configs touched, or waited for, memory beyond their copies. Those may be too small."""
+    trials = error.trials if isinstance(error, TuningError) else ()
+    return any(each.status in ("crash", "timeout") or "out of bounds" in (each.error or "") for each in trials)
 
 
 @attrs.frozen(eq=False)

@@ -20,6 +20,7 @@ from tunefork.kit import (
     boundary,
     sizes_of,
     slices,
+    strays,
     tensors_in,
     warn_once,
     why_untunable,
@@ -29,7 +30,7 @@ from .. import configs
 from ..internals import autotuner
 from ..internals.launch_cache import Extra, LaunchCache
 from .timings import timings_for_subclass, timings_of
-from .tuner import KernelTuner, strays
+from .tuner import KernelTuner
 from .unseen import is_capturing, unseen
 from .variants import Variants
 

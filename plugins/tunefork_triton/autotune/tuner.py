@@ -9,7 +9,18 @@ from typing import Any
 import attrs
 
 from tunefork import Config, Problem, Space, TuneforkError, TuningError, UsageError
-from tunefork.kit import Attempt, Call, Choice, Randomness, Tuner, budget_of, find_addresses, is_array, tensors_in
+from tunefork.kit import (
+    Attempt,
+    Call,
+    Choice,
+    Randomness,
+    Tuner,
+    budget_of,
+    find_addresses,
+    is_array,
+    strays,
+    tensors_in,
+)
 
 from .. import configs, last_launches, record, sources
 from ..internals import autotuner, jit
@@ -210,12 +221,6 @@ class KernelTuner(Tuner):
     def _wider(self, call: Call) -> Space | None:
         space = self.wider or (configs.widened(self.owner.configs) if self.widen and self.space is None else None)
         return space and self.pruned(space, call.args, call.kwargs, call.grid)
-
-
-def strays(error: TuneforkError) -> bool:
-    """Whether some config touched, or waited for, memory beyond its copies. In place, that memory is the caller's."""
-    trials = error.trials if isinstance(error, TuningError) else ()
-    return any(each.status in ("crash", "timeout") or "out of bounds" in (each.error or "") for each in trials)
 
 
 def _failed_within_bounds(errors: Sequence[TuneforkError]) -> bool:

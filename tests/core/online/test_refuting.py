@@ -1,5 +1,6 @@
 """A config that the program's real data proves wrong stops running, wherever it had won. All clocks are scripted."""
 
+import attrs
 import pytest
 import torch
 import triton
@@ -11,6 +12,7 @@ from support.card import real_times
 from tunefork import kit
 from tunefork._online.monitoring.evidence import NEEDED
 from tunefork._online.monitoring.monitor import MAX_GAP_S
+from tunefork._online.retuning.records import SearchAgain
 
 DUMMY, REAL = 1, 1000
 X = torch.arange(1.0, 1025)
@@ -179,3 +181,23 @@ def test_a_fault_among_the_given_configs_counts_though_the_wider_search_never_tr
     assert kernel.best_config.kwargs == {"BLOCK": 16}
     meet(world, function)
     assert answers(function) == [RIGHT] * 3
+
+
+def test_a_config_that_is_wrong_only_at_the_retuned_size_stays_where_it_is_right(world, caplog):
+    function = tuned(lambda splits, n, length: splits == 1 and n == 1000, reference=reference, store=False)
+    answers(function, DUMMY, [1024])
+    assert answers(function, DUMMY, [1000, 1000]) == [1, 1]
+    for _ in range(NEEDED["slower"] + 1):
+        world.now, world.sampled_us = world.now + MAX_GAP_S, 1e6
+        answers(function, REAL, [1000])
+    assert world.searches[-2:] == [1, 3]
+    assert (answers(function, REAL, [1024]), function.best_config) == ([RIGHT], {"splits": 1})
+    assert "proved" not in caplog.text
+
+
+@pytest.mark.parametrize(("checked", "status"), [(None, "unstable"), ("vote", "crash")])
+def test_a_search_in_which_all_fail_proves_nothing_if_the_check_or_the_copies_may_be_at_fault(checked, status):
+    first = tunefork.tune(lambda splits: 1, (), space={"splits": [1, 4]}, provider="cpu:isolate=false", store=False)
+    again = SearchAgain(attrs.evolve(first, checked=checked), 1.0, 0.0)
+    again.note(attrs.evolve(first, trials=tuple(tunefork.Trial(each.config, status) for each in first.trials)))
+    assert again.refuted == {}

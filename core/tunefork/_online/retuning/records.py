@@ -13,7 +13,7 @@ from ..._model.result import FAULTY, Result, Trial, TuningError
 from ..._run.plan import Plan
 from ..._store.folders import PinnedKeyFolder
 from ..._store.sizes import Sizes
-from ..call import Choice
+from ..call import Choice, strays
 
 _FAILED_ON_DATA = (*FAULTY, "crash", "timeout", "launch_error")
 
@@ -54,11 +54,19 @@ class SearchAgain:
 
     @property
     def refuted(self) -> dict[Config, Trial]:
-        """The configs that have given a wrong answer on the other data, or have crashed."""
-        return {config: trial for config, trial in self.trials.items() if trial.status in (*FAULTY, "crash")}
+        """The configs that have given a wrong answer on the other data, or have crashed.
+
+        One that failed on the first data too may only be wrong at these sizes, and has not run at them.
+        """
+        faults = (trial for trial in self.trials.values() if trial.status in (*FAULTY, "crash"))
+        first_faults = self._first_faults
+        return {trial.config: trial for trial in faults if trial.config not in first_faults}
 
     def note(self, result: Result) -> Result:
         """Take in a result on the other data. It comes back with the faults that earlier ones have shown."""
+        # If all configs fail, that may be the fault of the copies, or of a check that the first search had to drop.
+        if not result.ranked and (self.won.checked is None or strays(TuningError(result))):
+            return result
         result = _with_faults(result, self.refuted)
         self.trials.update({trial.config: trial for trial in result.trials})
         return result
