@@ -12,8 +12,8 @@ import samples
 import torch
 from tunefork_helion._internals import Binding, to_helion
 from tunefork_helion.configs import from_fields, to_fields
-from tunefork_helion.openings import usual_tiles
-from tunefork_helion.pace import Pace
+from tunefork_helion.searching.openings import usual_tiles
+from tunefork_helion.searching.pace import Pace
 from tunefork_helion.space import HelionSpace
 
 import tunefork
@@ -148,7 +148,7 @@ def test_the_usual_tiles_are_tried_for_the_sides_of_products_and_for_no_others()
 def test_the_search_runs_one_compile_ahead_of_the_caller_and_does_not_wait_for_stragglers(monkeypatch):
     clocks = {"thread_time": 0.0, "monotonic": 0.0}
     for name in clocks:
-        monkeypatch.setattr(f"tunefork_helion.pace.{name}", lambda name=name: clocks[name])
+        monkeypatch.setattr(f"tunefork_helion.searching.pace.{name}", lambda name=name: clocks[name])
     search = tunefork.Search(space=tunefork.Space(x=range(99)))
     pace, search.width = Pace(search), 16
     search.history.append(tunefork.Trial({"x": 98}, "ok", 1, compile_s=1))

@@ -17,7 +17,7 @@ from tunefork import Adapter, Exporter, Heuristic, Strategy, hookimpl
 from .adapter import HelionAdapter
 from .exporter import HelionConfigs
 from .heuristic import HelionHeuristic
-from .strategy import CoarseToFine
+from .searching.strategy import CoarseToFine
 
 if TYPE_CHECKING:
     from .provider import BenchmarkProvider, own_search

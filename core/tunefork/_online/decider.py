@@ -356,7 +356,7 @@ class Decider(ABC):
     def stored(self, call: Call, **settings: Any) -> Choice | None:
         """The winner of the very search that `search_with` would make."""
         plan = self._plan(call, settings)
-        if (result := plan.stored()) is None:
+        if (result := plan.stored()) is None or result.best.config in plan.confirmer.refuted:
             return None
         choice = self._winner(plan, result)
         return choice if self.usable(call, choice) else None
@@ -367,7 +367,7 @@ class Decider(ABC):
 
     def _guesses(self, call: Call) -> Iterator[Choice]:
         plan = self._plan(call)
-        seen: set[Config] = set()
+        seen = set(plan.confirmer.refuted)
         # With no store, only this process knows what has won in the call's bucket.
         met = [each for each in self._met.choices_for(plan) if plan.stored_search is None and self._allows(each, plan)]
         winners: list[Guess] = [(each.config, "stored", each.result) for each in met[::-1] if each.result is not None]
@@ -423,7 +423,7 @@ class Decider(ABC):
             if (retuning := self._decision.retuning) is not None:
                 unstored = self._plan(call, {**settings, "store": False, "retune": True})
                 return self._winner(plan, retuning.carry_out(plan, unstored))
-            return self._winner(plan, plan.carry_out(nested=call.nested))
+            return self._winner(plan, plan.confirmer.without_refuted(plan.carry_out(nested=call.nested)))
 
     def _winner(self, plan: Plan, result: Result) -> Choice:
         choice = _choice(plan, result.best.config, "stored" if result.reused == len(result.trials) else "tuned", result)

@@ -14,7 +14,7 @@ from .._run.plan import Plan
 from .call import Choice
 
 # The first guess is mostly right, and is checked alone. The others are checked so many at a time.
-_BATCH = 8
+BATCH = 8
 
 
 def first_checked(plan: Plan, guesses: Iterator[Choice]) -> Choice:
@@ -29,7 +29,7 @@ def first_checked(plan: Plan, guesses: Iterator[Choice]) -> Choice:
         right = passed(result)
         if (first := next((guess for guess in batch if guess.config in right), None)) is not None:
             return attrs.evolve(first, provisional=result.idle)
-        batch = list(islice(guesses, _BATCH))
+        batch = list(islice(guesses, BATCH))
     assert result is not None
     raise TuningError(attrs.evolve(result, trials=tuple(trials)))
 

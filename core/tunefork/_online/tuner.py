@@ -16,11 +16,13 @@ import attrs
 from .._errors import BadSetting, TuneforkError, Unrepeatable, log, warn_once
 from .._model.config import Config
 from .._model.problem import Adapter, Problem
-from .._model.result import Result, Trial
+from .._model.result import Result, Trial, TuningError
 from .._model.space import Space
 from .._plugins.registry import installed
 from .._plugins.selection import pick_adapter, why_untunable
 from .._run.describe import named_arguments
+from .._run.history.confirming import passed
+from .._run.history.stored_search import with_faults
 from .._run.plan import Plan
 from .._store.digest import Unidentifiable, digest
 from .._store.launches import NotedLaunch
@@ -39,7 +41,7 @@ from .policy import Policy
 from .profiling.shapes import counted
 from .retuning.job import RETIMING, Retuning, alone, retime
 from .retuning.records import Kept, SearchAgain
-from .strict import first_checked
+from .strict import BATCH, first_checked
 
 _FAILED_AGAIN = "it failed the check that followed its search, which had been broken off"
 
@@ -113,24 +115,22 @@ class Tuner(Decider):
     def _checked_again(self, call: Call, settings: Mapping[str, Any], result: Result) -> Choice:
         """The best config that holds, of a search that ended on an error and so may have missed its last checks."""
         plan = self._plan(call, settings)
+        if self._policy().fails_on_wrong and not self._decision.refining:
+            fail_on_faults(plan.confirmer.check([trial.config for trial in result.ranked]))
 
         def without_best(count: int) -> Result:
             failed = {each.config: Trial(each.config, "wrong", error=_FAILED_AGAIN) for each in result.ranked[:count]}
-            return attrs.evolve(result, trials=tuple(failed.get(trial.config, trial) for trial in result.trials))
+            return with_faults(result, failed)
 
         choices = (self._winner(plan, without_best(count)) for count in range(len(result.ranked)))
-        choice: Choice | None
         if self.is_strict or call.as_written or "reference" in settings:
             if call.own_arrays:
                 raise TuneforkError(f"{result.name} has no checked winner under tune_on: {result.notes[-1]}")
-            choice = first_checked(plan, choices)
-        else:
-            choice = next((each for each in choices if plan.confirmer.holds(each.config, result)), None)
-        if self._policy().fails_on_wrong and not self._decision.refining:
-            fail_on_faults(choice.result if choice and choice.result else without_best(len(result.ranked)))
-        if choice is None:
-            raise TuneforkError(f"{result.name} has no checked winner: {result.notes[-1]}")
-        return choice
+            return first_checked(plan, choices)
+        for choice in choices:
+            if plan.confirmer.holds(choice.config, result):
+                return choice
+        raise TuneforkError(f"{result.name} has no checked winner: {result.notes[-1]}")
 
     def must_raise(self, error: TuneforkError) -> bool:
         return isinstance(error, BadSetting) or super().must_raise(error)
@@ -220,8 +220,13 @@ class Tuner(Decider):
         self._interims.add(first.config)
         if not policy.is_strict:
             return first
-        with self._trying(call):
-            return first_checked(plan, chain([first], usable))
+        try:
+            with self._trying(call):
+                return first_checked(plan, chain([first], usable))
+        except TuningError:
+            if not plan.confirmer.refuted:
+                raise
+            return None  # A search may let one of those off.
 
     def _likely(self, call: Call) -> Iterator[Choice]:
         """The guesses that may serve as an interim config. If any may fail, the user's own order comes before ours."""
@@ -349,27 +354,42 @@ class Tuner(Decider):
             return attrs.evolve(choice, monitor=monitor, per_size=policy.is_strict, refutes=refutes)
 
     def _search_again(self, copy: Call, plan: Plan, again: SearchAgain) -> Choice:
-        """A winner that can be launched. If there is none, a reference at least gets to judge the old one."""
+        """A winner that can be launched, or else a config that a reference finds right where the old winner is not."""
         self._decision.retuning = again
         try:
             choice = self._search_inside_boundary(copy, plan)
             if choice.result is None or not self.usable(copy, choice):
                 raise Kept("no other config can be launched")
-            again.note(choice.result)
+            if choice.origin == "tuned":
+                again.note(choice.result)
             return choice
         except (Kept, TuneforkError):
-            if self._policy().has_reference and again.won.best.config not in again.trials:
-                with self._trying(copy):
-                    old = alone(copy, again.won.best.config)
-                    again.note(self._plan(old).check(list(old.space)))
-            raise
+            if not self._policy().has_reference or (other := self._right_instead(copy, again)) is None:
+                raise
+            return other
         finally:
             self._decision.retuning = None
+
+    def _right_instead(self, copy: Call, again: SearchAgain) -> Choice | None:
+        """If the old winner is wrong, a right guess. A search with a budget may have tried neither."""
+        old, plan = again.won.best.config, self._plan(widest := self.widest(copy))
+        with self._trying(copy):
+            if old not in again.trials:
+                again.note(plan.check(list(alone(copy, old).space)))
+            untried = (each for each in self.guesses(widest) if each.config not in again.trials)
+            while old in again.refuted and (batch := list(islice(untried, BATCH))):
+                right = passed(again.note(plan.check([each.config for each in batch])))
+                if (first := next((each for each in batch if each.config in right), None)) is not None:
+                    return attrs.evolve(first, result=None)
+        return None
 
     def _refute(self, plan: Plan, again: SearchAgain) -> frozenset[Config]:
         """Have this process and the store give up the configs that have proved wrong. Gives those that were in use."""
         refuted, met = again.refuted, self._met.choices_for(plan)
-        plan.confirmer.refute(refuted.values())
+        if again.has_right_config:
+            plan.confirmer.refute(refuted)
+        else:
+            plan.confirmer.doubt(refuted)
         in_use = frozenset(refuted.keys() & {again.won.best.config, *(each.config for each in met)})
         met[:] = [each for each in met if each.config not in refuted]
         for config in in_use:

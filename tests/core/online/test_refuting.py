@@ -1,5 +1,7 @@
 """A config that the program's real data proves wrong stops running, wherever it had won. All clocks are scripted."""
 
+import secrets
+
 import attrs
 import pytest
 import torch
@@ -201,3 +203,59 @@ def test_a_search_in_which_all_fail_proves_nothing_if_the_check_or_the_copies_ma
     again = SearchAgain(attrs.evolve(first, checked=checked), 1.0, 0.0)
     again.note(attrs.evolve(first, trials=tuple(tunefork.Trial(each.config, status) for each in first.trials)))
     assert again.refuted == {}
+
+
+def statuses():
+    return [[trial.status for trial in each.result.trials] for each in tunefork.stored()]
+
+
+@CHECKS
+def test_it_does_not_win_a_later_search_on_data_like_the_first(world, check):
+    def is_wrong(splits, n, length):
+        return one_is_wrong(splits, n, length) or (splits == 16 and n == 1000)
+
+    answers(function := tuned(is_wrong, (1, 4, 5, 6, 16), **check), DUMMY, [1024])
+    meet(world, function)
+    answers(function, DUMMY, [1000])
+    assert answers(function) == [RIGHT] * 3
+    assert statuses() == [["wrong", "ok", "ok", "ok", "wrong"]]
+
+
+def test_but_it_does_where_no_other_works(world):
+    def is_wrong(splits, n, length):
+        return (splits > 1) if n == 1000 else one_is_wrong(splits, n, length)
+
+    answers(function := tuned(is_wrong, reference=reference), DUMMY, [1024])
+    meet(world, function)
+    assert answers(function) == [RIGHT] * 3
+
+
+def test_a_right_config_that_the_budget_left_out_takes_over_and_stays(world):
+    function = tuned(lambda splits, n, length: splits < 16 and length > DUMMY, reference=reference, max_trials=2)
+    answers(function, DUMMY)
+    meet(world, function)
+    answers(function, DUMMY)
+    assert answers(function) == [RIGHT] * 3
+
+
+@CHECKS
+def test_one_batch_on_which_all_configs_fail_bars_none(world, check):
+    def noisy(x, n, length, splits):
+        if splits == 64:
+            raise ValueError("it never runs")
+        return reference(x, n, length) * (1 + secrets.randbits(16) * (length == REAL))
+
+    configs = [{"splits": each} for each in (1, 4, 16, 64)]
+    function = tunefork.autotune(configs, key=["n"], bucket="pow2", mode="background", **check)(noisy)
+    answers(function, DUMMY)
+    meet(world, function)
+    searches = list(world.searches)
+    assert searches[-2:] == [1, 4]
+    assert answers(function, DUMMY, [1024, 1001, 1002]) == [1] * 3
+    assert (world.searches, statuses()) == (searches, [["ok", "ok", "ok", "launch_error"]])
+
+
+def test_the_records_of_other_checks_are_left_alone(world):
+    answers(tuned(one_is_wrong, check=False), DUMMY)
+    assert after_real_data(world, tuned(one_is_wrong, reference=reference)) == [RIGHT] * 3
+    assert sorted(statuses()) == [["ok", "ok", "ok"], ["wrong", "ok", "ok"]]

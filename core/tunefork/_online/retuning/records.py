@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
 
 import attrs
 
 from ..._errors import TuneforkError
 from ..._model.config import Config
 from ..._model.result import FAULTY, Result, Trial, TuningError
+from ..._run.history.stored_search import with_faults
 from ..._run.plan import Plan
 from ..._store.folders import PinnedKeyFolder
 from ..._store.sizes import Sizes
@@ -32,7 +32,11 @@ def sizes_won_at(plan: Plan, choice: Choice) -> str | None:
     # A pin or a bundle is the user's word on what is to run.
     if plan.stored_search is None or isinstance(plan.stored_search.key_folder, PinnedKeyFolder):
         return None
-    record = plan.stored_search.own_record()[1]
+    return _stored_sizes(plan)
+
+
+def _stored_sizes(plan: Plan) -> str | None:
+    record = plan.stored_search.own_record()[1] if plan.stored_search else None
     return record.confirmed[0] if record is not None and record.confirmed else None
 
 
@@ -62,12 +66,17 @@ class SearchAgain:
         first_faults = self._first_faults
         return {trial.config: trial for trial in faults if trial.config not in first_faults}
 
+    @property
+    def has_right_config(self) -> bool:
+        """If not, the data may be at fault, and no config is worse than another for having failed on it."""
+        return any(trial.time_us is not None for trial in self.trials.values())
+
     def note(self, result: Result) -> Result:
         """Take in a result on the other data. It comes back with the faults that earlier ones have shown."""
-        # If all configs fail, that may be the fault of the copies, or of a check that the first search had to drop.
-        if not result.ranked and (self.won.checked is None or strays(TuningError(result))):
+        # If all configs fail, only a reference can say that they are wrong, and only if their copies were large enough.
+        if not result.ranked and (self.won.checked != "reference" or strays(TuningError(result))):
             return result
-        result = _with_faults(result, self.refuted)
+        result = with_faults(result, self.refuted)
         self.trials.update({trial.config: trial for trial in result.trials})
         return result
 
@@ -79,7 +88,8 @@ class SearchAgain:
             barred = {*self._first_faults, *self.refuted}
             is_fit = newer is not None and self._will_do(newer) and newer.best.config not in barred
             if newer is not None and is_fit and plan.confirmer.holds(newer.best.config, newer):
-                return self.note(newer)
+                # At other sizes, other configs may be wrong that are right at these.
+                return self.note(newer) if _stored_sizes(plan) == Sizes.of(plan.problem.arguments).exact else newer
             if stored_search is not None:
                 stored_search.start_over()
             result = self._search(unstored)
@@ -92,7 +102,7 @@ class SearchAgain:
         try:
             found = self._noted_search(plan)
             # The program may meet the first data again, so what failed on that stays barred.
-            result = _with_faults(found, self._first_faults)
+            result = with_faults(found, self._first_faults)
             if old in self.refuted and found.ranked:  # Any config that is right on the data at hand is better.
                 return result if result.ranked else found
             if not result.ranked:
@@ -124,7 +134,3 @@ class SearchAgain:
         """Whether it is checked as well as the old one."""
         is_checked = result.checked is not None and {*result.left_out} <= {*self.won.left_out}
         return not result.idle and result.stopped != "error" and (is_checked or self.won.checked is None)
-
-
-def _with_faults(result: Result, faults: Mapping[Config, Trial]) -> Result:
-    return attrs.evolve(result, trials=tuple(faults.get(trial.config, trial) for trial in result.trials))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from itertools import islice
 
 import attrs
@@ -13,7 +13,7 @@ from ..._model.config import Config
 from ..._model.problem import Problem
 from ..._model.result import FAULTY, Result, Trial
 from ..._store.sizes import Sizes
-from .stored_search import StoredSearch
+from .stored_search import StoredSearch, with_faults
 
 # With no reference, a winner is compared with so many other configs, which are picked from so many.
 _VOTERS, _CONSIDERED = 2, 128
@@ -30,8 +30,8 @@ class Verdicts:
     """By key, config and a digest of sizes."""
     idle: dict[tuple[Hashable, str], bool] = attrs.Factory(dict)
     """The calls that had no work, by key and exact sizes: True for an empty grid, and False for an empty batch."""
-    refuted: set[tuple[Hashable, Config]] = attrs.Factory(set)
-    """By key, the configs that are wrong on some of the program's data, whatever they have passed on other data."""
+    refuted: dict[Hashable, dict[Config, Trial]] = attrs.Factory(dict)
+    """By key, the configs that were wrong on data of the program's on which another was right."""
 
     def add(self, key: Hashable, config: Config, digests: Iterable[str], is_right: bool) -> None:
         if len(self.passed) > _MAX_VERDICTS:
@@ -77,11 +77,16 @@ class Confirmer:
         # A batch is empty by its sizes, but a grid may follow from more than the arguments.
         return for_its_grid is not None and (not for_its_grid or self._problem.adapter.is_idle(self._problem))
 
+    @property
+    def refuted(self) -> dict[Config, Trial]:
+        """The key's configs that do not count as right, whatever they pass on other data."""
+        return self._demand.verdicts.refuted.get(self._key, {})
+
     def known(self, config: Config) -> bool | None:
         """Whether the config is right for this call, as far as this process and the store know. Nothing runs."""
         if self._problem.as_written and config == self._problem.default:
             return True
-        if (self._key, config) in self._demand.verdicts.refuted:
+        if config in self.refuted:
             return False
         sizes, verdicts = self._sizes, self._demand.verdicts.passed
         if self.is_idle:
@@ -142,11 +147,31 @@ class Confirmer:
             for config in configs:
                 self._remember(config, config in right)
 
-    def refute(self, faults: Collection[Trial]) -> None:
-        """Withdraw all that this process and the store say in favour of these configs, at any size of the key."""
-        self._demand.verdicts.refuted.update((self._key, trial.config) for trial in faults)
-        if faults and self._stored_search is not None and self._demand.may_write:
-            self._stored_search.amend(faults)
+    def doubt(self, configs: Collection[Config]) -> None:
+        """Have these configs checked again before they run, at any size of the key."""
+        passed = self._demand.verdicts.passed
+        for at in [at for at in list(passed) if at[0] == self._key and at[1] in configs]:
+            passed.pop(at, None)
+        self._amend(configs, ())
+
+    def refute(self, faults: Mapping[Config, Trial]) -> None:
+        """Bar these configs at every size of the key, for this process and in the store."""
+        self._demand.verdicts.refuted.setdefault(self._key, {}).update(faults)
+        self._amend(faults, faults.values())
+
+    def without_refuted(self, result: Result) -> Result:
+        """A new search's result, less the refuted configs. If it has no other that works, its winner is let off."""
+        if not (refuted := self.refuted):
+            return result
+        if not (barred := with_faults(result, refuted)).ranked:
+            refuted.pop(result.best.config, None)
+            return result
+        self._amend(refuted, refuted.values())
+        return barred
+
+    def _amend(self, doubted: Collection[Config], faults: Collection[Trial]) -> None:
+        if doubted and self._stored_search is not None and self._demand.may_write:
+            self._stored_search.amend(doubted, faults)
 
     def _run_checks(self, configs: Sequence[Config]) -> Result:
         default = self._problem.default

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,11 @@ _MAX_CONFIRMED = 4096
 def read_log_line(data: Any) -> tuple[float, Trial]:
     """One line of a search's log: the seconds spent so far, and a trial."""
     return float(data["spent_s"]), trial_from_json(data["trial"])
+
+
+def with_faults(result: Result, faults: Mapping[Config, Trial]) -> Result:
+    """The result with these trials in place of its own for the same configs."""
+    return attrs.evolve(result, trials=tuple(faults.get(trial.config, trial) for trial in result.trials))
 
 
 class StoredSearch:
@@ -92,23 +97,25 @@ class StoredSearch:
             record = attrs.evolve(record, depends=self.depends, confirmed=confirmed)
             self.key_folder.write(name, record.to_json(), Record.from_json)
 
-    def amend(self, faults: Iterable[Trial]) -> None:
-        """Put faults on other data into the key's records. A config that moves up to win is yet to be confirmed."""
+    def amend(self, doubted: Collection[Config], faults: Iterable[Trial]) -> None:
+        """Tell the records of this method what other data has shown.
+
+        They get the faults, unless no config would be left. One whose winner is doubted loses its confirmations.
+        """
         if isinstance(self.key_folder, PinnedKeyFolder):
             return
+        unsure = set(map(self.codec.freeze, doubted))
         known = {trial.config: trial for trial in map(self._frozen, faults)}
         with self.key_folder.lock():
-            for name, record in self.key_folder.records().items():
-                old = record.result
-                if not self.fits(record) or all(each.time_us is None for each in old.trials if each.config in known):
-                    continue
-                result = attrs.evolve(old, trials=tuple(known.get(each.config, each) for each in old.trials))
-                if not result.ranked:
-                    self.key_folder.remove(name)
-                    continue
-                if result.best.config != old.best.config:
-                    record, result = attrs.evolve(record, confirmed=()), attrs.evolve(result, snippet=None)
-                self.key_folder.write(name, attrs.evolve(record, result=result).to_json(), Record.from_json)
+            for name, record in self.key_folder.records(self.method).items():
+                old, new = record.result, with_faults(record.result, known)
+                amended = attrs.evolve(record, confirmed=()) if old.best.config in unsure else record
+                if new.ranked:
+                    snippet = old.snippet if new.best.config == old.best.config else None
+                    amended = attrs.evolve(amended, result=attrs.evolve(new, snippet=snippet))
+                is_changed = amended.confirmed != record.confirmed or amended.result.trials != old.trials
+                if is_changed and self.fits(record):
+                    self.key_folder.write(name, amended.to_json(), Record.from_json)
 
     def resume(self, afresh: bool) -> list[Trial]:
         """The trials that need not be made again. Call it under the key_folder's lock, just before the search."""

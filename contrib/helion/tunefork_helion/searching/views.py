@@ -7,8 +7,8 @@ from typing import Any
 
 from tunefork import Config, Space
 
-from .configs import field_of
-from .space import HelionSpace
+from ..configs import field_of
+from ..space import HelionSpace
 
 # These decide the tiles and their order, and with that most of the time.
 _COARSE = (

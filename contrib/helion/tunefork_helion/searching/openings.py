@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 from tunefork import Config
 
-from .configs import field_of
-from .space import HelionSpace
+from ..configs import field_of
+from ..space import HelionSpace
 from .views import CoarseView
 
 _TILE_FIELDS = ("block_sizes", "reduction_loops", "num_warps")

@@ -10,10 +10,10 @@ import attrs
 
 from tunefork import Config, Search, Strategy, Trial, lookup
 
-from .configs import field_of
+from ..configs import field_of
+from ..space import HelionSpace
 from .openings import first_moves, usual_tiles
 from .pace import Pace
-from .space import HelionSpace
 from .views import CoarseView, View
 
 # A smaller gain than this is within the noise.
