@@ -367,14 +367,15 @@ class Decider(ABC):
 
     def _guesses(self, call: Call) -> Iterator[Choice]:
         plan = self._plan(call)
-        seen = set(plan.confirmer.refuted)
+        seen: set[Config] = set()
+        refuted = plan.confirmer.refuted
         # With no store, only this process knows what has won in the call's bucket.
         met = [each for each in self._met.choices_for(plan) if plan.stored_search is None and self._allows(each, plan)]
         winners: list[Guess] = [(each.config, "stored", each.result) for each in met[::-1] if each.result is not None]
         for config, origin, result in chain(winners, self._dispatch(plan).guesses()):
             if len(seen) >= _MAX_GUESSES:
                 return
-            if config not in seen:
+            if config not in seen and config not in refuted:
                 seen.add(config)
                 yield _choice(plan, config, origin, result)
 
@@ -423,7 +424,8 @@ class Decider(ABC):
             if (retuning := self._decision.retuning) is not None:
                 unstored = self._plan(call, {**settings, "store": False, "retune": True})
                 return self._winner(plan, retuning.carry_out(plan, unstored))
-            return self._winner(plan, plan.confirmer.without_refuted(plan.carry_out(nested=call.nested)))
+            result = plan.carry_out(nested=call.nested)
+            return self._winner(plan, plan.confirmer.without_refuted(result, may_wait=not call.nested))
 
     def _winner(self, plan: Plan, result: Result) -> Choice:
         choice = _choice(plan, result.best.config, "stored" if result.reused == len(result.trials) else "tuned", result)

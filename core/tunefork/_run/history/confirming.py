@@ -159,14 +159,18 @@ class Confirmer:
         self._demand.verdicts.refuted.setdefault(self._key, {}).update(faults)
         self._amend(faults, faults.values())
 
-    def without_refuted(self, result: Result) -> Result:
-        """A new search's result, less the refuted configs. If it has no other that works, its winner is let off."""
+    def without_refuted(self, result: Result, *, may_wait: bool) -> Result:
+        """A new search's result, less the refuted configs. If it has no other that works, its winner is let off.
+
+        The search's record is amended too, if the caller `may_wait` for the store's lock.
+        """
         if not (refuted := self.refuted):
             return result
         if not (barred := with_faults(result, refuted)).ranked:
             refuted.pop(result.best.config, None)
             return result
-        self._amend(refuted, refuted.values())
+        if may_wait:
+            self._amend(refuted, refuted.values())
         return barred
 
     def _amend(self, doubted: Collection[Config], faults: Collection[Trial]) -> None:
