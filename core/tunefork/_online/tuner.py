@@ -129,7 +129,10 @@ class Tuner(Decider):
             return first_checked(plan, choices)
         for choice in choices:
             if plan.confirmer.holds(choice.config, result):
-                return choice
+                # It also holds where no check was possible. It would then have won on its time alone.
+                if plan.problem.check is False or plan.confirmer.known(choice.config):
+                    return choice
+                break
         raise TuneforkError(f"{result.name} has no checked winner: {result.notes[-1]}")
 
     def must_raise(self, error: TuneforkError) -> bool:

@@ -65,7 +65,7 @@ class Checker:
         self._observer.forget_writes_but(self._standing())
         if self._standing():
             self._redraw_constant_inputs()
-            self._doubt_zeros_from_loans()
+            self._refuse_majority_of_zeros()
         if self._standing() and (own := variations.own_data(self._observer)) is not None:
             self._try_own_data(own)
         for variation in variations.for_bits(self._observer) if problem.check == "bits" else ():
@@ -165,15 +165,12 @@ class Checker:
         if (answer.is_empty or _are_all_zeros(answer.arrays().values())) and not self._is_empty():
             raise NoMemory(f"no memory for a copy of {lent}, and on its own data the answer is all zeros or no change")
 
-    def _doubt_zeros_from_loans(self) -> None:
-        """The same, where the first config gave something else and has been outvoted."""
+    def _refuse_majority_of_zeros(self) -> None:
+        """The same, where the first config gave something else and has been outvoted. The search ends on this error."""
         if (lent := self._observer.copies.lent) and (self._round.expects_only_zeros() or self._round.expects_nothing()):
-            note = f"the right answer is all zeros or no change, and {lent} is too large to be given other values"
-            self._mark_unchecked(note)
-
-    def _mark_unchecked(self, note: str) -> None:
-        so_far = self._redrawn or self._round.findings()
-        self._redrawn = attrs.evolve(so_far, checked=None, notes=(*so_far.notes, note))
+            raise NoMemory(
+                f"most configs give all zeros or no change, and {lent} is too large to be given other values"
+            )
 
     def _try_own_data(self, own: Variation) -> None:
         """The winner is about to run on this data, so a config that raises on it is ruled out too."""
@@ -184,7 +181,8 @@ class Checker:
             # The user has said what is right, so no config may run unchecked.
             if problem.reference is not None or problem.check == "bits" or problem.as_written:
                 raise TuneforkError(f"{note}: {describe(error)}") from error
-            self._mark_unchecked(note)
+            so_far = self._redrawn or self._round.findings()
+            self._redrawn = attrs.evolve(so_far, checked=None, notes=(*so_far.notes, note))
             return
         assert outcome is not None
         faults = {**outcome.refuted, **outcome.raised}

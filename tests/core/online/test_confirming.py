@@ -305,6 +305,17 @@ def test_a_config_that_fails_after_its_search_was_broken_off_is_reported_as_wron
         make(fail_on="wrong")(torch.ones(2))
 
 
+def test_if_it_cannot_be_checked_again_the_first_config_runs_and_not_the_fastest():
+    class Failing(Interrupting):
+        def open(self, problem, feed):
+            if problem.purpose != "tune":
+                raise TuneforkError("no memory")
+            return super().open(problem, feed)
+
+    tuned = tunefork.autotune([{"width": width} for width in (8, 4, 64)], key=[], provider=Failing())(first_twice)
+    assert (tuned(torch.ones(2)), tuned(data(2))) == (2, 3)
+
+
 def test_such_a_winner_is_still_confirmed_at_other_sizes_in_its_bucket():
     @tunefork.autotune(Space(width=[64, 8, 4]), bucket="pow2", provider=Interrupting())
     def total(x, width):

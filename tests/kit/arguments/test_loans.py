@@ -130,6 +130,22 @@ def test_a_majority_that_reads_only_zeros_checks_nothing(cache):
     assert any("cache is too large to be given other values" in note for note in result.notes)
 
 
+def test_nor_does_it_pick_the_config_for_real_data(cache):
+    """Here the first config is right, and on this cache two others miss the one element that is not zero."""
+
+    def slow_if_right(cache, at, out, how, twin):
+        time.sleep(0.01 * (how == "right"))
+        return cache[at - int(how != "right")]
+
+    configs = [{"how": how, "twin": twin} for twin, how in enumerate(["right", "off by one", "off by one"])]
+    tuned = tunefork.autotune(configs, provider=PROVIDER)(slow_if_right)
+    tuned(*arguments(lendable(torch.zeros(SIZE).index_fill_(0, torch.tensor(0), 1).index_fill_(0, torch.tensor(9), 2))))
+    VIEWS.clear()
+    answer = tuned(*(real := arguments(cache)))
+    VIEWS.clear()
+    assert answer.equal(cache[real[1]])
+
+
 @triton.jit
 def scribble(K, Out, reach, WHERE: tl.constexpr):
     at = tl.arange(0, 128)
