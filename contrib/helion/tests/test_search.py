@@ -14,6 +14,7 @@ from tunefork_helion._internals import Binding, to_helion
 from tunefork_helion.configs import from_fields, to_fields
 from tunefork_helion.searching.openings import usual_tiles
 from tunefork_helion.searching.pace import Pace
+from tunefork_helion.searching.views import CoarseView
 from tunefork_helion.space import HelionSpace
 
 import tunefork
@@ -124,10 +125,21 @@ def test_once_two_counts_of_stages_give_the_leaders_binary_the_others_are_not_tr
     assert len(twins) == 2
 
 
-def test_descriptors_are_tried_for_all_loads_at_once_right_after_the_seeds_and_are_made_on_the_host(monkeypatch):
+@pytest.fixture
+def host_descriptors(monkeypatch):
     spec = helion.autotuner.config_spec.ConfigSpec
     supports = spec.supports_config_key
     monkeypatch.setattr(spec, "supports_config_key", lambda self, key: "host_tensor" in key or supports(self, key))
+
+
+def test_a_config_with_one_descriptor_from_the_host_is_itself_in_the_coarse_view_around_it(host_descriptors):
+    space = space_of(samples.kernel(raced.matmul), *MATRICES)
+    base = tunefork.Config({**space.default, "indexing[0]": "tensor_descriptor", "host_tensor_descriptors": True})
+    view = CoarseView(space, base)
+    assert view.widen(view.narrow(base)) == base
+
+
+def test_descriptors_are_tried_for_all_loads_at_once_right_after_the_seeds_and_are_made_on_the_host(host_descriptors):
     kernel = samples.kernel(raced.matmul)
     space = space_of(kernel, *MATRICES)
     count = len({*space.starts, *usual_tiles(space)}) + 1

@@ -66,8 +66,10 @@ class CoarseView(View):
 
     def widen(self, point: Mapping[str, Any]) -> Config:
         lists = {name: point[field] for field, names in self._lists.items() if point[field] != _MIXED for name in names}
-        on_host = {_ON_HOST: "tensor_descriptor" in lists.values()} if self._has_host_choice else {}
-        return Config({**self._base, **{name: point[name] for name in self._free}, **lists, **on_host})
+        values = {**self._base, **{name: point[name] for name in self._free}, **lists}
+        if self._has_host_choice:
+            values[_ON_HOST] = "tensor_descriptor" in values.values()
+        return Config(values)
 
     def moves_in_unison(self) -> Iterator[Config]:
         """The configs that differ from `base` in one whole list."""
