@@ -20,6 +20,8 @@ Status = Literal[
 
 FAULTY = ("wrong", "unstable")
 """The statuses of a config that ran and failed the check."""
+UNSAFE = (*FAULTY, "crash")
+"""Those, and that of a config which has ruined its process."""
 
 Checked = Literal["reference", "vote", "bits"]
 

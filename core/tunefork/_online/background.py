@@ -21,7 +21,7 @@ from .._errors import TuneforkError, UsageError, describe, first_line, log, warn
 from .._model.config import Config
 from .._model.contracts import Provider
 from .._model.device import Device
-from .._model.result import FAULTY, Trial
+from .._model.result import UNSAFE, Trial
 from .._plugins.selection import why_untunable
 from .._run.plan import Plan
 from .._system.boundary import boundary, in_boundary, tuning_span
@@ -211,7 +211,7 @@ class Search:
     def _warn_if_refuted(self, choice: Choice) -> bool:
         """Returns whether the config that has run so far is refuted."""
         for trial in choice.result.trials if choice.result else ():
-            if trial.config == self._interim and trial.status in (*FAULTY, "crash"):
+            if trial.config == self._interim and trial.status in UNSAFE:
                 warn_of_refuted(self._name, trial)
                 return True
         return False

@@ -339,7 +339,7 @@ class Decider(ABC):
 
     def search_with(self, call: Call, **settings: Any) -> Choice:
         """The stored winner, or else a new one, under other settings where given."""
-        fails = self._policy().fails_on_wrong and not self._decision.refining
+        fails = self._fails_on_faults
         try:
             choice = self._carry_out(call, settings)
             if choice.origin == "stored" and not self.usable(call, choice):
@@ -352,6 +352,11 @@ class Decider(ABC):
         if fails and choice.result is not None:
             fail_on_faults(choice.result)
         return choice
+
+    @property
+    def _fails_on_faults(self) -> bool:
+        """Whether a faulty config in the search under way is an error."""
+        return self._policy().fails_on_wrong and not self._decision.refining
 
     def stored(self, call: Call, **settings: Any) -> Choice | None:
         """The winner of the very search that `search_with` would make."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .._errors import Miss, TuneforkError, first_line
 from .._model.arrays import find_arrays
-from .._model.result import FAULTY, Result
+from .._model.result import UNSAFE, Result
 from .._run.history.misses import explain_miss
 from .._run.plan import Plan
 from .._store.keys import spell
@@ -18,7 +18,7 @@ class FaultyConfigs(TuneforkError):
 
 
 def fail_on_faults(result: Result) -> None:
-    faulty = [trial for trial in result.trials if trial.status in (*FAULTY, "crash")]
+    faulty = [trial for trial in result.trials if trial.status in UNSAFE]
     if not faulty:
         return
     named = [f"{trial.config}: {trial.status} ({first_line(trial.error or 'as stored')})" for trial in faulty]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
 from .._model.config import Config
-from .._model.result import FAULTY, Result, Trial
+from .._model.result import FAULTY, UNSAFE, Result, Trial
 from .._model.search import Search
 from .._run.history.prediction import Prediction
 from .._run.history.related import MAX_RELATED, as_related
@@ -17,7 +17,6 @@ from .._store.folders import KeyFolder
 from .call import Origin
 
 _STRICTNESS = {None: 0, "vote": 1, "bits": 1, "reference": 2}
-_UNSAFE = (*FAULTY, "crash")
 _NEIGHBOURS = 8
 # No further neighbour is read for a prediction once so many trials have been, as the call is waiting.
 _ENOUGH_TRIALS = 400
@@ -123,7 +122,7 @@ def _predicted(plan: Plan, stored_search: StoredSearch, neighbours: Sequence[_Ne
         return {config for config in map(stored_search.codec.decode, configs) if config is not None}
 
     vouched = passed(nearest)
-    if not any(trial.status in _UNSAFE for trial in _trials(everywhere)):
+    if not any(trial.status in UNSAFE for trial in _trials(everywhere)):
         values = {item for config in vouched for item in config.items()}
         broken = {stored_search.codec.decode(trial.config) for trial in _trials(nearest) if trial.time_us is None}
         vouched |= {config for config in passed(everywhere) - broken if values.issuperset(config.items())}
@@ -157,7 +156,7 @@ def _results(stored_search: StoredSearch, key_folder: KeyFolder) -> list[Result]
 
 
 def _unsafe(stored_search: StoredSearch, results: list[Result]) -> Iterator[Config | None]:
-    return (stored_search.codec.decode(trial.config) for trial in _trials(results) if trial.status in _UNSAFE)
+    return (stored_search.codec.decode(trial.config) for trial in _trials(results) if trial.status in UNSAFE)
 
 
 def _trials(results: list[Result]) -> Iterator[Trial]:

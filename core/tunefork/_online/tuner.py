@@ -115,7 +115,7 @@ class Tuner(Decider):
     def _checked_again(self, call: Call, settings: Mapping[str, Any], result: Result) -> Choice:
         """The best config that holds, of a search that ended on an error and so may have missed its last checks."""
         plan = self._plan(call, settings)
-        if self._policy().fails_on_wrong and not self._decision.refining:
+        if self._fails_on_faults:
             fail_on_faults(plan.confirmer.check([trial.config for trial in result.ranked]))
 
         def without_best(count: int) -> Result:

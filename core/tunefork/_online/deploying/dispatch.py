@@ -12,7 +12,7 @@ import attrs
 
 from ..._errors import warn_once
 from ..._model.config import Config
-from ..._model.result import FAULTY
+from ..._model.result import UNSAFE
 from ..._run.plan import Plan
 from ..._store.digest import Digests, Unidentifiable
 from ..._store.folders import BundledKeyFolder, KeyFolder, key_folder_at, rules_in
@@ -138,7 +138,7 @@ class Dispatch:
             failed.update(trial.config for trial in here if trial.time_us is None)
             tuned = islice(filter(None, (each.records() for each in place.neighbours())), _NEIGHBOURS)
             nearby = (trial for records in tuned for record in records.values() for trial in record.result.trials)
-            failed.update(trial.config for trial in nearby if trial.status in (*FAULTY, "crash"))
+            failed.update(trial.config for trial in nearby if trial.status in UNSAFE)
         return failed
 
 

@@ -8,14 +8,14 @@ import attrs
 
 from ..._errors import TuneforkError
 from ..._model.config import Config
-from ..._model.result import FAULTY, Result, Trial, TuningError
+from ..._model.result import UNSAFE, Result, Trial, TuningError
 from ..._run.history.stored_search import with_faults
 from ..._run.plan import Plan
 from ..._store.folders import PinnedKeyFolder
 from ..._store.sizes import Sizes
 from ..call import Choice, strays
 
-_FAILED_ON_DATA = (*FAULTY, "crash", "timeout", "launch_error")
+_FAILED_ON_DATA = (*UNSAFE, "timeout", "launch_error")
 
 
 class Kept(Exception):
@@ -62,7 +62,7 @@ class SearchAgain:
 
         One that failed on the first data too may only be wrong at these sizes, and has not run at them.
         """
-        faults = (trial for trial in self.trials.values() if trial.status in (*FAULTY, "crash"))
+        faults = (trial for trial in self.trials.values() if trial.status in UNSAFE)
         first_faults = self._first_faults
         return {trial.config: trial for trial in faults if trial.config not in first_faults}
 

@@ -11,7 +11,7 @@ import attrs
 from ..._errors import TuneforkError
 from ..._model.config import Config
 from ..._model.problem import Problem
-from ..._model.result import FAULTY, Result, Trial
+from ..._model.result import UNSAFE, Result, Trial
 from ..._store.sizes import Sizes
 from .stored_search import StoredSearch, with_faults
 
@@ -119,7 +119,7 @@ class Confirmer:
             return not self._problem.as_written  # A search could not check it either.
         # A dispute that the stored search did not have.
         disputed = won is not None and self._problem.reference is None and not {*result.left_out} <= {*won.left_out}
-        has_faults = self._demand.of_all and any(trial.status in (*FAULTY, "crash") for trial in result.trials)
+        has_faults = self._demand.of_all and any(trial.status in UNSAFE for trial in result.trials)
         if disputed or has_faults:
             self._remember(config, False)
         elif not result.idle and self.known(config) and self._stored_search is not None and self._demand.may_write:

@@ -17,7 +17,7 @@ from ..._model.config import Config
 from ..._model.contracts import Handler, KernelSource
 from ..._model.device import Device
 from ..._model.kernel import Kernel
-from ..._model.result import FAULTY, Result, TuningError
+from ..._model.result import UNSAFE, Result, TuningError
 from ..._plugins.registry import lookup
 from ..._run.environment import read_store
 from ..._run.inputs import outputs_of
@@ -200,7 +200,7 @@ def _measure(kernel: Kernel, result: Result, allowed: Sequence[Config], settings
 
 
 def _faulty(result: Result) -> frozenset[Config]:
-    return frozenset(trial.config for trial in result.trials if trial.status in (*FAULTY, "crash"))
+    return frozenset(trial.config for trial in result.trials if trial.status in UNSAFE)
 
 
 def _estimate(plan: Plan, config: Config, shape: Mapping[str, int]) -> float | None:
