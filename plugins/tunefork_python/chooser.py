@@ -69,6 +69,7 @@ class _GroupTuner(CallTuner):
 
     def search(self, call: Call) -> Choice:
         failed: tuple[Trial, ...] = ()
+        last_resort: Choice | None = None
         for batch in self._batches(call.args, call.kwargs):
             is_whole = len(batch) == call.space.size
             try:
@@ -89,8 +90,13 @@ class _GroupTuner(CallTuner):
                     f"{' and '.join(usable)} give different results, and no majority says which is right: "
                     "give reference=, or loosen check="
                 )
-            return attrs.evolve(choice, result=attrs.evolve(result, trials=failed + result.trials))
-        raise TuningError(attrs.evolve(last, trials=failed))
+            choice = attrs.evolve(choice, result=attrs.evolve(result, trials=failed + result.trials))
+            if not self.is_refuted(call, choice):
+                return choice
+            last_resort = last_resort or choice
+        if last_resort is None:
+            raise TuningError(attrs.evolve(last, trials=failed))
+        return last_resort
 
     def _batches(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[list[str]]:
         return batches(self._names, self._groups, lambda rank: int(rank(*args, **kwargs) if callable(rank) else rank))

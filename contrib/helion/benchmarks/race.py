@@ -85,7 +85,8 @@ def tune_by_tunefork(name, budget_s):
             leaders.append({"at_s": trial.finished_s, "config": to_fields(trial.config)})
     statuses = [trial.status for trial in result.trials]
     counts = {status: statuses.count(status) for status in dict.fromkeys(statuses)}
-    return {**outcome, "leaders": leaders[-MAX_LEADERS:], "trials": counts, "notes": result.notes}
+    log = [(each.finished_s, each.status, each.time_us, each.compile_s, str(each.config)) for each in result.trials]
+    return {**outcome, "leaders": leaders[-MAX_LEADERS:], "trials": counts, "notes": result.notes, "log": log}
 
 
 def neutral_us(name, outcomes):

@@ -49,7 +49,7 @@ class Call:
     named: Sequence[str] = ()
     """The arguments that the user named in `key=`. The store keeps their text, and a digest of any other."""
     nested: bool = False
-    """Whether another search is waiting for this call, which therefore must not wait for a lock of the store."""
+    """Whether another search may be waiting for this call, which therefore must not wait for a lock of the store."""
     on_winner: Callable[[Call, Choice], Callable[[], None]] | None = None
     """Given by an adapter that can change a key's config later, and may therefore get an `interim` choice.
 

@@ -191,6 +191,7 @@ class Decider(ABC):
             # Python ends with the status of a Ctrl-C only for this very class.
             raise KeyboardInterrupt from None
         if choice.result is not None and (choice.origin == "tuned" or choice.result.idle):
+            plan.confirmer.let_off(choice.config)
             plan.confirmer.learn(choice.result, [choice.config])
         if choice.origin == "tuned":
             self._met.count_search(plan)
@@ -318,6 +319,10 @@ class Decider(ABC):
         """Whether a config is known to be right at sizes like this call's, or checks are off. Nothing runs."""
         plan = self._plan(call)
         return plan.problem.check is False or bool(plan.confirmer.known(choice.config))
+
+    def is_refuted(self, call: Call, choice: Choice) -> bool:
+        """Whether the program's data has proved a config wrong at this key. It wins only a search that has no other."""
+        return choice.config in self._plan(call).confirmer.refuted
 
     def search(self, call: Call) -> Choice:
         """What `pick` does in `tune` mode: the first of `attempts` that works, and then its `refinement`."""

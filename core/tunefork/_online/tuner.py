@@ -98,7 +98,11 @@ class Tuner(Decider):
             if not self._has_begun:
                 self._has_begun = True
                 last_run().begin(plan, self.searches)
-            choice = (self._without_waiting(call, plan) if self._defers(call, plan) else None) or self._settle(call)
+            choice = self._without_waiting(call, plan) if self._defers(call, plan) else None
+            if choice is None:
+                # A search that is paused between slices may hold the key's lock, and only the next call resumes it.
+                is_held_up = self._has_deferred and slices.is_busy and not slices.in_job
+                choice = self._settle(attrs.evolve(call, nested=True) if is_held_up else call)
             return counted(plan.problem, self._monitored(call, choice))
 
     def search_with(self, call: Call, **settings: Any) -> Choice:
@@ -344,7 +348,8 @@ class Tuner(Decider):
             plan = self._plan(copy)
             with self._trying(copy):
                 retimed_us = retime(self._plan(alone(copy, won.best.config), RETIMING), won, suspicion)
-            started, again = slices.clock(), SearchAgain(won, retimed_us, monitor.since)
+            started = slices.clock()
+            again = SearchAgain(won, retimed_us, monitor.since, policy.has_reference, plan.confirmer.refuted)
             try:
                 choice = self._search_again(copy, plan, again)
             except (Kept, TuneforkError):
@@ -389,10 +394,11 @@ class Tuner(Decider):
     def _refute(self, plan: Plan, again: SearchAgain) -> frozenset[Config]:
         """Have this process and the store give up the configs that have proved wrong. Gives those that were in use."""
         refuted, met = again.refuted, self._met.choices_for(plan)
-        if again.has_right_config:
-            plan.confirmer.refute(refuted)
-        else:
-            plan.confirmer.doubt(refuted)
+        for confirmer in (each.confirmer for each in dict.fromkeys([plan, *again.plans])):
+            if again.has_right_config:
+                confirmer.refute(refuted)
+            else:
+                confirmer.doubt(refuted)
         in_use = frozenset(refuted.keys() & {again.won.best.config, *(each.config for each in met)})
         met[:] = [each for each in met if each.config not in refuted]
         for config in in_use:

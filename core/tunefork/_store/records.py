@@ -41,6 +41,8 @@ class Record:
     """A digest of what else the result depends on, such as the user's timer. None in a record of the first release."""
     confirmed: tuple[str, ...] = ()
     """The digests of the `Sizes` at which the winner has passed its check. The tuned call's come first."""
+    refuted: tuple[Trial, ...] = ()
+    """The configs that a program's later data has proved wrong at this key. They need not be among its trials."""
 
     def to_json(self) -> dict[str, Any]:
         result = attrs.evolve(self.result, trials=()).to_dict()
@@ -53,6 +55,7 @@ class Record:
             "timeout_s": self.timeout_s,
             "converged": self.converged,
             **({} if self.depends is None else {"depends": self.depends, "confirmed": list(self.confirmed)}),
+            **({"refuted": [trial_to_json(trial) for trial in self.refuted]} if self.refuted else {}),
             "result": {
                 **{field.name: result[field.name] for field in attrs.fields(Result) if field.name in kept},
                 "default": None if self.result.default is None else to_json(self.result.default),
@@ -76,6 +79,7 @@ class Record:
             timeout_s=float(data["timeout_s"]),
             converged=bool(data["converged"]),
             result=result,
+            refuted=tuple(map(trial_from_json, data.get("refuted", ()))),
             **_read(data, {"depends": str, "confirmed": _texts}),
         )
 

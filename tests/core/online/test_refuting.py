@@ -1,6 +1,7 @@
 """A config that the program's real data proves wrong stops running, wherever it had won. All clocks are scripted."""
 
 import secrets
+import time
 
 import attrs
 import pytest
@@ -15,6 +16,8 @@ from tunefork import kit
 from tunefork._online.monitoring.evidence import NEEDED
 from tunefork._online.monitoring.monitor import MAX_GAP_S
 from tunefork._online.retuning.records import SearchAgain
+from tunefork._system import locks
+from tunefork._system.slices import SLICE_S
 
 DUMMY, REAL = 1, 1000
 X = torch.arange(1.0, 1025)
@@ -34,12 +37,12 @@ def world(monkeypatch):
     tunefork.wait()
 
 
-def tuned(is_wrong, splits=(1, 4, 16), **settings):
+def tuned(is_wrong, splits=(1, 4, 16), mode="background", **settings):
     def total(x, n, length, splits):
         return reference(x, n, length) * (2 if is_wrong(splits, n, int(length)) else 1)
 
     configs = [{"splits": each} for each in splits]
-    return tunefork.autotune(configs, key=["n"], bucket="pow2", mode="background", **settings)(total)
+    return tunefork.autotune(configs, key=["n"], bucket="pow2", mode=mode, **settings)(total)
 
 
 def one_is_wrong(splits, n, length):
@@ -55,11 +58,11 @@ def answers(function, length=REAL, sizes=(1024, 1000, 1000)):
     return found
 
 
-def meet(world, function, length=REAL):
+def meet(world, function, length=REAL, n=1024):
     """Call with other data until the winner has been searched again."""
     for _ in range(NEEDED["slower"] + 1):
         world.now, world.sampled_us = world.now + MAX_GAP_S, 1e6
-        answers(function, length, [1024])
+        answers(function, length, [n])
 
 
 def after_real_data(world, function):
@@ -131,7 +134,7 @@ class Costs(kit.WrappedProvider):
 
     def open(self, problem, feed):
         bench, length = kit.WrappedBench(super().open(problem, feed)), int(problem.arguments["length"])
-        bench.sample = lambda config, count: [length * cost(config)] * count
+        bench.problem, bench.sample = problem, lambda config, count: [length * cost(config)] * count
         return bench
 
     def stopwatch(self, device):
@@ -156,13 +159,26 @@ def cost(config):
     return options * (1 if config["BLOCK"] == 16 else 2 + 1000 / config["BLOCK"])
 
 
-def test_choose_goes_on_to_a_lower_group(world):
-    def hasty(x, n, length):
-        return reference(x, n, length) * (2 if length > DUMMY else 1)
+def hasty(x, n, length):
+    return reference(x, n, length) * (2 if length > DUMMY else 1)
 
-    ways, groups = {"a": hasty, "bb": hasty, "safe": reference}, [(2, ["a", "bb"]), (1, ["safe"])]
-    settings = {"reference": reference, "mode": "background", "key": [], "provider": Costs("cpu:isolate=false")}
-    assert after_real_data(world, tunefork.choose(ways, groups=groups, **settings)) == [RIGHT] * 3
+
+def aligned(x, n, length):
+    return reference(x, n, length) * (2 if n % 16 else 1)
+
+
+def chosen(mode):
+    ways = {"a": hasty, "bb": hasty, "ali": aligned, "safest": reference}
+    groups, provider = [(2, ["a", "bb"]), (1, ["ali", "safest"])], Costs("cpu:isolate=false")
+    return tunefork.choose(ways, groups=groups, reference=reference, mode=mode, key=[], provider=provider)
+
+
+def test_choose_goes_on_to_a_lower_group_at_any_size_and_after_a_restart(world):
+    answers(function := chosen("background"), DUMMY, [1024])
+    meet(world, function)
+    for each in (function, chosen("tune")):
+        answers(each, DUMMY)
+        assert answers(each) == [RIGHT] * 3
 
 
 def small_tile_is_wrong(x, n, length, out, BLOCK: tl.constexpr):
@@ -170,37 +186,62 @@ def small_tile_is_wrong(x, n, length, out, BLOCK: tl.constexpr):
     tl.store(out, last * (last + 1) / 2 * (2 if BLOCK == 16 and last > 1 else 1))
 
 
-def test_a_fault_among_the_given_configs_counts_though_the_wider_search_never_tries_that_one(world):
-    configs = [triton.Config({"BLOCK": each}) for each in (16, 128, 256, 512)]
-    settings = {"mode": "background", "widen": True, "max_trials": 4, "provider": Costs("cpu:isolate=false")}
-    kernel = tunefork.autotune(configs, key=["n"], bucket="pow2", **settings)(InterpretedFunction(small_tile_is_wrong))
+def large_tile_is_wrong(x, n, length, out, BLOCK: tl.constexpr):
+    last = tl.load(x + tl.load(length) - 1)
+    tl.store(out, last * (last + 1) / 2 * (2 if BLOCK == 1024 and last > 1 else 1))
+
+
+def widened(body, blocks, mode="background"):
+    configs = [triton.Config({"BLOCK": each}) for each in blocks]
+    settings = {"mode": mode, "widen": True, "max_trials": 4, "provider": Costs("cpu:isolate=false")}
+    kernel = tunefork.autotune(configs, key=["n"], bucket="pow2", **settings)(InterpretedFunction(body))
 
     def function(*args):
         kernel[(1,)](*args, out := torch.zeros(()))
         return out
 
+    return kernel, function
+
+
+def test_a_fault_among_the_given_configs_counts_though_the_wider_search_never_tries_that_one(world):
+    kernel, function = widened(small_tile_is_wrong, (16, 128, 256, 512))
     answers(function, DUMMY)
     assert kernel.best_config.kwargs == {"BLOCK": 16}
     meet(world, function)
     assert answers(function) == [RIGHT] * 3
 
 
+def test_the_wider_searchs_record_is_amended_though_that_search_is_broken_off(world, monkeypatch):
+    def end_search(bench):
+        if hasattr(bench, "problem") and bench.problem.purpose == "tune" and bench.problem.space.size > 4:
+            raise RuntimeError("the provider has a fault")
+        bench.inner.end_search()
+
+    kernel, function = widened(large_tile_is_wrong, (128, 256, 512))
+    answers(function, DUMMY)
+    assert kernel.best_config.kwargs == {"BLOCK": 1024}
+    with monkeypatch.context() as patch:
+        patch.setattr(kit.WrappedBench, "end_search", end_search)
+        meet(world, function)
+    assert 1024 not in [each.result.best.config["BLOCK"] for each in tunefork.stored()]
+    answers(later := widened(large_tile_is_wrong, (128, 256, 512), "tune")[1], DUMMY)
+    assert answers(later) == [RIGHT] * 3
+
+
 def test_a_config_that_is_wrong_only_at_the_retuned_size_stays_where_it_is_right(world, caplog):
     function = tuned(lambda splits, n, length: splits == 1 and n == 1000, reference=reference, store=False)
     answers(function, DUMMY, [1024])
     assert answers(function, DUMMY, [1000, 1000]) == [1, 1]
-    for _ in range(NEEDED["slower"] + 1):
-        world.now, world.sampled_us = world.now + MAX_GAP_S, 1e6
-        answers(function, REAL, [1000])
+    meet(world, function, REAL, 1000)
     assert world.searches[-2:] == [1, 3]
     assert (answers(function, REAL, [1024]), function.best_config) == ([RIGHT], {"splits": 1})
     assert "proved" not in caplog.text
 
 
-@pytest.mark.parametrize(("checked", "status"), [(None, "unstable"), ("vote", "crash")])
-def test_a_search_in_which_all_fail_proves_nothing_if_the_check_or_the_copies_may_be_at_fault(checked, status):
+@pytest.mark.parametrize("status", ["unstable", "crash"])
+def test_a_search_in_which_all_fail_proves_nothing_if_the_check_or_the_copies_may_be_at_fault(status):
     first = tunefork.tune(lambda splits: 1, (), space={"splits": [1, 4]}, provider="cpu:isolate=false", store=False)
-    again = SearchAgain(attrs.evolve(first, checked=checked), 1.0, 0.0)
+    again = SearchAgain(first, 1.0, 0.0)
     again.note(attrs.evolve(first, trials=tuple(tunefork.Trial(each.config, status) for each in first.trials)))
     assert again.refuted == {}
 
@@ -221,13 +262,76 @@ def test_it_does_not_win_a_later_search_on_data_like_the_first(world, check):
     assert statuses() == [["wrong", "ok", "ok", "ok", "wrong"]]
 
 
-def test_but_it_does_where_no_other_works(world):
-    def is_wrong(splits, n, length):
-        return (splits > 1) if n == 1000 else one_is_wrong(splits, n, length)
+def only_one_fits_1000(splits, n, length):
+    return (splits > 1) if n == 1000 else one_is_wrong(splits, n, length)
 
-    answers(function := tuned(is_wrong, reference=reference), DUMMY, [1024])
+
+def test_but_it_does_at_the_very_sizes_where_no_other_works(world):
+    answers(function := tuned(only_one_fits_1000, reference=reference), DUMMY, [1024, 900])
     meet(world, function)
+    assert answers(function, REAL, [1024, 1000, 1000, 900, 900]) == [RIGHT] * 5
+
+
+def test_a_later_process_knows_of_it_whatever_has_become_of_the_record(world):
+    answers(function := tuned(only_one_fits_1000, reference=reference), DUMMY, [1024])
+    meet(world, function)
+    answers(function, REAL, [1000])
+    assert statuses() == [["ok", "wrong", "wrong"]]
+    answers(later := tuned(only_one_fits_1000, reference=reference, mode="tune"), DUMMY, [900, 1000])
+    assert answers(later, REAL, [900, 1000]) == [RIGHT] * 2
+
+
+def test_but_not_after_the_user_has_asked_for_a_new_search(world):
+    after_real_data(world, tuned(one_is_wrong))
+    answers(tuned(one_is_wrong, mode="tune", retune=True), DUMMY, [1024])
+    answers(later := tuned(one_is_wrong, mode="tune"), DUMMY, [1024])
+    assert later.best_config == {"splits": 1}
+
+
+def test_nor_does_it_win_when_another_size_is_searched_again(world):
+    def is_wrong(splits, n, length):
+        return (splits in (1, 6) and n == 1000) or (splits == 16 and length > 500)
+
+    answers(function := tuned(is_wrong, (1, 4, 6, 16), reference=reference, store=False), DUMMY)
+    meet(world, function)
+    meet(world, function, 256, 1000)
     assert answers(function) == [RIGHT] * 3
+
+
+def test_a_newer_record_from_other_sizes_does_not_stand_in_for_the_search(world):
+    function = tuned(lambda splits, n, length: splits == 1 and (n == 1000 or length > 500), reference=reference)
+    answers(function, DUMMY, [1024, 900, 1000])
+    meet(world, function)
+    assert answers(function, REAL, [900]) == [RIGHT]
+
+
+def test_a_reference_counts_though_the_first_search_was_broken_off(world, monkeypatch):
+    def end_search(bench):
+        if world.searches == [3] and not broken:
+            broken.append(bench)
+            raise RuntimeError("the provider has a fault")
+        bench.inner.end_search()
+
+    broken = []
+    monkeypatch.setattr(kit.WrappedBench, "end_search", end_search)
+    with pytest.raises(tunefork.TuningError, match="3 wrong"):
+        after_real_data(world, tuned(lambda splits, n, length: length > DUMMY, reference=reference))
+    assert broken
+
+
+def test_a_call_that_must_search_at_once_does_not_wait_for_a_paused_search(world, monkeypatch):
+    def is_wrong(splits, n, length):
+        return only_one_fits_1000(splits, n, length) or (splits == 16 and n == 900)
+
+    answers(function := tuned(is_wrong, (1, 4, 5, 6, 16), reference=reference), DUMMY, [1024])
+    meet(world, function)
+    let_go, usual_us = [], real_times.cost_us
+    monkeypatch.setattr(real_times, "cost_us", lambda *args: time.sleep(2 * SLICE_S) or usual_us(*args))
+    monkeypatch.setattr(kit.slices, "_when_alone", [lambda: let_go.append(True)])
+    while not locks._HOLDERS:
+        function(X, 900, torch.tensor(DUMMY))
+        assert kit.slices.is_busy
+    assert (function(X, 1000, torch.tensor(REAL)), let_go) == (RIGHT, [])
 
 
 def test_a_right_config_that_the_budget_left_out_takes_over_and_stays(world):

@@ -53,6 +53,11 @@ class SearchAgain:
     """What its winner takes on the other data."""
     since: float
     """A record that was finished after this time is taken as it is, so that ranks search once between them."""
+    has_reference: bool = False
+    barred: dict[Config, Trial] = attrs.Factory(dict)
+    """The configs that were refuted before it began."""
+    plans: list[Plan] = attrs.Factory(list)
+    """Those that it has carried out. Each may have a record of its own."""
     trials: dict[Config, Trial] = attrs.Factory(dict)
     """What has become of each config on the other data, over all attempts and refinements. A fault stays."""
 
@@ -74,7 +79,7 @@ class SearchAgain:
     def note(self, result: Result) -> Result:
         """Take in a result on the other data. It comes back with the faults that earlier ones have shown."""
         # If all configs fail, only a reference can say that they are wrong, and only if their copies were large enough.
-        if not result.ranked and (self.won.checked != "reference" or strays(TuningError(result))):
+        if not result.ranked and (not self.has_reference or strays(TuningError(result))):
             return result
         result = with_faults(result, self.refuted)
         self.trials.update({trial.config: trial for trial in result.trials})
@@ -82,14 +87,16 @@ class SearchAgain:
 
     def carry_out(self, plan: Plan, unstored: Plan) -> Result:
         """The new result, in place of the record of `plan`. `unstored` is the same plan with no store."""
+        self.plans.append(plan)
         stored_search = plan.stored_search
         with contextlib.nullcontext() if stored_search is None else stored_search.key_folder.lock():
-            newer = None if stored_search is None else stored_search.settled(self.since)
+            # A search at other sizes has not shown what the old winner does at these.
+            is_alike = stored_search is not None and _stored_sizes(plan) == Sizes.of(plan.problem.arguments).exact
+            newer = stored_search.settled(self.since) if stored_search is not None and is_alike else None
             barred = {*self._first_faults, *self.refuted}
             is_fit = newer is not None and self._will_do(newer) and newer.best.config not in barred
             if newer is not None and is_fit and plan.confirmer.holds(newer.best.config, newer):
-                # At other sizes, other configs may be wrong that are right at these.
-                return self.note(newer) if _stored_sizes(plan) == Sizes.of(plan.problem.arguments).exact else newer
+                return self.note(newer)
             if stored_search is not None:
                 stored_search.start_over()
             result = self._search(unstored)
@@ -128,7 +135,7 @@ class SearchAgain:
 
     @property
     def _first_faults(self) -> dict[Config, Trial]:
-        return {trial.config: trial for trial in self.won.trials if trial.status in _FAILED_ON_DATA}
+        return {trial.config: trial for trial in self.won.trials if trial.status in _FAILED_ON_DATA} | self.barred
 
     def _will_do(self, result: Result) -> bool:
         """Whether it is checked as well as the old one."""

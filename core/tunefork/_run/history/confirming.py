@@ -32,6 +32,10 @@ class Verdicts:
     """The calls that had no work, by key and exact sizes: True for an empty grid, and False for an empty batch."""
     refuted: dict[Hashable, dict[Config, Trial]] = attrs.Factory(dict)
     """By key, the configs that were wrong on data of the program's on which another was right."""
+    let_off: dict[tuple[Hashable, str], Config] = attrs.Factory(dict)
+    """By key and exact sizes, a refuted config that runs there all the same, as no other does."""
+    read: set[tuple[Hashable, str]] = attrs.Factory(set)
+    """By key and name, the stored searches whose refuted configs have been taken in."""
 
     def add(self, key: Hashable, config: Config, digests: Iterable[str], is_right: bool) -> None:
         if len(self.passed) > _MAX_VERDICTS:
@@ -79,8 +83,11 @@ class Confirmer:
 
     @property
     def refuted(self) -> dict[Config, Trial]:
-        """The key's configs that do not count as right, whatever they pass on other data."""
-        return self._demand.verdicts.refuted.get(self._key, {})
+        """The key's configs that do not count as right at these sizes, whatever they pass on other data."""
+        if not (refuted := self._all_refuted()):
+            return {}
+        let_off = self._demand.verdicts.let_off.get((self._key, self._sizes.exact))
+        return {config: trial for config, trial in refuted.items() if config != let_off}
 
     def known(self, config: Config) -> bool | None:
         """Whether the config is right for this call, as far as this process and the store know. Nothing runs."""
@@ -103,7 +110,7 @@ class Confirmer:
     def is_sure(self, config: Config, won: Result | None) -> bool:
         """Whether `holds` is true without a check."""
         is_unchecked = won is None or (won.checked is None and won.stopped != "error") or self._problem.check is False
-        return (is_unchecked and not self._demand.strict) or bool(self.known(config))
+        return (is_unchecked and not self._demand.strict and config not in self.refuted) or bool(self.known(config))
 
     def holds(self, config: Config, won: Result | None) -> bool:
         """Whether the config, which `won` a search if that is given, may be used. It is checked if need be."""
@@ -149,33 +156,45 @@ class Confirmer:
 
     def doubt(self, configs: Collection[Config]) -> None:
         """Have these configs checked again before they run, at any size of the key."""
-        passed = self._demand.verdicts.passed
-        for at in [at for at in list(passed) if at[0] == self._key and at[1] in configs]:
-            passed.pop(at, None)
-        self._amend(configs, ())
+        verdicts = self._demand.verdicts
+        for at in [at for at in list(verdicts.passed) if at[0] == self._key and at[1] in configs]:
+            verdicts.passed.pop(at, None)
+        for sizes in [at for at, config in list(verdicts.let_off.items()) if at[0] == self._key and config in configs]:
+            verdicts.let_off.pop(sizes, None)
+        self._amend(configs)
 
     def refute(self, faults: Mapping[Config, Trial]) -> None:
         """Bar these configs at every size of the key, for this process and in the store."""
         self._demand.verdicts.refuted.setdefault(self._key, {}).update(faults)
-        self._amend(faults, faults.values())
+        self.doubt(faults)
+
+    def let_off(self, config: Config) -> None:
+        """If a config that has won on this call is refuted, let it run at these very sizes."""
+        if config in self.refuted:
+            self._demand.verdicts.let_off[self._key, self._sizes.exact] = config
 
     def without_refuted(self, result: Result, *, may_wait: bool) -> Result:
-        """A new search's result, less the refuted configs. If it has no other that works, its winner is let off.
+        """A new search's result, less the refuted configs unless it has no other that works.
 
         The search's record is amended too, if the caller `may_wait` for the store's lock.
         """
-        if not (refuted := self.refuted):
-            return result
-        if not (barred := with_faults(result, refuted)).ranked:
-            refuted.pop(result.best.config, None)
-            return result
         if may_wait:
-            self._amend(refuted, refuted.values())
-        return barred
+            self._amend(())
+        return barred if self.refuted and (barred := with_faults(result, self.refuted)).ranked else result
 
-    def _amend(self, doubted: Collection[Config], faults: Collection[Trial]) -> None:
-        if doubted and self._stored_search is not None and self._demand.may_write:
-            self._stored_search.amend(doubted, faults)
+    def _all_refuted(self) -> dict[Config, Trial]:
+        verdicts, stored_search = self._demand.verdicts, self._stored_search
+        if stored_search is not None and (self._key, stored_search.name) not in verdicts.read:
+            if stored := stored_search.refuted():
+                verdicts.refuted.setdefault(self._key, {}).update(stored)
+            verdicts.read.add((self._key, stored_search.name))
+        return verdicts.refuted.get(self._key, {})
+
+    def _amend(self, doubted: Collection[Config]) -> None:
+        """Tell the store of these, and of all that are refuted."""
+        refuted = self._all_refuted()
+        if (doubted or refuted) and self._stored_search is not None and self._demand.may_write:
+            self._stored_search.amend({*doubted, *refuted}, refuted.values())
 
     def _run_checks(self, configs: Sequence[Config]) -> Result:
         default = self._problem.default

@@ -56,6 +56,7 @@ class StoredSearch:
         self._logging: bool | None = None
         self._outdated: list[str] = []
         self._converged = False
+        self._refuted: tuple[Trial, ...] = ()
         self.spent_s = 0.0
         self._started = slices.clock()
 
@@ -77,6 +78,13 @@ class StoredSearch:
             if (record := self.key_folder.record(name)) is not None and self.fits(record):
                 return name, record
         return "", None
+
+    def refuted(self) -> dict[Config, Trial]:
+        """What `amend` has told this search's record. A config of a wider space may be among them."""
+        _, record = self.own_record()
+        trials = () if record is None else record.refuted
+        decoded = (attrs.evolve(each, config=self.codec.decode(each.config) or each.config) for each in trials)
+        return {trial.config: trial for trial in decoded}
 
     def fits(self, record: Record) -> bool:
         """Whether nothing that the record depends on is known to have changed."""
@@ -100,7 +108,8 @@ class StoredSearch:
     def amend(self, doubted: Collection[Config], faults: Iterable[Trial]) -> None:
         """Tell the records of this method what other data has shown.
 
-        They get the faults, unless no config would be left. One whose winner is doubted loses its confirmations.
+        Each lists the faults as refuted, and takes them for its trials unless no config would be left. One whose winner
+        is doubted loses its confirmations.
         """
         if isinstance(self.key_folder, PinnedKeyFolder):
             return
@@ -109,24 +118,26 @@ class StoredSearch:
         with self.key_folder.lock():
             for name, record in self.key_folder.records(self.method).items():
                 old, new = record.result, with_faults(record.result, known)
-                amended = attrs.evolve(record, confirmed=()) if old.best.config in unsure else record
+                refuted = tuple({**{trial.config: trial for trial in record.refuted}, **known}.values())
+                confirmed = () if old.best.config in unsure else record.confirmed
+                amended = attrs.evolve(record, confirmed=confirmed, refuted=refuted)
                 if new.ranked:
                     snippet = old.snippet if new.best.config == old.best.config else None
                     amended = attrs.evolve(amended, result=attrs.evolve(new, snippet=snippet))
-                is_changed = amended.confirmed != record.confirmed or amended.result.trials != old.trials
-                if is_changed and self.fits(record):
+                if amended.to_json() != record.to_json() and self.fits(record):
                     self.key_folder.write(name, amended.to_json(), Record.from_json)
 
     def resume(self, afresh: bool) -> list[Trial]:
         """The trials that need not be made again. Call it under the key_folder's lock, just before the search."""
         self._started = slices.clock()
-        timeout_s = self._advice.problem.timeout_s
+        timeout_s, has_truth = self._advice.problem.timeout_s, self._advice.problem.reference is not None
         known: dict[Config, Trial] = {}
         for name, record in self.key_folder.records(self.method).items():
             if not self.fits(record):
                 continue
             kept = (each for each in record.result.trials if each.status != "timeout" or timeout_s <= record.timeout_s)
             known.update({trial.config: trial for trial in kept})
+            self._refuted = tuple({trial.config: trial for trial in (*self._refuted, *record.refuted)}.values())
             if name == f"{self.name}.json":
                 self.spent_s, self._converged = record.spent_s, record.converged
             elif afresh:
@@ -134,7 +145,9 @@ class StoredSearch:
         for name in self.key_folder.names(LOG):
             if name.startswith(self.method):
                 lines, whole = files.read_lines(self.key_folder.path / name, read_log_line)
-                known.update({trial.config: trial for _, trial in lines if trial.status != "timeout"})
+                last = {trial.config: trial for _, trial in lines if trial.status != "timeout"}
+                # A vote that was broken off has decided nothing, and would go on without the configs that were losing.
+                known.update({config: each for config, each in last.items() if has_truth or each.status != "wrong"})
                 if name.startswith(self.name):
                     self.spent_s = max([self.spent_s, *(spent_s for spent_s, _ in lines)])
                 if whole and (afresh or name.startswith(self.name)):
@@ -146,7 +159,7 @@ class StoredSearch:
         usable = sum(trial.status == "ok" for trial in trials)
         # If all failed, the cause may have lain elsewhere, and be gone.
         if afresh or not usable:
-            self.spent_s, self._converged = 0.0, False
+            self.spent_s, self._converged, self._refuted = 0.0, False, ()
             return []
         # A duplicate stands for nothing once the config that was measured in its place has left the space.
         orphans = usable < sum(trial.status == "ok" for trial in known.values())
@@ -186,6 +199,7 @@ class StoredSearch:
             result=attrs.evolve(result, trials=trials, default=default, notes=notes, snippet=snippet),
             depends=self.depends,
             confirmed=attrs.astuple(Sizes.of(self._advice.problem.arguments)) if result.checked else (),
+            refuted=self._refuted,
         )
         if self.key_folder.write(f"{self.name}.json", record.to_json(), Record.from_json):
             self.key_folder.remove(self._log, *self._outdated)

@@ -75,6 +75,18 @@ def test_an_interrupted_search_resumes(store):
     assert not list(store.rglob("*.jsonl"))
 
 
+def test_a_config_that_was_losing_an_interrupted_vote_gets_another_trial():
+    def until_seven(x):
+        if x == 7:
+            raise KeyboardInterrupt
+        return {1: "wrong", 2: "crash"}.get(x, x)
+
+    with pytest.raises(Interrupted):
+        run(listed(*range(1, 10)), until_seven)
+    result, measured = run(listed(*range(1, 10)))
+    assert (result.best.config, 2 in measured) == ({"x": 1}, False)
+
+
 def test_a_larger_trial_budget_extends_a_search_and_a_smaller_one_keeps_its_best():
     space = Space(x=range(1, 1000))
     first, _ = run(space, strategy="random", max_trials=10)
