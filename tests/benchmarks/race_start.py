@@ -104,18 +104,19 @@ def winners_against(ours, theirs):
 
 
 def long_runs(options, top):
-    """Stock's first steps, and ours on few cores. They take minutes, so they run side by side if each has its cores."""
-    runs = [(name, "stock", 2) for name in WORKLOADS if options.peers]
-    runs += [(name, cores, cores) for name in WORKLOADS for cores in options.cores[1:]]
-    starts = list(itertools.accumulate((cores for *_, cores in runs), initial=0))
+    """Stock's first steps, each alone on the GPU, and ours on few cores, which run side by side if there is room."""
+    stock = [(name, "stock") for name in WORKLOADS if options.peers]
+    outcomes = {(name, who): in_fresh_process(steps, name, f"{top}/{name}/{who}.pt") for name, who in stock}
+    runs = [(name, cores) for name in WORKLOADS for cores in options.cores[1:]]
+    starts = list(itertools.accumulate((cores for _, cores in runs), initial=0))
     is_roomy = 2 * starts[-1] <= options.cores[0]
 
-    def run(name, who, cores, start):
-        how = {"cores": cores, "first_core": start * is_roomy, "prefix": () if who == "stock" else IN_BACKGROUND}
-        return (name, who), in_fresh_process(steps, name, f"{top}/{name}/{who}.pt", **how)
+    def run(name, cores, start):
+        how = {"cores": cores, "first_core": start * is_roomy, "prefix": IN_BACKGROUND}
+        return (name, cores), in_fresh_process(steps, name, f"{top}/{name}/{cores}.pt", **how)
 
     with ThreadPoolExecutor(len(runs) if is_roomy and runs else 1) as threads:
-        return dict(threads.map(lambda each, start: run(*each, start), runs, starts))
+        return outcomes | dict(threads.map(lambda each, start: run(*each, start), runs, starts))
 
 
 def background(options):

@@ -111,6 +111,12 @@ def test_a_majority_that_drops_the_tail_loses_to_the_one_config_that_reads_it():
     assert result.checked is None  # Nothing agrees with the one that is left.
 
 
+def test_a_lone_config_is_not_said_to_disagree_with_others():
+    result = tune(tiled_sums, (torch.randn(4, 1100), torch.zeros(4)), [100])
+    assert result.checked is None
+    assert any(note.endswith("was not checked: only one config ran") for note in result.notes)
+
+
 def test_a_config_that_reads_past_a_length_does_not_win_by_reading_more():
     def prefix_sum(x, n, way):
         return x[: -(-n // way) * way].sum()

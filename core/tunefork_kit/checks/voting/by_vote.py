@@ -109,7 +109,8 @@ class ByVote:
     def findings(self) -> Findings:
         decided = self._decided()
         left_out = tuple(name for name in self._vote.outputs if name not in decided)
-        unchecked = (f"{spoken(name)} was not checked: no group of configs agrees on it" for name in left_out)
+        why = "only one config ran" if len(self._voters) == 1 else "no group of configs agrees on it"
+        unchecked = (f"{spoken(name)} was not checked: {why}" for name in left_out)
         # One config that evidence has left standing agrees with nobody.
         agreed = any(len(self._right_on(name)) > 1 for name in decided if not is_beyond(name))
         return Findings(checked="vote" if agreed else None, left_out=left_out, notes=(*self._notes, *unchecked))
