@@ -70,7 +70,8 @@ class _GroupTuner(CallTuner):
     def search(self, call: Call) -> Choice:
         failed: tuple[Trial, ...] = ()
         last_resort: Choice | None = None
-        for batch in self._batches(call.args, call.kwargs):
+        ranked = self._batches(call.args, call.kwargs)
+        for batch in sorted(ranked, key=lambda names: all(self.is_refuted(call, each) for each in _space(names))):
             is_whole = len(batch) == call.space.size
             try:
                 choice = self.search_with(call if is_whole else attrs.evolve(call, space=_space(batch)))
@@ -91,7 +92,7 @@ class _GroupTuner(CallTuner):
                     "give reference=, or loosen check="
                 )
             choice = attrs.evolve(choice, result=attrs.evolve(result, trials=failed + result.trials))
-            if not self.is_refuted(call, choice):
+            if not self.is_refuted(call, choice.config):
                 return choice
             last_resort = last_resort or choice
         if last_resort is None:

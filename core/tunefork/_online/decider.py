@@ -320,9 +320,9 @@ class Decider(ABC):
         plan = self._plan(call)
         return plan.problem.check is False or bool(plan.confirmer.known(choice.config))
 
-    def is_refuted(self, call: Call, choice: Choice) -> bool:
+    def is_refuted(self, call: Call, config: Config) -> bool:
         """Whether the program's data has proved a config wrong at this key. It wins only a search that has no other."""
-        return choice.config in self._plan(call).confirmer.refuted
+        return config in self._plan(call).confirmer.refuted
 
     def search(self, call: Call) -> Choice:
         """What `pick` does in `tune` mode: the first of `attempts` that works, and then its `refinement`."""
@@ -430,12 +430,13 @@ class Decider(ABC):
 
     def _carry_out(self, call: Call, settings: Mapping[str, Any]) -> Choice:
         plan = self._plan(call, settings)
+        plan.confirmer.expect_search()
         with self.running():
             if (retuning := self._decision.retuning) is not None:
                 unstored = self._plan(call, {**settings, "store": False, "retune": True})
                 return self._winner(plan, retuning.carry_out(plan, unstored))
             result = plan.carry_out(nested=call.nested)
-            return self._winner(plan, plan.confirmer.without_refuted(result, may_wait=not call.nested))
+            return self._winner(plan, plan.confirmer.without_refuted(result))
 
     def _winner(self, plan: Plan, result: Result) -> Choice:
         choice = _choice(plan, result.best.config, "stored" if result.reused == len(result.trials) else "tuned", result)

@@ -51,7 +51,7 @@ def _winner_or_written(plan: Plan) -> Iterator[Guess]:
         for result in _results(stored_search, stored_search.key_folder):
             config = stored_search.codec.decode(result.best.config)
             if config is not None and (result.checked or problem.check is False or config == problem.default):
-                yield config, "stored", result
+                yield config, "stored", stored_search.codec.thaw_result(result)
     plan.explain()
     assert problem.default is not None
     yield problem.default, "heuristic", None
@@ -67,9 +67,10 @@ def _stored(plan: Plan, failed: set[Config | None]) -> Iterator[Guess]:
         # What a stricter check has caught does not win by a laxer one.
         stricter = [each for each in results if _STRICTNESS[each.checked] > _STRICTNESS[result.checked]]
         caught = {trial.config for trial in _trials(stricter) if trial.status in FAULTY}
+        thawed = stored_search.codec.thaw_result(result)
         for trial in result.ranked:
             if trial.config not in caught and (config := decode(trial.config)) is not None:
-                yield config, "stored", result
+                yield config, "stored", thawed
     failed.update(decode(trial.config) for trial in _trials(results) if trial.time_us is None)
     plan.explain()
 

@@ -101,7 +101,8 @@ class Tuner(Decider):
             choice = self._without_waiting(call, plan) if self._defers(call, plan) else None
             if choice is None:
                 # A search that is paused between slices may hold the key's lock, and only the next call resumes it.
-                is_held_up = self._has_deferred and slices.is_busy and not slices.in_job
+                stored_search = plan.stored_search if slices.is_busy else None
+                is_held_up = stored_search is not None and stored_search.key_folder.is_locked_by_another_thread()
                 choice = self._settle(attrs.evolve(call, nested=True) if is_held_up else call)
             return counted(plan.problem, self._monitored(call, choice))
 

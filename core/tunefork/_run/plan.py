@@ -159,7 +159,7 @@ class Plan:
             method, depends = self._method(), self._depends()
 
             def search_in(key_folder: KeyFolder) -> StoredSearch:
-                return StoredSearch(key_folder, self.advice, self._run, method, space, depends)
+                return StoredSearch(key_folder, self.advice, self._run, method, space, depends, self._since)
 
             own = None if self.settings.store is None else search_in(key_folder_at(self.settings.store, key))
             return own if self._bundle is None else self._either(search_in(BundledKeyFolder(self._bundle, key)), own)

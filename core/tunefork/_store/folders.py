@@ -14,7 +14,7 @@ from typing import Any
 import attrs
 
 from .._errors import log, warn_once
-from .._system.locks import locked
+from .._system.locks import is_claimed, locked
 from .._system.slices import slices
 from .._text import short_hash
 from . import files
@@ -142,6 +142,9 @@ class KeyFolder:
                 return False
         except OSError as error:
             return isinstance(error, TimeoutError)
+
+    def is_locked_by_another_thread(self) -> bool:
+        return is_claimed(self.root / ".locks" / self.key.id)
 
     def _wait_for(self, path: Path, stack: contextlib.ExitStack) -> None:
         """Take the lock at `path` onto `stack`, waiting for as long as its holder's log grows.

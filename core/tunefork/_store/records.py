@@ -44,6 +44,11 @@ class Record:
     refuted: tuple[Trial, ...] = ()
     """The configs that a program's later data has proved wrong at this key. They need not be among its trials."""
 
+    @property
+    def has_refuted_winner(self) -> bool:
+        """If so, it has no other config that works, and `confirmed` has only the sizes where that one is let off."""
+        return any(trial.config == self.result.best.config for trial in self.refuted)
+
     def to_json(self) -> dict[str, Any]:
         result = attrs.evolve(self.result, trials=()).to_dict()
         kept = [name for name in _RESULT if name not in _MEASURED or result[name] is not None]
@@ -79,7 +84,7 @@ class Record:
             timeout_s=float(data["timeout_s"]),
             converged=bool(data["converged"]),
             result=result,
-            refuted=tuple(map(trial_from_json, data.get("refuted", ()))),
+            refuted=tuple(map(trial_from_json, data.get("refuted") or ())),
             **_read(data, {"depends": str, "confirmed": _texts}),
         )
 
@@ -175,10 +180,21 @@ class ConfigCodec:
         """Whether a tunable's value is an array, whose elements would show where a config is spelt out."""
 
     def freeze(self, config: Config) -> Config:
-        """The portable form of a config."""
-        return Config({name: self._portable.get((name, value), value) for name, value in config.items()})
+        """The portable form of a config, which need not be in the space."""
+        known = self._portable
+        return Config({pair[0]: known[pair] if pair in known else portable(pair[1]) for pair in config.items()})
+
+    def thaw(self, stored: Config) -> Config:
+        """A stored config with the problem's own values, as far as it still has them."""
+        return Config({name: self._live.get((name, value), value) for name, value in stored.items()})
+
+    def thaw_result(self, stored: Result) -> Result:
+        if all(live is value for (_, value), live in self._live.items()):
+            return stored
+        trials = tuple(attrs.evolve(trial, config=self.thaw(trial.config)) for trial in stored.trials)
+        return attrs.evolve(stored, trials=trials, default=stored.default and self.thaw(stored.default))
 
     def decode(self, stored: Config) -> Config | None:
         """The problem's own config for a stored one, or None if that is no longer in the space."""
-        config = Config({name: self._live.get((name, value), value) for name, value in stored.items()})
+        config = self.thaw(stored)
         return config if config == self._problem.default or config in self._problem.space else None

@@ -40,6 +40,11 @@ def locked(path: Path, *, timeout_s: float = math.inf) -> Iterator[None]:
         del _HOLDERS[claim]
 
 
+def is_claimed(path: Path) -> bool:
+    """Whether another thread of this process holds the lock, or is the next of them to get it."""
+    return _HOLDERS.get((os.getpid(), path.name)) not in (None, threading.get_ident())
+
+
 def _try_lock(fd: int) -> bool:
     try:
         fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)

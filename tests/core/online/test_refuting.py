@@ -16,6 +16,7 @@ from tunefork import kit
 from tunefork._online.monitoring.evidence import NEEDED
 from tunefork._online.monitoring.monitor import MAX_GAP_S
 from tunefork._online.retuning.records import SearchAgain
+from tunefork._store.folders import KeyFolder
 from tunefork._system import locks
 from tunefork._system.slices import SLICE_S
 
@@ -179,6 +180,8 @@ def test_choose_goes_on_to_a_lower_group_at_any_size_and_after_a_restart(world):
     for each in (function, chosen("tune")):
         answers(each, DUMMY)
         assert answers(each) == [RIGHT] * 3
+    world.searches.clear()
+    assert (answers(chosen("tune"), REAL, [1000]), world.searches) == ([RIGHT], [])
 
 
 def small_tile_is_wrong(x, n, length, out, BLOCK: tl.constexpr):
@@ -262,6 +265,21 @@ def test_it_does_not_win_a_later_search_on_data_like_the_first(world, check):
     assert statuses() == [["wrong", "ok", "ok", "ok", "wrong"]]
 
 
+def test_nor_one_that_is_made_at_once_while_another_key_is_pending(world):
+    def is_wrong(splits, n, length):
+        return one_is_wrong(splits, n, length) or (splits == 16 and n == 1000)
+
+    def no_room(call, problem):
+        raise kit.Unrepeatable("its storages are too large")
+
+    answers(function := tuned(is_wrong, (1, 4, 5, 6, 16), reference=reference), DUMMY, [1024])
+    meet(world, function)
+    function(X, 64, torch.tensor(DUMMY))
+    function.tuner.detach = no_room
+    answers(function, DUMMY, [1000])
+    assert ["wrong", "ok", "ok", "ok", "wrong"] in statuses()
+
+
 def only_one_fits_1000(splits, n, length):
     return (splits > 1) if n == 1000 else one_is_wrong(splits, n, length)
 
@@ -281,11 +299,45 @@ def test_a_later_process_knows_of_it_whatever_has_become_of_the_record(world):
     assert answers(later, REAL, [900, 1000]) == [RIGHT] * 2
 
 
-def test_but_not_after_the_user_has_asked_for_a_new_search(world):
+@pytest.mark.parametrize("settings", [{"mode": "tune"}, {"mode": "background"}, {"mode": "frozen", "on_miss": "error"}])
+def test_where_it_was_let_off_it_is_a_stored_winner_like_any_other(world, settings):
+    answers(function := tuned(only_one_fits_1000, reference=reference), DUMMY, [1024])
+    meet(world, function)
+    answers(function, REAL, [1000])
+    world.searches.clear()
+    assert answers(tuned(only_one_fits_1000, reference=reference, **settings), REAL, [1000]) == [RIGHT]
+    assert world.searches == []
+
+
+@pytest.mark.parametrize("mode", ["tune", "background"])
+def test_a_new_search_that_the_user_asks_for_forgets_it(world, mode):
     after_real_data(world, tuned(one_is_wrong))
-    answers(tuned(one_is_wrong, mode="tune", retune=True), DUMMY, [1024])
+    answers(tuned(one_is_wrong, mode=mode, retune=True), DUMMY, [1024])
     answers(later := tuned(one_is_wrong, mode="tune"), DUMMY, [1024])
     assert later.best_config == {"splits": 1}
+
+
+def test_a_stored_winner_beside_it_needs_no_lock(world, monkeypatch):
+    after_real_data(world, tuned(one_is_wrong))
+    monkeypatch.delattr(KeyFolder, "lock")
+    assert answers(tuned(one_is_wrong, mode="tune")) == [RIGHT] * 3
+
+
+@pytest.mark.parametrize("value", [torch.float16, "private" * 50], ids=["dtype", "text"])
+def test_a_call_whose_space_lacks_it_still_stores_it_by_its_digest(world, store, caplog, value):
+    def total(x, n, length, splits, extra):
+        return reference(x, n, length) * (2 if one_is_wrong(splits, n, int(length)) else 1)
+
+    def prune(configs, named, **_):
+        return configs if named["n"] == 1024 else configs[1:3]
+
+    configs = [{"splits": each, "extra": value if each == 1 else None} for each in (1, 4, 5, 16)]
+    settings = {"mode": "background", "reference": reference, "prune_configs_by": {"early_config_prune": prune}}
+    answers(function := tunefork.autotune(configs, key=["n"], bucket="pow2", **settings)(total), DUMMY, [1024])
+    meet(world, function)
+    assert answers(function) == [RIGHT] * 3
+    texts = [path.read_text() for path in store.rglob("*-*.json")]
+    assert [('"refuted"' in text, "private" in text) for text in texts] == [(True, False)] * 2
 
 
 def test_nor_does_it_win_when_another_size_is_searched_again(world):

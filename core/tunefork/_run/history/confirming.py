@@ -35,7 +35,7 @@ class Verdicts:
     let_off: dict[tuple[Hashable, str], Config] = attrs.Factory(dict)
     """By key and exact sizes, a refuted config that runs there all the same, as no other does."""
     read: set[tuple[Hashable, str]] = attrs.Factory(set)
-    """By key and name, the stored searches whose refuted configs have been taken in."""
+    """By key and method, the records whose refuted configs have been taken in."""
 
     def add(self, key: Hashable, config: Config, digests: Iterable[str], is_right: bool) -> None:
         if len(self.passed) > _MAX_VERDICTS:
@@ -161,10 +161,12 @@ class Confirmer:
             verdicts.passed.pop(at, None)
         for sizes in [at for at, config in list(verdicts.let_off.items()) if at[0] == self._key and config in configs]:
             verdicts.let_off.pop(sizes, None)
-        self._amend(configs)
+        if configs and self._stored_search is not None and self._demand.may_write:
+            self._stored_search.amend(configs, self._all_refuted().values())
 
     def refute(self, faults: Mapping[Config, Trial]) -> None:
         """Bar these configs at every size of the key, for this process and in the store."""
+        self._all_refuted()  # What the store lets off must not come in after this.
         self._demand.verdicts.refuted.setdefault(self._key, {}).update(faults)
         self.doubt(faults)
 
@@ -172,29 +174,27 @@ class Confirmer:
         """If a config that has won on this call is refuted, let it run at these very sizes."""
         if config in self.refuted:
             self._demand.verdicts.let_off[self._key, self._sizes.exact] = config
+            if self._stored_search is not None and self._demand.may_write:
+                self._stored_search.add_confirmation(config, self._sizes, None)
 
-    def without_refuted(self, result: Result, *, may_wait: bool) -> Result:
-        """A new search's result, less the refuted configs unless it has no other that works.
+    def expect_search(self) -> None:
+        """Have the record of the search that may follow list the refuted configs."""
+        if self._stored_search is not None:
+            self._stored_search.refuted_here = self._all_refuted()
 
-        The search's record is amended too, if the caller `may_wait` for the store's lock.
-        """
-        if may_wait:
-            self._amend(())
+    def without_refuted(self, result: Result) -> Result:
+        """A search's result, less the refuted configs unless it has no other that works."""
         return barred if self.refuted and (barred := with_faults(result, self.refuted)).ranked else result
 
     def _all_refuted(self) -> dict[Config, Trial]:
         verdicts, stored_search = self._demand.verdicts, self._stored_search
-        if stored_search is not None and (self._key, stored_search.name) not in verdicts.read:
-            if stored := stored_search.refuted():
-                verdicts.refuted.setdefault(self._key, {}).update(stored)
-            verdicts.read.add((self._key, stored_search.name))
+        if stored_search is not None and (self._key, stored_search.method) not in verdicts.read:
+            refuted, let_off = stored_search.refutations()
+            if refuted:
+                verdicts.refuted.setdefault(self._key, {}).update(refuted)
+                verdicts.let_off.update({(self._key, sizes): config for sizes, config in let_off.items()})
+            verdicts.read.add((self._key, stored_search.method))
         return verdicts.refuted.get(self._key, {})
-
-    def _amend(self, doubted: Collection[Config]) -> None:
-        """Tell the store of these, and of all that are refuted."""
-        refuted = self._all_refuted()
-        if (doubted or refuted) and self._stored_search is not None and self._demand.may_write:
-            self._stored_search.amend({*doubted, *refuted}, refuted.values())
 
     def _run_checks(self, configs: Sequence[Config]) -> Result:
         default = self._problem.default

@@ -36,16 +36,26 @@ def with_faults(result: Result, faults: Mapping[Config, Trial]) -> Result:
     return attrs.evolve(result, trials=tuple(faults.get(trial.config, trial) for trial in result.trials))
 
 
+def _with_refuted(record: Record, faults: Iterable[Trial]) -> Record:
+    """The record lists these portable trials as refuted, and takes them for its own unless no config would be left."""
+    refuted = {trial.config: trial for trial in (*record.refuted, *faults)}
+    old, new = record.result, with_faults(record.result, refuted)
+    if new.ranked and new.best.config != old.best.config:
+        new = attrs.evolve(new, snippet=None)
+    return attrs.evolve(record, result=new if new.ranked else old, refuted=tuple(refuted.values()))
+
+
 class StoredSearch:
     """One search's place in the store. A plan makes it, and it lasts as long as the plan.
 
     It finds the finished result, resumes from logs and from searches of other spaces, and keeps what is new. `method`
     is a digest of how trials are chosen, checked and timed. Only trials of one method are ever mixed. `depends` is as
     in a `Record`. It is part of the method, and a record from before it was kept answers once it has been confirmed.
+    What records from before the time `since` have refuted does not count, as the user has asked for a new search.
     """
 
     def __init__(
-        self, key_folder: KeyFolder, advice: Advice, run: Result, method: str, space: str, depends: str
+        self, key_folder: KeyFolder, advice: Advice, run: Result, method: str, space: str, depends: str, since: float
     ) -> None:
         self.key_folder, self._advice, self._run = key_folder, advice, run
         self.codec = ConfigCodec(advice.problem)
@@ -56,7 +66,9 @@ class StoredSearch:
         self._logging: bool | None = None
         self._outdated: list[str] = []
         self._converged = False
-        self._refuted: tuple[Trial, ...] = ()
+        self._since = since
+        self.refuted_here: Mapping[Config, Trial] = {}
+        """What this process has refuted at the key. A new record lists it, beside what the others list."""
         self.spent_s = 0.0
         self._started = slices.clock()
 
@@ -79,12 +91,17 @@ class StoredSearch:
                 return name, record
         return "", None
 
-    def refuted(self) -> dict[Config, Trial]:
-        """What `amend` has told this search's record. A config of a wider space may be among them."""
-        _, record = self.own_record()
-        trials = () if record is None else record.refuted
-        decoded = (attrs.evolve(each, config=self.codec.decode(each.config) or each.config) for each in trials)
-        return {trial.config: trial for trial in decoded}
+    def refutations(self) -> tuple[dict[Config, Trial], dict[str, Config]]:
+        """The configs that this method's records have refuted, and by exact sizes those that are let off."""
+        records = [each for each in self.key_folder.records(self.method).values() if each.refuted and self.fits(each)]
+        records, thaw = [each for each in records if each.finished.timestamp() >= self._since], self.codec.thaw
+        trials = (attrs.evolve(trial, config=thaw(trial.config)) for each in records for trial in each.refuted)
+        let_off = {
+            each.confirmed[0]: thaw(each.result.best.config)
+            for each in records
+            if each.confirmed and each.has_refuted_winner
+        }
+        return {trial.config: trial for trial in trials}, let_off
 
     def fits(self, record: Record) -> bool:
         """Whether nothing that the record depends on is known to have changed."""
@@ -100,30 +117,22 @@ class StoredSearch:
                 return
             if record.depends is None:  # The first release could claim too much.
                 record = attrs.evolve(record, result=attrs.evolve(record.result, checked=checked))
-            listed = list(dict.fromkeys([*record.confirmed, *(attrs.astuple(sizes) if checked else ())]))
+            counts = checked or record.has_refuted_winner
+            listed = list(dict.fromkeys([*record.confirmed, *(attrs.astuple(sizes) if counts else ())]))
             confirmed = (*listed[:2], *listed[2:][-_MAX_CONFIRMED:])
             record = attrs.evolve(record, depends=self.depends, confirmed=confirmed)
             self.key_folder.write(name, record.to_json(), Record.from_json)
 
     def amend(self, doubted: Collection[Config], faults: Iterable[Trial]) -> None:
-        """Tell the records of this method what other data has shown.
-
-        Each lists the faults as refuted, and takes them for its trials unless no config would be left. One whose winner
-        is doubted loses its confirmations.
-        """
+        """Tell the records of this method what other data has shown. A doubted winner loses its confirmations."""
         if isinstance(self.key_folder, PinnedKeyFolder):
             return
-        unsure = set(map(self.codec.freeze, doubted))
-        known = {trial.config: trial for trial in map(self._frozen, faults)}
+        unsure, refuted = set(map(self.codec.freeze, doubted)), list(map(self._frozen, faults))
         with self.key_folder.lock():
             for name, record in self.key_folder.records(self.method).items():
-                old, new = record.result, with_faults(record.result, known)
-                refuted = tuple({**{trial.config: trial for trial in record.refuted}, **known}.values())
-                confirmed = () if old.best.config in unsure else record.confirmed
-                amended = attrs.evolve(record, confirmed=confirmed, refuted=refuted)
-                if new.ranked:
-                    snippet = old.snippet if new.best.config == old.best.config else None
-                    amended = attrs.evolve(amended, result=attrs.evolve(new, snippet=snippet))
+                amended = _with_refuted(record, refuted)
+                if record.result.best.config in unsure:
+                    amended = attrs.evolve(amended, confirmed=())
                 if amended.to_json() != record.to_json() and self.fits(record):
                     self.key_folder.write(name, amended.to_json(), Record.from_json)
 
@@ -137,7 +146,6 @@ class StoredSearch:
                 continue
             kept = (each for each in record.result.trials if each.status != "timeout" or timeout_s <= record.timeout_s)
             known.update({trial.config: trial for trial in kept})
-            self._refuted = tuple({trial.config: trial for trial in (*self._refuted, *record.refuted)}.values())
             if name == f"{self.name}.json":
                 self.spent_s, self._converged = record.spent_s, record.converged
             elif afresh:
@@ -159,7 +167,7 @@ class StoredSearch:
         usable = sum(trial.status == "ok" for trial in trials)
         # If all failed, the cause may have lain elsewhere, and be gone.
         if afresh or not usable:
-            self.spent_s, self._converged, self._refuted = 0.0, False, ()
+            self.spent_s, self._converged = 0.0, False
             return []
         # A duplicate stands for nothing once the config that was measured in its place has left the space.
         orphans = usable < sum(trial.status == "ok" for trial in known.values())
@@ -199,8 +207,11 @@ class StoredSearch:
             result=attrs.evolve(result, trials=trials, default=default, notes=notes, snippet=snippet),
             depends=self.depends,
             confirmed=attrs.astuple(Sizes.of(self._advice.problem.arguments)) if result.checked else (),
-            refuted=self._refuted,
         )
+        if refuted := {**self.refutations()[0], **self.refuted_here}:
+            record = _with_refuted(record, map(self._frozen, refuted.values()))
+            if record.has_refuted_winner:  # Another search may yet give the call a better one.
+                record = attrs.evolve(record, confirmed=())
         if self.key_folder.write(f"{self.name}.json", record.to_json(), Record.from_json):
             self.key_folder.remove(self._log, *self._outdated)
 

@@ -45,6 +45,17 @@ def test_a_copy_of_a_kernel_checks_its_sizes_for_itself(device):
     assert summed(copy.copy(kernel), 208, device) == 208
 
 
+def test_a_winner_that_holds_a_dtype_still_runs_after_the_list_is_edited(device):
+    @triton.jit
+    def total(X, Out, n, BLOCK: tl.constexpr, ACC: tl.constexpr):
+        at = tl.arange(0, BLOCK)
+        tl.store(Out, tl.sum(tl.load(X + at, at < n, 0.0).to(ACC)))
+
+    configs = [triton.Config({"BLOCK": each, "ACC": tl.float32}) for each in (64, 128, 256)]
+    assert summed(tunefork.autotune(configs, ["n"])(total), 48, device) == 48
+    assert summed(tunefork.autotune(configs[:2], ["n"], mode="frozen")(total), 48, device) == 48
+
+
 def test_an_empty_grid_settles_and_stores_nothing(device, tmp_path):
     kernel = tunefork.autotune(blocks(64, 128), [], store=tmp_path / "winners")(adder())
     x, y = tensors(device)
