@@ -49,7 +49,7 @@ def test_a_winner_that_holds_a_dtype_still_runs_after_the_list_is_edited(device)
     @triton.jit
     def total(X, Out, n, BLOCK: tl.constexpr, ACC: tl.constexpr):
         at = tl.arange(0, BLOCK)
-        tl.store(Out, tl.sum(tl.load(X + at, at < n, 0.0).to(ACC)))
+        tl.atomic_add(Out + 0 * at, tl.load(X + at, at < n, 0.0).to(ACC))
 
     configs = [triton.Config({"BLOCK": each, "ACC": tl.float32}) for each in (64, 128, 256)]
     assert summed(tunefork.autotune(configs, ["n"])(total), 48, device) == 48
