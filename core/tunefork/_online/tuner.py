@@ -46,6 +46,10 @@ from .strict import BATCH, first_checked
 _FAILED_AGAIN = "it failed the check that followed its search, which had been broken off"
 
 
+class _NoCheckedWinner(Unrepeatable):
+    """A search was broken off, and its leader cannot be checked again. No attempt by time alone may follow."""
+
+
 class Tuner(Decider):
     """Picks the config of each key of one function. It lasts as long as the function.
 
@@ -138,7 +142,7 @@ class Tuner(Decider):
                 if plan.problem.check is False or plan.confirmer.known(choice.config):
                     return choice
                 break
-        raise TuneforkError(f"{result.name} has no checked winner: {result.notes[-1]}")
+        raise _NoCheckedWinner(f"{result.name} has no checked winner: {result.notes[-1]}")
 
     def must_raise(self, error: TuneforkError) -> bool:
         return isinstance(error, BadSetting) or super().must_raise(error)

@@ -11,11 +11,14 @@ import weakref
 
 import pytest
 import torch
+import triton
+import triton.language as tl
+from triton.runtime.interpreter import InterpretedFunction
 
 import tunefork
 from support.command import tunefork as command
 from support.problems import Checking
-from tunefork import Space, TuneforkError, TuningError, UsageError
+from tunefork import Space, TuneforkError, TuningError, UsageError, kit
 
 
 def summer(provider, widths=(64, 8, 4), **settings):
@@ -314,6 +317,28 @@ def test_if_it_cannot_be_checked_again_the_first_config_runs_and_not_the_fastest
 
     tuned = tunefork.autotune([{"width": width} for width in (8, 4, 64)], key=[], provider=Failing())(first_twice)
     assert (tuned(torch.ones(2)), tuned(data(2))) == (2, 3)
+
+
+def test_nor_is_a_kernel_then_tuned_in_place_on_time_alone(caplog):
+    class Failing(kit.WrappedProvider):
+        def open(self, problem, feed):
+            if problem.purpose != "tune":
+                raise TuneforkError("no memory")
+            bench = kit.WrappedBench(super().open(problem, feed))
+            if problem.timer is None:
+                bench.end_search = lambda: 1 / 0
+            return bench
+
+    def twice(X, Out, width: tl.constexpr):
+        for _ in range(1 if width == 64 else 200):
+            tl.store(Out, tl.load(X) + tl.load(X + (width != 64)))
+
+    configs = [triton.Config({"width": width}) for width in (8, 4, 64)]
+    kernel = tunefork.autotune(configs, [], provider=Failing("cpu:isolate=false"))(InterpretedFunction(twice))
+    for x in (torch.ones(2), data(2)):
+        kernel[(1,)](x, out := torch.zeros(1))
+        assert out == x.sum()
+    assert "is launched with its first config" in caplog.text
 
 
 def test_such_a_winner_is_still_confirmed_at_other_sizes_in_its_bucket():
