@@ -21,6 +21,7 @@ from .._model.space import Space
 from .._plugins.selection import pick_adapter
 from .._run.environment import MissingStore
 from .._run.history.confirming import Demand
+from .._run.history.stored_search import barring
 from .._run.plan import Plan
 from .._store.bundles import BadBundle
 from .._store.digest import Digests
@@ -436,7 +437,7 @@ class Decider(ABC):
                 unstored = self._plan(call, {**settings, "store": False, "retune": True})
                 return self._winner(plan, retuning.carry_out(plan, unstored))
             result = plan.carry_out(nested=call.nested)
-            return self._winner(plan, plan.confirmer.without_refuted(result))
+            return self._winner(plan, barring(result, plan.confirmer.refuted))
 
     def _winner(self, plan: Plan, result: Result) -> Choice:
         choice = _choice(plan, result.best.config, "stored" if result.reused == len(result.trials) else "tuned", result)

@@ -127,24 +127,28 @@ class KeyFolder:
                 is_held = error.errno == errno.EDEADLK
             yield is_held
 
+    @property
+    def _lock_path(self) -> Path:
+        return self.root / ".locks" / self.key.id
+
     def _lock_file(self) -> Path:
-        locks = self.root / ".locks"
+        locks = self._lock_path.parent
         if not locks.is_dir():
             make_store(self.root)
             locks.mkdir(exist_ok=True)
             (locks / ".gitignore").write_text("*\n")
-        return locks / self.key.id
+        return self._lock_path
 
     def is_locked(self) -> bool:
         """Whether some thread or process is tuning this key now."""
         try:
-            with locked(self.root / ".locks" / self.key.id, timeout_s=0):
+            with locked(self._lock_path, timeout_s=0):
                 return False
         except OSError as error:
             return isinstance(error, TimeoutError)
 
     def is_locked_by_another_thread(self) -> bool:
-        return is_claimed(self.root / ".locks" / self.key.id)
+        return is_claimed(self._lock_path)
 
     def _wait_for(self, path: Path, stack: contextlib.ExitStack) -> None:
         """Take the lock at `path` onto `stack`, waiting for as long as its holder's log grows.

@@ -241,10 +241,10 @@ def test_a_config_that_is_wrong_only_at_the_retuned_size_stays_where_it_is_right
     assert "proved" not in caplog.text
 
 
-@pytest.mark.parametrize("status", ["unstable", "crash"])
-def test_a_search_in_which_all_fail_proves_nothing_if_the_check_or_the_copies_may_be_at_fault(status):
+@pytest.mark.parametrize(("has_reference", "status"), [(False, "unstable"), (False, "crash"), (True, "crash")])
+def test_a_search_in_which_all_fail_proves_nothing_if_the_check_or_the_copies_may_be_at_fault(has_reference, status):
     first = tunefork.tune(lambda splits: 1, (), space={"splits": [1, 4]}, provider="cpu:isolate=false", store=False)
-    again = SearchAgain(first, 1.0, 0.0)
+    again = SearchAgain(first, 1.0, 0.0, has_reference)
     again.note(attrs.evolve(first, trials=tuple(tunefork.Trial(each.config, status) for each in first.trials)))
     assert again.refuted == {}
 

@@ -9,7 +9,7 @@ import attrs
 from ..._errors import TuneforkError
 from ..._model.config import Config
 from ..._model.result import UNSAFE, Result, Trial, TuningError
-from ..._run.history.stored_search import with_faults
+from ..._run.history.stored_search import barring, with_faults
 from ..._run.plan import Plan
 from ..._store.folders import PinnedKeyFolder
 from ..._store.sizes import Sizes
@@ -108,10 +108,10 @@ class SearchAgain:
         old = self.won.best.config
         try:
             found = self._noted_search(plan)
+            if old in self.refuted and found.ranked:  # Any config that is right on the data at hand is better.
+                return barring(found, self._first_faults)
             # The program may meet the first data again, so what failed on that stays barred.
             result = with_faults(found, self._first_faults)
-            if old in self.refuted and found.ranked:  # Any config that is right on the data at hand is better.
-                return result if result.ranked else found
             if not result.ranked:
                 raise TuningError(result)
         except TuneforkError as error:

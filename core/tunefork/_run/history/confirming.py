@@ -13,7 +13,7 @@ from ..._model.config import Config
 from ..._model.problem import Problem
 from ..._model.result import UNSAFE, Result, Trial
 from ..._store.sizes import Sizes
-from .stored_search import StoredSearch, with_faults
+from .stored_search import StoredSearch
 
 # With no reference, a winner is compared with so many other configs, which are picked from so many.
 _VOTERS, _CONSIDERED = 2, 128
@@ -181,10 +181,6 @@ class Confirmer:
         """Have the record of the search that may follow list the refuted configs."""
         if self._stored_search is not None:
             self._stored_search.refuted_here = self._all_refuted()
-
-    def without_refuted(self, result: Result) -> Result:
-        """A search's result, less the refuted configs unless it has no other that works."""
-        return barred if self.refuted and (barred := with_faults(result, self.refuted)).ranked else result
 
     def _all_refuted(self) -> dict[Config, Trial]:
         verdicts, stored_search = self._demand.verdicts, self._stored_search

@@ -36,13 +36,18 @@ def with_faults(result: Result, faults: Mapping[Config, Trial]) -> Result:
     return attrs.evolve(result, trials=tuple(faults.get(trial.config, trial) for trial in result.trials))
 
 
+def barring(result: Result, faults: Mapping[Config, Trial]) -> Result:
+    """As `with_faults`, unless no config would be left."""
+    return barred if faults and (barred := with_faults(result, faults)).ranked else result
+
+
 def _with_refuted(record: Record, faults: Iterable[Trial]) -> Record:
     """The record lists these portable trials as refuted, and takes them for its own unless no config would be left."""
     refuted = {trial.config: trial for trial in (*record.refuted, *faults)}
-    old, new = record.result, with_faults(record.result, refuted)
-    if new.ranked and new.best.config != old.best.config:
-        new = attrs.evolve(new, snippet=None)
-    return attrs.evolve(record, result=new if new.ranked else old, refuted=tuple(refuted.values()))
+    result = barring(record.result, refuted)
+    if result.best.config != record.result.best.config:
+        result = attrs.evolve(result, snippet=None)
+    return attrs.evolve(record, result=result, refuted=tuple(refuted.values()))
 
 
 class StoredSearch:
