@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 
 from tunefork import Space, Trial, TuneforkError, TuningError, UsageError
-from tunefork.kit import Call, Choice, Unrepeatable, warn_once
+from tunefork.kit import Call, Choice, Unrepeatable, is_disputed, warn_once
 
 from .groups import Group, batches, read_groups
 from .keys import Keys, KeySpelling
@@ -85,8 +85,8 @@ class _GroupTuner(CallTuner):
                 return self.fallback(call)
             result = choice.result
             assert result is not None
-            usable = [trial.config["implementation"] for trial in result.ranked]
-            if len(usable) > 1 and result.left_out and (result.checked is None or "return" in result.left_out):
+            if is_disputed(result):
+                usable = [trial.config["implementation"] for trial in result.ranked]
                 raise TuneforkError(
                     f"{' and '.join(usable)} give different results, and no majority says which is right: "
                     "give reference=, or loosen check="

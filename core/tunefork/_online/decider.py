@@ -10,7 +10,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 
@@ -21,6 +21,7 @@ from .._model.space import Space
 from .._plugins.selection import pick_adapter
 from .._run.environment import MissingStore
 from .._run.history.confirming import Demand
+from .._run.history.disputes import warn_of_dispute, with_own_config
 from .._run.history.stored_search import barring
 from .._run.plan import Plan
 from .._store.bundles import BadBundle
@@ -63,6 +64,12 @@ class Decider(ABC):
         _TUNERS.add(self)
 
     # What a subclass fills in.
+
+    keeps_own_config: ClassVar[bool] = False
+    """Whether the default or first listed config runs where a vote is undecided. If not, the fastest does.
+
+    Leave it off where tunefork stands in for another tuner: a program that works has been running the fastest.
+    """
 
     @abstractmethod
     def describe(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], grid: Any = None) -> Call:
@@ -120,7 +127,8 @@ class Decider(ABC):
         choice = known or next((each for each in earlier if self._serves(each, call, plan)), None)
         if choice is None:
             choice = self._by_mode(call, plan)
-            _warn_of_doubts(plan, choice)
+            if choice.result is not None:
+                warn_of_dispute(plan.problem.name, choice.result)
         is_idle = (choice.result is not None and choice.result.idle) or plan.confirmer.is_idle
         if self._decision.searching or choice.provisional or is_idle:
             return attrs.evolve(choice, provisional=True)
@@ -386,6 +394,8 @@ class Decider(ABC):
         for config, origin, result in chain(winners, self._dispatch(plan).guesses()):
             if len(seen) >= _MAX_GUESSES:
                 return
+            if result is not None and (settled := self._undisputed(plan, result)) is not result:
+                config, result = settled.best.config, settled
             if config not in seen and config not in refuted:
                 seen.add(config)
                 yield _choice(plan, config, origin, result)
@@ -439,7 +449,11 @@ class Decider(ABC):
             result = plan.carry_out(nested=call.nested)
             return self._winner(plan, barring(result, plan.confirmer.refuted))
 
+    def _undisputed(self, plan: Plan, result: Result) -> Result:
+        return with_own_config(plan.problem, result) if self.keeps_own_config else result
+
     def _winner(self, plan: Plan, result: Result) -> Choice:
+        result = self._undisputed(plan, result)
         choice = _choice(plan, result.best.config, "stored" if result.reused == len(result.trials) else "tuned", result)
         policy = self._policy()
         # With `tune_on`, the user has said which data counts.
@@ -543,13 +557,6 @@ def _name_of(fn: Any) -> str:
 
 def _choice(plan: Plan, config: Config, origin: Origin, result: Result | None) -> Choice:
     return Choice(config, origin, result=result, derive=plan.advice.deriver(config))
-
-
-def _warn_of_doubts(plan: Plan, choice: Choice) -> None:
-    result = choice.result
-    if result is not None and result.checked is None and result.left_out and len(result.ranked) > 1:
-        name, outputs = plan.problem.name, ", ".join(result.left_out)
-        warn_once(f"the configs of {name} disagree on {outputs}, and the fastest is used: give reference=")
 
 
 def _release_tuners() -> None:

@@ -225,6 +225,26 @@ def test_configs_that_disagree_are_a_warning(caplog):
     assert "disagree on return, and the fastest is used" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("configs", "default"),
+    [([{"c": 2}, {"c": 3}], None), ([{"c": 3}, {"c": 2}], {"c": 2}), (Space(c=[3, 2]), {"c": 2})],
+)
+def test_and_then_the_default_or_first_config_runs_however_fast_another_is(caplog, configs, default):
+    def scale(x, c):
+        time.sleep(0.002 * (c == 2))
+        return x * c
+
+    def restarted(**settings):
+        return tunefork.autotune(configs, key=[], default=default, provider="cpu:isolate=false", **settings)(scale)
+
+    x = torch.arange(4.0)
+    for mode in ("tune", "tune", "frozen", "background"):
+        assert restarted(mode=mode)(x).equal(2 * x)
+    assert torch.vmap(restarted())(x[None])[0].equal(2 * x)
+    assert "disagree on return, so it runs untuned, with c=2" in caplog.text
+    assert "the fastest is used" not in caplog.text
+
+
 def test_modules_of_other_sizes_do_not_share_a_winner():
     class Layer(torch.nn.Linear):
         @tunefork.autotune(SPACE, provider=Meter())
