@@ -45,6 +45,7 @@ from ._run.history.disputes import is_disputed
 from ._spelling import read_value, select
 from ._store.sizes import sizes_of
 from ._system.boundary import boundary, in_boundary
+from ._system.captures import is_capturing
 from ._system.decoding import decode_text, read_text
 from ._system.files import editing, refuse_overwriting
 from ._system.locks import locked
@@ -109,6 +110,7 @@ __all__ = [
     "in_boundary",
     "in_worker",
     "is_array",
+    "is_capturing",
     "is_disputed",
     "is_selected",
     "is_terminal",

@@ -43,6 +43,8 @@ class Chooser(SelfTuning):
 class _GroupTuner(CallTuner):
     """Searches one batch of implementations after another, until one has a winner."""
 
+    keeps_own_config = True
+
     def __init__(
         self, implementations: Mapping[str, Any], keys: Keys, groups: Sequence[Group], settings: Mapping[str, Any]
     ) -> None:
@@ -86,7 +88,8 @@ class _GroupTuner(CallTuner):
             result = choice.result
             assert result is not None
             if is_disputed(result):
-                usable = [trial.config["implementation"] for trial in result.ranked]
+                broken = [each.config for each in result.trials if each.status not in ("ok", "duplicate", "rejected")]
+                usable = [name for name in batch if {"implementation": name} not in broken]
                 raise TuneforkError(
                     f"{' and '.join(usable)} give different results, and no majority says which is right: "
                     "give reference=, or loosen check="

@@ -194,7 +194,7 @@ _RESULT = _record(
         "stopped": _one_of("done", "budget", "max_trials", "interrupted", "error"),
         "checked": _one_of("reference", "vote", "bits"),
         **dict.fromkeys(["name", "dtype", "target", "provider", "strategy", "objective", "snippet"], _text),
-        **dict.fromkeys(["heuristics", "left_out", "notes"], _each(_text)),
+        **dict.fromkeys(["heuristics", "left_out", "tied", "notes"], _each(_text)),
         **dict.fromkeys(["space_size", "max_trials", "seed", "reused"], _whole),
         **dict.fromkeys(["budget_s", "flops", "bytes_moved", "elapsed_s", "peer_us"], _number),
         **dict.fromkeys(["tensor_bytes", "ceiling_gb_s", "ceiling_tflop_s"], _number),

@@ -87,6 +87,8 @@ class Findings:
     """What the outputs were compared with. None means that the winner is unchecked."""
     left_out: tuple[str, ...] = ()
     """Outputs that were written but could not be checked. "return" is the return value."""
+    tied: tuple[str, ...] = ()
+    """Those of them on which a vote was undecided, and which cannot be scratch. Some config is wrong there."""
     hooked: bool = False
     """Whether configs have a step before each launch, such as Triton's `pre_hook`, that their values do not show."""
     idle: bool = False
@@ -131,6 +133,7 @@ class Result:
     stopped: Literal["done", "budget", "max_trials", "interrupted", "error"] = "done"
     checked: Literal["reference", "vote", "bits"] | None = None
     left_out: tuple[str, ...] = ()
+    tied: tuple[str, ...] = ()
     hooked: bool = False
     idle: bool = False
     peer_us: float | None = None

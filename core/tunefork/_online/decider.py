@@ -21,7 +21,7 @@ from .._model.space import Space
 from .._plugins.selection import pick_adapter
 from .._run.environment import MissingStore
 from .._run.history.confirming import Demand
-from .._run.history.disputes import warn_of_dispute, with_own_config
+from .._run.history.disputes import warn_of_dispute
 from .._run.history.stored_search import barring
 from .._run.plan import Plan
 from .._store.bundles import BadBundle
@@ -29,6 +29,7 @@ from .._store.digest import Digests
 from .._store.folders import RECORD
 from .._store.pins import DamagedPins
 from .._system.boundary import boundary
+from .._system.captures import sparing_captures
 from .._system.slices import slices
 from . import run_session
 from .call import Attempt, Call, Choice, Origin
@@ -128,7 +129,7 @@ class Decider(ABC):
         if choice is None:
             choice = self._by_mode(call, plan)
             if choice.result is not None:
-                warn_of_dispute(plan.problem.name, choice.result)
+                warn_of_dispute(plan.problem, choice.result)
         is_idle = (choice.result is not None and choice.result.idle) or plan.confirmer.is_idle
         if self._decision.searching or choice.provisional or is_idle:
             return attrs.evolve(choice, provisional=True)
@@ -179,14 +180,21 @@ class Decider(ABC):
             fail_on_faults(choice.result)
         if policy.is_strict:
             with self._trying(call):
-                return first_checked(
-                    plan, chain([choice], (c for c in self.guesses(call) if c.config != choice.config))
-                )
+                return first_checked(plan, self._worth_checking(call, choice))
         if choice.result is None and policy.conduct.searches:
             if call.as_written:  # That is no guess, and the key's next call may well be outside a capture.
                 return attrs.evolve(choice, provisional=True)
             warn_once(f"{plan.problem.name} met a new key during graph capture, and keeps a guess: call it before")
         return choice
+
+    def _worth_checking(self, call: Call, first: Choice) -> Iterator[Choice]:
+        """The first, the other guesses, and last the configs that are no guesses, as they failed at other sizes."""
+        others = (self.fixed(call, config) for config in islice(call.space, _MAX_GUESSES))
+        seen: set[Config] = set()
+        for choice in chain([first], self.guesses(call), (each for each in others if self.usable(call, each))):
+            if choice.config not in seen:
+                seen.add(choice.config)
+                yield choice
 
     def _search_inside_boundary(self, call: Call, plan: Plan) -> Choice:
         if plan.stored_search is None and plan.settings.explain:
@@ -223,7 +231,7 @@ class Decider(ABC):
     @contextlib.contextmanager
     def deciding(self) -> Iterator[None]:
         """Hold the lock while one key is decided. Inside, the settings are read once, and each call is planned once."""
-        with self.lock, slices.unbroken(), self._deciding_by(self._policy()):
+        with self.lock, sparing_captures(), slices.unbroken(), self._deciding_by(self._policy()):
             yield
 
     @contextlib.contextmanager
@@ -394,8 +402,6 @@ class Decider(ABC):
         for config, origin, result in chain(winners, self._dispatch(plan).guesses()):
             if len(seen) >= _MAX_GUESSES:
                 return
-            if result is not None and (settled := self._undisputed(plan, result)) is not result:
-                config, result = settled.best.config, settled
             if config not in seen and config not in refuted:
                 seen.add(config)
                 yield _choice(plan, config, origin, result)
@@ -449,11 +455,7 @@ class Decider(ABC):
             result = plan.carry_out(nested=call.nested)
             return self._winner(plan, barring(result, plan.confirmer.refuted))
 
-    def _undisputed(self, plan: Plan, result: Result) -> Result:
-        return with_own_config(plan.problem, result) if self.keeps_own_config else result
-
     def _winner(self, plan: Plan, result: Result) -> Choice:
-        result = self._undisputed(plan, result)
         choice = _choice(plan, result.best.config, "stored" if result.reused == len(result.trials) else "tuned", result)
         policy = self._policy()
         # With `tune_on`, the user has said which data counts.
@@ -522,7 +524,7 @@ class Decider(ABC):
         demand = attrs.evolve(
             self._demand, strict=own.is_strict, of_all=own.fails_on_wrong, may_write=policy.conduct.searches
         )
-        plan = policy.plan(call, self._digests, demand)
+        plan = policy.plan(call, self._digests, demand, keeps_own_config=self.keeps_own_config)
         if not overrides and decision.policy is not None:
             decision.plans[call] = plan
         return plan

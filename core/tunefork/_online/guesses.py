@@ -153,7 +153,7 @@ def _results(stored_search: StoredSearch, key_folder: KeyFolder) -> list[Result]
     """The stored results of a key: the one made with the same settings first, then the newest first."""
     records = {name: record for name, record in key_folder.records().items() if stored_search.fits(record)}
     names = sorted(records, key=lambda name: name == f"{stored_search.name}.json")
-    return [records[name].result for name in reversed(names)]
+    return [stored_search.result_of(records[name]) for name in reversed(names)]
 
 
 def _unsafe(stored_search: StoredSearch, results: list[Result]) -> Iterator[Config | None]:

@@ -125,7 +125,14 @@ class Policy:
                 key[f"{name}.dtype"] = key.pop(f"{name}.dtype")
         return key
 
-    def plan(self, call: Call, digests: Digests | None = None, demand: Demand | None = None) -> Plan:
+    def plan(
+        self,
+        call: Call,
+        digests: Digests | None = None,
+        demand: Demand | None = None,
+        *,
+        keeps_own_config: bool = False,
+    ) -> Plan:
         self.require_store()
         key, settings, bundle = self.key_of(call), self.settings, self.bundle
         if key is None:
@@ -139,6 +146,7 @@ class Policy:
             whole_storages=call.whole_storages,
             reference_checked=call.reference_checked,
             own_arrays=call.own_arrays,
+            keeps_own_config=keeps_own_config,
         )
         plan = Plan(
             kernel,

@@ -18,18 +18,25 @@ BATCH = 8
 
 
 def first_checked(plan: Plan, guesses: Iterator[Choice]) -> Choice:
-    """The first guess that is right for the call. Raises `TuningError` if none is."""
+    """The first guess that is right for the call. Raises `TuningError` if none is.
+
+    One that other data has refuted comes last.
+    """
     confirmer, trials, result = plan.confirmer, list[Trial](), None
+    last_resorts: list[Choice] = []
     batch = list(islice(guesses, 1))
     while batch:
         if confirmer.known(batch[0].config):
             return batch[0]
         result = confirmer.check([guess.config for guess in batch])
         trials += result.trials
-        right = passed(result)
-        if (first := next((guess for guess in batch if guess.config in right), None)) is not None:
-            return attrs.evolve(first, provisional=result.idle)
+        for guess in (guess for guess in batch if guess.config in passed(result)):
+            if guess.config not in confirmer.refuted:
+                return attrs.evolve(guess, provisional=result.idle)
+            last_resorts.append(guess)
         batch = list(islice(guesses, BATCH))
+    if last_resorts:
+        return last_resorts[0]
     assert result is not None
     raise TuningError(attrs.evolve(result, trials=tuple(trials)))
 

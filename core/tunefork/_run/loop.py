@@ -14,6 +14,7 @@ from .._model.search import Related
 from .._system.slices import slices
 from .feed import RunFeed
 from .heuristics import Advice
+from .history.disputes import with_own_config
 from .history.stored_search import StoredSearch
 from .written import favour_written
 
@@ -114,7 +115,7 @@ def run_loop(
     result = feed.outcome()
     if interrupted or failure is not None:
         result = attrs.evolve(result, stopped="interrupted" if interrupted else "error")
-    result = _complete(result, problem, findings, advice.notes)
+    result = _complete(attrs.evolve(result, notes=(*result.notes, *advice.notes)), problem, findings)
     if failure is not None and not interrupted:
         result = attrs.evolve(result, notes=(*result.notes, describe(failure)))
         if result.ranked:
@@ -129,16 +130,14 @@ def run_loop(
     return result
 
 
-def _complete(result: Result, problem: Problem, findings: Findings, advice_notes: Sequence[str]) -> Result:
-    """The result with the provider's findings, all notes, and the winner as source code."""
-    result = with_findings(attrs.evolve(result, notes=(*result.notes, *advice_notes)), problem, findings)
+def _complete(result: Result, problem: Problem, findings: Findings) -> Result:
+    """The result with the provider's findings and notes, and the winner as source code."""
+    result = with_own_config(problem, with_findings(result, problem, findings))
     notes = list(result.notes)
     default = next((trial for trial in result.trials if trial.config == problem.default), None)
     if result.ranked and default is not None and default.status != "ok":
-        cause = first_line(default.error or "")
-        notes.append(
-            f"the default config is unusable ({default.status}: {cause}); the baseline is the first that works"
-        )
+        why = f"{default.status}: {first_line(default.error or '')}"
+        notes.append(f"the default config is unusable ({why}); the baseline is the first that works")
     snippet = problem.adapter.snippet(result.best.config) if result.ranked else None
     return attrs.evolve(result, notes=tuple(notes), snippet=snippet)
 

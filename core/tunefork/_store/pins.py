@@ -29,7 +29,7 @@ Pins = Mapping[str, Mapping[str, Mapping[str, Record]]]
 
 _SEARCH = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}")
 _OF_DEVICE = ("kind", "name", "vendor", "arch")
-_OF_RESULT = ("checked", "hooked", "dtype", "target", "objective", "budget_s", "max_trials")
+_OF_RESULT = ("checked", "tied", "hooked", "dtype", "target", "objective", "budget_s", "max_trials")
 
 
 class DamagedPins(UsageError):
@@ -108,7 +108,7 @@ def _file_name(search: str) -> str:
 def _record(group: Any, line: Any) -> Record:
     """The record that one line stands for. Its trials are the winner, and the configs that were found faulty."""
     winner = {name: line.get(name) for name in ("time_us", "timer", "metrics")}
-    refuted = [{"config": config, "status": status} for status in FAULTY for config in line.get(status, ())]
+    faulty = [{"config": config, "status": status} for status in FAULTY for config in line.get(status, ())]
     result = {
         **{name: line.get(name) for name in _OF_RESULT},
         "name": group["kernel"],
@@ -128,7 +128,8 @@ def _record(group: Any, line: Any) -> Record:
             "depends": line.get("depends", "" if "confirmed" in line else None),
             "confirmed": line.get("confirmed"),
             "result": result,
-            "trials": [{**winner, "config": line["config"], "status": "ok", "final_rank": 1}, *refuted],
+            "trials": [{**winner, "config": line["config"], "status": "ok", "final_rank": 1}, *faulty],
+            "refuted": [{"config": config, "status": "wrong"} for config in line.get("refuted", ())],
         }
     )
 
@@ -189,6 +190,7 @@ def _lines(records: list[tuple[str, Record]], all_sizes: bool) -> Iterator[dict[
             **{field: getattr(result, field) for field in _OF_RESULT},
             "metrics": {result.objective: best.metrics[result.objective]} if result.objective else None,
             **faulty,
+            "refuted": [to_json(trial.config) for trial in record.refuted],
             "depends": record.depends,
             "confirmed": record.confirmed if all_sizes else record.confirmed[:2],
             "partial": not record.converged and len(result.trials) < result.space_size,

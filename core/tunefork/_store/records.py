@@ -51,7 +51,7 @@ class Record:
 
     def to_json(self) -> dict[str, Any]:
         result = attrs.evolve(self.result, trials=()).to_dict()
-        kept = [name for name in _RESULT if name not in _MEASURED or result[name] is not None]
+        kept = [name for name in _RESULT if name not in _OPTIONAL or result[name] not in (None, [])]
         return {
             "key": self.key.to_json(),
             "definition": self.definition,
@@ -135,14 +135,15 @@ _DEVICE: Mapping[str, _Reader] = {
     **dict.fromkeys(["kind", "name", "vendor", "arch"], str),
     **dict.fromkeys(["index", "processors", "warp_size", "shared_bytes", "l2_bytes", "memory_bytes"], int),
 }
-# These are written only where they are known.
 _MEASURED = ("tensor_bytes", "ceiling_gb_s", "ceiling_tflop_s")
+# These are written only where they have a value.
+_OPTIONAL = (*_MEASURED, "tied")
 _RESULT: Mapping[str, _Reader] = {
     **dict.fromkeys(["name", "dtype", "provider", "strategy", "snippet", "objective", "target"], str),
     **dict.fromkeys(["space_size", "max_trials", "seed", "reused"], int),
     **dict.fromkeys(["budget_s", "flops", "bytes_moved", "elapsed_s", "peer_us"], float),
     **dict.fromkeys(_MEASURED, float),
-    **dict.fromkeys(["heuristics", "left_out", "notes"], _texts),
+    **dict.fromkeys(["heuristics", "left_out", "tied", "notes"], _texts),
     "device": lambda data: Device(**_read(data, _DEVICE)),
     "shape": lambda data: {name: int(size) for name, size in data.items()},
     "default": _config,

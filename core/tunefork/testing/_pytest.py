@@ -25,7 +25,7 @@ class _Setting:
             pytest.skip("needs a GPU")
 
     @pytest.fixture(autouse=True)
-    def store(self, tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch) -> Path:
+    def _tunefork_store(self, tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch) -> Path:
         """Each test has an empty store of its own, and none of the settings of whoever runs the tests."""
         for name in [name for name in os.environ if name.startswith("TUNEFORK_")]:
             monkeypatch.delenv(name)
@@ -33,6 +33,11 @@ class _Setting:
         folder = tmp_path_factory.mktemp("store")
         monkeypatch.setenv("TUNEFORK_STORE", str(folder))
         return folder
+
+    @pytest.fixture
+    def store(self, _tunefork_store: Path) -> Path:
+        """That store's folder. A test may have a parameter of this name, and still has its own store."""
+        return _tunefork_store
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -151,9 +151,11 @@ class Checker:
             )
         else:
             second = outcome.findings
-            left_out, notes = (*first.left_out, *second.left_out), (*first.notes, *second.notes)
             self._redrawn = Findings(
-                checked=second.checked, left_out=tuple(dict.fromkeys(left_out)), notes=tuple(dict.fromkeys(notes))
+                checked=second.checked,
+                left_out=tuple(dict.fromkeys((*first.left_out, *second.left_out))),
+                tied=tuple(dict.fromkeys((*first.tied, *second.tied))),
+                notes=tuple(dict.fromkeys((*first.notes, *second.notes))),
             )
 
     def _refuse_zeros_from_loans(self, first: Candidate) -> None:

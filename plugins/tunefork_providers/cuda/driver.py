@@ -1,8 +1,9 @@
 """The CUDA driver API through ctypes: importing torch would cost a worker more than the whole tuning."""
 
+import contextlib
 import ctypes
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
@@ -96,6 +97,16 @@ class Driver:
         result = _SIGNATURES[name][0]._type_()
         getattr(self, name)(result, *args)
         return getattr(result, "value", result)
+
+    @contextlib.contextmanager
+    def beside_captures(self) -> Iterator[None]:
+        """In a thread's usual mode, asking about an event or freeing memory would end any capture under way."""
+        mode = c_int(CAPTURE_RELAXED)
+        self.cuThreadExchangeStreamCaptureMode(mode)
+        try:
+            yield
+        finally:
+            self.cuThreadExchangeStreamCaptureMode(mode)
 
     def visible_devices(self) -> list[str]:
         """This process's devices in order, each by its UUID, as CUDA_VISIBLE_DEVICES spells that."""

@@ -94,7 +94,8 @@ class CudaHardware(LendingHardware):
             raise MemoryError(f"{size >> 20} MiB are not free on {self.device.place}") from None
 
     def free(self, address: int) -> None:
-        self._cuda.cuMemFree_v2(address)
+        with self._cuda.beside_captures():  # The garbage collector may call this at any time.
+            self._cuda.cuMemFree_v2(address)
 
     def free_bytes(self) -> int:
         return int(self._cuda.make("cuMemGetInfo_v2", ctypes.c_size_t()))

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
 import functools
-from collections.abc import Iterator
 from time import perf_counter_ns
 from typing import Any
 
 from tunefork import Device, kit
 
-from .driver import CAPTURE_RELAXED, Driver
+from .driver import Driver
 
 
 class EventStopwatch(kit.Stopwatch):
@@ -28,34 +25,24 @@ class EventStopwatch(kit.Stopwatch):
         self._started_ns, self._host_us = 0, 0.0
 
     def start(self) -> None:
-        with self._beside_captures():
+        with self._driver.beside_captures():
             self._stream = self._cuda.current_stream(self._index)
             self._started_ns = perf_counter_ns()
             self._start.record(self._stream)
 
     def stop(self) -> None:
-        with self._beside_captures():
+        with self._driver.beside_captures():
             self._end.record(self._stream)
             host_us = (perf_counter_ns() - self._started_ns) / 1000
             # If the GPU has not come to the first event yet, the whole call is queued, and it never waits for the host.
             self._host_us = host_us if self._start.query() else 0.0
 
     def read_us(self) -> tuple[float, float] | None:
-        with self._beside_captures():
+        with self._driver.beside_captures():
             if not self._end.query():
                 return None
             span_us = 1000 * self._start.elapsed_time(self._end)
         return max(0.0, span_us - self._host_us), span_us
-
-    @contextlib.contextmanager
-    def _beside_captures(self) -> Iterator[None]:
-        """In a thread's usual mode, asking about an event would end a capture that another thread has under way."""
-        mode = ctypes.c_int(CAPTURE_RELAXED)
-        self._driver.cuThreadExchangeStreamCaptureMode(mode)
-        try:
-            yield
-        finally:
-            self._driver.cuThreadExchangeStreamCaptureMode(mode)
 
     @functools.cached_property
     def _driver(self) -> Driver:

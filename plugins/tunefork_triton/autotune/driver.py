@@ -18,6 +18,7 @@ from tunefork.kit import (
     Monitor,
     Unrepeatable,
     boundary,
+    is_capturing,
     sizes_of,
     slices,
     strays,
@@ -31,7 +32,7 @@ from ..internals import autotuner
 from ..internals.launch_cache import Extra, LaunchCache
 from .timings import timings_for_subclass, timings_of
 from .tuner import KernelTuner
-from .unseen import is_capturing, unseen
+from .unseen import unseen
 from .variants import Variants
 
 Key = tuple[Any, ...]
@@ -202,7 +203,7 @@ class Driver:
             choice = tuner.pick(call)
         except Unrepeatable as error:
             warn_once(f"{self.owner.base_fn.__name__} is launched with its first config: {error}")
-            choice = tuner.guess(call)
+            choice = tuner.fallback(call)
         except TuneforkError as error:
             if tuner.must_raise(error):
                 raise

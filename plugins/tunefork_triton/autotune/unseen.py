@@ -3,19 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tunefork.kit import Backup, Randomness, Unrepeatable, boundary, find_addresses, warn_once
+from tunefork.kit import Backup, Randomness, Unrepeatable, boundary, find_addresses, is_capturing, warn_once
 
 from ..internals import autotuner
-
-
-def is_capturing() -> bool:
-    """Whether this thread is recording a CUDA graph."""
-    cuda: Any = getattr(sys.modules.get("torch"), "cuda", None)
-    return bool(cuda and cuda.is_initialized() and cuda.is_current_stream_capturing())
 
 
 @contextlib.contextmanager

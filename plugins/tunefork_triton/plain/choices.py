@@ -10,9 +10,8 @@ from typing import Any
 import attrs
 
 from tunefork import TuneforkError
-from tunefork.kit import Call, Choice, boundary, sizes_of, warn_once
+from tunefork.kit import Call, Choice, boundary, is_capturing, sizes_of, warn_once
 
-from ..autotune.unseen import is_capturing
 from .tuner import LaunchTuner
 from .written import Written
 

@@ -62,6 +62,12 @@ def test_after_a_failed_search_a_config_that_loads_runs_and_with_none_it_raises(
         tuned(400)
 
 
+def test_where_the_vote_is_tied_the_first_listed_config_runs():
+    tuned = Tuned(Space.of([{"tile": 2}, {"tile": 1}, {"tile": 3}]), provider="cpu:isolate=false")
+    assert tuned(4) == 2
+    assert [(result.tied, len(result.ranked)) for result in tuned.choices.results.values()] == [(("return",), 1)]
+
+
 def test_the_default_does_not_run_where_the_space_forbids_it():
     tuned = Tuned(SPACE.where(lambda tile, n: tile <= n), mode="off", default={"tile": 3})
     assert (tuned(4), tuned(1)) == (3, 1)

@@ -8,6 +8,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from click.testing import CliRunner
 from triton.runtime.interpreter import InterpretedFunction
 
 import tunefork
@@ -19,6 +20,7 @@ from tunefork._online.retuning.records import SearchAgain
 from tunefork._store.folders import KeyFolder
 from tunefork._system import locks
 from tunefork._system.slices import SLICE_S
+from tunefork.cli._main import _group
 
 DUMMY, REAL = 1, 1000
 X = torch.arange(1.0, 1025)
@@ -297,6 +299,29 @@ def test_a_later_process_knows_of_it_whatever_has_become_of_the_record(world):
     assert statuses() == [["ok", "wrong", "wrong"]]
     answers(later := tuned(only_one_fits_1000, reference=reference, mode="tune"), DUMMY, [900, 1000])
     assert answers(later, REAL, [900, 1000]) == [RIGHT] * 2
+
+
+@pytest.mark.parametrize("store", [{}, {"store": "pins.json"}], ids=["folder", "pins"])
+def test_frozen_mode_does_not_take_it_at_other_sizes(world, store, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    answers(function := tuned(only_one_fits_1000, reference=reference), DUMMY, [1024])
+    meet(world, function)
+    answers(function, REAL, [1000])
+    CliRunner().invoke(_group, ["export", "pin", "-o", "pins.json"], catch_exceptions=False)
+    answers(later := tuned(only_one_fits_1000, reference=reference, mode="frozen", **store), DUMMY, [1024])
+    assert answers(later, REAL, [1024, 1000]) == [RIGHT] * 2
+
+
+def test_each_size_at_which_it_was_let_off_is_kept(world):
+    def is_wrong(splits, n, length):
+        return only_one_fits_1000(splits, n - (n == 1001), length)
+
+    answers(function := tuned(is_wrong, reference=reference), DUMMY, [1024])
+    meet(world, function)
+    answers(function, REAL, [1000, 1001])
+    world.searches.clear()
+    assert answers(tuned(is_wrong, reference=reference, mode="tune"), REAL, [1000, 1001]) == [RIGHT] * 2
+    assert world.searches == []
 
 
 @pytest.mark.parametrize("settings", [{"mode": "tune"}, {"mode": "background"}, {"mode": "frozen", "on_miss": "error"}])

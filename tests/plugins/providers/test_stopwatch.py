@@ -37,7 +37,9 @@ def card(monkeypatch):
     monkeypatch.setattr(torch.cuda, "Event", Event)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda index: None)
     monkeypatch.setattr(stopwatch, "perf_counter_ns", lambda: 400_000 * (len(card.recorded) == 2))
-    monkeypatch.setattr(stopwatch, "Driver", lambda: types.SimpleNamespace(cuThreadExchangeStreamCaptureMode=exchange))
+    driver = object.__new__(stopwatch.Driver)
+    driver.cuThreadExchangeStreamCaptureMode = exchange
+    monkeypatch.setattr(stopwatch, "Driver", lambda: driver)
     return card
 
 

@@ -220,29 +220,17 @@ def test_a_tuned_function_pickles_by_name():
     assert pickle.loads(pickle.dumps(top_level)) is top_level
 
 
-def test_configs_that_disagree_are_a_warning(caplog):
-    assert tunefork.autotune(Space(c=[1, 2]))(lambda x, c: x * c)(3) in (3, 6)
-    assert "disagree on return, and the fastest is used" in caplog.text
+def test_deciding_a_key_during_a_capture_sets_off_no_collection(monkeypatch):
+    def rule(x):
+        enabled.append(gc.isenabled())
+        return True
 
-
-@pytest.mark.parametrize(
-    ("configs", "default"),
-    [([{"c": 2}, {"c": 3}], None), ([{"c": 3}, {"c": 2}], {"c": 2}), (Space(c=[3, 2]), {"c": 2})],
-)
-def test_and_then_the_default_or_first_config_runs_however_fast_another_is(caplog, configs, default):
-    def scale(x, c):
-        time.sleep(0.002 * (c == 2))
-        return x * c
-
-    def restarted(**settings):
-        return tunefork.autotune(configs, key=[], default=default, provider="cpu:isolate=false", **settings)(scale)
-
-    x = torch.arange(4.0)
-    for mode in ("tune", "tune", "frozen", "background"):
-        assert restarted(mode=mode)(x).equal(2 * x)
-    assert torch.vmap(restarted())(x[None])[0].equal(2 * x)
-    assert "disagree on return, so it runs untuned, with c=2" in caplog.text
-    assert "the fastest is used" not in caplog.text
+    enabled, (function, _) = [], make(space=SPACE.where(rule), mode="frozen")
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+    enabled.clear()
+    function(4)
+    assert (set(enabled), gc.isenabled()) == ({False}, True)
 
 
 def test_modules_of_other_sizes_do_not_share_a_winner():

@@ -59,6 +59,14 @@ def test_two_that_disagree_are_an_error_unless_a_reference_decides():
     assert tunefork.choose(implementations, reference=quick)(torch.ones(1)).item() == 2
 
 
+def test_they_are_one_at_every_start_and_frozen_mode_runs_the_first():
+    implementations = {"slow": slow, "cheat": lambda x: x}
+    for _ in range(2):
+        with pytest.raises(TuneforkError, match="slow and cheat give different results"):
+            tunefork.choose(implementations)(torch.ones(1))
+    assert tunefork.choose(implementations, mode="frozen")(torch.ones(1)).item() == 2
+
+
 def test_the_first_batch_with_a_success_ends_the_tuning():
     groups = [(2, ["broken"]), (1, ["slow"]), (0, ["quick"])]
     double = tunefork.choose({"quick": quick, "slow": slow, "broken": broken}, groups=groups)

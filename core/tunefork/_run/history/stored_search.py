@@ -22,6 +22,7 @@ from ..._store.sizes import Sizes
 from ..._system.slices import slices
 from ..._text import short_hash
 from ..heuristics import Advice
+from .disputes import with_own_config
 
 _MAX_CONFIRMED = 4096
 
@@ -82,12 +83,16 @@ class StoredSearch:
         _, record = self.own_record()
         if record is None or (since and record.finished.timestamp() < since) or not self._suffices(record):
             return None
-        stored = record.result
+        stored = self.result_of(record)
         trials = tuple(self._decoded(stored.trials))
         result = attrs.evolve(stored, device=self._run.device, default=self._run.default, shape=self._run.shape)
         result = attrs.evolve(result, trials=trials, reused=len(trials), flops=self._run.flops or stored.flops)
         winner = self.codec.decode(stored.best.config)
         return result if result.ranked and result.best.config == winner else None
+
+    def result_of(self, record: Record) -> Result:
+        """A record's result. One that `tune` or the first release made may have given a tied vote to the fastest."""
+        return with_own_config(self._advice.problem, record.result, self.codec.freeze)
 
     def own_record(self) -> tuple[str, Record | None]:
         """The record of this very search, if there is one, after the name of its file."""
@@ -101,11 +106,8 @@ class StoredSearch:
         records = [each for each in self.key_folder.records(self.method).values() if each.refuted and self.fits(each)]
         records, thaw = [each for each in records if each.finished.timestamp() >= self._since], self.codec.thaw
         trials = (attrs.evolve(trial, config=thaw(trial.config)) for each in records for trial in each.refuted)
-        let_off = {
-            each.confirmed[0]: thaw(each.result.best.config)
-            for each in records
-            if each.confirmed and each.has_refuted_winner
-        }
+        pardons = [each for each in records if each.has_refuted_winner]
+        let_off = {sizes: thaw(each.result.best.config) for each in pardons for sizes in each.confirmed}
         return {trial.config: trial for trial in trials}, let_off
 
     def fits(self, record: Record) -> bool:
@@ -213,10 +215,13 @@ class StoredSearch:
             depends=self.depends,
             confirmed=attrs.astuple(Sizes.of(self._advice.problem.arguments)) if result.checked else (),
         )
-        if refuted := {**self.refutations()[0], **self.refuted_here}:
+        stored, let_off = self.refutations()
+        if refuted := {**stored, **self.refuted_here}:
             record = _with_refuted(record, map(self._frozen, refuted.values()))
-            if record.has_refuted_winner:  # Another search may yet give the call a better one.
-                record = attrs.evolve(record, confirmed=())
+            if record.has_refuted_winner:  # Another search may yet give this call a better one.
+                winner, here = self.codec.thaw(record.result.best.config), Sizes.of(self._advice.problem.arguments)
+                elsewhere = (sizes for sizes, config in let_off.items() if config == winner and sizes != here.exact)
+                record = attrs.evolve(record, confirmed=tuple(elsewhere))
         if self.key_folder.write(f"{self.name}.json", record.to_json(), Record.from_json):
             self.key_folder.remove(self._log, *self._outdated)
 

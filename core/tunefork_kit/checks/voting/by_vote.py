@@ -16,6 +16,7 @@ from ...arguments.copies import is_beyond
 from ...failure import Failure
 from ..compare import Expected
 from ..observer import Candidate, Observer, spoken
+from ..outputs import RETURN
 from ..tolerance import Tolerance
 from .vote import Vote
 
@@ -30,6 +31,8 @@ class ByVote:
         self._voters: dict[Config, Candidate] = {}
         self._right: dict[str, Collection[Config]] = {}
         """For each output on which a split vote has been decided: who is right. That is nobody if it is left out."""
+        self._scratch: set[str] = set()
+        """The outputs of which configs fill different amounts."""
         self._barred: dict[Config, str] = {}
         self._notes: list[str] = []
         self._ballot = _Ballot()
@@ -78,6 +81,8 @@ class ByVote:
             elif right and split.is_rounding:
                 right += self._loners_near(split.name, split.right[0].kept)
             self._right[split.name] = set(right)
+            if split.is_sized_by_config:
+                self._scratch.add(split.name)
             self._barred.update(split.barred)
             self._notes += split.notes
 
@@ -113,7 +118,16 @@ class ByVote:
         unchecked = (f"{spoken(name)} was not checked: {why}" for name in left_out)
         # One config that evidence has left standing agrees with nobody.
         agreed = any(len(self._right_on(name)) > 1 for name in decided if not is_beyond(name))
-        return Findings(checked="vote" if agreed else None, left_out=left_out, notes=(*self._notes, *unchecked))
+        split = (name for name in left_out if len(self._vote.groups(name)) > 1)
+        tied = tuple(name for name in split if not (agreed and self._may_be_scratch(name)))
+        notes = (*self._notes, *unchecked)
+        return Findings(checked="vote" if agreed else None, left_out=left_out, tied=tied, notes=notes)
+
+    def _may_be_scratch(self, name: str) -> bool:
+        """Only an argument may, which the user has not named as an output, and which configs use in their own ways."""
+        if name == RETURN or self._observer.wanted is not None:
+            return False
+        return name in self._scratch or is_beyond(name) or self._is_optional(name)
 
     def _is_in_dispute(self, name: str) -> bool:
         """Whether its vote has split, and there may be evidence to get. A call with no array has only the count."""

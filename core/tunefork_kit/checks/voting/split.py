@@ -52,9 +52,14 @@ class Split:
         if not others or (_votes(first) >= 2 and _votes(first) > _votes(others[0])):
             self.right = first
 
+    @property
+    def is_sized_by_config(self) -> bool:
+        """Whether the sides fill different numbers of its elements, as they do of a buffer for tiles or splits."""
+        return len({int(each.sum()) for each in self._footprints.values()}) > 1
+
     def is_companion_of(self, other: Split) -> bool:
         """Whether this output is cut up by config just as the other's partial results are, like a split's values."""
-        if self.has_parts or not other.has_parts or len({int(each.sum()) for each in self._footprints.values()}) < 2:
+        if self.has_parts or not other.has_parts or not self.is_sized_by_config:
             return False
         voters = {config for side in other.right for config in side.members}
         mine, theirs = ({frozenset(side.members) & voters for side in each._sides} for each in (self, other))

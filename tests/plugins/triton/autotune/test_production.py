@@ -1,5 +1,6 @@
 """What only a real GPU shows of the drop-in."""
 
+import gc
 import os
 from unittest import mock
 
@@ -10,6 +11,7 @@ import triton.language as tl
 
 import tunefork
 from tunefork import Space
+from tunefork_providers.cuda.hardware import CudaHardware
 
 pytestmark = pytest.mark.gpu
 
@@ -43,6 +45,41 @@ def test_a_new_key_does_not_break_a_graph_capture(caplog):
     assert (whole.equal(2 * x), part.equal(2 * x[:5001])) == (True, True)
     assert [config.kwargs for config in kernel.cache.values()] == [{"BLOCK": 1024}] * 2
     assert "during graph capture" in caplog.text
+
+
+def test_nor_does_deciding_it_collect_a_graph_that_the_program_has_dropped():
+    x, cycle = torch.randn(4096, device="cuda"), [torch.cuda.CUDAGraph()]
+    doubled(tunefork.autotune(SPACE, ["n"])(double), x)
+    with torch.cuda.graph(cycle[0]):
+        x.mul_(2)
+    cycle.append(cycle)
+    collections = []
+
+    def pruner(configs, arguments, **_):
+        """It stands for any step that makes enough objects for a full collection."""
+        collections.append(gc.isenabled() and gc.collect())
+        return configs
+
+    configs = [triton.Config({"BLOCK": each}) for each in (16, 64)]
+    kernel = tunefork.autotune(configs, ["n"], {"early_config_prune": pruner})(double)
+    gc.collect()
+    del cycle
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = doubled(kernel, x)
+    graph.replay()
+    assert (y.equal(2 * x), set(collections)) == (True, {False})
+
+
+def test_copies_that_are_freed_during_a_capture_do_not_break_it():
+    hardware, x = CudaHardware(tunefork.Device("cuda"), True), torch.ones(4, device="cuda")
+    with hardware.current():
+        address = hardware.allocate(1 << 21)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        with hardware.current():
+            hardware.free(address)
+        x.mul_(2)
+    graph.replay()
+    assert x.tolist() == [2] * 4
 
 
 def test_launches_stay_right_when_dtype_alignment_or_stream_changes():

@@ -8,8 +8,10 @@ import torch
 import triton
 import triton.language as tl
 from triton.runtime.autotuner import Autotuner
+from triton.runtime.interpreter import InterpretedFunction
 
 from support.kernels.small_kernels import N, adder, blocks, grid, tensors
+from tunefork import TuneforkError, kit
 
 pytestmark = pytest.mark.usefixtures("device", "installed")
 
@@ -135,3 +137,32 @@ def test_a_strided_argument_of_one_element_is_tuned_like_any(device, caplog):
     kernel, y = make(Autotuner, blocks(64, 128)), torch.zeros(1, device=device)
     kernel[lambda meta: (1,)](torch.ones(1, 8, device=device)[:, -1], y, 1)
     assert (y.item(), caplog.text) == (1, "")
+
+
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_after_a_broken_off_search_a_subclass_does_not_get_another_shapes_winner(monkeypatch):
+    class Failing(kit.WrappedProvider):
+        def open(self, problem, feed):
+            if problem.arguments["n"] == 72 and problem.purpose != "tune":
+                raise TuneforkError("no memory")
+            bench = kit.WrappedBench(super().open(problem, feed))
+            bench.sample = lambda config, count: [100 / config["width"]] * count
+            if problem.arguments["n"] == 72:
+                bench.end_search = lambda: 1 / 0
+            return bench
+
+    class Subclass(Autotuner):
+        def _bench(self, *args, config, **meta):
+            return super()._bench(*args, config=config, **meta)
+
+    def double(X, Out, n, width: tl.constexpr):
+        for tile in range(128 // width):
+            at = tile * width + tl.arange(0, width)
+            tl.store(Out + at, 2 * tl.load(X + at, at < n), at < n // width * width)
+
+    monkeypatch.setattr("tunefork._run.plan.pick_provider", lambda device: ("failing", Failing("cpu:isolate=false")))
+    function, configs = InterpretedFunction(double), [triton.Config({"width": width}) for width in (4, 8, 64)]
+    kernel = Subclass(function, function.arg_names, configs, ["n"], None, None)
+    for n in (128, 72):
+        kernel[(1,)](x := torch.randn(n), out := torch.zeros(n), n)
+        assert out.equal(2 * x)

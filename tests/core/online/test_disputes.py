@@ -1,0 +1,107 @@
+"""Where a vote is tied, the config that would run with no tuner runs, however the winner reaches the program."""
+
+import pytest
+import torch
+from click.testing import CliRunner
+
+import tunefork
+from tunefork import Space, kit
+from tunefork.cli._main import _group
+
+LISTED = [{"block": 2}, {"block": 64}]
+
+
+class LargeIsFast(kit.WrappedProvider):
+    def open(self, problem, feed):
+        bench = kit.WrappedBench(super().open(problem, feed))
+        bench.sample = lambda config, count: [1000 / config["block"]] * count
+        return bench
+
+
+def tuned(function, configs=LISTED, **settings):
+    """As after a restart."""
+    return tunefork.autotune(configs, provider=LargeIsFast("cpu:isolate=false"), **settings)(function)
+
+
+def row_mean(x, block):
+    """It is right only if the block divides the row."""
+    return torch.stack([part.mean(1) for part in x.split(block, 1)]).mean(0)
+
+
+def is_right(function, rows=8):
+    x = torch.randn(rows, 100)
+    return torch.allclose(function(x), x.mean(1), atol=1e-4)
+
+
+def test_with_no_default_or_list_the_fastest_runs_with_a_warning(caplog):
+    (function := tuned(row_mean, Space(block=[2, 64])))(torch.randn(8, 100))
+    assert function.best_config == {"block": 64}
+    assert "disagree on return, and the fastest is used" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("configs", "default"), [(LISTED, None), (LISTED[::-1], {"block": 2}), (Space(block=[64, 2]), {"block": 2})]
+)
+def test_otherwise_that_config_runs_in_every_mode_and_at_shapes_nearby(caplog, configs, default):
+    for mode in ("tune", "tune", "frozen", "background"):
+        assert is_right(tuned(row_mean, configs, default=default, mode=mode))
+    assert is_right(tuned(row_mean, configs, default=default, mode="frozen"), rows=16)
+    assert is_right(lambda x: torch.vmap(tuned(row_mean, configs, default=default))(x[None])[0], rows=24)
+    assert "disagree on return, so it runs untuned, with block=2" in caplog.text
+    assert "the fastest is used" not in caplog.text
+
+
+def test_it_is_the_winner_that_a_pin_file_gets(tmp_path, caplog):
+    assert is_right(tuned(row_mean))
+    CliRunner().invoke(_group, ["export", "pin", "-o", f"{tmp_path}/pins.json"], catch_exceptions=False)
+    assert is_right(tuned(row_mean, store=tmp_path / "pins.json", mode="frozen", on_miss="error"))
+
+
+def test_a_record_that_gave_the_tie_to_the_fastest_is_read_by_the_same_rule():
+    (earlier := tuned(row_mean)).tuner.keeps_own_config = False
+    assert not is_right(earlier)
+    assert [is_right(tuned(row_mean, mode="frozen"), rows) for rows in (8, 16)] == [True, True]
+    assert is_right(tuned(row_mean))
+
+
+@pytest.mark.parametrize("outputs", [None, ["mean", "top"]])
+def test_an_argument_that_all_fill_alike_is_no_scratch_though_they_agree_on_another(outputs):
+    def statistics(x, mean, top, block):
+        mean.copy_(row_mean(x, block))
+        top.copy_(x.amax(1))
+
+    function, mean = tuned(statistics, outputs=outputs), torch.zeros(8)
+    assert is_right(lambda x: function(x, mean, torch.zeros(8)) or mean)
+    assert [(result.checked, result.tied) for result in function.results.values()] == [("vote", ("mean",))]
+
+
+def test_one_of_which_they_fill_different_amounts_is_scratch(caplog):
+    def double(x, out, scratch, block):
+        scratch[:block] = x[:block] + block
+        out.copy_(2 * x)
+
+    (function := tuned(double))(torch.randn(64), torch.zeros(64), torch.zeros(64))
+    assert (function.best_config, caplog.text) == ({"block": 64}, "")
+
+
+def doubled_by_tiles(x, out, block):
+    """A block of 4 drops what is left over."""
+    end = len(x) // 4 * 4 if block == 4 else len(x)
+    out[:end] = 2 * x[:end]
+    return len(x) // block
+
+
+def test_what_a_reference_does_not_produce_is_no_tie():
+    def reference(x, out):
+        out.copy_(2 * x)
+
+    function = tuned(doubled_by_tiles, [{"block": 4}, {"block": 64}], reference=reference)
+    function(torch.randn(256), torch.zeros(256))
+    assert function.best_config == {"block": 64}
+
+
+def test_at_other_sizes_it_is_the_config_that_runs_that_is_checked():
+    configs = [{"block": block} for block in (4, 16, 32, 64)]
+    for length in (256, 250):
+        tuned(doubled_by_tiles, configs, bucket="pow2")(x := torch.randn(length), out := torch.zeros(length))
+        assert out.equal(2 * x)
