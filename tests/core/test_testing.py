@@ -1,5 +1,6 @@
 """Each contract fails for a plugin that breaks it."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -44,3 +45,8 @@ def failed(tmp_path_factory):
 def test_a_contract_can_fail(failed, name):
     outcome = "ERROR" if name == "Inapplicable" else "FAILED"
     assert any(line.startswith(outcome) and f"Test{name}::" in line and BROKEN[name] in line for line in failed)
+
+
+@pytest.mark.parametrize("store", ["a parameter that hides the fixture"])
+def test_a_test_has_its_own_store_whatever_its_parameters_are_called(store, tmp_path):
+    assert Path(os.environ["TUNEFORK_STORE"]).parent == tmp_path.parent

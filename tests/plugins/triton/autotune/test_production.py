@@ -67,6 +67,7 @@ def test_nor_does_deciding_it_collect_a_graph_that_the_program_has_dropped():
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         y = doubled(kernel, x)
     graph.replay()
+    gc.collect()
     assert (y.equal(2 * x), set(collections)) == (True, {False})
 
 
