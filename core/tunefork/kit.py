@@ -41,7 +41,6 @@ from ._online.plain.selection import is_selected
 from ._online.run_session import budget_of
 from ._online.tuner import Tuner
 from ._plugins.selection import why_untunable
-from ._run.history.disputes import is_disputed
 from ._spelling import read_value, select
 from ._store.sizes import sizes_of
 from ._system.boundary import boundary, in_boundary
@@ -111,7 +110,6 @@ __all__ = [
     "in_worker",
     "is_array",
     "is_capturing",
-    "is_disputed",
     "is_selected",
     "is_terminal",
     "locked",

@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 
 from tunefork import Space, Trial, TuneforkError, TuningError, UsageError
-from tunefork.kit import Call, Choice, Unrepeatable, is_disputed, warn_once
+from tunefork.kit import Call, Choice, Unrepeatable, warn_once
 
 from .groups import Group, batches, read_groups
 from .keys import Keys, KeySpelling
@@ -87,7 +87,7 @@ class _GroupTuner(CallTuner):
                 return self.fallback(call)
             result = choice.result
             assert result is not None
-            if is_disputed(result):
+            if result.tied and (result.checked is None or "return" in result.tied):  # Any other output may be scratch.
                 broken = [each.config for each in result.trials if each.status not in ("ok", "duplicate", "rejected")]
                 usable = [name for name in batch if {"implementation": name} not in broken]
                 raise TuneforkError(

@@ -21,7 +21,7 @@ from .._model.space import Space
 from .._plugins.selection import pick_adapter
 from .._run.environment import MissingStore
 from .._run.history.confirming import Demand
-from .._run.history.disputes import warn_of_dispute
+from .._run.history.disputes import warn_of_tie
 from .._run.history.stored_search import barring
 from .._run.plan import Plan
 from .._store.bundles import BadBundle
@@ -129,7 +129,7 @@ class Decider(ABC):
         if choice is None:
             choice = self._by_mode(call, plan)
             if choice.result is not None:
-                warn_of_dispute(plan.problem, choice.result)
+                warn_of_tie(plan.problem, choice.result, choice.config)
         is_idle = (choice.result is not None and choice.result.idle) or plan.confirmer.is_idle
         if self._decision.searching or choice.provisional or is_idle:
             return attrs.evolve(choice, provisional=True)

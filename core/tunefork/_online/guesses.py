@@ -68,6 +68,8 @@ def _stored(plan: Plan, failed: set[Config | None]) -> Iterator[Guess]:
         stricter = [each for each in results if _STRICTNESS[each.checked] > _STRICTNESS[result.checked]]
         caught = {trial.config for trial in _trials(stricter) if trial.status in FAULTY}
         thawed = stored_search.codec.thaw_result(result)
+        if (own := stored_search.tie_breaker(result)) is not None and stored_search.codec.freeze(own) not in caught:
+            yield own, "stored", thawed
         for trial in result.ranked:
             if trial.config not in caught and (config := decode(trial.config)) is not None:
                 yield config, "stored", thawed
@@ -96,6 +98,8 @@ def _nearby(plan: Plan, failed: set[Config | None], last_resort: list[Config]) -
         count += sum(len(result.trials) for result in results)
         if count >= _ENOUGH_TRIALS:
             break
+    own = (stored_search.tie_breaker(results[0]) for _, results in read)
+    yield from ((config, "nearest", None) for config in own if config is not None)
     predicted = (config for config in _predicted(plan, stored_search, read) if config not in failed)
     yield from ((config, "nearest", None) for config in islice(predicted, _PREDICTED))
     for _, results in chain(read, unread):
@@ -153,7 +157,7 @@ def _results(stored_search: StoredSearch, key_folder: KeyFolder) -> list[Result]
     """The stored results of a key: the one made with the same settings first, then the newest first."""
     records = {name: record for name, record in key_folder.records().items() if stored_search.fits(record)}
     names = sorted(records, key=lambda name: name == f"{stored_search.name}.json")
-    return [stored_search.result_of(records[name]) for name in reversed(names)]
+    return [records[name].result for name in reversed(names)]
 
 
 def _unsafe(stored_search: StoredSearch, results: list[Result]) -> Iterator[Config | None]:

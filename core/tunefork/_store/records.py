@@ -51,7 +51,9 @@ class Record:
 
     def to_json(self) -> dict[str, Any]:
         result = attrs.evolve(self.result, trials=()).to_dict()
-        kept = [name for name in _RESULT if name not in _OPTIONAL or result[name] not in (None, [])]
+        kept = [name for name in _RESULT if name not in _MEASURED or result[name] is not None]
+        if not (self.result.tied or self.result.left_out):
+            kept.remove("tied")
         return {
             "key": self.key.to_json(),
             "definition": self.definition,
@@ -76,6 +78,8 @@ class Record:
             raise ValueError("its time has no zone")
         if not result.ranked:
             raise ValueError("it has no winner")
+        if "tied" not in data["result"] and result.checked in (None, "vote") and len(result.ranked) > 1:
+            result = attrs.evolve(result, tied=result.left_out)  # The first release did not tell scratch from a tie.
         return cls(
             key=Key.from_json(data["key"]),
             definition=str(data["definition"]),
@@ -135,9 +139,8 @@ _DEVICE: Mapping[str, _Reader] = {
     **dict.fromkeys(["kind", "name", "vendor", "arch"], str),
     **dict.fromkeys(["index", "processors", "warp_size", "shared_bytes", "l2_bytes", "memory_bytes"], int),
 }
+# These are written only where they are known.
 _MEASURED = ("tensor_bytes", "ceiling_gb_s", "ceiling_tflop_s")
-# These are written only where they have a value.
-_OPTIONAL = (*_MEASURED, "tied")
 _RESULT: Mapping[str, _Reader] = {
     **dict.fromkeys(["name", "dtype", "provider", "strategy", "snippet", "objective", "target"], str),
     **dict.fromkeys(["space_size", "max_trials", "seed", "reused"], int),

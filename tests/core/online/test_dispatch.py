@@ -73,6 +73,17 @@ def test_frozen_mode_rounds_sizes_up_to_the_next_that_was_swept():
     assert frozen(1, 16, 17, 64, 65, 257, 1024, 5000) == [1, 1, 4, 4, 16, 64, 64, 64]
 
 
+def test_a_sweep_whose_vote_is_tied_stores_no_rule(caplog):
+    class Tied(Fit):
+        def run(self, problem, feed):
+            yield from super().run(problem, feed)
+            yield tunefork.Findings(left_out=("return",), tied=("return",))
+
+    sweep(provider=Tied())
+    assert frozen(17, 1024) == [1, 1]
+    assert "no rule is stored, as the configs disagree on return" in caplog.text
+
+
 def test_a_keys_own_winner_comes_first_and_tune_mode_still_tunes():
     sweep(cover=1)
     assert frozen(16, 1024) in ([4, 4], [16, 16])

@@ -1,5 +1,7 @@
 """Where a vote is tied, the config that would run with no tuner runs, however the winner reaches the program."""
 
+import json
+
 import pytest
 import torch
 from click.testing import CliRunner
@@ -33,6 +35,11 @@ def is_right(function, rows=8):
     return torch.allclose(function(x), x.mean(1), atol=1e-4)
 
 
+def pinned(folder):
+    CliRunner().invoke(_group, ["export", "pin", "-o", f"{folder}/pins.json"], catch_exceptions=False)
+    return folder / "pins.json"
+
+
 def test_with_no_default_or_list_the_fastest_runs_with_a_warning(caplog):
     (function := tuned(row_mean, Space(block=[2, 64])))(torch.randn(8, 100))
     assert function.best_config == {"block": 64}
@@ -51,17 +58,35 @@ def test_otherwise_that_config_runs_in_every_mode_and_at_shapes_nearby(caplog, c
     assert "the fastest is used" not in caplog.text
 
 
-def test_it_is_the_winner_that_a_pin_file_gets(tmp_path, caplog):
+def test_it_is_the_winner_that_a_pin_file_gets(tmp_path):
     assert is_right(tuned(row_mean))
-    CliRunner().invoke(_group, ["export", "pin", "-o", f"{tmp_path}/pins.json"], catch_exceptions=False)
-    assert is_right(tuned(row_mean, store=tmp_path / "pins.json", mode="frozen", on_miss="error"))
+    assert is_right(tuned(row_mean, store=pinned(tmp_path), mode="frozen", on_miss="error"))
 
 
-def test_a_record_that_gave_the_tie_to_the_fastest_is_read_by_the_same_rule():
-    (earlier := tuned(row_mean)).tuner.keeps_own_config = False
-    assert not is_right(earlier)
-    assert [is_right(tuned(row_mean, mode="frozen"), rows) for rows in (8, 16)] == [True, True]
-    assert is_right(tuned(row_mean))
+@pytest.mark.parametrize("mode", ["frozen", "background", "tune"])
+def test_a_config_that_is_put_first_afterwards_takes_over(mode):
+    assert not is_right(tuned(row_mean, LISTED[::-1]))
+    assert [is_right(tuned(row_mean, mode=mode), rows) for rows in (16, 8)] == [True, True]
+    tunefork.wait()
+
+
+@pytest.mark.parametrize("source", ["folder", "pins"])
+def test_a_tie_that_the_first_release_gave_to_the_fastest_is_read_by_the_same_rule(store, tmp_path, source):
+    def with_top(x, top, block):
+        top.copy_(x.amax(1))
+        return row_mean(x, block)
+
+    def restarted(**settings):
+        return lambda x: tuned(with_top, **settings)(x, torch.zeros(len(x)))
+
+    (earlier := tuned(with_top)).tuner.keeps_own_config = False
+    assert not is_right(lambda x: earlier(x, torch.zeros(8)))
+    (path,) = store.glob("*/*/*/*-*.json")
+    del (record := json.loads(path.read_text()))["result"]["tied"]
+    path.write_text(json.dumps(record))
+    where = pinned(tmp_path) if source == "pins" else store
+    assert [is_right(restarted(mode="frozen", store=where), rows) for rows in (8, 16)] == [True, True]
+    assert is_right(restarted(store=where))
 
 
 @pytest.mark.parametrize("outputs", [None, ["mean", "top"]])
@@ -73,6 +98,35 @@ def test_an_argument_that_all_fill_alike_is_no_scratch_though_they_agree_on_anot
     function, mean = tuned(statistics, outputs=outputs), torch.zeros(8)
     assert is_right(lambda x: function(x, mean, torch.zeros(8)) or mean)
     assert [(result.checked, result.tied) for result in function.results.values()] == [("vote", ("mean",))]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int8], ids=str)
+def test_nor_does_it_become_scratch_by_holding_more_zeros(dtype):
+    def rectified(x, out, top, block):
+        out.copy_((20 * (x - 5 * row_mean(x, block)[:, None])).relu().clamp(max=127))
+        top.copy_(x.amax(1))
+
+    (function := tuned(rectified))(torch.randn(64, 100), torch.zeros(64, 100, dtype=dtype), torch.zeros(64))
+    assert function.best_config == {"block": 2}
+
+
+def test_a_config_that_needs_no_workspace_does_not_lose_a_tie_by_that():
+    def split_mean(x, workspace, block):
+        if block == 1:
+            return x.mean(1)
+        return workspace.copy_(torch.stack([part.mean(1) for part in x.tensor_split(block, 1)])).mean(0)
+
+    function = tuned(split_mean, [{"block": 1}, {"block": 8}])
+    assert is_right(lambda x: function(x, torch.zeros(8, len(x))))
+
+
+def test_a_config_that_evidence_has_barred_is_no_party_to_a_tie(caplog):
+    def softmax(x, powers, block):
+        powers.copy_((x - x.max() * (block == 64)).exp()).clamp_(max=1e30)
+        return (weights := (x - x.max() * (block == 64)).exp()) / weights.sum()
+
+    (function := tuned(softmax))(100 + torch.randn(50), torch.zeros(50))
+    assert (function.best_config, caplog.text) == ({"block": 64}, "")
 
 
 def test_one_of_which_they_fill_different_amounts_is_scratch(caplog):

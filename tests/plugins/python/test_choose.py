@@ -67,6 +67,13 @@ def test_they_are_one_at_every_start_and_frozen_mode_runs_the_first():
     assert tunefork.choose(implementations, mode="frozen")(torch.ones(1)).item() == 2
 
 
+def test_two_that_differ_only_in_a_workspace_are_no_error(caplog):
+    implementations = {"one": lambda x, w: 2 * w.copy_(x), "other": lambda x, w: 1 * w.copy_(2 * x)}
+    assert tunefork.choose(implementations)(torch.arange(1.0, 3), torch.zeros(2)).tolist() == [2, 4]
+    assert "disagree on w, so it runs untuned, with implementation=one" in caplog.text
+    assert "name the real outputs=" in caplog.text
+
+
 def test_the_first_batch_with_a_success_ends_the_tuning():
     groups = [(2, ["broken"]), (1, ["slow"]), (0, ["quick"])]
     double = tunefork.choose({"quick": quick, "slow": slow, "broken": broken}, groups=groups)

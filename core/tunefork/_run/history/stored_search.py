@@ -22,7 +22,7 @@ from ..._store.sizes import Sizes
 from ..._system.slices import slices
 from ..._text import short_hash
 from ..heuristics import Advice
-from .disputes import with_own_config
+from .disputes import own_configs
 
 _MAX_CONFIRMED = 4096
 
@@ -83,16 +83,24 @@ class StoredSearch:
         _, record = self.own_record()
         if record is None or (since and record.finished.timestamp() < since) or not self._suffices(record):
             return None
-        stored = self.result_of(record)
+        stored = record.result
         trials = tuple(self._decoded(stored.trials))
         result = attrs.evolve(stored, device=self._run.device, default=self._run.default, shape=self._run.shape)
         result = attrs.evolve(result, trials=trials, reused=len(trials), flops=self._run.flops or stored.flops)
         winner = self.codec.decode(stored.best.config)
-        return result if result.ranked and result.best.config == winner else None
+        is_its_own = self.tie_breaker(stored) in (None, winner)
+        return result if result.ranked and result.best.config == winner and is_its_own else None
 
-    def result_of(self, record: Record) -> Result:
-        """A record's result. One that `tune` or the first release made may have given a tied vote to the fastest."""
-        return with_own_config(self._advice.problem, record.result, self.codec.freeze)
+    def tie_breaker(self, stored: Result) -> Config | None:
+        """The config that takes the place of a stored result's winner, if its vote was tied.
+
+        The winner is another if the list has been edited, or if `tune` or the first release made the record.
+        """
+        if not stored.tied:
+            return None
+        failed = {self.codec.decode(trial.config) for trial in stored.trials if trial.time_us is None}
+        own = own_configs(self._advice.problem)
+        return next((config for config in own if config not in failed and not self._advice.reject(config)), None)
 
     def own_record(self) -> tuple[str, Record | None]:
         """The record of this very search, if there is one, after the name of its file."""
@@ -149,7 +157,7 @@ class StoredSearch:
         timeout_s, has_truth = self._advice.problem.timeout_s, self._advice.problem.reference is not None
         known: dict[Config, Trial] = {}
         for name, record in self.key_folder.records(self.method).items():
-            if not self.fits(record):
+            if not self.fits(record) or record.result.tied:  # Its trials would not vote again.
                 continue
             kept = (each for each in record.result.trials if each.status != "timeout" or timeout_s <= record.timeout_s)
             known.update({trial.config: trial for trial in kept})

@@ -234,7 +234,10 @@ def _cover(
     choices = tuple(pick if loss < math.inf else None for pick, loss in zip(picks, losses, strict=True))
 
     steps = steps_of(measured, configs, estimate)
-    maker.keep(plan, steps, measured)
+    if tied := next((result.tied for result in results if result.tied), ()):
+        log.warning("no rule is stored, as the configs disagree on %s: give reference=", ", ".join(tied))
+    else:
+        maker.keep(plan, steps, measured)
     rule = tuple((step.sizes, next(iter(step.configs), None)) for step in steps)
     return Cover(configs=tuple(configs), choices=choices, losses=losses, weights=shares, rule=rule)
 

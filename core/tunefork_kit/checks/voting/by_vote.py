@@ -16,7 +16,6 @@ from ...arguments.copies import is_beyond
 from ...failure import Failure
 from ..compare import Expected
 from ..observer import Candidate, Observer, spoken
-from ..outputs import RETURN
 from ..tolerance import Tolerance
 from .vote import Vote
 
@@ -25,14 +24,14 @@ class ByVote:
     """The `Truth` of a run that has no reference: each output is what most configs give, unless evidence says no."""
 
     def __init__(self, observer: Observer, clobbered: Collection[str]) -> None:
-        # For each argument that may be clobbered, whether each voter wrote it.
-        self._wrote: dict[str, dict[Config, bool]] = {name: {} for name in clobbered if observer.wanted is None}
-        self._observer = observer
+        self._observer, self._clobbered = observer, clobbered if observer.wanted is None else ()
         self._voters: dict[Config, Candidate] = {}
+        self._written: dict[Config, set[str]] = {}
+        """The outputs that each voter gave."""
         self._right: dict[str, Collection[Config]] = {}
         """For each output on which a split vote has been decided: who is right. That is nobody if it is left out."""
-        self._scratch: set[str] = set()
-        """The outputs of which configs fill different amounts."""
+        self._by_config: set[str] = set()
+        """The outputs that rightly differ by config: scratch, and what goes with partial results."""
         self._barred: dict[Config, str] = {}
         self._notes: list[str] = []
         self._ballot = _Ballot()
@@ -44,23 +43,19 @@ class ByVote:
     def admit(self, candidate: Candidate, outputs: Mapping[str, Any]) -> bool:
         self._voters[candidate.config], self._ballot.tolerance = candidate, candidate.tolerance
         self._vote.cast(candidate.config, outputs)
-        for name, voters in self._wrote.items():
-            voters[candidate.config] = name in outputs
+        self._written[candidate.config] = set(outputs)
         return False
 
     def admit_like(self, candidate: Candidate, twin: Config) -> bool:
         if not self._vote.cast_like(candidate.config, twin):
             return False
-        self._voters[candidate.config] = candidate
-        for voters in self._wrote.values():
-            voters[candidate.config] = voters[twin]
+        self._voters[candidate.config], self._written[candidate.config] = candidate, self._written[twin]
         return True
 
     def withdraw(self, config: Config) -> None:
         self._vote.withdraw(config)
         self._voters.pop(config, None)
-        for voters in self._wrote.values():
-            voters.pop(config, None)
+        self._written.pop(config, None)
 
     def conclude(self) -> None:
         """Get more evidence on each output on which the vote has split."""
@@ -72,17 +67,19 @@ class ByVote:
         splits = []
         for name in disputed:
             sides = [Side(kept, members, self._first_of(members)) for kept, members in self._vote.groups(name)]
-            splits.append(split := Split(self._observer, name, sides))
+            abstainers = [each for each, gave in self._written.items() if name not in gave and gave & {*disputed}]
+            splits.append(split := Split(self._observer, name, sides, abstainers))
             split.decide()
         for split in splits:
             right = [config for side in split.right for config in side.members]
             if any(map(split.is_companion_of, splits)):
                 right = []
+                self._by_config.add(split.name)
             elif right and split.is_rounding:
                 right += self._loners_near(split.name, split.right[0].kept)
             self._right[split.name] = set(right)
-            if split.is_sized_by_config:
-                self._scratch.add(split.name)
+            if split.is_like_scratch and self._observer.wanted is None:
+                self._by_config.add(split.name)
             self._barred.update(split.barred)
             self._notes += split.notes
 
@@ -118,16 +115,17 @@ class ByVote:
         unchecked = (f"{spoken(name)} was not checked: {why}" for name in left_out)
         # One config that evidence has left standing agrees with nobody.
         agreed = any(len(self._right_on(name)) > 1 for name in decided if not is_beyond(name))
-        split = (name for name in left_out if len(self._vote.groups(name)) > 1)
-        tied = tuple(name for name in split if not (agreed and self._may_be_scratch(name)))
+        tied = tuple(name for name in left_out if self._is_split(name) and not (agreed and self._may_differ(name)))
         notes = (*self._notes, *unchecked)
         return Findings(checked="vote" if agreed else None, left_out=left_out, tied=tied, notes=notes)
 
-    def _may_be_scratch(self, name: str) -> bool:
-        """Only an argument may, which the user has not named as an output, and which configs use in their own ways."""
-        if name == RETURN or self._observer.wanted is not None:
-            return False
-        return name in self._scratch or is_beyond(name) or self._is_optional(name)
+    def _is_split(self, name: str) -> bool:
+        """Whether the configs that no other output has ruled out give more than one answer."""
+        dissenters = self.dissenters()
+        return sum(any(each not in dissenters for each in members) for _, members in self._vote.groups(name)) > 1
+
+    def _may_differ(self, name: str) -> bool:
+        return name in self._by_config or is_beyond(name) or self._is_optional(name)
 
     def _is_in_dispute(self, name: str) -> bool:
         """Whether its vote has split, and there may be evidence to get. A call with no array has only the count."""
@@ -167,8 +165,8 @@ class ByVote:
 
     def _is_optional(self, name: str) -> bool:
         """Whether two or more configs use it as scratch, and two or more do without."""
-        voters = self._wrote.get(name, {})
-        return 2 <= sum(voters.values()) <= len(voters) - 2
+        users = sum(name in written for written in self._written.values())
+        return name in self._clobbered and 2 <= users <= len(self._written) - 2
 
 
 class _Answer(Expected):

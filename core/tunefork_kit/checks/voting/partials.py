@@ -24,16 +24,34 @@ _COMBINATIONS: list[tuple[float, Callable[[torch.Tensor, _Axes], torch.Tensor]]]
     (-math.inf, torch.logsumexp),
     (-math.inf, lambda parts, axes: torch.logsumexp(parts * math.log(2), axes)),
 ]
+# Scratch grows with a tile or a number of splits. A real output's size differs less, as by a tail that is left out.
+_LEAST_GROWTH = 1.5
 
 
-def footprints(experiments: Experiments, sides: Sequence[Side]) -> dict[Side, torch.Tensor]:
-    """For each side, the elements of the output in which it leaves a value of its own, other than zero."""
+def written(experiments: Experiments, sides: Sequence[Side]) -> dict[Side, torch.Tensor]:
+    """For each side, the elements of the output that it writes. Of integers, only those that it changes."""
     values = {side: experiments.value(side.kept) for side in sides}
-    written = {side: value != experiments.start(value) for side, value in values.items()}
+    masks = {side: value != experiments.start(value) for side, value in values.items()}
     if experiments.name in data.float_arrays(experiments.observer):  # It may have written what was there already.
         for side, answer in experiments.answers(sides, data.changes([experiments.name], data.not_a_number)):
-            written[side] |= ~experiments.value(answer).isnan().to(written[side].device)
-    return {side: written[side] & (value != 0) & (value == value) for side, value in values.items()}
+            masks[side] |= ~experiments.value(answer).isnan().to(masks[side].device)
+    return masks
+
+
+def are_like_scratch(experiments: Experiments, masks: Mapping[Side, torch.Tensor]) -> bool:
+    """Whether one side has `written` far more of the output than another has, and other values."""
+    counts = {side: count for side, mask in masks.items() if (count := int(mask.count_nonzero()))}
+    return any(
+        counts[large] >= _LEAST_GROWTH * counts[small]
+        and _differ_where_both_write(experiments, small, large, masks[small] & masks[large])
+        for small, large in itertools.permutations(counts, 2)
+    )
+
+
+def footprints(experiments: Experiments, masks: Mapping[Side, torch.Tensor]) -> dict[Side, torch.Tensor]:
+    """For each side, those of the elements that it has `written` which hold a number other than zero."""
+    values = {side: experiments.value(side.kept) for side in masks}
+    return {side: masks[side] & (value != 0) & (value == value) for side, value in values.items()}
 
 
 def same_totals(experiments: Experiments, used: Mapping[Side, torch.Tensor]) -> list[tuple[Side, Side]]:

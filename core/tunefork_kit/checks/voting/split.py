@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import attrs
 import torch
@@ -26,10 +26,13 @@ _ALIKE = 3
 
 
 class Split:
-    """One output on which configs disagree. `decide` fills in the outcome. A `ByVote` makes one as its search ends."""
+    """One output on which configs disagree. `decide` fills in the outcome. A `ByVote` makes one as its search ends.
 
-    def __init__(self, observer: Observer, name: str, sides: Sequence[Side]) -> None:
-        self.name, self._experiments = name, Experiments(observer, name)
+    The `abstainers` leave it alone, and give another output that is in dispute. They may just need no workspace.
+    """
+
+    def __init__(self, observer: Observer, name: str, sides: Sequence[Side], abstainers: Collection[Config]) -> None:
+        self.name, self._experiments, self._abstainers = name, Experiments(observer, name), abstainers
         self._sides = sorted(sides, key=lambda side: side.speaker.position)
         self._allies = {side: [side] for side in self._sides}
         self._footprints: dict[Side, torch.Tensor] = {}
@@ -41,6 +44,8 @@ class Split:
         """Whether some sides differ only by rounding."""
         self.has_parts = False
         """Whether some sides hold the same result in different parts."""
+        self.is_like_scratch = False
+        """Whether the sides fill it as they would a buffer for tiles or splits."""
 
     def decide(self) -> None:
         steps = (self._bar_overflow, self._keep_first_behaviour, self._bar_tails, self._join_rounding, self._join_parts)
@@ -52,14 +57,9 @@ class Split:
         if not others or (_votes(first) >= 2 and _votes(first) > _votes(others[0])):
             self.right = first
 
-    @property
-    def is_sized_by_config(self) -> bool:
-        """Whether the sides fill different numbers of its elements, as they do of a buffer for tiles or splits."""
-        return len({int(each.sum()) for each in self._footprints.values()}) > 1
-
     def is_companion_of(self, other: Split) -> bool:
         """Whether this output is cut up by config just as the other's partial results are, like a split's values."""
-        if self.has_parts or not other.has_parts or not self.is_sized_by_config:
+        if self.has_parts or not other.has_parts or len({int(each.sum()) for each in self._footprints.values()}) < 2:
             return False
         voters = {config for side in other.right for config in side.members}
         mine, theirs = ({frozenset(side.members) & voters for side in each._sides} for each in (self, other))
@@ -81,6 +81,7 @@ class Split:
 
     def _bar_tails(self) -> None:
         droppers, source = self._experiments.tail_droppers(self._sides)
+        droppers = [side for side in droppers if side.speaker.config not in self._abstainers]
         self._bar(droppers, f"does not depend on the end of {source}, as another config's does")
 
     def _join_rounding(self) -> None:
@@ -109,7 +110,9 @@ class Split:
 
     def _join_parts(self) -> None:
         if self._experiments.is_array:
-            self._footprints = partials.footprints(self._experiments, self._sides)
+            written = partials.written(self._experiments, self._sides)
+            self.is_like_scratch = partials.are_like_scratch(self._experiments, written)
+            self._footprints = partials.footprints(self._experiments, written)
             pairs = partials.same_totals(self._experiments, self._footprints)
             self._join(pairs)
             self.has_parts = bool(pairs)
