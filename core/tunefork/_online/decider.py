@@ -10,7 +10,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice
-from typing import Any, ClassVar
+from typing import Any
 
 import attrs
 
@@ -21,7 +21,7 @@ from .._model.space import Space
 from .._plugins.selection import pick_adapter
 from .._run.environment import MissingStore
 from .._run.history.confirming import Demand
-from .._run.history.disputes import warn_of_tie
+from .._run.history.disputes import Tied, refuse_tie, warn_of_tie
 from .._run.history.stored_search import barring
 from .._run.plan import Plan
 from .._store.bundles import BadBundle
@@ -66,8 +66,8 @@ class Decider(ABC):
 
     # What a subclass fills in.
 
-    keeps_own_config: ClassVar[bool] = False
-    """Whether the default or first listed config runs where a vote is undecided. If not, the fastest does.
+    keeps_own_config = False
+    """Whether the default or first listed config runs where a vote is tied, and with neither the call raises.
 
     Leave it off where tunefork stands in for another tuner: a program that works has been running the fastest.
     """
@@ -435,7 +435,7 @@ class Decider(ABC):
     def must_raise(self, error: TuneforkError) -> bool:
         """Whether a failed search is the user's to hear of, as going on would overrule one of their settings."""
         if (
-            isinstance(error, FaultyConfigs | DamagedPins | BadBundle | MissingStore | Miss)
+            isinstance(error, FaultyConfigs | DamagedPins | BadBundle | MissingStore | Miss | Tied)
             or self._policy().has_reference
         ):
             return True
@@ -558,6 +558,8 @@ def _name_of(fn: Any) -> str:
 
 
 def _choice(plan: Plan, config: Config, origin: Origin, result: Result | None) -> Choice:
+    if result is not None:
+        refuse_tie(plan.problem, result)
     return Choice(config, origin, result=result, derive=plan.advice.deriver(config))
 
 

@@ -324,6 +324,8 @@ def test_a_bundle_carries_it(tmp_path, monkeypatch):
     made = command("bundle", "-o", bundle, "--provider", "cpu:isolate=off", "--", sys.executable, program)
     assert made.returncode == 0, made.stderr
     run("bundle", "-o", merged := tmp_path / "merged.bundle", "--merge", bundle)
+    # A bundle would serve this process's kernels for good.
+    monkeypatch.setattr("tunefork_triton.internals.cache.binaries._BUNDLES", tunefork.kit.BundleConnection())
     monkeypatch.setenv("TUNEFORK_BUNDLE", str(merged))
     tuned = tunefork.autotune(SPACE, store=False, on_miss="error")(fn)
     tuned(17), tuned(700)

@@ -4,7 +4,10 @@ import json
 
 import pytest
 import torch
+import triton
+import triton.language as tl
 from click.testing import CliRunner
+from triton.runtime.interpreter import InterpretedFunction
 
 import tunefork
 from tunefork import Space, kit
@@ -40,16 +43,42 @@ def pinned(folder):
     return folder / "pins.json"
 
 
-def test_with_no_default_or_list_the_fastest_runs_with_a_warning(caplog):
-    (function := tuned(row_mean, Space(block=[2, 64])))(torch.randn(8, 100))
+def test_with_no_default_or_list_it_is_an_error_at_every_start_unless_checks_are_off():
+    space = Space(block=[2, 64])
+    for mode in ("tune", "tune", "frozen", "background"):
+        with pytest.raises(tunefork.TuneforkError, match="disagree on return, and no majority says which is right"):
+            is_right(tuned(row_mean, space, mode=mode))
+    (function := tuned(row_mean, space, check=False))(torch.randn(8, 100))
     assert function.best_config == {"block": 64}
-    assert "disagree on return, and the fastest is used" in caplog.text
+
+
+def test_in_the_background_that_error_reaches_the_program():
+    tuned(row_mean, Space(block=[2, 64]), mode="background")(torch.randn(8, 100))
+    with pytest.raises(tunefork.TuneforkError, match="disagree on return"):
+        tunefork.wait()
+
+
+def scaled_kernel(configs, **settings):
+    def scale(X, Out, block: tl.constexpr):
+        tl.store(Out, tl.load(X) * block)
+
+    kernel = tuned(InterpretedFunction(scale), configs, key=[], **settings)
+    kernel[(1,)](torch.tensor([3.0]), out := torch.zeros(1))
+    return out.item()
+
+
+def test_a_kernel_follows_the_same_rule_but_with_tritons_own_arguments_runs_the_fastest_as_triton_does(caplog):
+    with pytest.raises(tunefork.TuneforkError, match="disagree on Out"):
+        scaled_kernel(Space(block=[2, 64]))
+    assert scaled_kernel(Space(block=[2, 64]), default={"block": 2}) == 6
+    assert scaled_kernel([triton.Config(config) for config in LISTED]) == 192
+    assert "disagree on Out, and the fastest is used" in caplog.text
 
 
 @pytest.mark.parametrize(
     ("configs", "default"), [(LISTED, None), (LISTED[::-1], {"block": 2}), (Space(block=[64, 2]), {"block": 2})]
 )
-def test_otherwise_that_config_runs_in_every_mode_and_at_shapes_nearby(caplog, configs, default):
+def test_the_default_or_first_config_runs_in_every_mode_and_at_shapes_nearby(caplog, configs, default):
     for mode in ("tune", "tune", "frozen", "background"):
         assert is_right(tuned(row_mean, configs, default=default, mode=mode))
     assert is_right(tuned(row_mean, configs, default=default, mode="frozen"), rows=16)

@@ -145,8 +145,9 @@ def test_the_values_of_a_split_are_left_out_beside_their_partial_weights():
             partial[:, index], weights[:, index] = some.softmax(1) @ theirs, some.logsumexp(1)
 
     args = torch.randn(8, 64), torch.randn(64, 4), torch.zeros(8, 8, 4), torch.zeros(8, 8)
-    result = tune(split_attention, args, [2, -2, 4, 8])
-    assert (barred(result), result.left_out) == ([], ("partial",))
+    for outputs in (None, ["partial", "weights"]):
+        result = tune(split_attention, args, [2, -2, 4, 8], outputs=outputs)
+        assert (barred(result), result.left_out, result.tied) == ([], ("partial",), ())
 
 
 def test_rows_that_add_up_to_one_are_not_taken_for_partial_sums():

@@ -9,12 +9,16 @@ from collections.abc import Iterator
 
 import attrs
 
-from ..._errors import warn_once
+from ..._errors import TuneforkError, warn_once
 from ..._model.config import Config
 from ..._model.problem import Problem
 from ..._model.result import Result, Trial
 
 _UNDECIDED = "the configs disagree, and no majority says which is right"
+
+
+class Tied(TuneforkError):
+    """Configs give different answers, and neither a majority nor the user has said which is to run."""
 
 
 def own_configs(problem: Problem) -> Iterator[Config]:
@@ -34,6 +38,16 @@ def with_own_config(problem: Problem, result: Result) -> Result:
         for trial in result.trials
     )
     return attrs.evolve(result, trials=tuple(trials))
+
+
+def refuse_tie(problem: Problem, result: Result) -> None:
+    """Raise `Tied` if there is no config of the user's to keep, unless the tie may be about scratch."""
+    is_sure = result.tied and (result.checked is None or "return" in result.tied)
+    if is_sure and problem.keeps_own_config and next(own_configs(problem), None) is None:
+        raise Tied(
+            f"the configs of {problem.name} disagree on {', '.join(result.tied)}, and no majority says which is right: "
+            "give reference= or default=, or check=False if they may differ"
+        )
 
 
 def warn_of_tie(problem: Problem, result: Result, config: Config) -> None:
