@@ -456,6 +456,7 @@ class Decider(ABC):
             return self._winner(plan, barring(result, plan.confirmer.refuted))
 
     def _winner(self, plan: Plan, result: Result) -> Choice:
+        refuse_tie(plan.problem, result)
         choice = _choice(plan, result.best.config, "stored" if result.reused == len(result.trials) else "tuned", result)
         policy = self._policy()
         # With `tune_on`, the user has said which data counts.
@@ -558,8 +559,6 @@ def _name_of(fn: Any) -> str:
 
 
 def _choice(plan: Plan, config: Config, origin: Origin, result: Result | None) -> Choice:
-    if result is not None:
-        refuse_tie(plan.problem, result)
     return Choice(config, origin, result=result, derive=plan.advice.deriver(config))
 
 

@@ -63,7 +63,7 @@ def _stored(plan: Plan, failed: set[Config | None]) -> Iterator[Guess]:
         return
     decode = stored_search.codec.decode
     results = _results(stored_search, stored_search.key_folder)
-    for result in sorted(results, key=lambda each: each.checked is None):
+    for result in sorted(filter(stored_search.has_winner, results), key=lambda each: each.checked is None):
         # What a stricter check has caught does not win by a laxer one.
         stricter = [each for each in results if _STRICTNESS[each.checked] > _STRICTNESS[result.checked]]
         caught = {trial.config for trial in _trials(stricter) if trial.status in FAULTY}
@@ -85,12 +85,10 @@ def _nearby(plan: Plan, failed: set[Config | None], last_resort: list[Config]) -
     if (stored_search := plan.stored_search) is None:
         return
     decode = stored_search.codec.decode
-    found = ((key_folder, _results(stored_search, key_folder)) for key_folder in stored_search.key_folder.neighbours())
-    unread = islice((neighbour for neighbour in found if neighbour[1]), _NEIGHBOURS)
+    unread = islice(_neighbours(stored_search, failed), _NEIGHBOURS)
     read: list[_Neighbour] = []
     count = 0
     for key_folder, results in unread:
-        failed.update(_unsafe(stored_search, results))
         if not read:
             winners = (decode(result.best.config) for result in results)
             last_resort += (config for config in winners if config is not None and config not in failed)
@@ -103,10 +101,18 @@ def _nearby(plan: Plan, failed: set[Config | None], last_resort: list[Config]) -
     predicted = (config for config in _predicted(plan, stored_search, read) if config not in failed)
     yield from ((config, "nearest", None) for config in islice(predicted, _PREDICTED))
     for _, results in chain(read, unread):
-        failed.update(_unsafe(stored_search, results))
         for result in results:
             if (config := decode(result.best.config)) is not None:
                 yield config, "nearest", None
+
+
+def _neighbours(stored_search: StoredSearch, failed: set[Config | None]) -> Iterator[_Neighbour]:
+    """The other keys that have winners, nearest first. It adds what was unsafe to `failed` as it reads on."""
+    for key_folder in stored_search.key_folder.neighbours():
+        results = _results(stored_search, key_folder)
+        failed.update(stored_search.codec.decode(trial.config) for trial in _trials(results) if trial.status in UNSAFE)
+        if decided := list(filter(stored_search.has_winner, results)):
+            yield key_folder, decided
 
 
 def _predicted(plan: Plan, stored_search: StoredSearch, neighbours: Sequence[_Neighbour]) -> Iterator[Config]:
@@ -158,10 +164,6 @@ def _results(stored_search: StoredSearch, key_folder: KeyFolder) -> list[Result]
     records = {name: record for name, record in key_folder.records().items() if stored_search.fits(record)}
     names = sorted(records, key=lambda name: name == f"{stored_search.name}.json")
     return [records[name].result for name in reversed(names)]
-
-
-def _unsafe(stored_search: StoredSearch, results: list[Result]) -> Iterator[Config | None]:
-    return (stored_search.codec.decode(trial.config) for trial in _trials(results) if trial.status in UNSAFE)
 
 
 def _trials(results: list[Result]) -> Iterator[Trial]:

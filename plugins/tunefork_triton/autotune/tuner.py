@@ -162,6 +162,7 @@ class KernelTuner(Tuner):
         """With `widen`, a search of the wider space.
 
         The given configs' winner is its reference, as new configs that are wrong alike could outvote the given ones.
+        After a tie there is no such winner.
         """
         result = choice.result
         is_lone = self.wider is not None and call.space.size == 1 and self.settings.get("reference") is None
@@ -169,7 +170,7 @@ class KernelTuner(Tuner):
             # A lone config has no check, but it is what the program would run.
             return Attempt(attrs.evolve(call, space=wider, default=choice.config, as_written=True))
         budget_s = None if self.wider or self.space else budget_of(self._kernel.fn)
-        if result is None or not result.checked or budget_s == 0 or (wider := self._wider(call)) is None:
+        if result is None or not result.checked or result.tied or budget_s == 0 or (wider := self._wider(call)) is None:
             return None
         settings: dict[str, Any] = {} if budget_s is None else {"budget": budget_s}
         if self.settings.get("reference") is None:

@@ -1,5 +1,6 @@
 """Where a vote is tied, the config that would run with no tuner runs, however the winner reaches the program."""
 
+import contextlib
 import json
 
 import pytest
@@ -45,11 +46,49 @@ def pinned(folder):
 
 def test_with_no_default_or_list_it_is_an_error_at_every_start_unless_checks_are_off():
     space = Space(block=[2, 64])
-    for mode in ("tune", "tune", "frozen", "background"):
+    for _ in range(2):
         with pytest.raises(tunefork.TuneforkError, match="disagree on return, and no majority says which is right"):
-            is_right(tuned(row_mean, space, mode=mode))
+            is_right(tuned(row_mean, space))
     (function := tuned(row_mean, space, check=False))(torch.randn(8, 100))
     assert function.best_config == {"block": 64}
+
+
+def test_so_it_is_if_the_default_does_not_work():
+    with pytest.raises(tunefork.TuneforkError, match="disagree on return"):
+        is_right(tuned(row_mean, Space(block=[2, 64]), default={"block": -1}))
+
+
+def leave_a_tie(by):
+    """A search of a space that has no default. Time decides it, as in the first release, or it is refused."""
+    function = tuned(row_mean, Space(block=[2, 64]))
+    function.tuner.keeps_own_config = by == "refusal"
+    with contextlib.suppress(tunefork.TuneforkError):
+        assert not is_right(function)
+
+
+@pytest.mark.parametrize("by", ["refusal", "time"])
+def test_its_fastest_is_no_guess_at_this_shape_or_nearby(by):
+    leave_a_tie(by)
+    assert all(is_right(tuned(row_mean, Space(block=[2, 64]), mode="frozen"), rows) for rows in (8, 16))
+
+
+@pytest.mark.parametrize("by", ["refusal", "time"])
+@pytest.mark.parametrize("mode", ["frozen", "background", "tune"])
+def test_a_reference_ends_that_error(by, mode):
+    leave_a_tie(by)
+    assert is_right(tuned(row_mean, Space(block=[2, 64]), reference=lambda x: x.mean(1), mode=mode))
+    tunefork.wait()
+
+
+@pytest.mark.parametrize("keeps_own_config", [True, False])
+def test_a_tie_on_placeholder_data_does_not_outlast_it(keeps_own_config):
+    def largest(x, block):
+        return x.argmax() if block == 2 else len(x) - 1 - x.flip(0).argmax()
+
+    (earlier := tuned(largest, Space(block=[2, 64]))).tuner.keeps_own_config = keeps_own_config
+    with pytest.raises(tunefork.TuneforkError) if keeps_own_config else contextlib.nullcontext():
+        earlier(torch.ones(50))
+    assert tuned(largest, Space(block=[2, 64]))(x := torch.randn(50)) == x.argmax()
 
 
 def test_in_the_background_that_error_reaches_the_program():
@@ -73,6 +112,24 @@ def test_a_kernel_follows_the_same_rule_but_with_tritons_own_arguments_runs_the_
     assert scaled_kernel(Space(block=[2, 64]), default={"block": 2}) == 6
     assert scaled_kernel([triton.Config(config) for config in LISTED]) == 192
     assert "disagree on Out, and the fastest is used" in caplog.text
+
+
+def test_widening_does_not_undo_it():
+    def scale(X, Out, Copy, BLOCK: tl.constexpr):
+        tl.store(Out, tl.load(X) * BLOCK)
+        tl.store(Copy, tl.load(X))
+
+    class LargeBlockIsFast(kit.WrappedProvider):
+        def open(self, problem, feed):
+            bench = kit.WrappedBench(super().open(problem, feed))
+            bench.sample = lambda config, count: [1000 / config["BLOCK"]] * count
+            return bench
+
+    configs = [triton.Config({"BLOCK": block}) for block in (16, 64)]
+    settings = {"default": configs[0], "widen": True, "provider": LargeBlockIsFast("cpu:isolate=false")}
+    kernel = tunefork.autotune(configs, key=[], **settings)(InterpretedFunction(scale))
+    kernel[(1,)](torch.tensor([3.0]), out := torch.zeros(1), torch.zeros(1))
+    assert out.item() == 48
 
 
 @pytest.mark.parametrize(

@@ -40,13 +40,22 @@ def with_own_config(problem: Problem, result: Result) -> Result:
     return attrs.evolve(result, trials=tuple(trials))
 
 
+def needs_own_config(problem: Problem, result: Result) -> bool:
+    """Whether the vote is tied, and not over what may be scratch, so that no other config may run."""
+    return bool(problem.keeps_own_config and result.tied and (result.checked is None or "return" in result.tied))
+
+
+def is_deadlocked(problem: Problem, result: Result) -> bool:
+    """Whether a search needs a config of the user's, and has none that works. Its fastest is then no winner."""
+    return needs_own_config(problem, result) and result.best.config not in own_configs(problem)
+
+
 def refuse_tie(problem: Problem, result: Result) -> None:
-    """Raise `Tied` if there is no config of the user's to keep, unless the tie may be about scratch."""
-    is_sure = result.tied and (result.checked is None or "return" in result.tied)
-    if is_sure and problem.keeps_own_config and next(own_configs(problem), None) is None:
+    """Raise `Tied` if the search is deadlocked."""
+    if is_deadlocked(problem, result):
         raise Tied(
             f"the configs of {problem.name} disagree on {', '.join(result.tied)}, and no majority says which is right: "
-            "give reference= or default=, or check=False if they may differ"
+            "give reference=, a default= that works, or check=False if they may differ"
         )
 
 

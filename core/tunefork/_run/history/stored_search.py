@@ -22,7 +22,7 @@ from ..._store.sizes import Sizes
 from ..._system.slices import slices
 from ..._text import short_hash
 from ..heuristics import Advice
-from .disputes import own_configs
+from .disputes import is_deadlocked, needs_own_config, own_configs
 
 _MAX_CONFIRMED = 4096
 
@@ -88,7 +88,7 @@ class StoredSearch:
         result = attrs.evolve(stored, device=self._run.device, default=self._run.default, shape=self._run.shape)
         result = attrs.evolve(result, trials=trials, reused=len(trials), flops=self._run.flops or stored.flops)
         winner = self.codec.decode(stored.best.config)
-        is_its_own = self.tie_breaker(stored) in (None, winner)
+        is_its_own = self.tie_breaker(stored) in (None, winner) and self.has_winner(stored)
         return result if result.ranked and result.best.config == winner and is_its_own else None
 
     def tie_breaker(self, stored: Result) -> Config | None:
@@ -101,6 +101,10 @@ class StoredSearch:
         failed = {self.codec.decode(trial.config) for trial in stored.trials if trial.time_us is None}
         own = own_configs(self._advice.problem)
         return next((config for config in own if config not in failed and not self._advice.reject(config)), None)
+
+    def has_winner(self, stored: Result) -> bool:
+        """False for a stored tie that no config of the user's can break."""
+        return not needs_own_config(self._advice.problem, stored) or self.tie_breaker(stored) is not None
 
     def own_record(self) -> tuple[str, Record | None]:
         """The record of this very search, if there is one, after the name of its file."""
@@ -204,7 +208,7 @@ class StoredSearch:
         """Store a finished search. The log of any other stays, to be resumed."""
         if result.stopped in ("interrupted", "error"):
             return
-        if not result.ranked or result.idle:
+        if not result.ranked or result.idle or is_deadlocked(self._advice.problem, result):
             self.key_folder.remove(self._log)
             return
         trials = tuple(self._frozen(trial) for trial in result.trials if trial.status != "rejected")
