@@ -43,7 +43,7 @@ def test_a_kernel_that_runs_whole_is_held_to_helions_baseline_and_sees_its_globa
     (result,) = results.all
     assert statuses(result) == {RIGHT: "ok", WRONG: "wrong"}
     assert result.checked == "reference"
-    assert any("ran whole" in note for note in result.notes)
+    assert "ran whole" in result.notes[0]
 
 
 def test_a_winner_is_tuned_on_copies_stored_served_when_frozen_and_exported(results, tmp_path):

@@ -30,7 +30,8 @@ def first_checked(plan: Plan, guesses: Iterator[Choice]) -> Choice:
             return batch[0]
         result = confirmer.check([guess.config for guess in batch])
         trials += result.trials
-        for guess in (guess for guess in batch if guess.config in passed(result)):
+        right = passed(result)
+        for guess in (guess for guess in batch if guess.config in right):
             if guess.config not in confirmer.refuted:
                 return attrs.evolve(guess, provisional=result.idle)
             last_resorts.append(guess)
