@@ -186,6 +186,20 @@ def test_an_argument_that_all_fill_alike_is_no_scratch_though_they_agree_on_anot
     assert [(result.checked, result.tied) for result in function.results.values()] == [("vote", ("mean",))]
 
 
+@pytest.mark.parametrize("outputs", [None, ["mean", "top"]])
+def test_with_no_default_or_list_a_tie_on_such_an_argument_is_an_error_too(outputs):
+    def statistics(x, mean, top, block):
+        mean.copy_(row_mean(x, block))
+        top.copy_(x.amax(1))
+
+    args = torch.randn(8, 100), torch.zeros(8), torch.zeros(8)
+    with pytest.raises(tunefork.TuneforkError, match="disagree on mean") as raised:
+        tuned(statistics, Space(block=[2, 64]), outputs=outputs)(*args)
+    assert ("name the real outputs=" in str(raised.value)) == (outputs is None)
+    (function := tuned(statistics, Space(block=[2, 64]), outputs=["top"]))(*args)
+    assert function.best_config == {"block": 64}
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int8], ids=str)
 def test_nor_does_it_become_scratch_by_holding_more_zeros(dtype):
     def rectified(x, out, top, block):

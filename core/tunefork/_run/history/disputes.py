@@ -41,8 +41,8 @@ def with_own_config(problem: Problem, result: Result) -> Result:
 
 
 def needs_own_config(problem: Problem, result: Result) -> bool:
-    """Whether the vote is tied, and not over what may be scratch, so that no other config may run."""
-    return bool(problem.keeps_own_config and result.tied and (result.checked is None or "return" in result.tied))
+    """Whether the vote is tied, so that no other config may run."""
+    return problem.keeps_own_config and bool(result.tied)
 
 
 def is_deadlocked(problem: Problem, result: Result) -> bool:
@@ -55,7 +55,7 @@ def refuse_tie(problem: Problem, result: Result) -> None:
     if is_deadlocked(problem, result):
         raise Tied(
             f"the configs of {problem.name} disagree on {', '.join(result.tied)}, and no majority says which is right: "
-            "give reference=, a default= that works, or check=False if they may differ"
+            f"{_way_out(problem, result)}, or give a default= that works, or check=False if they may differ"
         )
 
 
@@ -64,6 +64,9 @@ def warn_of_tie(problem: Problem, result: Result, config: Config) -> None:
     if outputs := ", ".join(result.tied):
         is_own = config in own_configs(problem)
         runs = f"so it runs untuned, with {config}" if is_own else "and the fastest is used"
-        may_be_scratch = "return" not in result.tied and problem.outputs is None
-        way_out = "give reference=, or name the real outputs=" if may_be_scratch else "give reference="
-        warn_once(f"the configs of {problem.name} disagree on {outputs}, {runs}: {way_out}")
+        warn_once(f"the configs of {problem.name} disagree on {outputs}, {runs}: {_way_out(problem, result)}")
+
+
+def _way_out(problem: Problem, result: Result) -> str:
+    may_be_scratch = "return" not in result.tied and problem.outputs is None
+    return "give reference=, or name the real outputs=" if may_be_scratch else "give reference="
