@@ -22,7 +22,7 @@ class HelionConfigs(Exporter):
     """A file for each winner of a Helion kernel, as helion.Config.save writes it."""
 
     def export(self, records: Sequence[Stored], out: Path | None, replace: bool) -> list[Path]:
-        winners = kit.winners(each for each in records if each.toolchain.startswith("helion"))
+        winners = kit.winners((each for each in records if each.toolchain.startswith("helion")), keep_ties=True)
         winners = list(filter(_is_sound, winners))
         folder = out or Path()
         if folder.suffix == ".json" and not folder.is_dir():

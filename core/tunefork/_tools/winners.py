@@ -11,15 +11,25 @@ from .._text import printable
 _CHECKS = (None, "vote", "bits", "reference")
 
 
-def winners(records: Iterable[Stored]) -> list[Stored]:
-    """For each key, the newest that was checked and that no stricter check has caught."""
+def winners(records: Iterable[Stored], *, keep_ties: bool = False) -> list[Stored]:
+    """For each key, the newest that was checked and that no stricter check has caught.
+
+    Unless `keep_ties` is set, a kernel is left out if time alone has decided a tied vote of its. All of it goes, or
+    another key's winner would be looked up in that one's place.
+    """
     by_kernel: dict[object, list[Stored]] = {}
     for record in sorted(records, key=lambda each: each.finished):
         by_kernel.setdefault((record.kernel, record.device), []).append(record)
     by_key: dict[object, list[Stored]] = {}
     for record in (record for group in by_kernel.values() for record in _alike(group)):
         by_key.setdefault((record.kernel, record.device, frozenset(record.key.items())), []).append(record)
-    return sorted(map(_best, by_key.values()), key=lambda each: each.finished)
+    best = sorted(map(_best, by_key.values()), key=lambda each: each.finished)
+    if keep_ties:
+        return best
+    tied = {each.kernel: each.result.tied for each in best if each.result.tied and len(each.result.ranked) > 1}
+    for kernel, outputs in tied.items():
+        _warn(f"{kernel} is left out: its configs disagree on {', '.join(outputs)}, so give reference= or outputs=")
+    return [each for each in best if each.kernel not in tied]
 
 
 def _alike(records: list[Stored]) -> list[Stored]:

@@ -51,7 +51,7 @@ class Csv(Exporter):
 
     def export(self, records: Sequence[Stored], out: Path | None, replace: bool) -> list[Path]:
         groups: dict[str, list[tuple[dict[str, int], Stored]]] = {}
-        for record in winners(records):
+        for record in winners(records, keep_ties=True):
             names = {name for trial in record.result.trials for name in trial.config}
             if taken := [name for name in names if name.lower() in ("shape", *_MEASURED, *_LAST)]:
                 warn(f"{record.kernel} is left out: its tunable {taken[0]} has the name of another column")

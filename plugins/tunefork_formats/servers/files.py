@@ -127,7 +127,7 @@ class ServerFiles(Handler, Exporter):
         files = attrs.evolve(self, folder=out or self.folder)
         if out is not None and out.suffix == ".json":
             raise UsageError("the server finds its files by their names, so -o takes a folder")
-        chosen = winners(record for record in records if self._has_sizes(record.result))
+        chosen = winners((record for record in records if self._has_sizes(record.result)), keep_ties=True)
         results = [(record.result, triton_version(record)) for record in chosen or records]
         earlier = files._afresh if replace else files._earlier
         return save_merged(lambda: files._merged(results, earlier), records, self.leader)
@@ -175,6 +175,8 @@ class ServerFiles(Handler, Exporter):
         for result, triton in results:
             try:
                 tokens = self._tokens(result)
+                if result.tied and len(result.ranked) > 1:
+                    raise Unfit(f"its configs disagree on {', '.join(result.tied)}, so give reference= or outputs=")
                 path, rows = self.path_for(result, triton), self.demands(result).rows(result)
                 tables.update(self.changed(path, tokens, rows, lambda each: tables.get(each) or earlier(each)))
             except Unfit as unfit:

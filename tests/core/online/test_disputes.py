@@ -259,3 +259,15 @@ def test_at_other_sizes_it_is_the_config_that_runs_that_is_checked():
     for length in (256, 250):
         tuned(doubled_by_tiles, configs, bucket="pow2")(x := torch.randn(length), out := torch.zeros(length))
         assert out.equal(2 * x)
+
+
+def test_an_export_leaves_out_a_kernel_whose_tie_was_decided_by_time(tmp_path, caplog):
+    def exported(spelling, name):
+        return CliRunner().invoke(_group, ["export", spelling, "-o", str(tmp_path / name)]).exit_code == 0
+
+    leave_a_tie("time")
+    tuned(row_mean, Space(block=[2, 64]))(torch.randn(8, 128))
+    assert (exported("python", "configs.py"), exported("csv", "spaces/")) == (False, True)
+    assert "row_mean is left out: its configs disagree on return" in caplog.text
+    assert is_right(tuned(row_mean))
+    assert exported("python", "configs.py")

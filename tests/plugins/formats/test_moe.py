@@ -12,11 +12,12 @@ TILES = {"BLOCK_SIZE_M": 16, "BLOCK_SIZE_N": 32, "BLOCK_SIZE_K": 128, "GROUP_SIZ
 FP8 = "dtype=fp8_w8a8,block_shape=128x128"
 
 
-def write(handler, *changes, shape=None, name="NVIDIA H200 NVL", arch="sm_90"):
+def write(handler, *changes, shape=None, name="NVIDIA H200 NVL", arch="sm_90", tied=()):
     """Hand the handler a result whose configs, best first, are TILES with these changes."""
     trials = tuple(Trial({**TILES, **change}, "ok", 1 + at) for at, change in enumerate(changes))
     device, shape = Device("cuda", name, arch=arch), shape or {"M": 4, "E": 8, "N": 512}
-    lookup(Handler, handler).finish(Result(name="k", device=device, shape=shape, dtype="bfloat16", trials=trials))
+    result = Result(name="k", device=device, shape=shape, dtype="bfloat16", trials=trials, tied=tied)
+    lookup(Handler, handler).finish(result)
 
 
 def rows(path):
@@ -76,6 +77,11 @@ def test_the_file_is_named_as_the_server_names_it(sweep_moe, handler, gpu, dtype
     sweep_moe("M=1", handler, device=Device("scripted", gpu), dtype=dtype)
     folder = SGLANG if handler.startswith("sglang") else Path()
     assert written() == [str(folder / f"E=8,N=14336,device_name={ending}.json")]
+
+
+def test_the_fastest_of_a_tied_vote_is_not_written(caplog):
+    write("vllm", {}, {"BLOCK_SIZE_M": 32}, tied=("out",))
+    assert (written(), "its configs disagree on out" in caplog.text) == ([], True)
 
 
 def test_a_step_along_k_never_crosses_a_quantised_block(sweep_moe):
