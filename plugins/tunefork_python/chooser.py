@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from tunefork import Space, Trial, TuneforkError, TuningError, UsageError
+from tunefork import Space, Trial, TuningError, UsageError
 from tunefork.kit import Call, Choice, Unrepeatable, warn_once
 
 from .groups import Group, batches, read_groups
@@ -87,13 +87,6 @@ class _GroupTuner(CallTuner):
                 return self.fallback(call)
             result = choice.result
             assert result is not None
-            if result.tied and (result.checked is None or "return" in result.tied):  # Any other output may be scratch.
-                broken = [each.config for each in result.trials if each.status not in ("ok", "duplicate", "rejected")]
-                usable = [name for name in batch if {"implementation": name} not in broken]
-                raise TuneforkError(
-                    f"{' and '.join(usable)} give different results, and no majority says which is right: "
-                    "give reference=, or loosen check="
-                )
             choice = attrs.evolve(choice, result=attrs.evolve(result, trials=failed + result.trials))
             if not self.is_refuted(call, choice.config):
                 return choice

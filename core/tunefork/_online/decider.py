@@ -67,9 +67,10 @@ class Decider(ABC):
     # What a subclass fills in.
 
     keeps_own_config = False
-    """Whether the default or first listed config runs where a vote is tied, and with neither the call raises.
+    """Whether the default runs where a vote is tied, and with none the call raises.
 
-    Leave it off where tunefork stands in for another tuner: a program that works has been running the fastest.
+    Leave it off only where tunefork has taken over another tuner in code that does not name it. That code cannot be
+    given a reference, and keeps the answer that it has had all along, which is the fastest config's.
     """
 
     @abstractmethod

@@ -19,11 +19,14 @@ class FaultyConfigs(TuneforkError):
 
 def fail_on_faults(result: Result) -> None:
     faulty = [trial for trial in result.trials if trial.status in UNSAFE]
-    if not faulty:
+    if faulty:
+        named = [f"{trial.config}: {trial.status} ({first_line(trial.error or 'as stored')})" for trial in faulty]
+        message = f"{len(faulty)} of {len(result.trials)} configs of {result.name} are faulty: "
+        message += "; ".join(named[:_MAX_NAMED])
+    elif result.tied:
+        message = f"the configs of {result.name} disagree on {', '.join(result.tied)}"
+    else:
         return
-    named = [f"{trial.config}: {trial.status} ({first_line(trial.error or 'as stored')})" for trial in faulty]
-    message = f"{len(faulty)} of {len(result.trials)} configs of {result.name} are faulty: "
-    message += "; ".join(named[:_MAX_NAMED])
     run_session.report_fault(message)
     raise FaultyConfigs(message)
 

@@ -48,7 +48,7 @@ def _winner_or_written(plan: Plan) -> Iterator[Guess]:
     """Only a config that has beaten the launch as written at this very key may take its place."""
     problem, stored_search = plan.problem, plan.stored_search
     if stored_search is not None:
-        for result in _results(stored_search, stored_search.key_folder):
+        for result in stored_search.results_in(stored_search.key_folder)[0]:
             config = stored_search.codec.decode(result.best.config)
             if config is not None and (result.checked or problem.check is False or config == problem.default):
                 yield config, "stored", stored_search.codec.thaw_result(result)
@@ -62,8 +62,8 @@ def _stored(plan: Plan, failed: set[Config | None]) -> Iterator[Guess]:
     if (stored_search := plan.stored_search) is None:
         return
     decode = stored_search.codec.decode
-    results = _results(stored_search, stored_search.key_folder)
-    for result in sorted(filter(stored_search.has_winner, results), key=lambda each: each.checked is None):
+    results, decided = stored_search.results_in(stored_search.key_folder)
+    for result in sorted(decided, key=lambda each: each.checked is None):
         # What a stricter check has caught does not win by a laxer one.
         stricter = [each for each in results if _STRICTNESS[each.checked] > _STRICTNESS[result.checked]]
         caught = {trial.config for trial in _trials(stricter) if trial.status in FAULTY}
@@ -109,9 +109,9 @@ def _nearby(plan: Plan, failed: set[Config | None], last_resort: list[Config]) -
 def _neighbours(stored_search: StoredSearch, failed: set[Config | None]) -> Iterator[_Neighbour]:
     """The other keys that have winners, nearest first. It adds what was unsafe to `failed` as it reads on."""
     for key_folder in stored_search.key_folder.neighbours():
-        results = _results(stored_search, key_folder)
+        results, decided = stored_search.results_in(key_folder)
         failed.update(stored_search.codec.decode(trial.config) for trial in _trials(results) if trial.status in UNSAFE)
-        if decided := list(filter(stored_search.has_winner, results)):
+        if decided:
             yield key_folder, decided
 
 
@@ -157,13 +157,6 @@ def _unmeasured(plan: Plan) -> Iterator[Guess]:
     favourite = Prediction(advice, tuple, problem.objective).ranked()
     for config in chain(favourite, islice(advice.suggestions(), _SUGGESTIONS), rest):
         yield config, "heuristic", None
-
-
-def _results(stored_search: StoredSearch, key_folder: KeyFolder) -> list[Result]:
-    """The stored results of a key: the one made with the same settings first, then the newest first."""
-    records = {name: record for name, record in key_folder.records().items() if stored_search.fits(record)}
-    names = sorted(records, key=lambda name: name == f"{stored_search.name}.json")
-    return [records[name].result for name in reversed(names)]
 
 
 def _trials(results: list[Result]) -> Iterator[Trial]:

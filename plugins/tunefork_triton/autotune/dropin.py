@@ -51,6 +51,7 @@ class Tuned(Autotuner):  # type: ignore[misc]
     """A kernel under `tunefork.autotune`."""
 
     run, __getitem__, _bench = run, with_grid, bench
+    _refuses_ties = True
 
     @property
     def results(self) -> dict[tuple[Any, ...], Any]:

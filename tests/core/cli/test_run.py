@@ -164,3 +164,24 @@ def test_a_bad_command_line_is_one_line(arguments, message):
     done = tunefork(*arguments)
     assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
     assert message in done.stderr
+
+
+DISAGREEING = """
+import torch, triton, triton.language as tl
+
+@triton.autotune([triton.Config({"FACTOR": each}) for each in (2, 3)], key=[])
+@triton.jit
+def scale(X, Y, FACTOR: tl.constexpr):
+    tl.store(Y, tl.load(X) * FACTOR)
+
+scale[(1,)](torch.tensor([5.0]), y := torch.zeros(1))
+assert y.item() == 5 * scale.best_config.kwargs["FACTOR"]
+"""
+
+
+def test_an_unedited_kernel_whose_configs_disagree_runs_as_under_triton_but_fails_a_test_suite(project):
+    (project / "tied.py").write_text(DISAGREEING)
+    done = tunefork("run", "--", sys.executable, "tied.py")
+    assert (done.returncode, "disagree on Y, and the fastest is used" in done.stderr) == (0, True)
+    done = tunefork("run", "--fail-on", "wrong", "--", sys.executable, "tied.py")
+    assert (done.returncode, "FaultyConfigs: the configs of scale disagree on Y" in done.stderr) == (1, True)

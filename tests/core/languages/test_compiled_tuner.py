@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import tunefork
-from tunefork import Space, TuningError, UsageError, kit, testing
+from tunefork import Space, TuneforkError, TuningError, UsageError, kit, testing
 from tunefork._model.adapter_jobs import AutotuneOptions
 
 SPACE = Space(tile=[1, 2, 3])
@@ -62,8 +62,11 @@ def test_after_a_failed_search_a_config_that_loads_runs_and_with_none_it_raises(
         tuned(400)
 
 
-def test_where_the_vote_is_tied_the_first_listed_config_runs():
-    tuned = Tuned(Space.of([{"tile": 2}, {"tile": 1}, {"tile": 3}]), provider="cpu:isolate=false")
+def test_where_the_vote_is_tied_only_the_default_runs():
+    space = Space.of([{"tile": 1}, {"tile": 2}, {"tile": 3}])
+    with pytest.raises(TuneforkError, match="disagree on return"):
+        Tuned(space, provider="cpu:isolate=false")(4)
+    tuned = Tuned(space, provider="cpu:isolate=false", default={"tile": 2})
     assert tuned(4) == 2
     assert [(result.tied, len(result.ranked)) for result in tuned.choices.results.values()] == [(("return",), 1)]
 

@@ -1,4 +1,4 @@
-"""Where a vote is tied, the config that would run with no tuner runs, however the winner reaches the program."""
+"""Where a vote is tied, the user's default runs or the call raises, however the winner reaches the program."""
 
 import contextlib
 import json
@@ -15,6 +15,7 @@ from tunefork import Space, kit
 from tunefork.cli._main import _group
 
 LISTED = [{"block": 2}, {"block": 64}]
+RIGHT = {"block": 2}
 
 
 class LargeIsFast(kit.WrappedProvider):
@@ -44,8 +45,8 @@ def pinned(folder):
     return folder / "pins.json"
 
 
-def test_with_no_default_or_list_it_is_an_error_at_every_start_unless_checks_are_off():
-    space = Space(block=[2, 64])
+@pytest.mark.parametrize("space", [Space(block=[2, 64]), LISTED, LISTED[::-1]], ids=["space", "list", "wrong first"])
+def test_with_no_default_it_is_an_error_at_every_start_unless_checks_are_off(space):
     for _ in range(2):
         with pytest.raises(tunefork.TuneforkError, match="disagree on return, and no majority says which is right"):
             is_right(tuned(row_mean, space))
@@ -53,9 +54,10 @@ def test_with_no_default_or_list_it_is_an_error_at_every_start_unless_checks_are
     assert function.best_config == {"block": 64}
 
 
-def test_so_it_is_if_the_default_does_not_work():
-    with pytest.raises(tunefork.TuneforkError, match="disagree on return"):
-        is_right(tuned(row_mean, Space(block=[2, 64]), default={"block": -1}))
+@pytest.mark.parametrize("space", [Space(block=[2, 64]), LISTED[::-1]], ids=["space", "list"])
+def test_so_it_is_if_the_default_does_not_work(space):
+    with pytest.raises(tunefork.TuneforkError, match=r"disagree on return.*the default does not work"):
+        is_right(tuned(row_mean, space, default={"block": -1}))
 
 
 def leave_a_tie(by):
@@ -106,12 +108,14 @@ def scaled_kernel(configs, **settings):
     return out.item()
 
 
-def test_a_kernel_follows_the_same_rule_but_with_tritons_own_arguments_runs_the_fastest_as_triton_does(caplog):
-    with pytest.raises(tunefork.TuneforkError, match="disagree on Out"):
-        scaled_kernel(Space(block=[2, 64]))
-    assert scaled_kernel(Space(block=[2, 64]), default={"block": 2}) == 6
-    assert scaled_kernel([triton.Config(config) for config in LISTED]) == 192
-    assert "disagree on Out, and the fastest is used" in caplog.text
+@pytest.mark.parametrize(
+    "configs", [Space(block=[2, 64]), LISTED, [triton.Config(each) for each in LISTED]], ids=["space", "dicts", "own"]
+)
+def test_a_kernel_follows_the_same_rule(configs):
+    with pytest.raises(tunefork.TuneforkError, match=r"block=2.*; block=64.*\) disagree on Out"):
+        scaled_kernel(configs)
+    assert scaled_kernel(configs, default=RIGHT) == 6
+    assert scaled_kernel(configs, check=False) == 192
 
 
 def test_widening_does_not_undo_it():
@@ -132,28 +136,37 @@ def test_widening_does_not_undo_it():
     assert out.item() == 48
 
 
-@pytest.mark.parametrize(
-    ("configs", "default"), [(LISTED, None), (LISTED[::-1], {"block": 2}), (Space(block=[64, 2]), {"block": 2})]
-)
-def test_the_default_or_first_config_runs_in_every_mode_and_at_shapes_nearby(caplog, configs, default):
+@pytest.mark.parametrize("configs", [LISTED, LISTED[::-1], Space(block=[64, 2])])
+def test_the_default_runs_in_every_mode_and_at_shapes_nearby(caplog, configs):
     for mode in ("tune", "tune", "frozen", "background"):
-        assert is_right(tuned(row_mean, configs, default=default, mode=mode))
-    assert is_right(tuned(row_mean, configs, default=default, mode="frozen"), rows=16)
-    assert is_right(lambda x: torch.vmap(tuned(row_mean, configs, default=default))(x[None])[0], rows=24)
+        assert is_right(tuned(row_mean, configs, default=RIGHT, mode=mode))
+    assert is_right(tuned(row_mean, configs, default=RIGHT, mode="frozen"), rows=16)
+    assert is_right(lambda x: torch.vmap(tuned(row_mean, configs, default=RIGHT))(x[None])[0], rows=24)
     assert "disagree on return, so it runs untuned, with block=2" in caplog.text
     assert "the fastest is used" not in caplog.text
 
 
 def test_it_is_the_winner_that_a_pin_file_gets(tmp_path):
-    assert is_right(tuned(row_mean))
-    assert is_right(tuned(row_mean, store=pinned(tmp_path), mode="frozen", on_miss="error"))
+    assert is_right(tuned(row_mean, default=RIGHT))
+    assert is_right(tuned(row_mean, default=RIGHT, store=pinned(tmp_path), mode="frozen", on_miss="error"))
 
 
 @pytest.mark.parametrize("mode", ["frozen", "background", "tune"])
-def test_a_config_that_is_put_first_afterwards_takes_over(mode):
-    assert not is_right(tuned(row_mean, LISTED[::-1]))
-    assert [is_right(tuned(row_mean, mode=mode), rows) for rows in (16, 8)] == [True, True]
+def test_a_default_that_is_corrected_afterwards_takes_over(mode):
+    assert not is_right(tuned(row_mean, default={"block": 64}))
+    assert [is_right(tuned(row_mean, default=RIGHT, mode=mode), rows) for rows in (16, 8)] == [True, True]
     tunefork.wait()
+
+
+def leave_as_the_first_release(store, function, *args):
+    """It let time decide, and wrote neither which outputs were tied nor where the winner has passed."""
+    (earlier := tuned(function)).tuner.keeps_own_config = False
+    earlier(*args)
+    (path,) = store.glob("*/*/*/*-*.json")
+    record = json.loads(path.read_text())
+    del record["result"]["tied"], record["depends"], record["confirmed"]
+    path.write_text(json.dumps(record))
+    assert earlier.best_config == {"block": 64}
 
 
 @pytest.mark.parametrize("source", ["folder", "pins"])
@@ -163,16 +176,25 @@ def test_a_tie_that_the_first_release_gave_to_the_fastest_is_read_by_the_same_ru
         return row_mean(x, block)
 
     def restarted(**settings):
-        return lambda x: tuned(with_top, **settings)(x, torch.zeros(len(x)))
+        return lambda x: tuned(with_top, store=where, **settings)(x, torch.zeros(len(x)))
 
-    (earlier := tuned(with_top)).tuner.keeps_own_config = False
-    assert not is_right(lambda x: earlier(x, torch.zeros(8)))
-    (path,) = store.glob("*/*/*/*-*.json")
-    del (record := json.loads(path.read_text()))["result"]["tied"]
-    path.write_text(json.dumps(record))
+    leave_as_the_first_release(store, with_top, torch.randn(8, 100), torch.zeros(8))
     where = pinned(tmp_path) if source == "pins" else store
-    assert [is_right(restarted(mode="frozen", store=where), rows) for rows in (8, 16)] == [True, True]
-    assert is_right(restarted(store=where))
+    assert [is_right(restarted(mode="frozen", default=RIGHT), rows) for rows in (8, 16)] == [True, True]
+    with pytest.raises(tunefork.TuneforkError, match="disagree on return"):
+        is_right(restarted())
+    assert is_right(restarted(default=RIGHT))
+
+
+def test_a_frozen_deployment_keeps_the_winner_that_the_first_release_found_beside_a_workspace(store):
+    def double(x, out, scratch, block):
+        scratch[:block] = x.sum() + torch.arange(1, block + 1) * block + block**2
+        out.copy_(2 * x)
+
+    leave_as_the_first_release(store, double, torch.randn(64), torch.zeros(64), torch.zeros(64))
+    for settings in ({"mode": "frozen", "on_miss": "error"}, {}):
+        (function := tuned(double, **settings))(torch.randn(64), torch.zeros(64), torch.zeros(64))
+        assert function.best_config == {"block": 64}
 
 
 @pytest.mark.parametrize("outputs", [None, ["mean", "top"]])
@@ -181,13 +203,13 @@ def test_an_argument_that_all_fill_alike_is_no_scratch_though_they_agree_on_anot
         mean.copy_(row_mean(x, block))
         top.copy_(x.amax(1))
 
-    function, mean = tuned(statistics, outputs=outputs), torch.zeros(8)
+    function, mean = tuned(statistics, outputs=outputs, default=RIGHT), torch.zeros(8)
     assert is_right(lambda x: function(x, mean, torch.zeros(8)) or mean)
     assert [(result.checked, result.tied) for result in function.results.values()] == [("vote", ("mean",))]
 
 
 @pytest.mark.parametrize("outputs", [None, ["mean", "top"]])
-def test_with_no_default_or_list_a_tie_on_such_an_argument_is_an_error_too(outputs):
+def test_with_no_default_a_tie_on_such_an_argument_is_an_error_too(outputs):
     def statistics(x, mean, top, block):
         mean.copy_(row_mean(x, block))
         top.copy_(x.amax(1))
@@ -206,7 +228,9 @@ def test_nor_does_it_become_scratch_by_holding_more_zeros(dtype):
         out.copy_((20 * (x - 5 * row_mean(x, block)[:, None])).relu().clamp(max=127))
         top.copy_(x.amax(1))
 
-    (function := tuned(rectified))(torch.randn(64, 100), torch.zeros(64, 100, dtype=dtype), torch.zeros(64))
+    (function := tuned(rectified, default=RIGHT))(
+        torch.randn(64, 100), torch.zeros(64, 100, dtype=dtype), torch.zeros(64)
+    )
     assert function.best_config == {"block": 2}
 
 
@@ -216,8 +240,10 @@ def test_a_config_that_needs_no_workspace_does_not_lose_a_tie_by_that():
             return x.mean(1)
         return workspace.copy_(torch.stack([part.mean(1) for part in x.tensor_split(block, 1)])).mean(0)
 
-    function = tuned(split_mean, [{"block": 1}, {"block": 8}])
-    assert is_right(lambda x: function(x, torch.zeros(8, len(x))))
+    configs = [{"block": 1}, {"block": 8}]
+    with pytest.raises(tunefork.TuneforkError, match="disagree on return"):
+        tuned(split_mean, configs)(torch.randn(8, 100), torch.zeros(8, 8))
+    assert is_right(lambda x: tuned(split_mean, configs, default=configs[0])(x, torch.zeros(8, len(x))))
 
 
 def test_a_config_that_evidence_has_barred_is_no_party_to_a_tie(caplog):
@@ -231,11 +257,12 @@ def test_a_config_that_evidence_has_barred_is_no_party_to_a_tie(caplog):
 
 def test_one_of_which_they_fill_different_amounts_is_scratch(caplog):
     def double(x, out, scratch, block):
-        scratch[:block] = x[:block] + block
+        scratch[:block] = x.sum() + torch.arange(1, block + 1) * block + block**2
         out.copy_(2 * x)
 
     (function := tuned(double))(torch.randn(64), torch.zeros(64), torch.zeros(64))
     assert (function.best_config, caplog.text) == ({"block": 64}, "")
+    assert [(len(each.ranked), each.left_out) for each in function.results.values()] == [(2, ("scratch",))]
 
 
 def doubled_by_tiles(x, out, block):
@@ -256,9 +283,11 @@ def test_what_a_reference_does_not_produce_is_no_tie():
 
 def test_at_other_sizes_it_is_the_config_that_runs_that_is_checked():
     configs = [{"block": block} for block in (4, 16, 32, 64)]
-    for length in (256, 250):
-        tuned(doubled_by_tiles, configs, bucket="pow2")(x := torch.randn(length), out := torch.zeros(length))
-        assert out.equal(2 * x)
+    function = tuned(doubled_by_tiles, configs, default=configs[0], bucket="pow2")
+    function(x := torch.randn(256), out := torch.zeros(256))
+    assert out.equal(2 * x)
+    with pytest.raises(tunefork.TuneforkError, match="the default does not work"):
+        function(torch.randn(250), torch.zeros(250))
 
 
 def test_an_export_leaves_out_a_kernel_whose_tie_was_decided_by_time(tmp_path, caplog):
@@ -269,5 +298,5 @@ def test_an_export_leaves_out_a_kernel_whose_tie_was_decided_by_time(tmp_path, c
     tuned(row_mean, Space(block=[2, 64]))(torch.randn(8, 128))
     assert (exported("python", "configs.py"), exported("csv", "spaces/")) == (False, True)
     assert "row_mean is left out: its configs disagree on return" in caplog.text
-    assert is_right(tuned(row_mean))
+    assert is_right(tuned(row_mean, default=RIGHT))
     assert exported("python", "configs.py")

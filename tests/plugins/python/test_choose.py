@@ -54,7 +54,7 @@ def test_a_fast_implementation_that_disagrees_with_the_others_loses():
 
 def test_two_that_disagree_are_an_error_unless_a_reference_decides():
     implementations = {"cheat": lambda x: x, "slow": slow}
-    with pytest.raises(TuneforkError, match="cheat and slow give different results"):
+    with pytest.raises(TuneforkError, match=r"=cheat; implementation=slow\) disagree on return"):
         tunefork.choose(implementations)(torch.ones(1))
     assert tunefork.choose(implementations, reference=quick)(torch.ones(1)).item() == 2
 
@@ -62,16 +62,16 @@ def test_two_that_disagree_are_an_error_unless_a_reference_decides():
 def test_they_are_one_at_every_start_and_frozen_mode_runs_the_first():
     implementations = {"slow": slow, "cheat": lambda x: x}
     for _ in range(2):
-        with pytest.raises(TuneforkError, match="slow and cheat give different results"):
+        with pytest.raises(TuneforkError, match="no majority says which is right"):
             tunefork.choose(implementations)(torch.ones(1))
     assert tunefork.choose(implementations, mode="frozen")(torch.ones(1)).item() == 2
 
 
-def test_two_that_differ_only_in_a_workspace_are_no_error(caplog):
+def test_two_that_fill_a_whole_workspace_differently_need_their_outputs_named():
     implementations = {"one": lambda x, w: 2 * w.copy_(x), "other": lambda x, w: 1 * w.copy_(2 * x)}
-    assert tunefork.choose(implementations)(torch.arange(1.0, 3), torch.zeros(2)).tolist() == [2, 4]
-    assert "disagree on w, so it runs untuned, with implementation=one" in caplog.text
-    assert "name the real outputs=" in caplog.text
+    with pytest.raises(TuneforkError, match=r"disagree on w.*name the real outputs="):
+        tunefork.choose(implementations)(torch.arange(1.0, 3), torch.zeros(2))
+    assert tunefork.choose(implementations, outputs=["return"])(torch.arange(1.0, 3), torch.zeros(2)).tolist() == [2, 4]
 
 
 def test_the_first_batch_with_a_success_ends_the_tuning():

@@ -22,7 +22,7 @@ from ..._store.sizes import Sizes
 from ..._system.slices import slices
 from ..._text import short_hash
 from ..heuristics import Advice
-from .disputes import is_deadlocked, needs_own_config, own_configs
+from .disputes import is_deadlocked, may_be_scratch, needs_own_config
 
 _MAX_CONFIRMED = 4096
 
@@ -92,19 +92,36 @@ class StoredSearch:
         return result if result.ranked and result.best.config == winner and is_its_own else None
 
     def tie_breaker(self, stored: Result) -> Config | None:
-        """The config that takes the place of a stored result's winner, if its vote was tied.
+        """The default, if it takes the place of a stored result's winner because the vote was tied.
 
-        The winner is another if the list has been edited, or if `tune` or the first release made the record.
+        The winner is another if the default has been edited, or if `tune` or the first release made the record.
         """
-        if not stored.tied:
+        problem = self._advice.problem
+        if not needs_own_config(problem, stored) or problem.default is None or self._advice.reject(problem.default):
             return None
         failed = {self.codec.decode(trial.config) for trial in stored.trials if trial.time_us is None}
-        own = own_configs(self._advice.problem)
-        return next((config for config in own if config not in failed and not self._advice.reject(config)), None)
+        return None if problem.default in failed else problem.default
 
     def has_winner(self, stored: Result) -> bool:
-        """False for a stored tie that no config of the user's can break."""
+        """False for a stored tie that no default can break."""
         return not needs_own_config(self._advice.problem, stored) or self.tie_breaker(stored) is not None
+
+    def results_in(self, key_folder: KeyFolder) -> tuple[list[Result], list[Result]]:
+        """A key's stored results, and those of them that a guess may come from.
+
+        The one made with the same settings is first, and then the newest. What the first release left out of a vote is
+        scratch as a rule, if the configs agreed elsewhere. So a deployment that cannot search keeps that winner.
+        """
+        records = {name: record for name, record in key_folder.records().items() if self.fits(record)}
+        names = sorted(records, key=lambda name: name == f"{self.name}.json")
+        ordered = [records[name] for name in reversed(names)]
+        decided = (
+            each.result
+            for each in ordered
+            if self.has_winner(each.result)
+            or (each.depends is None and each.result.checked and may_be_scratch(self._advice.problem, each.result))
+        )
+        return [each.result for each in ordered], list(decided)
 
     def own_record(self) -> tuple[str, Record | None]:
         """The record of this very search, if there is one, after the name of its file."""
