@@ -94,6 +94,23 @@ class Copies:
         for name in (*self.poisoned, *also_poison):
             self.slots[name].bytes_in(self._blocks[self.slots[name].block]).fill_(_POISON)
 
+    def mark(self, names: Sequence[str]) -> Callable[[], list[str]]:
+        """Change the last bits of one element in each of these float arrays. The result says whose marks are gone.
+
+        Places and bits differ by array, so that an output which follows an input does not come out with its own mark.
+        Only single bytes are copied, so no kernel is loaded on a GPU.
+        """
+        import torch
+
+        places = {}
+        for index, name in enumerate(names):
+            slot = self.slots[name]
+            at = slot.offset + (index % slot.shape[-1] * slot.strides[-1] if slot.shape else 0)
+            places[name] = byte = self._blocks[slot.block][at : at + 1]
+            byte.copy_(torch.tensor([int(byte) ^ (1 + index % 3)], dtype=torch.uint8, device="cpu"))
+        marks = {name: int(byte) for name, byte in places.items()}
+        return lambda: [name for name, byte in places.items() if int(byte) != marks[name]]
+
     @contextlib.contextmanager
     def preserved(self) -> Iterator[None]:
         """Undo what the block writes."""

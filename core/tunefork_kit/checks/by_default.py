@@ -35,6 +35,9 @@ class ByBits:
     def awaited(self, outputs: Mapping[str, Any]) -> Collection[str]:
         return () if outputs else self._observer.dtypes
 
+    def expect_rewrites(self, names: Collection[str]) -> None:
+        """The default's own run shows them, once they start as poison."""
+
     def admit(self, candidate: Candidate, outputs: Mapping[str, Any]) -> bool:
         first, self._candidates[candidate.config] = self._first, candidate
         if first is None or candidate.position <= first.position:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import attrs
 
+from tunefork._errors import TuneforkError
 from tunefork._model.config import Config
 from tunefork._model.result import Findings
 
 from ..arguments.copies import is_beyond
 from ..failure import Failure
+from . import data
 from .compare import Expected, is_numeric_array
 from .observer import Candidate, Observer, keep, spoken
 from .outputs import RETURN
@@ -20,13 +23,13 @@ from .tolerance import Deviation, Tolerance
 
 
 class ByReference:
-    """The `Truth` of a run that has a reference, made from the reference's `outputs`.
+    """The `Truth` of a run that has a reference. `refer` runs that, and gives its outputs.
 
     A kernel may write to an argument what the reference returns, so this also learns which arguments hold the answer.
     """
 
-    def __init__(self, observer: Observer, outputs: Mapping[str, Any]) -> None:
-        self._observer = observer
+    def __init__(self, observer: Observer, refer: Callable[[], Mapping[str, Any]]) -> None:
+        self._observer, self._refer, outputs = observer, refer, refer()
         self._writes = keep({name: v for name, v in outputs.items() if name != RETURN and observer.is_wanted(name)})
         returned = outputs.get(RETURN)
         self._returned = None if returned is None else Expected(returned)
@@ -50,6 +53,14 @@ class ByReference:
     def awaited(self, outputs: Mapping[str, Any]) -> Collection[str]:
         too_few = RETURN not in outputs and len(outputs) < max(1, len(self._values))
         return self._observer.dtypes if too_few else self._writes
+
+    def expect_rewrites(self, names: Collection[str]) -> None:
+        """If the reference writes in place, it may have done the same. It runs again on junk, to show that."""
+        # It may refuse junk, or there may be no room. Those arrays are then said to be left out.
+        with contextlib.suppress(TuneforkError, MemoryError, RuntimeError):
+            with self._observer.altered(data.changes(names, data.junk)):
+                written = [name for name in self._refer() if name in names]
+            self._writes.update(keep({name: self._observer.untouched(name) for name in written}))
 
     def admit(self, candidate: Candidate, outputs: Mapping[str, Any]) -> bool:
         for expected in self.expected():

@@ -108,7 +108,7 @@ class Checker:
     def _truths(self) -> list[Truth]:
         """What outputs are held to. A new kind of check is a `Truth` that is chosen here."""
         observer, problem = self._observer, self._observer.problem
-        truths: list[Truth] = [] if problem.reference is None else [ByReference(observer, self._refer())]
+        truths: list[Truth] = [] if problem.reference is None else [ByReference(observer, self._refer)]
         if problem.check == "bits":
             truths.append(ByBits(observer))
         return truths or [ByWritten(observer) if problem.as_written else ByVote(observer, self._clobbered)]

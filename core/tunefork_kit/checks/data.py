@@ -132,10 +132,6 @@ def junk(old: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
     return 20 + 80 * draws
 
 
-def not_a_number(old: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
-    return draws.fill_(math.nan)
-
-
 def widened(tensor: torch.Tensor) -> torch.Tensor:
     """The same values in a type that every operation takes."""
     return tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor

@@ -21,6 +21,9 @@ class Truth(Protocol):
     def awaited(self, outputs: Mapping[str, Any]) -> Collection[str]:
         """The arrays that a run with these outputs may have written without changing them."""
 
+    def expect_rewrites(self, names: Collection[str]) -> None:
+        """A config writes these arrays without changing them. It may use the copies to find out more."""
+
     def admit(self, candidate: Candidate, outputs: Mapping[str, Any]) -> bool:
         """Take in a first run, or raise if it is wrong. Returns whether earlier ones must be run again."""
 
@@ -70,7 +73,8 @@ class Judge:
                 self._traces[candidate.config] = run.trace
                 return
         outputs, start_changed = observer.outputs_of(run), False
-        suspects = self._prefilled.suspects(outputs, observer.wanted or self.truth.awaited(outputs))
+        awaited = observer.wanted or self.truth.awaited(outputs)
+        suspects = self._prefilled.suspects(outputs, {*awaited, *(observer.rewritten or ())})
         if suspects:
             start_changed = self._prefilled.poison(candidate, outputs, suspects)
             outputs = observer.observe(candidate)
@@ -84,6 +88,11 @@ class Judge:
         finally:
             if start_changed:
                 self._inspect_again()
+        if rewritten := self._prefilled.probe(candidate, {*outputs, *awaited}):
+            self.truth.withdraw(candidate.config)
+            self.truth.expect_rewrites(rewritten)
+            self.inspect(candidate)
+            return
         self._admitted.append(candidate)
         # While an output may hold the answer from the start, equal bits do not show that both configs wrote it.
         if run.trace is not None and not suspects:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -57,6 +57,8 @@ class Observer:
     def __init__(self, problem: Problem, copies: Copies, wanted: list[str] | None) -> None:
         self.problem, self.copies, self.wanted = problem, copies, wanted
         self.written_blocks: set[int] = set()
+        self.rewritten: list[str] | None = None
+        """The arrays that a config fills with what they held already. None until one config has been asked."""
         self._writes: dict[Config | None, set[str]] = {}
         self._running: Config | None = None
 
@@ -110,6 +112,16 @@ class Observer:
         except BaseException:
             self.copies.overrun()
             raise
+
+    def find_written(self, candidate: Candidate, names: Sequence[str]) -> list[str]:
+        """Those of some float arrays that it writes to, even if it puts there what they hold. It runs once more."""
+        self.copies.restore()
+        unmarked = self.copies.mark(names)
+        try:
+            candidate.launch()
+        finally:
+            self.copies.overrun()
+        return unmarked()
 
     def outputs_of(self, run: Run, poisoned: bool = False) -> dict[str, Any]:
         overrun = self.copies.overrun()

@@ -74,6 +74,14 @@ class HostObserver(Observer):
         finally:
             self._poisoned = set()
 
+    def find_written(self, candidate: Candidate, names: Sequence[str]) -> list[str]:
+        marks = {name: functools.partial(_mark, index) for index, name in enumerate(names)}
+        # An array that refuses a mark cannot be written to by a config either.
+        with contextlib.suppress(TypeError, ValueError), self.altered(marks):
+            outputs = self.run(candidate, {}).values
+            return [name for name in names if name in outputs]
+        return []
+
     def original(self, name: str) -> Any:
         return self._changed[name] if name in self._changed else self.problem.arguments[name]
 
@@ -112,6 +120,14 @@ class HostObserver(Observer):
 
     def _for_judge(self, value: Any) -> Any:
         return value if self._tolerance.custom is not None else _as_lists(value)
+
+
+def _mark(index: int, array: Any) -> None:
+    """Move one element a little, in a way that differs by `index`."""
+    values = array.detach() if hasattr(array, "detach") else array
+    at = (*[0] * (len(values.shape) - 1), index % values.shape[-1])
+    old, share = float(values[at]), (1 + index % 3) / 16
+    values[at] = old * (1 + share) if old and math.isfinite(old) else share
 
 
 def _as_lists(value: Any) -> Any:

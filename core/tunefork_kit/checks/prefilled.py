@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from ..failure import Failure
+from . import data
 from .compare import Expected, as_tensor
 from .observer import Candidate, Observer, keep
 from .tolerance import rtol_of
@@ -22,6 +24,21 @@ class PrefilledOutputs:
     def __init__(self, observer: Observer) -> None:
         self._observer, self._copies = observer, observer.copies
         self._tests: Counter[str] = Counter()
+
+    def probe(self, candidate: Candidate, seen: Collection[str]) -> list[str]:
+        """The arrays, apart from those `seen`, that look like inputs though the config writes them.
+
+        It takes a run, so only the first config that is admitted is asked. For any other there are none.
+        """
+        observer = self._observer
+        if observer.rewritten is not None or observer.wanted is not None:
+            return []
+        observer.rewritten = []
+        unchanged = (name for name in data.float_arrays(observer) if name not in seen)
+        if names := [name for name in unchanged if all(observer.original(name).shape)]:
+            with contextlib.suppress(Failure):
+                observer.rewritten = observer.find_written(candidate, names)
+        return observer.rewritten
 
     def suspects(self, outputs: Mapping[str, Any], awaited: Collection[str]) -> list[str]:
         """Outputs that hardly changed, and of `awaited` those that did not change at all."""

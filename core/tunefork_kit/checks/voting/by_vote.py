@@ -40,6 +40,9 @@ class ByVote:
     def awaited(self, outputs: Mapping[str, Any]) -> Collection[str]:
         return () if outputs else self._observer.dtypes
 
+    def expect_rewrites(self, names: Collection[str]) -> None:
+        """They are voted on like any other, once they start as poison."""
+
     def admit(self, candidate: Candidate, outputs: Mapping[str, Any]) -> bool:
         self._voters[candidate.config], self._ballot.tolerance = candidate, candidate.tolerance
         self._vote.cast(candidate.config, outputs)

@@ -29,12 +29,22 @@ _LEAST_GROWTH = 1.5
 
 
 def written(experiments: Experiments, sides: Sequence[Side]) -> dict[Side, torch.Tensor]:
-    """For each side, the elements of the output that it writes. Of integers, only those that it changes."""
-    values = {side: experiments.value(side.kept) for side in sides}
-    masks = {side: value != experiments.start(value) for side, value in values.items()}
-    if experiments.name in data.float_arrays(experiments.observer):  # It may have written what was there already.
-        for side, answer in experiments.answers(sides, data.changes([experiments.name], data.not_a_number)):
-            masks[side] |= ~experiments.value(answer).isnan().to(masks[side].device)
+    """For each side, the elements of the output that it writes. Of integers, only those that it changes.
+
+    The runs start from the call's own contents, even where those have since been poisoned. They also start from junk,
+    as a side may write what was there already.
+    """
+    observer, name = experiments.observer, experiments.name
+    starts = [{name: lambda array: None}]
+    if name in data.float_arrays(observer):
+        starts.append(data.changes([name], data.junk))
+    masks: dict[Side, torch.Tensor] = {}
+    for changes, side in itertools.product(starts, sides):
+        with observer.altered(changes):
+            ((_, answer),) = experiments.answers([side], {})
+            start = experiments.start(value := experiments.value(answer))
+        changed = (value != start) & ((value == value) | (start == start))
+        masks[side] = masks[side] | changed.to(masks[side].device) if side in masks else changed
     return masks
 
 

@@ -1,0 +1,100 @@
+"""An output that holds the answer from the start, as reused memory does, beside another that changes."""
+
+import numpy
+import pytest
+import torch
+import triton
+import triton.language as tl
+from triton.runtime.interpreter import InterpretedFunction
+
+import tunefork
+from support.problems import Boards
+
+BLOCKS = [64, 128, 8]
+
+
+def tune(fn, args, blocks=BLOCKS, **settings):
+    space = [{"block": block} for block in blocks]
+    return tunefork.tune(fn, args, space=space, **{"provider": "cpu:isolate=false", "store": False, **settings})
+
+
+def barred(result):
+    return [trial.config["block"] for trial in result.trials if trial.status != "ok"]
+
+
+def copied(x, out, top, block):
+    """It is right only if one block holds the whole row."""
+    out[:block] = x[:block]
+    top[0] = x.max()
+
+
+def in_place(x, out, top):
+    copied(x, out, top, len(x))
+
+
+CHECKS = {
+    "vote": {},
+    "bits": {"check": "bits", "default": {"block": 64}},
+    "reference in place": {"reference": in_place},
+    "reference that returns": {"reference": lambda x, out, top: (x.clone(), x.max()[None])},
+}
+
+
+@pytest.mark.parametrize("check", CHECKS)
+@pytest.mark.parametrize("blocks", [BLOCKS, BLOCKS[::-1]], ids=["wrong last", "wrong first"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_config_that_skips_part_of_it_is_wrong(check, blocks, dtype):
+    x = torch.randn(50, dtype=dtype)
+    result = tune(copied, (x, x.clone(), torch.zeros(1, dtype=dtype)), blocks, **CHECKS[check])
+    assert (barred(result), result.left_out) == ([8], ())
+
+
+@pytest.mark.parametrize("provider", ["cpu", Boards()], ids=["worker", "host bench"])
+@pytest.mark.parametrize("check", ["vote", "reference in place"])
+def test_so_it_is_with_other_benches_and_numpys_arrays(provider, check):
+    x = numpy.random.default_rng(0).normal(size=50)
+    assert barred(tune(copied, (x, x.copy(), numpy.zeros(1)), provider=provider, **CHECKS[check])) == [8]
+
+
+def test_so_it_is_in_a_triton_kernel():
+    def double(X, Out, First, n, block: tl.constexpr):
+        at = tl.arange(0, block)
+        tl.store(Out + at, 2 * tl.load(X + at, at < n), at < n)
+        tl.store(First, tl.load(X))
+
+    configs = [triton.Config({"block": block}) for block in BLOCKS]
+    kernel = tunefork.autotune(configs, key=["n"], provider="cpu:isolate=false")(InterpretedFunction(double))
+    kernel[(1,)](x := torch.randn(50), 2 * x, torch.zeros(1), 50)
+    assert [barred(result) for result in kernel.results.values()] == [[8]]
+
+
+@pytest.mark.parametrize("earlier", [None, 2, 64, "nan"])
+def test_it_counts_as_agreed_beside_a_workspace_that_holds_anything(earlier):
+    def double(x, out, scratch, block):
+        scratch[:block] = x.sum() + torch.arange(1, block + 1) * block + block**2
+        out.copy_(2 * x)
+
+    x, scratch = torch.randn(64), torch.full((64,), torch.nan if earlier == "nan" else 0.0)
+    if isinstance(earlier, int):
+        double(x, torch.zeros(64), scratch, earlier)
+    result = tune(double, (x, 2 * x, scratch), [2, 64])
+    assert (barred(result), result.checked, result.left_out, result.tied) == ([], "vote", ("scratch",), ())
+
+
+def test_only_one_run_of_one_config_sees_a_mark_and_none_that_is_judged_or_timed(tmp_path):
+    def total(x, block):
+        with open(tmp_path / "runs", "a") as runs:
+            print("given" if x.equal(torch.arange(1.0, 9)) else "marked", file=runs)
+        return x.sum()
+
+    assert barred(tune(total, (torch.arange(1.0, 9),))) == []
+    assert (tmp_path / "runs").read_text().count("marked") == 1
+
+
+def test_a_config_that_refuses_a_marked_input_is_not_blamed():
+    def strict(x, block):
+        assert x.equal(x.round())
+        return 2 * x
+
+    result = tune(strict, (torch.arange(1.0, 9),))
+    assert (barred(result), result.checked) == ([], "vote")
