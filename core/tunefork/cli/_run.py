@@ -40,7 +40,7 @@ class _NotFound(click.ClickException):
 @all_flags
 @bucket_flag
 @widen_flag
-@click.option("--fail-on", type=click.Choice(["wrong"]), help="Fail if any config is wrong, unstable or crashes.")
+@click.option("--fail-on", type=click.Choice(["wrong"]), help="Fail if configs are wrong, crash or disagree.")
 @click.option("--on-miss", type=click.Choice(["guess", "error"]), help="With error, fail on what is not stored.")
 @click.option("--bundle", metavar="FILE", help="Use the winners and binaries in a file from tunefork bundle.")
 @search_flags

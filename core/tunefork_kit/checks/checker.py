@@ -22,6 +22,7 @@ from .by_reference import ByReference
 from .compare import Expected
 from .judge import Judge, Truth
 from .observer import Candidate, Observer
+from .prefilled import rewritten_by
 from .tolerance import Tolerance
 from .variations import Variation
 from .voting.by_vote import ByVote
@@ -61,6 +62,7 @@ class Checker:
         """All configs have been inspected. Settle what is in doubt, and try the other data that this run calls for."""
         problem = self._observer.problem
         self._observer.forget_writes_but(self._round.admitted)
+        self._expose_prefilled_outputs()
         self._round.conclude()
         self._observer.forget_writes_but(self._standing())
         if self._standing():
@@ -112,6 +114,14 @@ class Checker:
         if problem.check == "bits":
             truths.append(ByBits(observer))
         return truths or [ByWritten(observer) if problem.as_written else ByVote(observer, self._clobbered)]
+
+    def _expose_prefilled_outputs(self) -> None:
+        """Reused memory may hold one output's answer. Two configs are asked, as either may be one that skips it."""
+        admitted = self._round.admitted
+        for candidate in admitted[:1] + admitted[1:][-1:]:
+            if names := rewritten_by(self._observer, candidate):
+                for judge in self._round.judges:
+                    judge.reconsider(names)
 
     def _is_empty(self) -> bool:
         """Whether the call is an empty batch: it has an array with no element, and so has all its input or output."""

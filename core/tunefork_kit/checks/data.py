@@ -60,6 +60,18 @@ def may_be_in_place(observer: Observer, written: Collection[str]) -> list[str]:
     return [name for name in large if _is_constant(distinct(observer.original(name)))]
 
 
+def is_blank(observer: Observer, name: str) -> bool:
+    """Whether an array holds nothing but one zero, infinity or NaN, as an accumulator, a flag or a lock does at first.
+
+    A right config may rely on that, so it must not get anything else.
+    """
+    array = distinct(observer.original(name))
+    if not all(array.shape):
+        return True
+    first = array[tuple(0 for _ in array.shape)].item()
+    return not isinstance(first, complex) and not (first and math.isfinite(first)) and _is_constant(array)
+
+
 def is_mask(observer: Observer, name: str) -> bool:
     """Whether an array holds only 0 and 1, so that the code may rely on that."""
     array = distinct(observer.original(name))

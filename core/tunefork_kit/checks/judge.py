@@ -73,8 +73,7 @@ class Judge:
                 self._traces[candidate.config] = run.trace
                 return
         outputs, start_changed = observer.outputs_of(run), False
-        awaited = observer.wanted or self.truth.awaited(outputs)
-        suspects = self._prefilled.suspects(outputs, {*awaited, *(observer.rewritten or ())})
+        suspects = self._prefilled.suspects(outputs, observer.wanted or self.truth.awaited(outputs))
         if suspects:
             start_changed = self._prefilled.poison(candidate, outputs, suspects)
             outputs = observer.observe(candidate)
@@ -88,15 +87,17 @@ class Judge:
         finally:
             if start_changed:
                 self._inspect_again()
-        if rewritten := self._prefilled.probe(candidate, {*outputs, *awaited}):
-            self.truth.withdraw(candidate.config)
-            self.truth.expect_rewrites(rewritten)
-            self.inspect(candidate)
-            return
         self._admitted.append(candidate)
         # While an output may hold the answer from the start, equal bits do not show that both configs wrote it.
         if run.trace is not None and not suspects:
             self._twins[run.trace], self._traces[candidate.config] = candidate, run.trace
+
+    def reconsider(self, rewritten: Collection[str]) -> None:
+        """These arrays looked like inputs, and are outputs that held the answer. Poison them, and judge all again."""
+        self._prefilled.poison_by_any(self._admitted, rewritten)
+        if poisoned := [name for name in rewritten if name in self._observer.copies.poisoned]:
+            self.truth.expect_rewrites(poisoned)
+            self._inspect_again()
 
     def confirm(self, candidate: Candidate, runs: int, tolerate_errors: bool = True) -> None:
         """Hold further runs to the truth, or where none is known, to each other.

@@ -57,8 +57,6 @@ class Observer:
     def __init__(self, problem: Problem, copies: Copies, wanted: list[str] | None) -> None:
         self.problem, self.copies, self.wanted = problem, copies, wanted
         self.written_blocks: set[int] = set()
-        self.rewritten: list[str] | None = None
-        """The arrays that a config fills with what they held already. None until one config has been asked."""
         self._writes: dict[Config | None, set[str]] = {}
         self._running: Config | None = None
 

@@ -17,6 +17,7 @@ from ..arguments.copies import Copies
 from ..arguments.packed_call import Arguments
 from .checker import Checker
 from .compare import Expected, is_numeric_array
+from .data import distinct
 from .observer import Candidate, Change, Observer, Run, positions, wanted_outputs
 from .outputs import COMPARABLE, RETURN, Trace
 from .tolerance import Tolerance, rtol_of
@@ -106,8 +107,8 @@ class HostObserver(Observer):
         args, kwargs = self._fresh_call()
         named = dict(zip(self.problem.arguments, [*args, *kwargs.values()], strict=True))
         poison = {name: math.nan if rtol_of(self.dtypes[name]) else _ODD_NUMBER for name in self._poisoned}
-        for name, content in {**self._changed, **poison}.items():
-            (named[name].detach() if hasattr(named[name], "detach") else named[name])[...] = content
+        for name, content in {**{name: distinct(each) for name, each in self._changed.items()}, **poison}.items():
+            distinct(named[name])[...] = content
         returned = call(args, kwargs)
         outputs = {}
         for name, value in named.items():
@@ -124,10 +125,10 @@ class HostObserver(Observer):
 
 def _mark(index: int, array: Any) -> None:
     """Move one element a little, in a way that differs by `index`."""
-    values = array.detach() if hasattr(array, "detach") else array
+    values = distinct(array)
     at = (*[0] * (len(values.shape) - 1), index % values.shape[-1])
     old, share = float(values[at]), (1 + index % 3) / 16
-    values[at] = old * (1 + share) if old and math.isfinite(old) else share
+    values[at] = old * (1 - share) if old and math.isfinite(old) else share
 
 
 def _as_lists(value: Any) -> Any:

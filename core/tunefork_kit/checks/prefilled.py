@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ..failure import Failure
@@ -25,30 +25,16 @@ class PrefilledOutputs:
         self._observer, self._copies = observer, observer.copies
         self._tests: Counter[str] = Counter()
 
-    def probe(self, candidate: Candidate, seen: Collection[str]) -> list[str]:
-        """The arrays, apart from those `seen`, that look like inputs though the config writes them.
-
-        It takes a run, so only the first config that is admitted is asked. For any other there are none.
-        """
-        observer = self._observer
-        if observer.rewritten is not None or observer.wanted is not None:
-            return []
-        observer.rewritten = []
-        unchanged = (name for name in data.float_arrays(observer) if name not in seen)
-        if names := [name for name in unchanged if all(observer.original(name).shape)]:
-            with contextlib.suppress(Failure):
-                observer.rewritten = observer.find_written(candidate, names)
-        return observer.rewritten
-
     def suspects(self, outputs: Mapping[str, Any], awaited: Collection[str]) -> list[str]:
-        """Outputs that hardly changed, and of `awaited` those that did not change at all."""
+        """Outputs that hardly changed, and of `awaited` those that did not change at all and are not blank."""
         dtypes, found = self._observer.dtypes, []
         # Poison in an index is the likeliest to do harm, so integers go last.
         for name in sorted(dtypes, key=lambda name: not rtol_of(dtypes[name])):
             testable = name not in self._copies.poisoned and self._tests[name] < _TESTS
             if testable and self._observer.is_wanted(name) and (name in outputs or name in awaited):
                 self._tests[name] += 1
-                if name not in outputs or _resembles(outputs[name], self._observer.original(name)):
+                start = self._observer.original(name)
+                if _resembles(outputs[name], start) if name in outputs else not data.is_blank(self._observer, name):
                     found.append(name)
         return found
 
@@ -69,6 +55,22 @@ class PrefilledOutputs:
                 self._observer.note_writes([name])
                 found = True
         return found
+
+    def poison_by_any(self, candidates: Sequence[Candidate], names: Collection[str]) -> None:
+        """The same, with one candidate after another for as long as any of these arrays is left."""
+        for candidate in candidates[:_TESTS]:
+            if left := [name for name in names if name not in self._copies.poisoned]:
+                with contextlib.suppress(Failure):
+                    self.poison(candidate, self._observer.observe(candidate), left)
+
+
+def rewritten_by(observer: Observer, candidate: Candidate) -> list[str]:
+    """The float arrays that look like inputs, as no run has changed them, though this config writes them."""
+    unchanged = (name for name in data.float_arrays(observer) if name not in observer.written)
+    if names := [name for name in unchanged if observer.is_wanted(name) and not data.is_blank(observer, name)]:
+        with contextlib.suppress(Failure):
+            return observer.find_written(candidate, names)
+    return []
 
 
 def _resembles(result: Any, start: Any) -> bool:

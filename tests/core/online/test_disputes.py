@@ -197,6 +197,16 @@ def test_a_frozen_deployment_keeps_the_winner_that_the_first_release_found_besid
         assert function.best_config == {"block": 64}
 
 
+def test_but_it_is_no_guess_at_another_shape(store):
+    def statistics(x, mean, top, block):
+        mean.copy_(row_mean(x, block))
+        top.copy_(x.amax(1))
+
+    leave_as_the_first_release(store, statistics, torch.randn(8, 100), torch.zeros(8), torch.zeros(8))
+    function, mean = tuned(statistics, mode="frozen"), torch.zeros(16)
+    assert is_right(lambda x: function(x, mean, torch.zeros(16)) or mean, rows=16)
+
+
 @pytest.mark.parametrize("outputs", [None, ["mean", "top"]])
 def test_an_argument_that_all_fill_alike_is_no_scratch_though_they_agree_on_another(outputs):
     def statistics(x, mean, top, block):

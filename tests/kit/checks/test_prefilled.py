@@ -81,14 +81,14 @@ def test_it_counts_as_agreed_beside_a_workspace_that_holds_anything(earlier):
     assert (barred(result), result.checked, result.left_out, result.tied) == ([], "vote", ("scratch",), ())
 
 
-def test_only_one_run_of_one_config_sees_a_mark_and_none_that_is_judged_or_timed(tmp_path):
+def test_only_one_run_each_of_two_configs_sees_a_mark(tmp_path):
     def total(x, block):
         with open(tmp_path / "runs", "a") as runs:
             print("given" if x.equal(torch.arange(1.0, 9)) else "marked", file=runs)
         return x.sum()
 
     assert barred(tune(total, (torch.arange(1.0, 9),))) == []
-    assert (tmp_path / "runs").read_text().count("marked") == 1
+    assert (tmp_path / "runs").read_text().count("marked") == 2
 
 
 def test_a_config_that_refuses_a_marked_input_is_not_blamed():
@@ -97,4 +97,53 @@ def test_a_config_that_refuses_a_marked_input_is_not_blamed():
         return 2 * x
 
     result = tune(strict, (torch.arange(1.0, 9),))
+    assert (barred(result), result.checked) == ([], "vote")
+
+
+@pytest.mark.parametrize("blocks", [[64, 10, 25], [10, 25, 64], [40, 10, 25, 30]], ids=str)
+def test_it_is_found_though_the_first_or_last_config_skips_all_of_it_or_both_skip_some(blocks):
+    def by_whole_tiles(x, out, top, block):
+        copied(x, out, top, len(x) // block * block)
+
+    x = torch.randn(50)
+    result = tune(by_whole_tiles, (x, x.clone(), torch.zeros(1)), blocks, reference=in_place)
+    assert barred(result) == [block for block in blocks if 50 % block]
+
+
+@pytest.mark.parametrize("with_count", [False, True], ids=["alone", "beside another output"])
+def test_an_accumulator_of_zeros_is_not_poisoned_though_one_config_overwrites_it(with_count):
+    def total(x, lengths, out, count, block):
+        """A block of 8 drops what is left over."""
+        count.fill_(len(x) * with_count)
+        if block == 1:
+            out.copy_(x.sum(0))
+        else:
+            out += x[: len(x) // block * block].sum(0)
+
+    args = torch.zeros(20, 4), torch.tensor([20]), torch.zeros(4), torch.zeros(1)
+    assert barred(tune(total, args, [1, 2, 4, 8])) == [8]
+
+
+def test_nor_is_a_flag_that_one_config_stores_and_another_only_raises():
+    def unscale(x, found_inf, block):
+        if block == 1 or x.isinf().any():
+            found_inf.copy_(x.isinf().any())
+        return x / 2
+
+    result = tune(unscale, (torch.randn(50), torch.zeros(1)), [1, 2])
+    assert (barred(result), result.checked, result.left_out) == ([], "vote", ())
+
+
+def test_a_lock_gets_no_mark(tmp_path):
+    def locked(x, lock, block):
+        if lock.item():
+            (tmp_path / "waited").touch()
+        return 2 * x
+
+    assert tune(locked, (torch.randn(50), torch.zeros(1))).checked == "vote"
+    assert not (tmp_path / "waited").exists()
+
+
+def test_a_host_bench_marks_an_expanded_input():
+    result = tune(lambda x, bias, block: x + bias, (torch.randn(4, 8), torch.randn(8).expand(4, 8)), provider=Boards())
     assert (barred(result), result.checked) == ([], "vote")

@@ -55,7 +55,8 @@ def refuse_tie(problem: Problem, result: Result) -> None:
         unusable = "" if problem.default is None else ", and the default does not work"
         raise Tied(
             f"the configs of {problem.name}{among} disagree on {', '.join(result.tied)}, and no majority says which is "
-            f"right{unusable}: {_way_out(problem, result)}, or check=False if they may differ"
+            f"right{unusable}: {_way_out(problem, result)}, or check=False if they may differ. autotune also takes a "
+            "default= to run untuned"
         )
 
 

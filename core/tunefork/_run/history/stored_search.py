@@ -110,7 +110,8 @@ class StoredSearch:
         """A key's stored results, and those of them that a guess may come from.
 
         The one made with the same settings is first, and then the newest. What the first release left out of a vote is
-        scratch as a rule, if the configs agreed elsewhere. So a deployment that cannot search keeps that winner.
+        scratch as a rule, if the configs agreed elsewhere. So a deployment that cannot search keeps that winner, at
+        the very key where it has been running.
         """
         records = {name: record for name, record in key_folder.records().items() if self.fits(record)}
         names = sorted(records, key=lambda name: name == f"{self.name}.json")
@@ -118,10 +119,13 @@ class StoredSearch:
         decided = (
             each.result
             for each in ordered
-            if self.has_winner(each.result)
-            or (each.depends is None and each.result.checked and may_be_scratch(self._advice.problem, each.result))
+            if self.has_winner(each.result) or (key_folder is self.key_folder and self._was_trusted(each))
         )
         return [each.result for each in ordered], list(decided)
+
+    def _was_trusted(self, record: Record) -> bool:
+        result = record.result
+        return record.depends is None and bool(result.checked) and may_be_scratch(self._advice.problem, result)
 
     def own_record(self) -> tuple[str, Record | None]:
         """The record of this very search, if there is one, after the name of its file."""
