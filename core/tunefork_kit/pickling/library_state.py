@@ -195,7 +195,10 @@ class _Reader:
             return None
         slots = [name for name, each in vars(kind).items() if type(each) is types.MemberDescriptorType]
         if not hasattr(value, "__dict__") and "__slots__" not in vars(kind):  # A dtype or a device, say.
-            by_value = kind.__hash__ not in (None, object.__hash__) or isinstance(value.__reduce__(), str)
+            # The inherited `__reduce__` gives no name, and aborts the process for a class of pybind11's.
+            by_value = kind.__hash__ not in (None, object.__hash__) or (
+                kind.__reduce__ is not object.__reduce__ and isinstance(value.__reduce__(), str)
+            )
             return _Snapshot("as is", value) if by_value and len(pickle.dumps(value)) <= _MAX_ITEMS else None
         if package_of(kind.__module__) in sys.stdlib_module_names and kind.__name__ not in _BAGS:
             return _Snapshot("as is", value) if kind.__module__.startswith("pathlib") else None

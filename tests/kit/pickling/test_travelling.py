@@ -230,6 +230,12 @@ def test_library_state_that_cannot_travel_is_refused(write):
         answer(lambda x: library.get())
 
 
+def test_a_library_may_hold_an_object_of_pybind11s(write):
+    source = "import torch\nKEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)\ndef get(): return str(KEYS)"
+    library = write("site-packages", dispatching=source)
+    assert answer(lambda x: library.get()) == "'DispatchKeySet(CPU)'"
+
+
 def test_a_librarys_small_arrays_and_its_settings_for_this_thread_arrive(write):
     library = write(
         "site-packages",
