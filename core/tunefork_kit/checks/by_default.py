@@ -12,7 +12,7 @@ from tunefork._model.result import Findings
 
 from . import data
 from .compare import Expected, as_tensor
-from .observer import Candidate, Observer, keep, spoken
+from .observer import Candidate, Observer, spoken
 from .tolerance import Tolerance
 
 _EXACT = Tolerance(exact=True)
@@ -41,7 +41,8 @@ class ByBits:
     def admit(self, candidate: Candidate, outputs: Mapping[str, Any]) -> bool:
         first, self._candidates[candidate.config] = self._first, candidate
         if first is None or candidate.position <= first.position:
-            self._first, self._kept, self._differences[candidate.config] = candidate, keep(outputs), None
+            self._first, self._kept = candidate, self._observer.keep(outputs)
+            self._differences[candidate.config] = None
             self._is_telling = _has_nonzero(self._kept) if self._observer.problem.as_written else bool(self._kept)
             return first is not None and candidate.position < first.position
         self._differences[candidate.config] = self._departure(candidate, outputs)
@@ -96,7 +97,7 @@ class ByBits:
 
     def _held_to(self, outputs: Mapping[str, Any]) -> dict[str, Expected]:
         """What the default wrote, and as they were at the start, the arguments that it left alone."""
-        return {**self._kept, **keep({n: self._observer.untouched(n) for n in outputs if n not in self._kept})}
+        return {**self._kept, **self._observer.keep_untouched(name for name in outputs if name not in self._kept)}
 
 
 class ByWritten(ByBits):

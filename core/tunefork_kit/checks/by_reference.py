@@ -17,7 +17,7 @@ from ..arguments.copies import is_beyond
 from ..failure import Failure
 from . import data
 from .compare import Expected, is_numeric_array
-from .observer import Candidate, Observer, keep, spoken
+from .observer import Candidate, Observer, spoken
 from .outputs import RETURN
 from .tolerance import Deviation, Tolerance
 
@@ -30,7 +30,9 @@ class ByReference:
 
     def __init__(self, observer: Observer, refer: Callable[[], Mapping[str, Any]]) -> None:
         self._observer, self._refer, outputs = observer, refer, refer()
-        self._writes = keep({name: v for name, v in outputs.items() if name != RETURN and observer.is_wanted(name)})
+        self._writes = observer.keep(
+            {n: value for n, value in outputs.items() if n != RETURN and observer.is_wanted(n)}
+        )
         returned = outputs.get(RETURN)
         self._returned = None if returned is None else Expected(returned)
         # The returned values one by one, to look for among a candidate's written arguments.
@@ -60,7 +62,7 @@ class ByReference:
         with contextlib.suppress(TuneforkError, MemoryError, RuntimeError):
             with self._observer.altered(data.changes(names, data.junk)):
                 written = [name for name in self._refer() if name in names]
-            self._writes.update(keep({name: self._observer.untouched(name) for name in written}))
+            self._writes.update(self._observer.keep_untouched(written))
 
     def admit(self, candidate: Candidate, outputs: Mapping[str, Any]) -> bool:
         for expected in self.expected():
@@ -201,7 +203,7 @@ class ByReference:
                 raise Failure("wrong", f"it writes out of bounds, in {name}")
         if not writes and self._returned is None:
             # It rewrote what was already there, bit for bit.
-            writes = keep({name: observer.untouched(name) for name in observer.copies.poisoned})
+            writes = observer.keep_untouched(observer.copies.poisoned)
         if writes and not outputs:
             raise Failure("wrong", f"nothing was written, but the reference writes {', '.join(writes)}")
         if problem := observer.difference(writes, outputs, tolerance):

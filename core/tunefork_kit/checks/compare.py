@@ -10,7 +10,7 @@ import functools
 import math
 import statistics
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tunefork._model.arrays import is_array
@@ -18,7 +18,7 @@ from tunefork._system.slices import slices
 
 from ..arguments.copies import spare_copy
 from ..arguments.dlpack import as_torch
-from .tolerance import Deviation, Tolerance, rtol_of
+from .tolerance import Deviation, Tolerance, between_fills, rtol_of
 
 _MAX_DEPTH = 32
 # A long list is made of these, so each step looks for them first.
@@ -74,18 +74,17 @@ def pausing_at_each_operation() -> contextlib.AbstractContextManager[object]:
 
 
 class Expected:
-    """A copy of an output that others are held to."""
+    """A copy of an output that others are held to. For an array among the arguments, `start` is what it held before."""
 
-    def __init__(self, value: Any) -> None:
-        self.value = _copied(value)
+    def __init__(self, value: Any, start: Any = None) -> None:
+        self.value, self._start = _copied(value), start
         self._leaves = dict(_leaves(self.value))
         self._tensors: dict[str, Any] = {}
         self.deviations: dict[str, Deviation] = {}
         """Those of the last value that `mismatch` passed, by the path to each array. Plain floats share one."""
         self._errors: list[float] = []
-        sizes = [abs(leaf) for leaf in self._leaves.values() if type(leaf) in (float, complex)]
-        self._floats = len(sizes)
-        self._scale = statistics.median([size for size in sizes if 0 < size < cmath.inf] or [0.0])
+        floats = [leaf for leaf in self._leaves.values() if type(leaf) in (float, complex)]
+        self._floats, self._scale = len(floats), _typical_size(floats)
 
     def mismatch(self, actual: Any, tolerance: Tolerance) -> str | None:
         """How `actual` differs, as the rest of a sentence that starts with its name. None if it agrees."""
@@ -149,7 +148,8 @@ class Expected:
             from .tensors import ExpectedTensor
 
             if path not in self._tensors:
-                self._tensors[path] = ExpectedTensor(as_tensor(expected))
+                start = None if self._start is None else as_tensor(self._start)
+                self._tensors[path] = ExpectedTensor(as_tensor(expected), start)
             kept, actual = self._tensors[path], as_tensor(actual)
             if any(numbers) and actual.numel() == kept.tensor.numel():
                 actual = actual.reshape(kept.tensor.shape)
@@ -160,6 +160,13 @@ class Expected:
         elif not any(map(is_numeric_array, pair)) and _equal(actual, expected):
             return None
         return f"is {_brief(actual)}, not {_brief(expected)}"
+
+
+def _typical_size(numbers: Sequence[Any]) -> float:
+    """Zeros, values that are not finite and a mask's fill do not count."""
+    values: list[float] = [abs(each) if type(each) is complex else each for each in numbers if cmath.isfinite(each)]
+    low, high = between_fills(min(values, default=0.0), max(values, default=0.0))
+    return statistics.median([abs(value) for value in values if value and low < value < high] or [0.0])
 
 
 def _ask(check: Any, actual: Any, expected: Any) -> str | None:

@@ -131,6 +131,11 @@ def scaled(factor: float) -> Recipe:
     return lambda old, draws: old * factor
 
 
+def rolled(old: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
+    """Each element moves on by one place, along every axis."""
+    return old.roll([1] * old.dim(), list(range(old.dim()))) if old.dim() else old
+
+
 def far_below_zero(old: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
     """Where an exponential is 0, so that a maximum which starts at 0 shows."""
     return -64 * (2 + old.abs())

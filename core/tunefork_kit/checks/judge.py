@@ -10,7 +10,7 @@ from tunefork._model.result import Findings
 
 from ..failure import Failure
 from .compare import Expected
-from .observer import Candidate, Observer, keep
+from .observer import Candidate, Observer
 from .outputs import Trace
 from .prefilled import PrefilledOutputs
 
@@ -120,7 +120,7 @@ class Judge:
             if problem := self.truth.deviation(candidate, outputs):
                 raise _unstable(problem)
             if first is None:
-                first = {} if checked else keep(outputs)
+                first = {} if checked else self._observer.keep(outputs)
             elif problem := self._observer.difference(first, outputs, candidate.tolerance):
                 raise _unstable(problem)
 
@@ -128,7 +128,7 @@ class Judge:
         return {**self.truth.dissenters(), **self._disproved}
 
     def _varies(self, candidate: Candidate, outputs: Mapping[str, Any]) -> bool:
-        first = keep(outputs)
+        first = self._observer.keep(outputs)
         try:
             return bool(self._observer.difference(first, self._observer.observe(candidate), candidate.tolerance))
         except Failure:

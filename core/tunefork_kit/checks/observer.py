@@ -140,15 +140,23 @@ class Observer:
             return self.copies.original(name)
         return False if is_beyond(name) else self.problem.arguments.get(name)
 
+    def start(self, name: str) -> Any:
+        """What a run finds in an output that is one of the copies, unless that is poison. Otherwise None."""
+        is_copy = name in self.copies.slots and name in self.dtypes
+        return self.copies.original(name) if is_copy and name not in self.copies.poisoned else None
+
+    def keep(self, outputs: Mapping[str, Any]) -> dict[str, Expected]:
+        """Copies of a run's outputs, to hold other runs to."""
+        return {name: Expected(value, self.start(name)) for name, value in outputs.items()}
+
+    def keep_untouched(self, names: Iterable[str]) -> dict[str, Expected]:
+        return {name: Expected(self.untouched(name)) for name in names}
+
     def difference(self, kept: Mapping[str, Expected], outputs: Mapping[str, Any], tolerance: Tolerance) -> str | None:
         for name, expected in kept.items():
             if problem := expected.mismatch(outputs[name] if name in outputs else self.untouched(name), tolerance):
                 return f"{spoken(name)} {problem}"
         return None
-
-
-def keep(outputs: Mapping[str, Any]) -> dict[str, Expected]:
-    return {name: Expected(value) for name, value in outputs.items()}
 
 
 def spoken(name: str) -> str:

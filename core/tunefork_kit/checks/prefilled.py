@@ -10,8 +10,8 @@ from typing import Any
 
 from ..failure import Failure
 from . import data
-from .compare import Expected, as_tensor
-from .observer import Candidate, Observer, keep
+from .compare import as_tensor
+from .observer import Candidate, Observer
 from .tolerance import rtol_of
 
 # An array is tested with this many candidates, as the first ones may be wrong.
@@ -40,7 +40,7 @@ class PrefilledOutputs:
 
     def poison(self, candidate: Candidate, outputs: Mapping[str, Any], suspects: list[str]) -> bool:
         """From now on, poison each suspect that the candidate overwrites whole without reading it."""
-        kept, found = keep(outputs), False
+        kept, found = self._observer.keep(outputs), False
         for name in suspects:
             if found and name not in outputs and not rtol_of(self._observer.dtypes[name]):
                 continue
@@ -49,7 +49,7 @@ class PrefilledOutputs:
             except Failure:
                 self._tests[name] = _TESTS
                 continue
-            before = kept if name in kept else {name: Expected(self._observer.untouched(name)), **kept}
+            before = kept if name in kept else {**self._observer.keep_untouched([name]), **kept}
             if not self._observer.difference(before, again, candidate.tolerance):
                 self._copies.poisoned.add(name)
                 self._observer.note_writes([name])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..failure import Failure
 from . import data
-from .observer import Candidate, Observer, keep
+from .observer import Candidate, Observer
 from .tolerance import Tolerance
 
 _ANY_ERROR = Tolerance(in_play=10.0)
@@ -14,7 +14,7 @@ def sensitivity(observer: Observer, candidate: Candidate, inputs: list[str], sha
     """For each output, its worst move when each input moves by `share`. One that changes beyond measure is left out."""
     moves = {}
     try:
-        before = keep(observer.observe(candidate))
+        before = observer.keep(observer.observe(candidate))
         with observer.altered(data.changes(inputs, data.jittered(share))):
             after = observer.observe(candidate)
             for name, kept in before.items():

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy
 import torch
 
-from .tolerance import Deviation, Tolerance, roundoff_of, rtol_of
+from .tolerance import HUGE, Deviation, Tolerance, between_fills, roundoff_of, rtol_of
 
 _CHUNK = 1 << 24
 _OUTLIER = 8
@@ -18,8 +18,8 @@ _PLAIN_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 class ExpectedTensor:
     """One tensor that others are held to. It keeps its scales and the last tensor that passed, to spare work."""
 
-    def __init__(self, tensor: torch.Tensor) -> None:
-        self.tensor = tensor
+    def __init__(self, tensor: torch.Tensor, start: torch.Tensor | None = None) -> None:
+        self.tensor, self._start = tensor, start
         self.deviation: Deviation | None = None
         """That of the last tensor that `mismatch` passed, if it has floats and the limit was not the user's."""
         self._scales: torch.Tensor | None = None
@@ -113,17 +113,24 @@ class ExpectedTensor:
         """The typical size of the elements of each row, or of the whole tensor where that is larger.
 
         A sum's error follows the size of its terms, not its own, and neighbours are the best guess at that.
-        Zeros and non-finite values do not count, and outliers are clipped so that one cannot excuse the rest.
+        Zeros, non-finite values, leftovers and a mask's fill do not count. Outliers are clipped, so that one cannot
+        excuse the rest.
         """
         if self._scales is None:
-            rows = _rows(self.tensor)
+            rows, starts = _rows(self.tensor), None
+            least, greatest = _extremes(_own_values(rows, None, part, wide) for part in _parts(rows))
+            if self._start is not None and max(-least, greatest) >= HUGE:
+                starts = _rows(self._start.to(rows.device))
+                least, greatest = _extremes(_own_values(rows, starts, part, wide) for part in _parts(rows))
+            low, high = between_fills(least, greatest)
             real = {"dtype": torch.float64, "device": rows.device}
             counts = torch.zeros(len(rows), 1, **real)  # type: ignore[call-overload]
             clip = torch.full_like(counts, float("inf"))
             for first in (True, False, False):
                 sums = torch.zeros_like(counts)
                 for part in _parts(rows):
-                    sizes = _sizes(rows[part].to(wide))
+                    values = _own_values(rows, starts, part, wide)
+                    sizes = values.abs().masked_fill_((values <= low) | (values >= high), 0)
                     if first:
                         counts[part[0]] += sizes.count_nonzero(dim=1)[:, None]
                     sizes = torch.minimum(sizes, clip[part[0]].to(sizes.dtype))
@@ -134,6 +141,21 @@ class ExpectedTensor:
                 clip = scales * _OUTLIER
             self._scales = scales
         return self._scales.to(wide.to_real())
+
+
+def _own_values(
+    rows: torch.Tensor, starts: torch.Tensor | None, part: tuple[slice, slice], wide: torch.dtype
+) -> torch.Tensor:
+    """A part of the rows as real numbers, with 0 for those that are not finite, or are huge and were there before."""
+    values = rows[part].to(wide)
+    if starts is not None:
+        values = values.masked_fill((values == starts[part].to(wide)) & (values.abs() >= HUGE), 0)
+    return (values.abs() if wide.is_complex else values).nan_to_num(0.0, 0.0, 0.0)
+
+
+def _extremes(parts: Iterable[torch.Tensor]) -> tuple[float, float]:
+    lows, highs = zip(*((float(part.min()), float(part.max())) for part in parts), strict=True)
+    return min(lows), max(highs)
 
 
 def _common_type(*dtypes: torch.dtype) -> torch.dtype:

@@ -41,6 +41,15 @@ _FP32_NOISE, _FAR_FROM_BEST = 1e-6, 6
 _GROSS, _CONCENTRATED = 0.02, 3
 TF32_ERROR = 8e-3
 """What a matrix product in TF32 may be off by."""
+HUGE = 2.0**13
+"""From this magnitude on, a value may be a mask's fill, or be left over from other data."""
+# Masks are mostly filled with a negative value, from -100 down. The data may have been added to it.
+_LOW_FILL, _NEAR = -64.0, 0.9
+
+
+def between_fills(least: float, greatest: float) -> tuple[float, float]:
+    """The open range of those values of an output that cannot be a mask's fill, given its extremes."""
+    return _NEAR * least if least <= _LOW_FILL else -math.inf, _NEAR * greatest if greatest >= HUGE else math.inf
 
 
 def rtol_of(dtype: str | None) -> float:

@@ -13,7 +13,7 @@ from ..arguments.dlpack import as_torch
 from ..failure import Failure
 from . import data
 from .compare import as_tensor
-from .observer import Candidate, Change, Observer, keep
+from .observer import Candidate, Change, Observer
 from .sensitivity import sensitivity
 from .tolerance import roundoff_of, rtol_of
 
@@ -149,7 +149,7 @@ def _is_overwritten(observer: Observer, candidates: Sequence[Candidate], name: s
     """Whether some config gives the same answer whatever the array held, which shows that it is no accumulator."""
     for candidate in candidates[: 2 * _WITNESSES]:
         with contextlib.suppress(Failure):
-            kept = keep(observer.observe(candidate))
+            kept = observer.keep(observer.observe(candidate))
             with observer.altered(data.changes([name], data.junk)):
                 if name in kept and not observer.difference(kept, observer.observe(candidate), candidate.tolerance):
                     return True

@@ -238,6 +238,7 @@ def test_nor_does_it_become_scratch_by_holding_more_zeros(dtype):
         out.copy_((20 * (x - 5 * row_mean(x, block)[:, None])).relu().clamp(max=127))
         top.copy_(x.amax(1))
 
+    torch.manual_seed(0)
     (function := tuned(rectified, default=RIGHT))(
         torch.randn(64, 100), torch.zeros(64, 100, dtype=dtype), torch.zeros(64)
     )

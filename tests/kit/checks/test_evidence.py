@@ -392,3 +392,107 @@ def test_an_answer_of_zeros_from_a_nearly_empty_cache_is_checked_on_other_values
     space, reference = tunefork.Space(start=[1, 0]), lambda cache: 2 * cache[:64]
     result = tunefork.tune(lambda cache, start: 2 * cache[start:][:64], (cache,), space=space, reference=reference)
     assert {trial.config["start"]: trial.status for trial in result.trials} == {1: "wrong", 0: "ok"}
+
+
+@pytest.mark.parametrize("reference", [False, True], ids=["vote", "reference"])
+@pytest.mark.parametrize("fill", [-1e4, -1e9, 1e30, torch.finfo().min])
+@pytest.mark.parametrize("how", ["stored", "added"])
+def test_a_large_value_that_masks_half_of_an_output_does_not_hide_a_fault_in_the_rest(how, fill, reference):
+    def scores(q, k, way=1):
+        mask, product = torch.full((32, 32), fill).triu(1), q @ k.T * (1 if way else 1.05)
+        return product + mask if how == "added" else product.tril() + mask
+
+    args = torch.randn(32, 4), torch.randn(32, 4)
+    assert barred(tune(scores, args, [0, 1, 2], reference=scores if reference else None)) == [0]
+
+
+def random_bits(*shape):
+    """What `torch.empty` holds where quantised weights have been."""
+    return torch.randint(-(2**31), 2**31, shape, dtype=torch.int32).view(torch.float32)
+
+
+@pytest.mark.parametrize("check", ["vote", "reference", "as written"])
+def test_nor_do_leftovers_in_a_part_that_nobody_writes(check):
+    def double(x, out, way=1):
+        out[:, :16] = x * (2 if way else 2.1)
+
+    settings = {"reference": {"reference": double}, "as written": {"default": {"way": 1}}}.get(check, {})
+    assert barred(tune(double, (torch.randn(32, 16), random_bits(32, 64)), [0, 1, 2], **settings)) == [0]
+
+
+def test_large_sums_that_cancel_are_still_held_to_the_size_of_their_neighbours():
+    def sums(x, way):
+        return sum(part.sum(2) for part in x.split(way, 2))
+
+    x = 1e7 * torch.randn(16, 32, 64)
+    x[0] -= x[0].mean(1, keepdim=True)
+    result = tune(sums, (x,), [4, 16, 64], reference=lambda x: x.double().sum(2))
+    assert (barred(result), result.checked) == ([], "reference")
+
+
+LEFTOVERS = {"zeroed": torch.zeros, "junk": torch.randn, "bits": random_bits, "huge": lambda *s: torch.full(s, 1e30)}
+
+
+@pytest.mark.parametrize("start", LEFTOVERS)
+@pytest.mark.parametrize("live", [slice(0), slice(1), slice(-1, None)], ids=["no row", "first row", "last row"])
+def test_partial_sums_of_a_gradient_that_is_nearly_all_zeros_are_no_tie(live, start):
+    def weight_gradient(x, dy, parts, way):
+        for index, tile in enumerate((x * dy).split(way)):
+            parts[index] = tile.sum(0)
+
+    dy = torch.zeros(128, 8)
+    dy[live] = torch.randn(128, 8)[live]
+    result = tune(weight_gradient, (torch.randn(128, 8), dy, LEFTOVERS[start](8, 8)), [16, 32, 64, 128])
+    assert (barred(result), result.checked, result.tied) == ([], "vote", ())
+
+
+def test_a_config_that_leaves_junk_where_the_answer_is_zero_is_not_taken_for_partial_sums():
+    def double(x, out, way):
+        rows = slice(None) if way else x.any(1)
+        out[rows] = 2 * x[rows]
+
+    x = torch.zeros(16, 8)
+    x[:4] = torch.randn(4, 8)
+    assert barred(tune(double, (x, torch.randn(16, 8)), [0, 1, 2])) == [0]
+
+
+@pytest.mark.parametrize("start", LEFTOVERS)
+def test_so_are_the_partial_sums_of_a_triangle_no_fault(start):
+    def column_sums(x, parts, way):
+        for index, tile in enumerate(x.tril().split(abs(way))):
+            parts[index] = tile.sum(0)
+
+    result = tune(column_sums, (torch.randn(64, 64), LEFTOVERS[start](8, 64)), [8, 16, 64, -64])
+    assert (barred(result), result.checked, result.tied) == ([], "vote", ())
+
+
+@pytest.mark.parametrize("ways", [[1, 2], [2, -2, 1, -1]], ids=str)
+@pytest.mark.parametrize("seed", range(8))
+def test_an_output_of_which_a_wrong_stride_fills_half_is_no_scratch_and_holds_no_partial_maxima(ways, seed):
+    def statistics(x, top, mean, way):
+        top.copy_(x.amax(1))
+        for row in range(len(x)):
+            mean[row // abs(way)] = x[row].mean()
+
+    torch.manual_seed(seed)
+    assert tune(statistics, (torch.randn(64, 16), torch.zeros(64), torch.zeros(64)), ways).tied == ("mean",)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_the_largest_magnitude_of_each_tile_is_a_partial_result(dtype):
+    def amax(x, parts, way):
+        parts[: len(x) // way] = x.abs().view(-1, way).amax(1)
+
+    result = tune(amax, (torch.randn(4096, dtype=dtype), torch.zeros(64, dtype=dtype)), [64, 256, 4096])
+    assert (barred(result), result.checked) == ([], "vote")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8], ids=str)
+def test_a_large_workspace_whose_values_meet_by_chance_is_still_scratch(dtype):
+    def double(x, out, scratch, way):
+        scratch[:way] = 20 * (x[:way] + x.roll(way + 1)[:way]).sin()
+        out.copy_(2 * x)
+
+    args = torch.randn(8192), torch.zeros(8192), torch.zeros(8192, dtype=dtype)
+    result = tune(double, args, [2048, 8192])
+    assert (barred(result), result.left_out, result.tied) == ([], ("scratch",), ())

@@ -35,7 +35,9 @@ class ByVote:
         self._barred: dict[Config, str] = {}
         self._notes: list[str] = []
         self._ballot = _Ballot()
-        self._vote: Vote[Config] = Vote(self._ballot.agrees, self._ballot.keep, observer.untouched)
+        self._vote: Vote[Config] = Vote(
+            self._ballot.agrees, self._ballot.keep, lambda name: _Output(observer.untouched(name))
+        )
 
     def awaited(self, outputs: Mapping[str, Any]) -> Collection[str]:
         return () if outputs else self._observer.dtypes
@@ -45,7 +47,7 @@ class ByVote:
 
     def admit(self, candidate: Candidate, outputs: Mapping[str, Any]) -> bool:
         self._voters[candidate.config], self._ballot.tolerance = candidate, candidate.tolerance
-        self._vote.cast(candidate.config, outputs)
+        self._vote.cast(candidate.config, {n: _Output(value, self._observer.start(n)) for n, value in outputs.items()})
         self._written[candidate.config] = set(outputs)
         return False
 
@@ -172,11 +174,19 @@ class ByVote:
         return name in self._clobbered and 2 <= users <= len(self._written) - 2
 
 
+@attrs.frozen(eq=False)
+class _Output:
+    """What a voter gave, and the `Observer.start` from which it did."""
+
+    value: Any
+    start: Any = None
+
+
 class _Answer(Expected):
     """The copy that stands for a group, with the tolerance of the config that gave it."""
 
-    def __init__(self, value: Any, tolerance: Tolerance) -> None:
-        super().__init__(value)
+    def __init__(self, output: _Output, tolerance: Tolerance) -> None:
+        super().__init__(output.value, output.start)
         self.tolerance = tolerance
 
 
@@ -186,12 +196,12 @@ class _Ballot:
     tolerance = Tolerance()
     has_suspects = False
 
-    def agrees(self, value: Any, kept: _Answer) -> bool:
+    def agrees(self, output: _Output, kept: _Answer) -> bool:
         tolerance = attrs.evolve(self.tolerance.beside(kept.tolerance), same_dtype=True)
-        if kept.strict_mismatch(value, tolerance):
+        if kept.strict_mismatch(output.value, tolerance):
             return False
         self.has_suspects |= any(map(tolerance.is_suspect, kept.deviations.values()))
         return True
 
-    def keep(self, value: Any) -> _Answer:
-        return _Answer(value, self.tolerance)
+    def keep(self, output: _Output) -> _Answer:
+        return _Answer(output, self.tolerance)

@@ -12,9 +12,11 @@ import torch
 
 from .. import data
 from ..compare import Expected
+from ..observer import Change
 from ..tolerance import roundoff_of
 from .sides import Experiments, Side, between
 
+BySide = Mapping[Side, torch.Tensor]
 _Axes = tuple[int, ...]
 # The ways in which a host combines partial results, each with the value that stands for no part.
 _COMBINATIONS: list[tuple[float, Callable[[torch.Tensor, _Axes], torch.Tensor]]] = [
@@ -26,6 +28,8 @@ _COMBINATIONS: list[tuple[float, Callable[[torch.Tensor, _Axes], torch.Tensor]]]
 ]
 # Scratch grows with a tile or a number of splits. A real output's size differs less, as by a tail that is left out.
 _LEAST_GROWTH = 1.5
+# Two configs that work out one value in fp32 lie this close.
+_SAME_VALUE = 1e-5
 
 
 def written(experiments: Experiments, sides: Sequence[Side]) -> dict[Side, torch.Tensor]:
@@ -48,56 +52,61 @@ def written(experiments: Experiments, sides: Sequence[Side]) -> dict[Side, torch
     return masks
 
 
-def are_like_scratch(experiments: Experiments, masks: Mapping[Side, torch.Tensor]) -> bool:
+def are_like_scratch(masks: BySide, values: BySide) -> bool:
     """Whether one side has `written` far more of the output than another has, and other values."""
     counts = {side: count for side, mask in masks.items() if (count := int(mask.count_nonzero()))}
     return any(
         counts[large] >= _LEAST_GROWTH * counts[small]
-        and _differ_where_both_write(experiments, small, large, masks[small] & masks[large])
+        and _differ_where_both_write(small, large, values, masks)
+        and not _are_among(values[small][masks[small]], values[large][masks[large]])
         for small, large in itertools.permutations(counts, 2)
     )
 
 
-def footprints(experiments: Experiments, masks: Mapping[Side, torch.Tensor]) -> dict[Side, torch.Tensor]:
+def footprints(masks: BySide, values: BySide) -> dict[Side, torch.Tensor]:
     """For each side, those of the elements that it has `written` which hold a number other than zero."""
-    values = {side: experiments.value(side.kept) for side in masks}
     return {side: masks[side] & (value != 0) & (value == value) for side, value in values.items()}
 
 
-def same_totals(experiments: Experiments, used: Mapping[Side, torch.Tensor]) -> list[tuple[Side, Side]]:
-    """The pairs of sides that cut the same result into different numbers of parts. `used` has their footprints.
+def same_totals(
+    experiments: Experiments, masks: BySide, given: BySide, other_data: Mapping[str, Change] | None
+) -> list[tuple[Side, Side]]:
+    """The pairs of sides that have `written` the same result in different numbers of parts, as their `given` values.
 
-    If the parts follow the inputs, so must the result: rows that always add up to one prove nothing.
+    The results must also agree after the changes in `other_data`, if there are any to be had. If the parts follow the
+    inputs, so must the result: rows that always add up to one prove nothing.
     """
+    used = footprints(masks, given)
     counts = {side: int(mask.count_nonzero()) for side, mask in used.items()}
     by_count = sorted(used, key=counts.__getitem__)
     pairs = [(a, b) for a, b in itertools.combinations(by_count, 2) if 0 < counts[a] < counts[b]]
-    pairs = [(a, b) for a, b in pairs if _is_finer_cut(b, a, used)]
-    pairs = [(a, b) for a, b in pairs if _differ_where_both_write(experiments, a, b, used[a] & used[b])]
+    # The larger tiles of a triangle reach further, to where the smaller ones write zeros.
+    pairs = [(a, b) for a, b in pairs if _is_finer_cut(b, a, used) or _is_finer_cut(b, a, masks)]
+    pairs = [(a, b) for a, b in pairs if _differ_where_both_write(a, b, given, used)]
     if not pairs:
         return []
-    given = {side: experiments.value(side.kept) for side in used}
-    moved = {}
-    if experiments.inputs:
-        answers = experiments.answers(list(used), data.changes(experiments.inputs, data.jittered(0.5)))
-        moved = {side: experiments.value(answer) for side, answer in answers}
+    moved = {} if other_data is None else experiments.values(list(used), other_data)
+    rolled = functools.cache(lambda: experiments.values(list(used), data.changes(experiments.inputs, data.rolled)))
     agree = functools.partial(_agree, roundoff_of(experiments.observer.dtypes[experiments.name]))
-    for combine in _combinations(next(iter(given.values())), only_sums=not moved):
+    for way, combine in _combinations(next(iter(given.values())), only_sums=not moved):
         first = {side: combine(value, used[side]) for side, value in given.items()}
         found = [(a, b) for a, b in pairs if agree(a, b, first[a], first[b])]
         if found and moved:
             second = {side: combine(value, used[side]) for side, value in moved.items()}
             found = [(a, b) for a, b in found if agree(a, b, second[a], second[b])]
             found = [(a, b) for a, b in found if not agree(a, a, first[a], second[a]) or given[a].equal(moved[a])]
+        if found and way is not torch.sum:  # A side that loses some parts may have kept the largest by chance.
+            third = {side: combine(value, used[side]) for side, value in rolled().items()}
+            found = [(a, b) for a, b in found if agree(a, b, third[a], third[b])]
         if found:
             return found
     return []
 
 
-def _is_finer_cut(fine: Side, coarse: Side, used: Mapping[Side, torch.Tensor]) -> bool:
+def _is_finer_cut(fine: Side, coarse: Side, used: BySide) -> bool:
     """Whether a tunable explains why one side fills more places. A sum into the wrong rows has the right total too."""
     mine, theirs = used[fine], used[coarse].to(used[fine].device)
-    if bool((theirs & ~mine).any()):
+    if bool((theirs & ~mine).any()) or mine.equal(theirs):
         return False
     first, other = fine.speaker.config, coarse.speaker.config
     if any(first[name] != other.get(name) and all(c.get(name) == first[name] for c in fine.members) for name in first):
@@ -107,9 +116,22 @@ def _is_finer_cut(fine: Side, coarse: Side, used: Mapping[Side, torch.Tensor]) -
     return any(not each[-1] and each[: int(each.sum())].all() for each in (mine.reshape(-1), *rows))
 
 
+def _are_among(some: torch.Tensor, others: torch.Tensor) -> bool:
+    """Whether some values are found among others, and not by chance. A wrong index has then only misplaced them."""
+    known = others.double().to(some.device).sort().values
+
+    def share_found(values: torch.Tensor) -> float:
+        slack = _SAME_VALUE * values.abs()
+        below, above = torch.searchsorted(known, values - slack), torch.searchsorted(known, values + slack, right=True)
+        return float((above > below).double().mean())
+
+    # Values of a narrow type, which are few, meet by chance. They then do so with their signs flipped or doubled too.
+    return share_found(some.double()) > 0.9 and max(share_found(some.double() * factor) for factor in (-1, 2)) < 0.5
+
+
 def _combinations(
     like: torch.Tensor, only_sums: bool
-) -> Iterator[Callable[[torch.Tensor, torch.Tensor], torch.Tensor]]:
+) -> Iterator[tuple[object, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]]]:
     """Along each axis first, as that shows a small fault better than a total of everything does."""
 
     def combined(nothing: float, way: Callable[..., torch.Tensor], axes: _Axes, *parts: torch.Tensor) -> torch.Tensor:
@@ -119,7 +141,7 @@ def _combinations(
     each_axis = [(axis,) for axis in range(like.dim()) if like.shape[axis] > 1]
     for axes in dict.fromkeys([*each_axis, tuple(range(like.dim()))]):
         for nothing, way in _COMBINATIONS[:1] if only_sums else _COMBINATIONS:
-            yield functools.partial(combined, nothing, way, axes)
+            yield way, functools.partial(combined, nothing, way, axes)
 
 
 def _agree(roundoff: float, first: Side, second: Side, expected: torch.Tensor, actual: torch.Tensor) -> bool:
@@ -129,7 +151,7 @@ def _agree(roundoff: float, first: Side, second: Side, expected: torch.Tensor, a
     return not Expected(expected).strict_mismatch(actual, tolerance)
 
 
-def _differ_where_both_write(experiments: Experiments, first: Side, second: Side, both: torch.Tensor) -> bool:
+def _differ_where_both_write(first: Side, second: Side, values: BySide, masks: BySide) -> bool:
     """If not, one side merely leaves out some of the other's elements."""
-    mine, theirs = (experiments.value(side.kept)[both] for side in (first, second))
+    mine, theirs = (values[side][masks[first] & masks[second]] for side in (first, second))
     return not len(mine) or bool(Expected(mine).mismatch(theirs, attrs.evolve(between(first, second), custom=None)))

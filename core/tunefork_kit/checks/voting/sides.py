@@ -48,12 +48,18 @@ class Experiments:
         for side in sides:
             with self.observer.altered(changes):
                 outputs = self.observer.observe(side.speaker)
-                answer = Expected(outputs[self.name] if self.name in outputs else self.observer.untouched(self.name))
+                value = outputs[self.name] if self.name in outputs else self.observer.untouched(self.name)
+                answer = Expected(value, self.observer.start(self.name))
             yield side, answer
 
     def value(self, answer: Expected) -> torch.Tensor:
         """The output as one tensor, for an output that is an array among the arguments."""
         return data.widened(as_tensor(answer.value))
+
+    def values(self, sides: Sequence[Side], changes: Mapping[str, Change]) -> dict[Side, torch.Tensor]:
+        """The `value` that each side gives on changed arguments. With no change, nothing runs."""
+        answers = self.answers(sides, changes) if changes else ((side, side.kept) for side in sides)
+        return {side: self.value(answer) for side, answer in answers}
 
     def start(self, like: torch.Tensor) -> torch.Tensor:
         """What such an output held before the run."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import attrs
 import torch
@@ -12,7 +12,8 @@ import torch
 from tunefork._model.config import Config
 
 from ...failure import Failure
-from ..observer import Observer, spoken
+from .. import data
+from ..observer import Change, Observer, spoken
 from ..sensitivity import sensitivity
 from . import partials
 from .sides import Experiments, Side, between
@@ -109,15 +110,26 @@ class Split:
         return distances if is_tie or is_cloud else ()
 
     def _join_parts(self) -> None:
-        if self._experiments.is_array:
-            written = partials.written(self._experiments, self._sides)
-            self.is_like_scratch = partials.are_like_scratch(self._experiments, written)
-            self._footprints = partials.footprints(self._experiments, written)
-            pairs = partials.same_totals(self._experiments, self._footprints)
-            self._join(pairs)
-            self.has_parts = bool(pairs)
-            if pairs:
-                self.notes.append(f"{self.name} holds partial results, and was checked by their total")
+        experiments, inputs = self._experiments, self._experiments.inputs
+        if not experiments.is_array:
+            return
+        written = partials.written(experiments, self._sides)
+        self._join_parts_on(written, {}, data.changes(inputs, data.jittered(0.5)) if inputs else None)
+        # Parts that are zero do not show how the work was cut. Full inputs do, and the call's own must then agree too.
+        if len(self._camps()) > 1 and (sparse := data.mostly_zero_inputs(experiments.observer)):
+            self._join_parts_on(written, data.changes(sparse, next(data.redraws())), {})
+
+    def _join_parts_on(
+        self, written: partials.BySide, changes: Mapping[str, Change], other_data: Mapping[str, Change] | None
+    ) -> None:
+        values = self._experiments.values(self._sides, changes)
+        self.is_like_scratch |= partials.are_like_scratch(written, values)
+        self._footprints = partials.footprints(written, values)
+        pairs = partials.same_totals(self._experiments, written, values, other_data)
+        self._join(pairs)
+        if pairs and not self.has_parts:
+            self.has_parts = True
+            self.notes.append(f"{self.name} holds partial results, and was checked by their total")
 
     def _bar(self, sides: Sequence[Side], reason: str) -> None:
         if len(sides) < len(self._sides):
