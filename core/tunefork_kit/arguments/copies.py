@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,12 @@ _BEYOND = "the memory around "
 def is_beyond(output: str) -> bool:
     """Whether an output stands for writes to a view's storage, outside the view."""
     return output.startswith(_BEYOND)
+
+
+def marked_elements(shape: Sequence[int], index: int) -> set[tuple[int, ...]]:
+    """Where the array with this index gets its marks: near its start, and near its middle."""
+    starts = ([0 for _ in shape], [size // 2 for size in shape])
+    return {(*each[:-1], (each[-1] + index) % shape[-1]) if shape else () for each in starts}
 
 
 class Copies:
@@ -95,7 +102,7 @@ class Copies:
             self.slots[name].bytes_in(self._blocks[self.slots[name].block]).fill_(_POISON)
 
     def mark(self, names: Sequence[str]) -> Callable[[], list[str]]:
-        """Change the last bits of one element in each of these float arrays. The result says whose marks are gone.
+        """Change the last bits of two elements in each of these float arrays. The result says which have lost a mark.
 
         Places and bits differ by array, so that an output which follows an input does not come out with its own mark.
         Only single bytes are copied, so no kernel is loaded on a GPU.
@@ -105,11 +112,13 @@ class Copies:
         places = {}
         for index, name in enumerate(names):
             slot = self.slots[name]
-            at = slot.offset + (index % slot.shape[-1] * slot.strides[-1] if slot.shape else 0)
-            places[name] = byte = self._blocks[slot.block][at : at + 1]
-            byte.copy_(torch.tensor([int(byte) ^ (1 + index % 3)], dtype=torch.uint8, device="cpu"))
-        marks = {name: int(byte) for name, byte in places.items()}
-        return lambda: [name for name, byte in places.items() if int(byte) != marks[name]]
+            for element in marked_elements(slot.shape, index):
+                at = slot.offset + sum(map(operator.mul, element, slot.strides))
+                places[name, at] = self._blocks[slot.block][at : at + 1]
+        for (name, _), byte in places.items():
+            byte.copy_(torch.tensor([int(byte) ^ (1 + names.index(name) % 3)], dtype=torch.uint8, device="cpu"))
+        marks = {place: int(byte) for place, byte in places.items()}
+        return lambda: list(dict.fromkeys(place[0] for place, byte in places.items() if int(byte) != marks[place]))
 
     @contextlib.contextmanager
     def preserved(self) -> Iterator[None]:

@@ -68,6 +68,8 @@ class Checker:
         if self._standing():
             self._redraw_constant_inputs()
             self._refuse_majority_of_zeros()
+        if self._standing():
+            self._try_unanswered_inputs()
         if self._standing() and (own := variations.own_data(self._observer)) is not None:
             self._try_own_data(own)
         for variation in variations.for_bits(self._observer) if problem.check == "bits" else ():
@@ -160,13 +162,22 @@ class Checker:
                 first, checked=first.checked if is_telling else None, notes=(*first.notes, note)
             )
         else:
-            second = outcome.findings
-            self._redrawn = Findings(
-                checked=second.checked,
-                left_out=tuple(dict.fromkeys((*first.left_out, *second.left_out))),
-                tied=tuple(dict.fromkeys((*first.tied, *second.tied))),
-                notes=tuple(dict.fromkeys((*first.notes, *second.notes))),
-            )
+            self._redrawn = _merged(first, outcome.findings)
+
+    def _try_unanswered_inputs(self) -> None:
+        """Where an output held the answer and could not be poisoned, only other inputs show what a config skips."""
+        observer, before = self._observer, dict(self._refuted)
+        has_a_truth = len(self._standing()) > 1 or observer.problem.reference is not None
+        if not (has_a_truth and any(judge.prefilled.is_in_doubt for judge in self._round.judges)):
+            return
+        outcome = self._try_first_of(variations.unanswered(observer))
+        # One that was written only now is such an output. The part that nobody writes may have to stay as it was.
+        if outcome and (outputs := outcome.written - observer.written):
+            self._refuted = before
+            outcome = self._try_first_of(variations.unanswered(observer, outputs))
+        if outcome:
+            merged = _merged(self._redrawn or self._round.findings(), outcome.findings)
+            self._redrawn = attrs.evolve(merged, checked=(self._redrawn or merged).checked)
 
     def _refuse_zeros_from_loans(self, first: Candidate) -> None:
         """The part of a lent cache that a warm-up reads may be zeros, and only a copy can be given other values.
@@ -323,6 +334,16 @@ class _Round:
 
     def _arrays(self) -> list[Any]:
         return [array for expected in self.judges[0].truth.expected() for array in expected.arrays().values()]
+
+
+def _merged(first: Findings, second: Findings) -> Findings:
+    """What two rounds found, of which the second had the better data."""
+    return Findings(
+        checked=second.checked,
+        left_out=tuple(dict.fromkeys((*first.left_out, *second.left_out))),
+        tied=tuple(dict.fromkeys((*first.tied, *second.tied))),
+        notes=tuple(dict.fromkeys((*first.notes, *second.notes))),
+    )
 
 
 def _are_all_zeros(tensors: Collection[Any]) -> bool:

@@ -55,7 +55,7 @@ class Judge:
     """Holds each candidate to one truth on one set of data, and remembers the verdicts. A `Checker` makes it."""
 
     def __init__(self, observer: Observer, truth: Truth) -> None:
-        self._observer, self.truth, self._prefilled = observer, truth, PrefilledOutputs(observer)
+        self._observer, self.truth, self.prefilled = observer, truth, PrefilledOutputs(observer)
         self._admitted: list[Candidate] = []
         self._disproved: dict[Config, str] = {}
         # Most configs give the very same bits as another, and then share its verdict unseen.
@@ -73,9 +73,9 @@ class Judge:
                 self._traces[candidate.config] = run.trace
                 return
         outputs, start_changed = observer.outputs_of(run), False
-        suspects = self._prefilled.suspects(outputs, observer.wanted or self.truth.awaited(outputs))
+        suspects = self.prefilled.suspects(outputs, observer.wanted or self.truth.awaited(outputs))
         if suspects:
-            start_changed = self._prefilled.poison(candidate, outputs, suspects)
+            start_changed = self.prefilled.poison(candidate, outputs, suspects)
             outputs = observer.observe(candidate)
         try:
             start_changed |= self.truth.admit(candidate, outputs)
@@ -94,7 +94,7 @@ class Judge:
 
     def reconsider(self, rewritten: Collection[str]) -> None:
         """These arrays looked like inputs, and are outputs that held the answer. Poison them, and judge all again."""
-        self._prefilled.poison_by_any(self._admitted, rewritten)
+        self.prefilled.poison_by_any(self._admitted, rewritten)
         if poisoned := [name for name in rewritten if name in self._observer.copies.poisoned]:
             self.truth.expect_rewrites(poisoned)
             self._inspect_again()

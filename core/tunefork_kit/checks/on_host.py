@@ -13,7 +13,7 @@ from tunefork._model.arrays import dtype_name
 from tunefork._model.config import Config
 from tunefork._model.problem import Problem
 
-from ..arguments.copies import Copies
+from ..arguments.copies import Copies, marked_elements
 from ..arguments.packed_call import Arguments
 from .checker import Checker
 from .compare import Expected, is_numeric_array
@@ -124,11 +124,11 @@ class HostObserver(Observer):
 
 
 def _mark(index: int, array: Any) -> None:
-    """Move one element a little, in a way that differs by `index`."""
-    values = distinct(array)
-    at = (*[0] * (len(values.shape) - 1), index % values.shape[-1])
-    old, share = float(values[at]), (1 + index % 3) / 16
-    values[at] = old * (1 - share) if old and math.isfinite(old) else share
+    """Move two elements a little, in a way that differs by `index`."""
+    values, share = distinct(array), (1 + index % 3) / 16
+    for at in marked_elements(values.shape, index):
+        old = float(values[at])
+        values[at] = old * (1 - share) if old and math.isfinite(old) else share
 
 
 def _as_lists(value: Any) -> Any:

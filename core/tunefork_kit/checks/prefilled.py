@@ -24,6 +24,14 @@ class PrefilledOutputs:
     def __init__(self, observer: Observer) -> None:
         self._observer, self._copies = observer, observer.copies
         self._tests: Counter[str] = Counter()
+        self._idle: set[str] = set()
+        """The suspects that a run has left as they were, to within rounding."""
+        self._rewritten: set[str] = set()
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether some array may hold the answer from the start, and no config has overwritten all of it."""
+        return bool((self._idle | self._rewritten) - self._copies.poisoned)
 
     def suspects(self, outputs: Mapping[str, Any], awaited: Collection[str]) -> list[str]:
         """Outputs that hardly changed, and of `awaited` those that did not change at all and are not blank."""
@@ -54,10 +62,17 @@ class PrefilledOutputs:
                 self._copies.poisoned.add(name)
                 self._observer.note_writes([name])
                 found = True
+        # Once an output has been found, the arrays that did not change at all are taken for inputs.
+        self._idle = {name for name in self._idle if name in kept or not found}
+        for name in suspects:
+            start = self._observer.untouched(name)
+            if not (kept[name].mismatch(start, candidate.tolerance) if name in kept else found):
+                self._idle.add(name)
         return found
 
     def poison_by_any(self, candidates: Sequence[Candidate], names: Collection[str]) -> None:
         """The same, with one candidate after another for as long as any of these arrays is left."""
+        self._rewritten.update(names)
         for candidate in candidates[:_TESTS]:
             if left := [name for name in names if name not in self._copies.poisoned]:
                 with contextlib.suppress(Failure):

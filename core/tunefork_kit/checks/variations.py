@@ -55,6 +55,14 @@ def redrawn(names: Sequence[str]) -> Iterator[Variation]:
         yield Variation(f"with random values in {', '.join(names)}", data.changes(names, recipe))
 
 
+def unanswered(observer: Observer, outputs: Collection[str] = ()) -> Iterator[Variation]:
+    """Other inputs, whose answer no output holds yet. Halving is for code that needs its inputs in order."""
+    floats = set(data.float_inputs(observer)) - {*outputs, *data.constant_inputs(observer)}
+    if inputs := sorted(name for name in floats if not data.is_mask(observer, name)):
+        for recipe in (data.jittered(0.5), data.scaled(0.5)):
+            yield Variation("on other inputs, as an output held the answer already", data.changes(inputs, recipe))
+
+
 def own_data(observer: Observer) -> Variation | None:
     """The call's own data, if the run is on that which `tune_on` gave."""
 

@@ -9,6 +9,7 @@ from triton.runtime.interpreter import InterpretedFunction
 
 import tunefork
 from support.problems import Boards
+from tunefork import kit
 
 BLOCKS = [64, 128, 8]
 
@@ -147,3 +148,70 @@ def test_a_lock_gets_no_mark(tmp_path):
 def test_a_host_bench_marks_an_expanded_input():
     result = tune(lambda x, bias, block: x + bias, (torch.randn(4, 8), torch.randn(8).expand(4, 8)), provider=Boards())
     assert (barred(result), result.checked) == ([], "vote")
+
+
+def test_it_is_found_though_the_first_and_last_config_skip_its_start():
+    def shifted(x, out, top, block):
+        out[block % 2 * 4 :] = x[block % 2 * 4 :]
+        top[0] = x.max()
+
+    x = torch.randn(50)
+    assert barred(tune(shifted, (x, x.clone(), torch.zeros(1)), [1, 2, 3], reference=in_place)) == [1, 3]
+
+
+def doubled(x, out, block=1):
+    """It drops what is left over."""
+    out[: len(x) // block * block] = 2 * x[: len(x) // block * block]
+
+
+@pytest.mark.parametrize("reference", [doubled, lambda x, out: 2 * x], ids=["in place", "returns"])
+@pytest.mark.parametrize("provider", ["cpu", "cpu:isolate=false"])
+def test_a_winner_does_not_pass_at_a_new_size_on_the_answer_that_a_longer_batch_has_left(reference, provider):
+    class LargeIsFast(kit.WrappedProvider):
+        def open(self, problem, feed):
+            bench = kit.WrappedBench(super().open(problem, feed))
+            bench.sample = lambda config, count: [1000 / config["block"]] * count
+            return bench
+
+    settings = {"reference": reference, "bucket": "pow2", "provider": LargeIsFast(provider)}
+    function = tunefork.autotune([{"block": 2}, {"block": 64}], **settings)(doubled)
+    x, out = torch.randn(256), torch.zeros(256)
+    function(x, out)
+    function(x[:250], out[:250])
+    function(x := torch.randn(250), out := torch.zeros(250))
+    assert out.equal(2 * x)
+
+
+@pytest.mark.parametrize("check", ["vote", "reference", "bits"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int8], ids=str)
+def test_a_config_that_skips_rows_of_a_cache_that_holds_them_already_is_wrong(dtype, check):
+    def append(keys, slots, cache, block=1):
+        count = len(keys) // block * block
+        cache[slots[:count]] = (20 * keys[:count]).to(dtype)
+
+    args = torch.randn(10, 4), torch.arange(10) + 3, (20 * torch.randn(64, 4)).to(dtype)
+    append(*args)
+    settings = {"reference": {"reference": append}, "bits": {"check": "bits"}}.get(check, {})
+    result = tune(append, args, [1, 8, 2, 5], **settings)
+    assert (barred(result), result.checked) == ([8], check)
+
+
+def test_two_configs_that_differ_only_there_are_tied():
+    def append(keys, cache, block):
+        doubled(keys, cache[3:], block)
+
+    append(keys := torch.randn(10), cache := torch.randn(64), 1)
+    result = tune(append, (keys, cache), [1, 8])
+    assert result.tied or barred(result) == [8]
+
+
+def test_a_triangle_beside_the_callers_own_fill_is_no_fault():
+    def scores(x, out, block):
+        out.copy_((2 * x).where(lower, out))
+
+    def reference(x, out):
+        return (2 * x).where(lower, -1e4)
+
+    lower, x = torch.ones(8, 8).tril().bool(), torch.randn(8, 8)
+    result = tune(scores, (x, reference(x, None)), reference=reference)
+    assert (barred(result), result.checked) == ([], "reference")
