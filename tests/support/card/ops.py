@@ -88,7 +88,7 @@ def a_branch_on_an_output_and_a_table_made_on_first_use_are_right():
 
 def a_branch_on_an_output_is_followed_by_further_dry_runs():
     def op(x, BLOCK):
-        return scale(x, 13 if scale(x, 5, 64)[0] == 5 else 11, BLOCK)
+        return scale(x, 13 if abs(scale(x, 5, 64)[0] - 5) < 0.1 else 11, BLOCK)
 
     with compiles_outside_the_pool() as names:
         result = tunefork.tune(op, (X,), space=Space(BLOCK=[16, 32]), reference=lambda x: 13 * x)
