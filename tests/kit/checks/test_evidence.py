@@ -496,3 +496,23 @@ def test_a_large_workspace_whose_values_meet_by_chance_is_still_scratch(dtype):
     args = torch.randn(8192), torch.zeros(8192), torch.zeros(8192, dtype=dtype)
     result = tune(double, args, [2048, 8192])
     assert (barred(result), result.left_out, result.tied) == ([], ("scratch",), ())
+
+
+@pytest.mark.parametrize("missing", [2, 100, 300])
+@pytest.mark.parametrize("sign", [1, -1], ids=["positive", "of both signs"])
+def test_a_shifted_output_with_a_few_zeros_more_holds_no_partial_results(sign, missing):
+    def double(x, lengths, out, way):
+        out.copy_(2 * x)
+        if way == 2:
+            out[:-missing], out[-missing:] = 2 * x[1 : len(x) - missing + 1], 0
+
+    x = torch.randn(4096, dtype=torch.bfloat16)
+    args = x.where(x > 0, -sign * x), torch.tensor([4096]), torch.zeros_like(x)
+    assert tune(double, args, [1, 2]).tied == ("out",)
+
+
+def test_a_config_with_a_race_does_not_show_that_the_others_drop_a_tail():
+    def double(x, unused, out, way):
+        out.copy_(2 * x + (way == 3) * int.from_bytes(os.urandom(3), "little"))
+
+    assert barred(tune(double, (torch.randn(50), torch.randn(50), torch.zeros(50)), [1, 2, 3])) == [3]

@@ -28,6 +28,8 @@ _COMBINATIONS: list[tuple[float, Callable[[torch.Tensor, _Axes], torch.Tensor]]]
 ]
 # Scratch grows with a tile or a number of splits. A real output's size differs less, as by a tail that is left out.
 _LEAST_GROWTH = 1.5
+# Two full outputs differ by less than this in their counts of non-zero elements, as a few cancel by chance.
+_MORE_PARTS = 1.05
 # Two configs that work out one value in fp32 lie this close.
 _SAME_VALUE = 1e-5
 
@@ -79,7 +81,7 @@ def same_totals(
     used = footprints(masks, given)
     counts = {side: int(mask.count_nonzero()) for side, mask in used.items()}
     by_count = sorted(used, key=counts.__getitem__)
-    pairs = [(a, b) for a, b in itertools.combinations(by_count, 2) if 0 < counts[a] < counts[b]]
+    pairs = [(a, b) for a, b in itertools.combinations(by_count, 2) if 0 < _MORE_PARTS * counts[a] <= counts[b]]
     # The larger tiles of a triangle reach further, to where the smaller ones write zeros.
     pairs = [(a, b) for a, b in pairs if _is_finer_cut(b, a, used) or _is_finer_cut(b, a, masks)]
     pairs = [(a, b) for a, b in pairs if _differ_where_both_write(a, b, given, used)]
@@ -90,7 +92,9 @@ def same_totals(
     agree = functools.partial(_agree, roundoff_of(experiments.observer.dtypes[experiments.name]))
     for way, combine in _combinations(next(iter(given.values())), only_sums=not moved):
         first = {side: combine(value, used[side]) for side, value in given.items()}
-        found = [(a, b) for a, b in pairs if agree(a, b, first[a], first[b])]
+        # The other ways hardly notice a few parts more or less, and give much the same for any values of one spread.
+        found = [(a, b) for a, b in pairs if way is torch.sum or _LEAST_GROWTH * counts[a] <= counts[b]]
+        found = [(a, b) for a, b in found if agree(a, b, first[a], first[b])]
         if found and moved:
             second = {side: combine(value, used[side]) for side, value in moved.items()}
             found = [(a, b) for a, b in found if agree(a, b, second[a], second[b])]

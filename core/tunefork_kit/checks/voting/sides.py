@@ -97,13 +97,18 @@ class Experiments:
         """The sides that ignore the end of an input which another side reads, and that input."""
         for name, axis, size in list(self._ends())[:_MAX_ENDS]:
             deaf = self._ignoring(sides, name, axis, size - 1)
-            if 0 < len(deaf) < len(sides):
+            if deaf and self._any_repeats([side for side in sides if side not in deaf]):
                 # Right code may leave out one last element, as a shift does. A tile leaves out one only if it fits.
                 two = self._ignoring(deaf, name, axis, size - 2)
                 droppers = [side for side in deaf if side in two or _has_tile_of(side, size - 1)]
                 if droppers and not self._is_told_to_stop(droppers, name, axis, size):
                     return droppers, name
         return [], ""
+
+    def _any_repeats(self, sides: Sequence[Side]) -> bool:
+        """Whether one of these sides gives its answer again. One with a race seems to depend on everything."""
+        answers = self.answers(sides, {})
+        return any(not side.kept.strict_mismatch(each.value, side.speaker.tolerance) for side, each in answers)
 
     def _is_told_to_stop(self, sides: Sequence[Side], name: str, axis: int, size: int) -> bool:
         """Whether one of these sides reads an axis just as far as an integer argument says."""
