@@ -68,8 +68,10 @@ class Checker:
         if self._standing():
             self._redraw_constant_inputs()
             self._refuse_majority_of_zeros()
-        if self._standing():
+        if self._can_compare():
             self._try_unanswered_inputs()
+        if self._can_compare():
+            self._try_shrunk_outputs()
         if self._standing() and (own := variations.own_data(self._observer)) is not None:
             self._try_own_data(own)
         for variation in variations.for_bits(self._observer) if problem.check == "bits" else ():
@@ -138,6 +140,10 @@ class Checker:
         barred = self.dissenters()
         return sorted((each for each in self._round.admitted if each.config not in barred), key=lambda c: c.position)
 
+    def _can_compare(self) -> bool:
+        """Whether a config stands, with a reference or another config to hold it to."""
+        return len(self._standing()) >= (2 if self._observer.problem.reference is None else 1)
+
     def _redraw_constant_inputs(self) -> None:
         """On zeros or ones, a config that reads the wrong elements or too few may well give the right answer."""
         observer, first = self._observer, self._round.findings()
@@ -167,17 +173,28 @@ class Checker:
     def _try_unanswered_inputs(self) -> None:
         """Where an output held the answer and could not be poisoned, only other inputs show what a config skips."""
         observer, before = self._observer, dict(self._refuted)
-        has_a_truth = len(self._standing()) > 1 or observer.problem.reference is not None
-        if not (has_a_truth and any(judge.prefilled.is_in_doubt for judge in self._round.judges)):
+        if not any(judge.prefilled.is_in_doubt for judge in self._round.judges):
             return
         outcome = self._try_first_of(variations.unanswered(observer))
         # One that was written only now is such an output. The part that nobody writes may have to stay as it was.
         if outcome and (outputs := outcome.written - observer.written):
             self._refuted = before
             outcome = self._try_first_of(variations.unanswered(observer, outputs))
+        self._add_findings(outcome)
+
+    def _try_shrunk_outputs(self) -> None:
+        """An optimizer's step may be within the tolerance of its weights, so that a config could skip or double it."""
+        steps = {name: share for judge in self._round.judges for name, share in judge.prefilled.small_steps.items()}
+        # A limit of the user's was chosen for values of the call's own size.
+        if steps and not self._standing()[0].tolerance.is_users:
+            self._add_findings(self._try_first_of([variations.shrunk(self._observer, steps)]))
+
+    def _add_findings(self, outcome: _Outcome | None) -> None:
         if outcome:
-            merged = _merged(self._redrawn or self._round.findings(), outcome.findings)
-            self._redrawn = attrs.evolve(merged, checked=(self._redrawn or merged).checked)
+            first = self._redrawn or self._round.findings()
+            # Agreement on this data makes up neither for constant inputs nor for a tie.
+            checked = first.checked if self._redrawn or first.tied else outcome.findings.checked
+            self._redrawn = attrs.evolve(_merged(first, outcome.findings), checked=checked)
 
     def _refuse_zeros_from_loans(self, first: Candidate) -> None:
         """The part of a lent cache that a warm-up reads may be zeros, and only a copy can be given other values.

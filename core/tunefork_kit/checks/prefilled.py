@@ -1,4 +1,4 @@
-"""Finds outputs that held the answer before the launch, where a config that skips elements would pass."""
+"""Finds outputs that held the answer before the launch, or nearly so, where a config that skips elements would pass."""
 
 from __future__ import annotations
 
@@ -16,6 +16,9 @@ from .tolerance import rtol_of
 
 # An array is tested with this many candidates, as the first ones may be wrong.
 _TESTS = 8
+# A value that moves by less than this share has hardly changed.
+_LITTLE = 0.06
+_CHUNK, _SAMPLE = 1 << 22, 1 << 16
 
 
 class PrefilledOutputs:
@@ -27,6 +30,8 @@ class PrefilledOutputs:
         self._idle: set[str] = set()
         """The suspects that a run has left as they were, to within rounding."""
         self._rewritten: set[str] = set()
+        self.small_steps: dict[str, float] = {}
+        """The arrays that get a small update in place, each with the update's size as a share of its values."""
 
     @property
     def is_in_doubt(self) -> bool:
@@ -62,6 +67,9 @@ class PrefilledOutputs:
                 self._copies.poisoned.add(name)
                 self._observer.note_writes([name])
                 found = True
+            elif name in kept and name in again and name not in self.small_steps:
+                share = _small_step(self._observer.original(name), kept[name].value, again[name])
+                self.small_steps |= {name: share} if share else {}
         # Once an output has been found, the arrays that did not change at all are taken for inputs.
         self._idle = {name for name in self._idle if name in kept or not found}
         for name in suspects:
@@ -97,8 +105,35 @@ def _resembles(result: Any, start: Any) -> bool:
     else:
         result, start = (each.real if each.is_complex() else each for each in map(as_tensor, (result, start)))
     count = math.prod(start.shape)
-    result, start = (each.reshape(-1)[:: 1 + count // 65536] for each in (result, start))
+    result, start = (each.reshape(-1)[:: 1 + count // _SAMPLE] for each in (result, start))
     if hasattr(start, "detach"):
         result, start = result.to(start.device).float(), start.float()
     with numpy.errstate(invalid="ignore"):
-        return bool(4 * int((abs(result - start) < 0.06 * abs(start)).sum()) > len(start))
+        return bool(4 * int((abs(result - start) < _LITTLE * abs(start)).sum()) > len(start))
+
+
+def _small_step(start: Any, end: Any, from_poison: Any) -> float | None:
+    """The typical update of an array as a share of its values, if that is small. An update reads what it changes."""
+    import torch
+
+    tensors = [as_tensor(each) for each in (start, end, from_poison)]
+    if not tensors[0].is_floating_point():
+        return None
+    # A few rows of a large table may be all that changes.
+    for chunks in zip(*(each.reshape(-1).split(_CHUNK) for each in tensors), strict=True):
+        old, new, other = (data.widened(each.to(chunks[0].device)) for each in chunks)
+        if new.equal(old):
+            continue
+        is_read = ~((other - new).abs() <= _LITTLE * new.abs())
+        if step := _median_size((new - old)[is_read]):
+            size = _median_size(old)
+            # Below its normal numbers, a type rounds by more than its tolerance allows.
+            step = max(step, 4 * torch.finfo(tensors[0].dtype).smallest_normal)
+            return step / size if step < _LITTLE * size else None
+    return None
+
+
+def _median_size(values: Any) -> float:
+    """Zeros and values that are not finite do not count. With no others, it is 0."""
+    sizes = values[(values != 0) & values.isfinite()].abs()
+    return float(sizes[:: 1 + len(sizes) // _SAMPLE].median()) if len(sizes) else 0.0

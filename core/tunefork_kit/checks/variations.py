@@ -63,6 +63,18 @@ def unanswered(observer: Observer, outputs: Collection[str] = ()) -> Iterator[Va
             yield Variation("on other inputs, as an output held the answer already", data.changes(inputs, recipe))
 
 
+def shrunk(observer: Observer, steps: Mapping[str, float]) -> Variation:
+    """Each of these arrays starts as small as the update that it gets, which its own rounding then no longer hides."""
+    changes: dict[str, Change] = {}
+    for name, share in steps.items():
+        changes |= data.changes([name], data.scaled(share))
+    inputs = [name for name in data.float_inputs(observer) if name not in steps and not data.is_mask(observer, name)]
+    label = f"with smaller values in {', '.join(steps)}, which show the update"
+    # An update may jump, as one by a sign does. Only a move far larger than fp32's rounding is sure to find that.
+    allowance = functools.partial(_rounding_error, observer, [*inputs, *steps], least_share=2**-12)
+    return Variation(label, changes, allowance=allowance)
+
+
 def own_data(observer: Observer) -> Variation | None:
     """The call's own data, if the run is on that which `tune_on` gave."""
 
@@ -173,9 +185,11 @@ def _largest_storable(observer: Observer) -> float:
     return min(_TAME, *(torch.finfo(getattr(torch, dtype)).max / 2 for dtype in dtypes))
 
 
-def _rounding_error(observer: Observer, inputs: list[str], candidates: Sequence[Candidate]) -> float:
+def _rounding_error(
+    observer: Observer, inputs: list[str], candidates: Sequence[Candidate], least_share: float = 2**-20
+) -> float:
     """Large inputs make a problem ill-conditioned: a softmax then turns a rounding of its scores into a large error."""
     narrowest = max(roundoff_of(observer.dtypes[name]) for name in inputs)
-    share = max(2 * narrowest, 2**-20, *(each.tolerance.allowance / 4 for each in candidates))
+    share = max(2 * narrowest, least_share, *(each.tolerance.allowance / 4 for each in candidates))
     moves = (sensitivity(observer, candidate, inputs, share) for candidate in candidates[:_WITNESSES])
     return max(_GROSS, _TIMES_THE_MOVE * min((max(each.values()) for each in moves if each), default=2.5))
