@@ -41,7 +41,7 @@ def written(experiments: Experiments, sides: Sequence[Side]) -> dict[Side, torch
     as a side may write what was there already.
     """
     observer, name = experiments.observer, experiments.name
-    starts = [{name: lambda array: None}]
+    starts: list[dict[str, Change]] = [{name: lambda array: None}]
     if name in data.float_arrays(observer):
         starts.append(data.changes([name], data.junk))
     masks: dict[Side, torch.Tensor] = {}
