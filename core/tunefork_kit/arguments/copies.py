@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -142,6 +143,12 @@ class Copies:
             yield
         finally:
             self._sources, self.poisoned = before
+
+    @functools.cached_property
+    def tables(self) -> set[str]:
+        """The arrays that share a block with an address. A kernel follows those, so they must stay as they are."""
+        holders = (self._layout.locate(Address(word)) for word in self._words)
+        return {name for block in {each.block for each in holders if each} for name in self._names[block]}
 
     def refuse_foreign_addresses(self) -> None:
         """Raise `Unrepeatable` if a hook has put an address of the caller's into the copy of a table."""

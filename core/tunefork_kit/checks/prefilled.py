@@ -41,9 +41,11 @@ class PrefilledOutputs:
     def suspects(self, outputs: Mapping[str, Any], awaited: Collection[str]) -> list[str]:
         """Outputs that hardly changed, and of `awaited` those that did not change at all and are not blank."""
         dtypes, found = self._observer.dtypes, []
+        awaited = self._without_indices(awaited, outputs)
         # Poison in an index is the likeliest to do harm, so integers go last.
         for name in sorted(dtypes, key=lambda name: not rtol_of(dtypes[name])):
-            testable = name not in self._copies.poisoned and self._tests[name] < _TESTS
+            is_table = name in self._copies.tables and not rtol_of(dtypes[name])
+            testable = name not in self._copies.poisoned and self._tests[name] < _TESTS and not is_table
             if testable and self._observer.is_wanted(name) and (name in outputs or name in awaited):
                 self._tests[name] += 1
                 start = self._observer.original(name)
@@ -85,6 +87,15 @@ class PrefilledOutputs:
             if left := [name for name in names if name not in self._copies.poisoned]:
                 with contextlib.suppress(Failure):
                     self.poison(candidate, self._observer.observe(candidate), left)
+
+    def _without_indices(self, awaited: Collection[str], outputs: Mapping[str, Any]) -> Collection[str]:
+        """Where any array may be the output, a blank one of floats is the likeliest. Integers are then inputs."""
+        observer = self._observer
+        if observer.wanted is None and all(name in awaited for name in observer.dtypes):
+            floats = data.float_arrays(observer)
+            if any(name not in outputs and data.is_blank(observer, name) for name in floats):
+                return [name for name in awaited if name in observer.dtypes and rtol_of(observer.dtypes[name])]
+        return awaited
 
 
 def rewritten_by(observer: Observer, candidate: Candidate) -> list[str]:

@@ -516,3 +516,12 @@ def test_a_config_with_a_race_does_not_show_that_the_others_drop_a_tail():
         out.copy_(2 * x + (way == 3) * int.from_bytes(os.urandom(3), "little"))
 
     assert barred(tune(double, (torch.randn(50), torch.randn(50), torch.zeros(50)), [1, 2, 3])) == [3]
+
+
+def test_an_index_is_not_poisoned_where_the_answer_is_the_zeros_that_an_output_held(tmp_path):
+    def gather(x, rows, out, way):
+        (tmp_path / f"lowest row {int(rows.min())}").touch()
+        out.copy_(x[rows])
+
+    assert barred(tune(gather, (torch.zeros(50), torch.arange(50), torch.zeros(50)), [1, 2])) == []
+    assert [each.name for each in tmp_path.glob("lowest*")] == ["lowest row 0"]

@@ -44,6 +44,19 @@ def test_a_kernel_that_follows_addresses_is_tuned_and_checked(device, depth):
     assert statuses(kernel) == ["ok", "ok", "wrong"]
 
 
+@pytest.mark.parametrize("value", [0, 3], ids=["zeros", "the answer"])
+def test_a_table_of_addresses_is_not_poisoned_when_a_launch_changes_nothing(device, value):
+    @tunefork.autotune(blocks(32, 64), ["n"])
+    @triton.jit
+    def copy(Table, Out, n, BLOCK: tl.constexpr):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(Out + at, tl.load(tl.load(Table).to(tl.pointer_type(tl.int32)) + at))
+
+    source, out = (torch.full((N,), value, dtype=torch.int32, device=device) for _ in range(2))
+    copy[grid](torch.tensor([source.data_ptr()], device=device), out, N)
+    assert (out.tolist(), statuses(copy)) == ([value] * N, ["ok", "ok"])
+
+
 def test_memory_that_is_no_tensors_is_launched_on_once(monkeypatch, caplog):
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     (kernel, launch), memory = stepper(1), (ctypes.c_float * N)()
