@@ -40,6 +40,8 @@ class Candidate:
     """Runs it from the start of the last of some known traces, if the worker can restore that by itself."""
     tolerance: Tolerance
     find_position: Callable[[], int]
+    set_up: Callable[[], None] | None = None
+    """Runs the user's hooks for it, if there are any, and no launch."""
 
     @property
     def position(self) -> int:
@@ -110,6 +112,13 @@ class Observer:
         except BaseException:
             self.copies.overrun()
             raise
+
+    def after_set_up(self, candidate: Candidate, name: str) -> Any:
+        """What one of the arrays holds when only the config's hooks have run. It lasts until the next run."""
+        self.copies.restore()
+        if candidate.set_up is not None:
+            candidate.set_up()
+        return self.copies.view(self.copies.slots[name])
 
     def find_written(self, candidate: Candidate, names: Sequence[str]) -> list[str]:
         """Those of some float arrays that it writes to, even if it puts there what they hold. It runs once more."""

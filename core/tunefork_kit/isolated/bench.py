@@ -192,6 +192,7 @@ class WorkerBench(Bench):
             repeat=functools.partial(self._launcher.repeat, config),
             tolerance=self._tolerance.for_binary(self._compiles.binary(config)),
             find_position=functools.partial(self._order.position, config),
+            set_up=functools.partial(self._launcher.set_up, config) if self._workspace.hooked else None,
         )
 
 

@@ -112,6 +112,12 @@ class Launcher:
         self.returned_bytes = sum(math.prod(each.shape) * getattr(each.dtype, "itemsize", 0) for each in returned)
         return Run(values, trace)
 
+    def set_up(self, config: Config) -> None:
+        """Run only the steps around a launch, on memory that the caller has just restored."""
+        self._state.mark_dirty()
+        with self._workspace.around(config):
+            self._workspace.arena.synchronize()
+
     def repeat(self, config: Config, known: Mapping[Trace, object]) -> Run | None:
         """Run once from where the last `known` run started. None if the worker cannot restore that by itself."""
         if self._workspace.hooked:  # Its hooks must surround the load too, as that is where a launch may fail.

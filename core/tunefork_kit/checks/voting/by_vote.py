@@ -31,7 +31,7 @@ class ByVote:
         self._right: dict[str, Collection[Config]] = {}
         """For each output on which a split vote has been decided: who is right. That is nobody if it is left out."""
         self._by_config: set[str] = set()
-        """The outputs that rightly differ by config: scratch, and what goes with partial results."""
+        """The outputs that rightly differ by config: scratch, what hooks fill, and what goes with partial results."""
         self._barred: dict[Config, str] = {}
         self._notes: list[str] = []
         self._ballot = _Ballot()
@@ -64,7 +64,12 @@ class ByVote:
 
     def conclude(self) -> None:
         """Get more evidence on each output on which the vote has split."""
-        if not (disputed := [name for name in self._vote.outputs if self._is_in_dispute(name)]):
+        disputed = [name for name in self._vote.outputs if self._is_in_dispute(name)]
+        for name in filter(self._is_filled_by_hooks, disputed.copy()):
+            disputed.remove(name)
+            self._right[name] = set()
+            self._by_config.add(name)
+        if not disputed:
             return
         from .sides import Side
         from .split import Split
@@ -138,6 +143,19 @@ class ByVote:
         if len(groups) < 2 or is_beyond(name) or self._is_optional(name):
             return False
         return bool(self._observer.dtypes) or not all(kept.is_plain for kept, _ in groups)
+
+    def _is_filled_by_hooks(self, name: str) -> bool:
+        """Whether it is an input that a hook or the grid makes for each config, and that no launch changes."""
+        observer = self._observer
+        groups = [(kept, self._first_of(members)) for kept, members in self._vote.groups(name)]
+        if observer.wanted is not None or name not in observer.dtypes or not any(each.set_up for _, each in groups):
+            return False
+        try:
+            return not any(
+                kept.strict_mismatch(observer.after_set_up(each, name), each.tolerance) for kept, each in groups
+            )
+        except Failure:
+            return False
 
     def _right_on(self, name: str) -> Collection[Config]:
         return self._right[name] if name in self._right else self._vote.majority(name)

@@ -10,7 +10,8 @@ import triton.language as tl
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.interpreter import InterpretedFunction
 
-from support.kernels.small_kernels import N, adder, blocks, grid, tensors
+import tunefork
+from support.kernels.small_kernels import N, adder, blocks, grid, statuses, tensors
 from tunefork import TuneforkError, kit
 
 pytestmark = pytest.mark.usefixtures("device", "installed")
@@ -88,6 +89,44 @@ def test_a_grid_may_fill_an_argument_for_each_config(device, through):
     add[filling](x, y, starts, N)
     assert y.tolist() == [11] * N
     assert all(times[0] < math.inf for times in add.configs_timings.values())
+
+
+@pytest.mark.parametrize("filler", ["grid", "hook"])
+@pytest.mark.parametrize("sizes", [(16, 32, 64), (16, 32, 16)], ids=["no majority", "a majority"])
+def test_a_table_that_is_filled_for_each_config_is_no_output(device, filler, sizes):
+    def fill(named):
+        named["Starts"].copy_(torch.arange(16) * named["BLOCK"])
+
+    def filling(meta):
+        fill({**meta, "Starts": starts})
+        return grid(meta)
+
+    hook = fill if filler == "hook" else None
+    ways = [*((size, 0, 2**index) for index, size in enumerate(sizes)), (128, 1, 4)]
+    configs = [triton.Config({"BLOCK": size, "BUG": bug}, warps, pre_hook=hook) for size, bug, warps in ways]
+
+    @tunefork.autotune(configs, ["n"])
+    @triton.jit
+    def add(X, Y, Starts, n, BLOCK: tl.constexpr, BUG: tl.constexpr):
+        at = tl.load(Starts + tl.program_id(0)) + tl.arange(0, BLOCK)
+        tl.store(Y + at, tl.load(Y + at) + tl.load(X + at) + BUG)
+
+    (x, y), starts = tensors(device), torch.zeros(16, dtype=torch.int32, device=device)
+    add[grid if hook else filling](x, y, starts, N)
+    (result,) = add.results.values()
+    assert [trial.config["BLOCK"] for trial in result.trials if trial.status == "wrong"] == [128]
+    assert (y.tolist(), result.left_out, result.tied) == ([11] * N, ("Starts",), ())
+
+
+def test_an_output_that_a_hook_fills_and_one_config_leaves_so_is_voted_on(device):
+    @tunefork.autotune(blocks(32, 64, 128, pre_hook=lambda named: named["Y"].fill_(5)), ["n"])
+    @triton.jit
+    def add(X, Y, n, BLOCK: tl.constexpr):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(Y + at, tl.load(Y + at) + tl.load(X + at), at < n * (BLOCK > 32))
+
+    add[grid](*tensors(device), N)
+    assert statuses(add) == ["wrong", "ok", "ok"]
 
 
 def test_the_post_hook_gets_tritons_own_exception(device):
