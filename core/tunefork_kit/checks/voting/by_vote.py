@@ -65,11 +65,10 @@ class ByVote:
     def conclude(self) -> None:
         """Get more evidence on each output on which the vote has split."""
         disputed = [name for name in self._vote.outputs if self._is_in_dispute(name)]
-        for name in filter(self._is_filled_by_hooks, disputed.copy()):
-            disputed.remove(name)
-            self._right[name] = set()
-            self._by_config.add(name)
-        if not disputed:
+        filled = [name for name in disputed if self._is_filled_by_hooks(name)]
+        self._right.update(dict.fromkeys(filled, ()))
+        self._by_config.update(filled)
+        if not (disputed := [name for name in disputed if name not in filled]):
             return
         from .sides import Side
         from .split import Split

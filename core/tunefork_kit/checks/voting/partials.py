@@ -71,14 +71,13 @@ def footprints(masks: BySide, values: BySide) -> dict[Side, torch.Tensor]:
 
 
 def same_totals(
-    experiments: Experiments, masks: BySide, given: BySide, other_data: Mapping[str, Change] | None
+    experiments: Experiments, masks: BySide, given: BySide, used: BySide, other_data: Mapping[str, Change] | None
 ) -> list[tuple[Side, Side]]:
     """The pairs of sides that have `written` the same result in different numbers of parts, as their `given` values.
 
     The results must also agree after the changes in `other_data`, if there are any to be had. If the parts follow the
-    inputs, so must the result: rows that always add up to one prove nothing.
+    inputs, so must the result: rows that always add up to one prove nothing. `used` has their `footprints`.
     """
-    used = footprints(masks, given)
     counts = {side: int(mask.count_nonzero()) for side, mask in used.items()}
     by_count = sorted(used, key=counts.__getitem__)
     pairs = [(a, b) for a, b in itertools.combinations(by_count, 2) if 0 < _MORE_PARTS * counts[a] <= counts[b]]
@@ -157,5 +156,6 @@ def _agree(roundoff: float, first: Side, second: Side, expected: torch.Tensor, a
 
 def _differ_where_both_write(first: Side, second: Side, values: BySide, masks: BySide) -> bool:
     """If not, one side merely leaves out some of the other's elements."""
-    mine, theirs = (values[side][masks[first] & masks[second]] for side in (first, second))
+    both = masks[first] & masks[second]
+    mine, theirs = (values[side][both] for side in (first, second))
     return not len(mine) or bool(Expected(mine).mismatch(theirs, attrs.evolve(between(first, second), custom=None)))

@@ -125,7 +125,7 @@ class Split:
         values = self._experiments.values(self._sides, changes)
         self.is_like_scratch |= partials.are_like_scratch(written, values)
         self._footprints = partials.footprints(written, values)
-        pairs = partials.same_totals(self._experiments, written, values, other_data)
+        pairs = partials.same_totals(self._experiments, written, values, self._footprints, other_data)
         self._join(pairs)
         if pairs and not self.has_parts:
             self.has_parts = True
