@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import attrs
 
-from tunefork import Adapter, Device, Problem, Space, kit, lookup
+from tunefork import Adapter, Device, Problem, Space, kit, lookup, tune
 
 H100 = Device(
     "cuda", "H100", vendor="nvidia", arch="sm_90", processors=132, warp_size=32, shared_bytes=232448, l2_bytes=50 << 20
@@ -14,6 +14,16 @@ H100 = Device(
 def make_problem(space=None, adapter="python", **fields):
     defaults = {"name": "kernel", "fn": None, "device": H100}
     return Problem(adapter=lookup(Adapter, adapter), space=space or Space(x=[1]), **{**defaults, **fields})
+
+
+def tune_over(tunable, fn, args, values, **settings):
+    """A real search over the values of one tunable, in this process and with no store."""
+    space = [{tunable: value} for value in values]
+    return tune(fn, args, space=space, **{"provider": "cpu:isolate=false", "store": False, **settings})
+
+
+def barred_values(tunable, result):
+    return [trial.config[tunable] for trial in result.trials if trial.status != "ok"]
 
 
 class _OnHost(kit.HostBench):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import tunefork
-from support.problems import Boards
+from support.problems import Boards, barred_values, tune_over
 
 
 @pytest.fixture(autouse=True)
@@ -16,12 +16,11 @@ def seeded():
 
 
 def tune(fn, args, ways, **settings):
-    space = [{"way": way} for way in ways]
-    return tunefork.tune(fn, args, space=space, **{"provider": "cpu:isolate=false", "store": False, **settings})
+    return tune_over("way", fn, args, ways, **settings)
 
 
 def barred(result):
-    return [trial.config["way"] for trial in result.trials if trial.status != "ok"]
+    return barred_values("way", result)
 
 
 def tiled_sums(x, out, way):

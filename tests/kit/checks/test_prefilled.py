@@ -8,19 +8,18 @@ import triton.language as tl
 from triton.runtime.interpreter import InterpretedFunction
 
 import tunefork
-from support.problems import Boards
+from support.problems import Boards, barred_values, tune_over
 from tunefork import kit
 
 BLOCKS = [64, 128, 8]
 
 
 def tune(fn, args, blocks=BLOCKS, **settings):
-    space = [{"block": block} for block in blocks]
-    return tunefork.tune(fn, args, space=space, **{"provider": "cpu:isolate=false", "store": False, **settings})
+    return tune_over("block", fn, args, blocks, **settings)
 
 
 def barred(result):
-    return [trial.config["block"] for trial in result.trials if trial.status != "ok"]
+    return barred_values("block", result)
 
 
 def copied(x, out, top, block):
@@ -205,13 +204,15 @@ def test_two_configs_that_differ_only_there_are_tied():
     assert result.tied or barred(result) == [8]
 
 
-def test_a_triangle_beside_the_callers_own_fill_is_no_fault():
+@pytest.mark.parametrize("drift", [0, 1e-6], ids=["the same answer", "one that differs by rounding"])
+def test_a_triangle_beside_the_callers_own_fill_is_no_fault(drift):
     def scores(x, out, block):
         out.copy_((2 * x).where(lower, out))
 
     def reference(x, out):
         return (2 * x).where(lower, -1e4)
 
+    torch.manual_seed(0)
     lower, x = torch.ones(8, 8).tril().bool(), torch.randn(8, 8)
-    result = tune(scores, (x, reference(x, None)), reference=reference)
+    result = tune(scores, (x, reference(x * (1 + drift), None)), reference=reference)
     assert (barred(result), result.checked) == ([], "reference")

@@ -9,7 +9,7 @@ from torch.optim.adamw import adamw
 from triton.runtime.interpreter import InterpretedFunction
 
 import tunefork
-from support.problems import Boards
+from support.problems import Boards, barred_values, tune_over
 
 BLOCKS = [1, 2, 64, 5]
 
@@ -20,12 +20,11 @@ def seeded():
 
 
 def tune(fn, args, blocks=BLOCKS, **settings):
-    space = [{"block": block} for block in blocks]
-    return tunefork.tune(fn, args, space=space, **{"provider": "cpu:isolate=false", "store": False, **settings})
+    return tune_over("block", fn, args, blocks, **settings)
 
 
 def barred(result):
-    return [trial.config["block"] for trial in result.trials if trial.status != "ok"]
+    return barred_values("block", result)
 
 
 def descend(weights, grads, rate, block=1):
@@ -98,17 +97,6 @@ def test_pytorchs_three_ways_of_adamw_all_pass(dtype):
     args = *torch.randn(3, 4096, dtype=dtype), 0.5 + torch.rand(4096, dtype=dtype), torch.tensor(100.0)
     result = tune(step, args, [1, 2, 3])
     assert (barred(result), result.checked, result.left_out) == ([], "vote", ())
-
-
-def test_an_old_answer_that_differs_by_rounding_is_no_update():
-    def scores(x, out, block):
-        out.copy_((2 * x).where(lower, out))
-
-    def reference(x, out):
-        return (2 * x).where(lower, -1e4)
-
-    lower, x = torch.ones(8, 8).tril().bool(), torch.randn(8, 8)
-    assert barred(tune(scores, (x, reference(x * (1 + 1e-6), None)), reference=reference)) == []
 
 
 def test_a_limit_of_the_users_holds_for_the_calls_own_values():
