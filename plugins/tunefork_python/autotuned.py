@@ -27,7 +27,7 @@ _MAX_PRUNED = 10_000
 class FunctionTuner(CallTuner):
     """Describes the calls of one function under `autotune`, with Triton's meaning of its options."""
 
-    keeps_own_config = True
+    tie_keeps_default = True
 
     def __init__(self, fn: Any, space: Space, options: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
         super().__init__(settings)

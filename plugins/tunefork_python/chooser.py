@@ -43,7 +43,7 @@ class Chooser(SelfTuning):
 class _GroupTuner(CallTuner):
     """Searches one batch of implementations after another, until one has a winner."""
 
-    keeps_own_config = True
+    tie_keeps_default = True
 
     def __init__(
         self, implementations: Mapping[str, Any], keys: Keys, groups: Sequence[Group], settings: Mapping[str, Any]

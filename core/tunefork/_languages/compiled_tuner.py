@@ -59,7 +59,7 @@ class CompiledTuner(Tuner):
     `tunefork prepare` also needs `Adapter.tuner` to lead from that function to its tuner.
     """
 
-    keeps_own_config = True
+    tie_keeps_default = True
 
     def __init__(self, fn: Any, configs: Any, options: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
         super().__init__(settings)

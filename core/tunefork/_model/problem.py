@@ -56,7 +56,7 @@ class Problem:
     as_written: bool = False
     """Whether `default` is what the program wrote, so that its values are among the arguments and a config replaces
     them. It stands in for the reference, and wins unless another config beats it beyond noise."""
-    keeps_own_config: bool = False
+    tie_keeps_default: bool = False
     """Whether only the default may win where a vote is tied. If not, the fastest does."""
     own_arrays: Mapping[str, Any] = attrs.Factory(dict)
     """By name, the call's own arrays, where `tune_on` has put others in their place. Configs must suit these too."""

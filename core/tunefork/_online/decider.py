@@ -66,7 +66,7 @@ class Decider(ABC):
 
     # What a subclass fills in.
 
-    keeps_own_config = False
+    tie_keeps_default = False
     """Whether the default runs where a vote is tied, and with none the call raises.
 
     Leave it off only where tunefork has taken over another tuner in code that does not name it. That code cannot be
@@ -526,7 +526,7 @@ class Decider(ABC):
         demand = attrs.evolve(
             self._demand, strict=own.is_strict, of_all=own.fails_on_wrong, may_write=policy.conduct.searches
         )
-        plan = policy.plan(call, self._digests, demand, keeps_own_config=self.keeps_own_config)
+        plan = policy.plan(call, self._digests, demand, tie_keeps_default=self.tie_keeps_default)
         if not overrides and decision.policy is not None:
             decision.plans[call] = plan
         return plan

@@ -131,7 +131,7 @@ class Policy:
         digests: Digests | None = None,
         demand: Demand | None = None,
         *,
-        keeps_own_config: bool = False,
+        tie_keeps_default: bool = False,
     ) -> Plan:
         self.require_store()
         key, settings, bundle = self.key_of(call), self.settings, self.bundle
@@ -146,7 +146,7 @@ class Policy:
             whole_storages=call.whole_storages,
             reference_checked=call.reference_checked,
             own_arrays=call.own_arrays,
-            keeps_own_config=keeps_own_config,
+            tie_keeps_default=tie_keeps_default,
         )
         plan = Plan(
             kernel,

@@ -14,7 +14,7 @@ from .._model.search import Related
 from .._system.slices import slices
 from .feed import RunFeed
 from .heuristics import Advice
-from .history.disputes import with_own_config
+from .history.disputes import with_only_the_default
 from .history.stored_search import StoredSearch
 from .written import favour_written
 
@@ -132,7 +132,7 @@ def run_loop(
 
 def _complete(result: Result, problem: Problem, findings: Findings) -> Result:
     """The result with the provider's findings and notes, and the winner as source code."""
-    result = with_own_config(problem, with_findings(result, problem, findings))
+    result = with_only_the_default(problem, with_findings(result, problem, findings))
     notes = list(result.notes)
     default = next((trial for trial in result.trials if trial.config == problem.default), None)
     if result.ranked and default is not None and default.status != "ok":

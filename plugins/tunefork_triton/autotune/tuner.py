@@ -37,7 +37,7 @@ class KernelTuner(Tuner):
     def __init__(self, owner: Any, space: Space | None, settings: Mapping[str, Any]) -> None:
         super().__init__(settings)
         self.owner, self.space = owner, space
-        self.keeps_own_config = getattr(owner, "_refuses_ties", False) or settings.get("default") is not None
+        self.tie_keeps_default = getattr(owner, "_refuses_ties", False) or settings.get("default") is not None
         self._kernel = autotuner.layers(owner)[-1]
         self.wider: Space | None = None
         """The space of an override, which takes the place of the one that `widen` would make."""

@@ -63,7 +63,7 @@ def test_so_it_is_if_the_default_does_not_work(space):
 def leave_a_tie(by):
     """A search of a space that has no default. Time decides it, as in the first release, or it is refused."""
     function = tuned(row_mean, Space(block=[2, 64]))
-    function.tuner.keeps_own_config = by == "refusal"
+    function.tuner.tie_keeps_default = by == "refusal"
     with contextlib.suppress(tunefork.TuneforkError):
         assert not is_right(function)
 
@@ -82,13 +82,13 @@ def test_a_reference_ends_that_error(by, mode):
     tunefork.wait()
 
 
-@pytest.mark.parametrize("keeps_own_config", [True, False])
-def test_a_tie_on_placeholder_data_does_not_outlast_it(keeps_own_config):
+@pytest.mark.parametrize("tie_keeps_default", [True, False])
+def test_a_tie_on_placeholder_data_does_not_outlast_it(tie_keeps_default):
     def largest(x, block):
         return x.argmax() if block == 2 else len(x) - 1 - x.flip(0).argmax()
 
-    (earlier := tuned(largest, Space(block=[2, 64]))).tuner.keeps_own_config = keeps_own_config
-    with pytest.raises(tunefork.TuneforkError) if keeps_own_config else contextlib.nullcontext():
+    (earlier := tuned(largest, Space(block=[2, 64]))).tuner.tie_keeps_default = tie_keeps_default
+    with pytest.raises(tunefork.TuneforkError) if tie_keeps_default else contextlib.nullcontext():
         earlier(torch.ones(50))
     assert tuned(largest, Space(block=[2, 64]))(x := torch.randn(50)) == x.argmax()
 
@@ -160,7 +160,7 @@ def test_a_default_that_is_corrected_afterwards_takes_over(mode):
 
 def leave_as_the_first_release(store, function, *args):
     """It let time decide, and wrote neither which outputs were tied nor where the winner has passed."""
-    (earlier := tuned(function)).tuner.keeps_own_config = False
+    (earlier := tuned(function)).tuner.tie_keeps_default = False
     earlier(*args)
     (path,) = store.glob("*/*/*/*-*.json")
     record = json.loads(path.read_text())

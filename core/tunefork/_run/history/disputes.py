@@ -21,14 +21,14 @@ class Tied(TuneforkError):
     """Configs give different answers, and neither a majority nor the user has said which is to run."""
 
 
-def needs_own_config(problem: Problem, result: Result) -> bool:
+def needs_default(problem: Problem, result: Result) -> bool:
     """Whether the vote is tied, so that only the default may run."""
-    return problem.keeps_own_config and bool(result.tied)
+    return problem.tie_keeps_default and bool(result.tied)
 
 
-def with_own_config(problem: Problem, result: Result) -> Result:
+def with_only_the_default(problem: Problem, result: Result) -> Result:
     """A tied result in which only the default is left, if that is usable. Any other comes back as it is."""
-    if not needs_own_config(problem, result) or all(trial.config != problem.default for trial in result.ranked):
+    if not needs_default(problem, result) or all(trial.config != problem.default for trial in result.ranked):
         return result
     others = {trial.config for trial in result.ranked} - {problem.default}
     trials = (
@@ -39,7 +39,7 @@ def with_own_config(problem: Problem, result: Result) -> Result:
 
 def is_deadlocked(problem: Problem, result: Result) -> bool:
     """Whether a search needs a default, and has none that works. Its fastest is then no winner."""
-    return needs_own_config(problem, result) and result.best.config != problem.default
+    return needs_default(problem, result) and result.best.config != problem.default
 
 
 def may_be_scratch(problem: Problem, result: Result) -> bool:

@@ -22,7 +22,7 @@ from ..._store.sizes import Sizes
 from ..._system.slices import slices
 from ..._text import short_hash
 from ..heuristics import Advice
-from .disputes import is_deadlocked, may_be_scratch, needs_own_config
+from .disputes import is_deadlocked, may_be_scratch, needs_default
 
 _MAX_CONFIRMED = 4096
 
@@ -97,14 +97,14 @@ class StoredSearch:
         The winner is another if the default has been edited, or if `tune` or the first release made the record.
         """
         problem = self._advice.problem
-        if not needs_own_config(problem, stored) or problem.default is None or self._advice.reject(problem.default):
+        if not needs_default(problem, stored) or problem.default is None or self._advice.reject(problem.default):
             return None
         failed = {self.codec.decode(trial.config) for trial in stored.trials if trial.time_us is None}
         return None if problem.default in failed else problem.default
 
     def has_winner(self, stored: Result) -> bool:
         """False for a stored tie that no default can break."""
-        return not needs_own_config(self._advice.problem, stored) or self.tie_breaker(stored) is not None
+        return not needs_default(self._advice.problem, stored) or self.tie_breaker(stored) is not None
 
     def results_in(self, key_folder: KeyFolder) -> tuple[list[Result], list[Result]]:
         """A key's stored results, and those of them that a guess may come from.
