@@ -49,8 +49,8 @@ class Checker:
         self._round = _Round(observer, self._truths())
         self._refuted: dict[Config, str] = {}
         """The configs that were right on the call's own data, and wrong on other data."""
-        self._redrawn: Findings | None = None
-        """What is to be said of the check, in place of the first round's findings, if the call's data was weak."""
+        self._revised: Findings | None = None
+        """The first round's findings, as revised by the rounds on other data, or by the lack of one."""
 
     def inspect(self, candidate: Candidate) -> None:
         """Check a config for the first time. Raises `Failure` if it is known to be wrong already."""
@@ -100,7 +100,7 @@ class Checker:
         return config not in self._refuted and all(judge.truth.trusted(config) for judge in self._round.judges)
 
     def findings(self) -> Findings:
-        findings = self._redrawn or self._round.findings()
+        findings = self._revised or self._round.findings()
         if self._round.admitted and self._is_empty():
             return Findings(idle=True)
         if findings.checked or not self._round.admitted:
@@ -164,37 +164,56 @@ class Checker:
         if outcome is None:
             is_telling = not {*data.float_inputs(observer)} <= {*weak} and self._round.largest() > 0
             note = f"{', '.join(weak)} held only one value, and no check was possible on other values"
-            self._redrawn = attrs.evolve(
+            self._revised = attrs.evolve(
                 first, checked=first.checked if is_telling else None, notes=(*first.notes, note)
             )
         else:
-            self._redrawn = _merged(first, outcome.findings)
+            self._revised = _merged(first, outcome.findings)
 
     def _try_unanswered_inputs(self) -> None:
         """Where an output held the answer and could not be poisoned, only other inputs show what a config skips."""
         observer, before = self._observer, dict(self._refuted)
-        if not any(judge.prefilled.is_in_doubt for judge in self._round.judges):
+        if not (in_doubt := self._round.in_doubt(self._standing())):
             return
-        outcome = self._try_first_of(variations.unanswered(observer))
-        # One that was written only now is such an output. The part that nobody writes may have to stay as it was.
-        if outcome and (outputs := outcome.written - observer.written):
-            self._refuted = before
-            outcome = self._try_first_of(variations.unanswered(observer, outputs))
-        self._add_findings(outcome)
+        outputs = in_doubt & observer.written.union(*(judge.prefilled.rewritten for judge in self._round.judges))
+        outcome = self._try_to_move(outputs)
+        # One that was written only now is an output too. The part that nobody writes may have to stay as it was.
+        if outcome and (found := outcome.written - observer.written - outputs):
+            refuted, self._refuted = self._refuted, before
+            if again := self._try_to_move(outputs | found):
+                outcome = again
+            else:
+                self._refuted = refuted
+        self._add_findings(outcome, "an output may have held the answer already")
+
+    def _try_to_move(self, outputs: set[str]) -> _Outcome | None:
+        """Halving keeps the inputs' order and symmetry, but a norm's answer stays. Only then are they jittered."""
+        before = dict(self._refuted)
+        halved = self._try_first_of(variations.unanswered(self._observer, data.scaled(0.5), outputs))
+        if halved and not halved.written:  # An output that is not known as one was halved too.
+            halved, self._refuted = None, before
+        if not self._can_compare() or (halved and outputs <= halved.written - halved.in_doubt):
+            return halved
+        return self._try_first_of(variations.unanswered(self._observer, data.jittered(0.5), outputs)) or halved
 
     def _try_shrunk_outputs(self) -> None:
         """An optimizer's step may be within the tolerance of its weights, so that a config could skip or double it."""
         steps = {name: share for judge in self._round.judges for name, share in judge.prefilled.small_steps.items()}
         # A limit of the user's was chosen for values of the call's own size.
         if steps and not self._standing()[0].tolerance.is_users:
-            self._add_findings(self._try_first_of([variations.shrunk(self._observer, steps)]))
+            outcome = self._try_first_of(variations.shrunk(self._observer, steps))
+            self._add_findings(outcome, f"the update of {', '.join(steps)} is small beside its values")
 
-    def _add_findings(self, outcome: _Outcome | None) -> None:
+    def _add_findings(self, outcome: _Outcome | None, reason: str) -> None:
+        """Take in a round on other data, which was needed for this reason."""
+        first = self._revised or self._round.findings()
         if outcome:
-            first = self._redrawn or self._round.findings()
             # Agreement on this data makes up neither for constant inputs nor for a tie.
-            checked = first.checked if self._redrawn or first.tied else outcome.findings.checked
-            self._redrawn = attrs.evolve(_merged(first, outcome.findings), checked=checked)
+            checked = first.checked if self._revised or first.tied else outcome.findings.checked
+            self._revised = attrs.evolve(_merged(first, outcome.findings), checked=checked)
+        elif first.checked:
+            note = f"{reason}, and no check was possible on other values"
+            self._revised = attrs.evolve(first, notes=(*first.notes, note))
 
     def _refuse_zeros_from_loans(self, first: Candidate) -> None:
         """The part of a lent cache that a warm-up reads may be zeros, and only a copy can be given other values.
@@ -221,8 +240,8 @@ class Checker:
             # The user has said what is right, so no config may run unchecked.
             if problem.reference is not None or problem.check == "bits" or problem.as_written:
                 raise TuneforkError(f"{note}: {describe(error)}") from error
-            so_far = self._redrawn or self._round.findings()
-            self._redrawn = attrs.evolve(so_far, checked=None, notes=(*so_far.notes, note))
+            so_far = self._revised or self._round.findings()
+            self._revised = attrs.evolve(so_far, checked=None, notes=(*so_far.notes, note))
             return
         assert outcome is not None
         faults = {**outcome.refuted, **outcome.raised}
@@ -253,18 +272,19 @@ class Checker:
 
     def _try_first_of(self, choices: Iterable[Variation]) -> _Outcome | None:
         """Judge the standing configs on the first of these variations that has a sound answer."""
-        for variation in choices:
-            try:
-                outcome = self._try(variation)
-            except Failure as failure:  # If the first configs all fail so, the data is to blame.
-                if failure.status in ("crash", "timeout"):
-                    return None
-            except (TuneforkError, *_NO_ROOM):  # The reference refuses it, or there is no room.
-                pass
-            else:
-                if outcome is not None:
-                    self._refuted.update({c: f"{variation.label}, {why}" for c, why in outcome.refuted.items()})
-                    return outcome
+        with contextlib.suppress(*_NO_ROOM):  # Making a variation reads the data, which takes room too.
+            for variation in choices:
+                try:
+                    outcome = self._try(variation)
+                except Failure as failure:  # If the first configs all fail so, the data is to blame.
+                    if failure.status in ("crash", "timeout"):
+                        return None
+                except (TuneforkError, *_NO_ROOM):  # The reference refuses it, or there is no room.
+                    pass
+                else:
+                    if outcome is not None:
+                        self._refuted |= {c: f"{variation.label}, {why}" for c, why in outcome.refuted.items()}
+                        return outcome
         return None
 
     def _try(self, variation: Variation) -> _Outcome | None:
@@ -295,7 +315,7 @@ class Checker:
             # A reference may give an answer that was worked out beforehand, for the call's own data.
             if variation.moves_answer and len(refuted) == len(standing) and trial.expects_the_same_as(self._round):
                 return None
-            return _Outcome(refuted, raised, trial.findings(), observer.written)
+            return _Outcome(refuted, raised, trial.findings(), observer.written, trial.in_doubt(standing))
 
 
 @attrs.frozen
@@ -306,6 +326,7 @@ class _Outcome:
     raised: Mapping[Config, str]
     findings: Findings
     written: set[str]
+    in_doubt: set[str]
 
 
 class _Round:
@@ -330,6 +351,11 @@ class _Round:
 
     def findings(self) -> Findings:
         return self.judges[0].truth.findings()
+
+    def in_doubt(self, candidates: Sequence[Candidate]) -> set[str]:
+        """See `PrefilledOutputs.in_doubt`."""
+        configs = {each.config for each in candidates}
+        return {name for judge in self.judges for name in judge.prefilled.in_doubt(configs)}
 
     def largest(self) -> float:
         """The greatest magnitude in the right answer."""

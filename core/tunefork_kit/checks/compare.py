@@ -38,6 +38,8 @@ def as_tensor(value: Any) -> Any:
     import torch
 
     if isinstance(value, torch.Tensor):
+        if "float4" in str(value.dtype):  # Two values share a byte, and PyTorch can only move them.
+            return value.detach().view(torch.uint8)
         return value.detach() if value.layout == torch.strided else value.detach().to_dense()
     array = numpy.array(value, order="C")
     return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=False))

@@ -16,7 +16,7 @@ from .tolerance import rtol_of
 if TYPE_CHECKING:
     import torch
 
-# A large array is rewritten in parts of about so many elements, as a recipe makes several temporaries.
+# A large array is read or rewritten in parts of about so many elements, as a recipe makes several temporaries.
 _CHUNK = 1 << 26
 
 Recipe = Callable[["torch.Tensor", "torch.Tensor"], "torch.Tensor"]
@@ -68,6 +68,8 @@ def is_blank(observer: Observer, name: str) -> bool:
     array = distinct(observer.original(name))
     if not all(array.shape):
         return True
+    # A packed type, such as fp4, has no values of its own to read.
+    array = array if rtol_of(observer.dtypes[name]) else _bits(array)
     first = array[tuple(0 for _ in array.shape)].item()
     return not isinstance(first, complex) and not (first and math.isfinite(first)) and _is_constant(array)
 
@@ -75,10 +77,10 @@ def is_blank(observer: Observer, name: str) -> bool:
 def is_mask(observer: Observer, name: str) -> bool:
     """Whether an array holds only 0 and 1, so that the code may rely on that."""
     array = distinct(observer.original(name))
-    if array[tuple(0 for _ in array.shape)].item() not in (0, 1):
+    if not all(array.shape) or array[tuple(0 for _ in array.shape)].item() not in (0, 1):
         return False
-    values = widened(as_tensor(array))
-    return bool(((values == 0) | (values == 1)).all())
+    parts = (widened(as_tensor(part)) for part in _parts(array))
+    return all(bool(((values == 0) | (values == 1)).all()) for values in parts)
 
 
 def has_both_signs(observer: Observer, name: str) -> bool:
@@ -150,7 +152,9 @@ def junk(old: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
 
 
 def widened(tensor: torch.Tensor) -> torch.Tensor:
-    """The same values in a type that every operation takes."""
+    """The same values in a type that every operation takes. Only the largest of uint64 wrap around."""
+    if str(tensor.dtype) in ("torch.uint16", "torch.uint32", "torch.uint64"):
+        return tensor.long()
     return tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
 
 
@@ -164,9 +168,8 @@ def largest(values: Iterable[Any]) -> float:
 def _rewrite(recipe: Recipe, seed: int, array: Any) -> None:
     import torch
 
-    whole, generator = distinct(array), None
-    rows = max(1, _CHUNK // math.prod(whole.shape[1:]))
-    for target in (whole[at : at + rows] for at in range(0, len(whole), rows)) if whole.shape else [whole]:
+    generator = None
+    for target in _parts(distinct(array)):
         tensor = as_tensor(target)
         generator = generator or torch.Generator(tensor.device).manual_seed(seed)
         old = widened(tensor)
@@ -177,6 +180,11 @@ def _rewrite(recipe: Recipe, seed: int, array: Any) -> None:
             tensor.copy_(new)
         else:
             target[...] = new.numpy()
+
+
+def _parts(array: Any) -> list[Any]:
+    rows = max(1, _CHUNK // max(1, math.prod(array.shape[1:])))
+    return [array[at : at + rows] for at in range(0, len(array), rows)] if array.shape else [array]
 
 
 def count(observer: Observer, name: str) -> int:
@@ -197,9 +205,12 @@ def _is_constant(array: Any) -> bool:
     first, *others = (array[tuple(place)].item() for place in places)
     if any(repr(other) != repr(first) and other != first for other in others):
         return False
-    # As integers, so that a NaN equals itself and no copy is made.
-    if hasattr(array, "detach"):
-        bits = array.view(getattr(sys.modules["torch"], f"int{8 * array.element_size()}"))
-    else:
-        bits = array.view(f"i{array.itemsize}")
+    bits = _bits(array)  # So a NaN equals itself.
     return bool(bits.min() == bits.max())
+
+
+def _bits(array: Any) -> Any:
+    """A view of the array as integers."""
+    if hasattr(array, "detach"):
+        return array.view(getattr(sys.modules["torch"], f"int{8 * array.element_size()}"))
+    return array.view(f"i{array.itemsize}")

@@ -94,6 +94,7 @@ class Judge:
 
     def reconsider(self, rewritten: Collection[str]) -> None:
         """These arrays looked like inputs, and are outputs that held the answer. Poison them, and judge all again."""
+        rewritten = [name for name in rewritten if name not in self.prefilled.rewritten]
         self.prefilled.poison_by_any(self._admitted, rewritten)
         if poisoned := [name for name in rewritten if name in self._observer.copies.poisoned]:
             self.truth.expect_rewrites(poisoned)

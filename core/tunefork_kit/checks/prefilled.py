@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from tunefork._model.config import Config
+
 from ..failure import Failure
 from . import data
 from .compare import as_tensor
@@ -27,16 +29,17 @@ class PrefilledOutputs:
     def __init__(self, observer: Observer) -> None:
         self._observer, self._copies = observer, observer.copies
         self._tests: Counter[str] = Counter()
-        self._idle: set[str] = set()
-        """The suspects that a run has left as they were, to within rounding."""
-        self._rewritten: set[str] = set()
+        self._unchanged: set[tuple[str, Config]] = set()
+        """The suspects that a run has left as they were, to within rounding, each with that run's config."""
+        self.rewritten: set[str] = set()
+        """The arrays that a config writes to without changing them."""
         self.small_steps: dict[str, float] = {}
         """The arrays that get a small update in place, each with the update's size as a share of its values."""
 
-    @property
-    def is_in_doubt(self) -> bool:
-        """Whether some array may hold the answer from the start, and no config has overwritten all of it."""
-        return bool((self._idle | self._rewritten) - self._copies.poisoned)
+    def in_doubt(self, configs: Collection[Config]) -> set[str]:
+        """The arrays that may hold these configs' answer from the start, and that no config has overwritten whole."""
+        unchanged = {name for name, config in self._unchanged if config in configs}
+        return (unchanged | self.rewritten) - self._copies.poisoned
 
     def suspects(self, outputs: Mapping[str, Any], awaited: Collection[str]) -> list[str]:
         """Outputs that hardly changed, and of `awaited` those that did not change at all and are not blank."""
@@ -54,7 +57,10 @@ class PrefilledOutputs:
         return found
 
     def poison(self, candidate: Candidate, outputs: Mapping[str, Any], suspects: list[str]) -> bool:
-        """From now on, poison each suspect that the candidate overwrites whole without reading it."""
+        """From now on, poison each suspect that the candidate overwrites whole without reading it.
+
+        Of the others, note those that it leaves as they were or moves by a small step. Returns whether any is poisoned.
+        """
         kept, found = self._observer.keep(outputs), False
         for name in suspects:
             if found and name not in outputs and not rtol_of(self._observer.dtypes[name]):
@@ -73,16 +79,16 @@ class PrefilledOutputs:
                 share = _small_step(self._observer.original(name), kept[name].value, again[name])
                 self.small_steps |= {name: share} if share else {}
         # Once an output has been found, the arrays that did not change at all are taken for inputs.
-        self._idle = {name for name in self._idle if name in kept or not found}
+        self._unchanged = {(name, config) for name, config in self._unchanged if name in kept or not found}
         for name in suspects:
             start = self._observer.untouched(name)
             if not (kept[name].mismatch(start, candidate.tolerance) if name in kept else found):
-                self._idle.add(name)
+                self._unchanged.add((name, candidate.config))
         return found
 
     def poison_by_any(self, candidates: Sequence[Candidate], names: Collection[str]) -> None:
         """The same, with one candidate after another for as long as any of these arrays is left."""
-        self._rewritten.update(names)
+        self.rewritten.update(names)
         for candidate in candidates[:_TESTS]:
             if left := [name for name in names if name not in self._copies.poisoned]:
                 with contextlib.suppress(Failure):

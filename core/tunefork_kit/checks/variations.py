@@ -55,15 +55,15 @@ def redrawn(names: Sequence[str]) -> Iterator[Variation]:
         yield Variation(f"with random values in {', '.join(names)}", data.changes(names, recipe))
 
 
-def unanswered(observer: Observer, outputs: Collection[str] = ()) -> Iterator[Variation]:
-    """Other inputs, whose answer no output holds yet. Halving is for code that needs its inputs in order."""
-    floats = set(data.float_inputs(observer)) - {*outputs, *data.constant_inputs(observer)}
-    if inputs := sorted(name for name in floats if not data.is_mask(observer, name)):
-        for recipe in (data.jittered(0.5), data.scaled(0.5)):
-            yield Variation("on other inputs, as an output held the answer already", data.changes(inputs, recipe))
+def unanswered(observer: Observer, recipe: data.Recipe, outputs: Collection[str]) -> Iterator[Variation]:
+    """Other inputs, whose answer no output holds yet. The `outputs` change too only if there is nothing else."""
+    floats = set(data.float_inputs(observer)) - {*data.constant_inputs(observer)}
+    floats = {name for name in floats if not data.is_mask(observer, name)}
+    if inputs := sorted(floats - {*outputs} or floats):
+        yield Variation("on other inputs, as an output held the answer already", data.changes(inputs, recipe))
 
 
-def shrunk(observer: Observer, steps: Mapping[str, float]) -> Variation:
+def shrunk(observer: Observer, steps: Mapping[str, float]) -> Iterator[Variation]:
     """Each of these arrays starts as small as the update that it gets, which its own rounding then no longer hides."""
     changes: dict[str, Change] = {}
     for name, share in steps.items():
@@ -72,7 +72,7 @@ def shrunk(observer: Observer, steps: Mapping[str, float]) -> Variation:
     label = f"with smaller values in {', '.join(steps)}, which show the update"
     # An update may jump, as one by a sign does. Only a move far larger than fp32's rounding is sure to find that.
     allowance = functools.partial(_rounding_error, observer, [*inputs, *steps], least_share=2**-12)
-    return Variation(label, changes, allowance=allowance)
+    yield Variation(label, changes, allowance=allowance)
 
 
 def own_data(observer: Observer) -> Variation | None:

@@ -216,3 +216,83 @@ def test_a_triangle_beside_the_callers_own_fill_is_no_fault(drift):
     lower, x = torch.ones(8, 8).tril().bool(), torch.randn(8, 8)
     result = tune(scores, (x, reference(x * (1 + drift), None)), reference=reference)
     assert (barred(result), result.checked) == ([], "reference")
+
+
+def test_other_inputs_keep_a_symmetry_that_right_configs_rely_on():
+    def row_sums(x, out, block):
+        out[: len(x)] = x.sum(block % 2)
+
+    x = torch.randn(8, 8)
+    row_sums(x := x + x.T, out := torch.randn(12), 1)
+    result = tune(row_sums, (x, out), [1, 2, 3, 4])
+    assert (barred(result), result.checked, result.tied) == ([], "vote", ())
+
+
+@pytest.mark.parametrize("with_scale", [False, True], ids=["alone", "beside an output that halving moves"])
+def test_a_skip_is_found_in_an_answer_that_ignores_the_inputs_scale(with_scale):
+    def normed(x, out, scale, block=1):
+        count = len(x) // block * block
+        out[:count] = (x / (x.norm() + 1e-6))[:count]
+        if with_scale:
+            scale[0] = x.norm()
+
+    normed(*(args := (torch.randn(50), torch.randn(64), torch.zeros(1))))
+    assert barred(tune(normed, args, [1, 8, 2], reference=normed)) == [8]
+
+
+def test_a_skip_is_found_in_place_on_data_that_needs_no_change():
+    def clamp(x, block=1):
+        x[: len(x) // block * block].clamp_(-1, 1)
+
+    assert barred(tune(clamp, (torch.linspace(0.9, 1, 63),), [1, 32, 3], reference=clamp)) == [32]
+
+
+def test_a_note_says_if_no_other_inputs_are_to_be_had():
+    def append(keys, cache, block=1):
+        doubled(keys, cache, block)
+
+    append(keys := torch.randn(10), answer := torch.randn(64))
+    result = tune(append, (keys, answer * (1 + 1e-6 * (torch.arange(64) < 10))), [1, 2], reference=lambda *_: answer)
+    assert any("may have held the answer already, and no check was possible" in note for note in result.notes)
+
+
+def test_a_wrong_config_that_changes_nothing_costs_no_round_on_other_inputs(tmp_path):
+    def double(x, out, block=1):
+        if x.allclose(given / 2):
+            (tmp_path / "other").touch()
+        if block != 8:
+            out.copy_(2 * x)
+
+    given = torch.randn(50)
+    assert barred(tune(double, (given.clone(), torch.zeros(50)), [8, 1, 2], reference=double)) == [8]
+    assert not (tmp_path / "other").exists()
+
+
+@pytest.mark.parametrize(
+    "unread",
+    [torch.ones(4, dtype=torch.uint8).view(torch.float4_e2m1fn_x2), torch.ones(0), torch.ones(3, 0)],
+    ids=["fp4", "empty", "empty rows"],
+)
+def test_an_input_of_a_packed_type_or_with_no_element_is_no_obstacle(unread):
+    def append(keys, unread, cache, block=1):
+        doubled(keys, cache, block)
+
+    append(*(args := (torch.randn(10), unread, torch.randn(64))))
+    assert barred(tune(append, args, [1, 8, 2], reference=append)) == [8]
+
+
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.uint32, torch.uint64], ids=str)
+def test_a_vote_on_an_unsigned_output_may_split(dtype):
+    def rounded(x, out, block):
+        out.copy_((10 * x.abs() + (block == 8)).long())
+
+    assert barred(tune(rounded, (torch.randn(50), torch.zeros(50, dtype=dtype)))) == [8]
+
+
+def test_an_fp4_output_is_compared_by_its_bytes():
+    def packed(x, out, block):
+        out.view(torch.uint8)[:block] = (10 * x.abs() + 1).to(torch.uint8)[:block]
+
+    assert barred(tune(packed, (torch.randn(50), torch.zeros(50, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)))) == [
+        8
+    ]

@@ -32,6 +32,8 @@ class ByVote:
         """For each output on which a split vote has been decided: who is right. That is nobody if it is left out."""
         self._by_config: set[str] = set()
         """The outputs that rightly differ by config: scratch, what hooks fill, and what goes with partial results."""
+        self._filled: list[str] = []
+        """The inputs that hooks fill for each config."""
         self._barred: dict[Config, str] = {}
         self._notes: list[str] = []
         self._ballot = _Ballot()
@@ -65,7 +67,7 @@ class ByVote:
     def conclude(self) -> None:
         """Get more evidence on each output on which the vote has split."""
         disputed = [name for name in self._vote.outputs if self._is_in_dispute(name)]
-        filled = [name for name in disputed if self._is_filled_by_hooks(name)]
+        self._filled = filled = [name for name in disputed if self._is_filled_by_hooks(name)]
         self._right.update(dict.fromkeys(filled, ()))
         self._by_config.update(filled)
         if not (disputed := [name for name in disputed if name not in filled]):
@@ -121,7 +123,8 @@ class ByVote:
         decided = self._decided()
         left_out = tuple(name for name in self._vote.outputs if name not in decided)
         why = "only one config ran" if len(self._voters) == 1 else "no group of configs agrees on it"
-        unchecked = (f"{spoken(name)} was not checked: {why}" for name in left_out)
+        reasons = dict.fromkeys(left_out, why) | dict.fromkeys(self._filled, "a hook or the grid fills it by config")
+        unchecked = (f"{spoken(name)} was not checked: {reason}" for name, reason in reasons.items())
         # One config that evidence has left standing agrees with nobody.
         agreed = any(len(self._right_on(name)) > 1 for name in decided if not is_beyond(name))
         tied = tuple(name for name in left_out if self._is_split(name) and not (agreed and self._may_differ(name)))

@@ -48,9 +48,9 @@ def written(experiments: Experiments, sides: Sequence[Side]) -> dict[Side, torch
     for changes, side in itertools.product(starts, sides):
         with observer.altered(changes):
             ((_, answer),) = experiments.answers([side], {})
-            start = experiments.start(value := experiments.value(answer))
+            value, start = experiments.value(answer), experiments.start()
         changed = (value != start) & ((value == value) | (start == start))
-        masks[side] = masks[side] | changed.to(masks[side].device) if side in masks else changed
+        masks[side] = masks[side] | changed if side in masks else changed
     return masks
 
 
@@ -108,7 +108,7 @@ def same_totals(
 
 def _is_finer_cut(fine: Side, coarse: Side, used: BySide) -> bool:
     """Whether a tunable explains why one side fills more places. A sum into the wrong rows has the right total too."""
-    mine, theirs = used[fine], used[coarse].to(used[fine].device)
+    mine, theirs = used[fine], used[coarse]
     if bool((theirs & ~mine).any()) or mine.equal(theirs):
         return False
     first, other = fine.speaker.config, coarse.speaker.config
@@ -121,7 +121,7 @@ def _is_finer_cut(fine: Side, coarse: Side, used: BySide) -> bool:
 
 def _are_among(some: torch.Tensor, others: torch.Tensor) -> bool:
     """Whether some values are found among others, and not by chance. A wrong index has then only misplaced them."""
-    known = others.double().to(some.device).sort().values
+    known = others.double().sort().values
 
     def share_found(values: torch.Tensor) -> float:
         slack = _SAME_VALUE * values.abs()
@@ -139,7 +139,7 @@ def _combinations(
 
     def combined(nothing: float, way: Callable[..., torch.Tensor], axes: _Axes, *parts: torch.Tensor) -> torch.Tensor:
         value, used = parts
-        return way(value.double().where(used.to(value.device), nothing), axes).float()
+        return way(value.double().where(used, nothing), axes).float()
 
     each_axis = [(axis,) for axis in range(like.dim()) if like.shape[axis] > 1]
     for axes in dict.fromkeys([*each_axis, tuple(range(like.dim()))]):

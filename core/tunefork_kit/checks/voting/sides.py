@@ -42,6 +42,8 @@ class Experiments:
         self.observer, self.name = observer, name
         self.inputs = data.float_inputs(observer)
         self.is_array = name in observer.dtypes
+        original = observer.original(name) if self.is_array else None
+        self._device = original.device if isinstance(original, torch.Tensor) else "cpu"
 
     def answers(self, sides: Sequence[Side], changes: Mapping[str, Change]) -> Iterator[tuple[Side, Expected]]:
         """What each side gives on changed arguments."""
@@ -53,17 +55,17 @@ class Experiments:
             yield side, answer
 
     def value(self, answer: Expected) -> torch.Tensor:
-        """The output as one tensor, for an output that is an array among the arguments."""
-        return data.widened(as_tensor(answer.value))
+        """An output that is among the arguments, as one tensor on its own device. A copy may be on the CPU."""
+        return data.widened(as_tensor(answer.value)).to(self._device)
 
     def values(self, sides: Sequence[Side], changes: Mapping[str, Change]) -> dict[Side, torch.Tensor]:
         """The `value` that each side gives on changed arguments. With no change, nothing runs."""
         answers = self.answers(sides, changes) if changes else ((side, side.kept) for side in sides)
         return {side: self.value(answer) for side, answer in answers}
 
-    def start(self, like: torch.Tensor) -> torch.Tensor:
+    def start(self) -> torch.Tensor:
         """What such an output held before the run."""
-        return data.widened(as_tensor(self.observer.original(self.name))).to(like.device)
+        return data.widened(as_tensor(self.observer.original(self.name)))
 
     def overflowing(self, sides: Sequence[Side]) -> list[Side]:
         """The sides that give NaN or infinity for finite inputs, where another that does the same work does not."""
@@ -83,7 +85,7 @@ class Experiments:
         pairs = []
         for storer in sides if self.is_array else ():
             stored = self.value(storer.kept)
-            total = stored + self.start(stored)
+            total = stored + self.start()
             for adder in sides:
                 if adder is not storer and not adder.kept.strict_mismatch(total, between(adder, storer)):
                     pairs.append((adder, storer))
@@ -121,7 +123,7 @@ class Experiments:
     def _follows_the_start(self, side: Side, on_junk: Expected) -> bool:
         """Whether the elements that a side changes come out otherwise when the output starts with junk."""
         usual = self.value(side.kept)
-        changed = usual != self.start(usual)
+        changed = usual != self.start()
         return bool(Expected(usual[changed]).mismatch(self.value(on_junk)[changed], side.speaker.tolerance))
 
     def _is_finite_twin(self, finite: Side, spoilt: Side) -> bool:
@@ -136,7 +138,7 @@ class Experiments:
             if bool((theirs.isfinite() & ~mine.isfinite()).any()):
                 return False
             if self.is_array and path == "":
-                mended &= mine != self.start(mine)
+                mended &= mine != self.start().to(mine.device)
             mends |= bool(mended.any())
             # An infinity may be the right answer, so only a NaN is taken for a fault with no further test.
             patched = mine.where(theirs.isnan(), theirs)
