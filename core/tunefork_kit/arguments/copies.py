@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import operator
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 # NaN in every float type, and -1 in every signed integer.
 _POISON = 0xFF
 _CHUNK = 1 << 24
+_LAST_BITS = 2
 _BEYOND = "the memory around "
 
 
@@ -103,23 +105,40 @@ class Copies:
             self.slots[name].bytes_in(self._blocks[self.slots[name].block]).fill_(_POISON)
 
     def mark(self, names: Sequence[str]) -> Callable[[], list[str]]:
-        """Change the last bits of two elements in each of these float arrays. The result says which have lost a mark.
+        """Change these float arrays a little. The result says, after a run, which of them have lost a mark.
 
-        Places and bits differ by array, so that an output which follows an input does not come out with its own mark.
-        Only single bytes are copied, so no kernel is loaded on a GPU.
+        Every element loses one bit of its mantissa, so it keeps its sign and does not grow. That moves the answer,
+        and shows a write to any rows. Two elements also get other last bits, which shows a write of round numbers.
+        Places and bits differ by array, so that an output which follows an input does not come out with its own marks.
         """
         import torch
 
-        places = {}
+        places, cleared = {}, {}
         for index, name in enumerate(names):
             slot = self.slots[name]
+            mantissa_bits = round(-math.log2(torch.finfo(getattr(torch, slot.dtype)).eps))
+            if mantissa_bits > _LAST_BITS:
+                byte, bit = divmod(max(_LAST_BITS, mantissa_bits - 2 - index % 4), 8)
+                cleared[name] = slot.bytes_in(self._blocks[slot.block])[..., byte].bitwise_and_(0xFF ^ 1 << bit), bit
             for element in marked_elements(slot.shape, index):
                 at = slot.offset + sum(map(operator.mul, element, slot.strides))
                 places[name, at] = self._blocks[slot.block][at : at + 1]
-        for (name, _), byte in places.items():
-            byte.copy_(torch.tensor([int(byte) ^ (1 + names.index(name) % 3)], dtype=torch.uint8, device="cpu"))
-        marks = {place: int(byte) for place, byte in places.items()}
-        return lambda: list(dict.fromkeys(place[0] for place, byte in places.items() if int(byte) != marks[place]))
+        for (name, _), last in places.items():
+            last.copy_(torch.tensor([int(last) ^ (1 + names.index(name) % 3)], dtype=torch.uint8, device="cpu"))
+        marks = {place: int(last) for place, last in places.items()}
+
+        def unmarked() -> list[str]:
+            lost = {place[0] for place, last in places.items() if int(last) != marks[place]}
+            # In place, as a temporary could be large.
+            lost.update(name for name, (part, bit) in cleared.items() if bool(part.bitwise_and_(1 << bit).any()))
+            return [name for name in names if name in lost]
+
+        return unmarked
+
+    def differs(self, name: str) -> bool:
+        """Whether an array's copy holds something else than the caller's."""
+        slot = self.slots[name]
+        return not slot.bytes_in(self._blocks[slot.block]).equal(slot.bytes_in(self._sources[slot.block]))
 
     @contextlib.contextmanager
     def preserved(self) -> Iterator[None]:
@@ -189,7 +208,7 @@ class Copies:
             filled = any(slot.fills(self._layout.blocks[index]) for slot in slots.values())
             for name, slot in slots.items():
                 certain = name in self.poisoned or (filled and len(slots) == 1)
-                if certain or not slot.bytes_in(block).equal(slot.bytes_in(source)):
+                if certain or self.differs(name):
                     arrays[name] = self.view(slot)
             if not filled:
                 rest = spare_copy(block)

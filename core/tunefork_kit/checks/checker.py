@@ -20,10 +20,10 @@ from . import data, variations
 from .by_default import ByBits, ByWritten
 from .by_reference import ByReference
 from .compare import Expected
-from .judge import Judge, Truth
+from .judge import Truth
 from .observer import Candidate, Observer
 from .prefilled import rewritten_by
-from .tolerance import Tolerance
+from .rounds import Outcome, Round, are_all_zeros, merged
 from .variations import Variation
 from .voting.by_vote import ByVote
 
@@ -46,7 +46,7 @@ class Checker:
         zeroed: Collection[str] = (),
     ) -> None:
         self._observer, self._refer, self._clobbered, self._zeroed = observer, refer, clobbered, zeroed
-        self._round = _Round(observer, self._truths())
+        self._round = Round(observer, self._truths(own_data=True))
         self._refuted: dict[Config, str] = {}
         """The configs that were right on the call's own data, and wrong on other data."""
         self._revised: Findings | None = None
@@ -111,10 +111,10 @@ class Checker:
         note = f"the winner is unchecked, and was picked on time alone: {why}"
         return attrs.evolve(findings, notes=(*findings.notes, note))
 
-    def _truths(self) -> list[Truth]:
+    def _truths(self, own_data: bool = False) -> list[Truth]:
         """What outputs are held to. A new kind of check is a `Truth` that is chosen here."""
         observer, problem = self._observer, self._observer.problem
-        truths: list[Truth] = [] if problem.reference is None else [ByReference(observer, self._refer)]
+        truths: list[Truth] = [] if problem.reference is None else [ByReference(observer, self._refer, own_data)]
         if problem.check == "bits":
             truths.append(ByBits(observer))
         return truths or [ByWritten(observer) if problem.as_written else ByVote(observer, self._clobbered)]
@@ -168,7 +168,7 @@ class Checker:
                 first, checked=first.checked if is_telling else None, notes=(*first.notes, note)
             )
         else:
-            self._revised = _merged(first, outcome.findings)
+            self._revised = merged(first, outcome.findings)
 
     def _try_unanswered_inputs(self) -> None:
         """Where an output held the answer and could not be poisoned, only other inputs show what a config skips."""
@@ -179,14 +179,22 @@ class Checker:
         outcome = self._try_to_move(outputs)
         # One that was written only now is an output too. The part that nobody writes may have to stay as it was.
         if outcome and (found := outcome.written - observer.written - outputs):
-            refuted, self._refuted = self._refuted, before
-            if again := self._try_to_move(outputs | found):
-                outcome = again
-            else:
-                self._refuted = refuted
+            outputs |= found
+            outcome = self._instead(before, lambda: self._try_to_move(outputs)) or outcome
+        # The inputs may belong together, as a saved mean does with its data. Then only the outputs can be changed.
+        if not (outcome and self._standing()):
+            choices = variations.unanswered_outputs(observer, outputs)
+            outcome = self._instead(before, lambda: self._try_first_of(choices)) or outcome
         self._add_findings(outcome, "an output may have held the answer already")
 
-    def _try_to_move(self, outputs: set[str]) -> _Outcome | None:
+    def _instead(self, before: Mapping[Config, str], attempt: Callable[[], Outcome | None]) -> Outcome | None:
+        """Make an attempt in place of the rounds since `before`. If it gives nothing, their verdicts stay."""
+        refuted, self._refuted = self._refuted, dict(before)
+        if (outcome := attempt()) is None:
+            self._refuted = refuted
+        return outcome
+
+    def _try_to_move(self, outputs: set[str]) -> Outcome | None:
         """Halving keeps the inputs' order and symmetry, but a norm's answer stays. Only then are they jittered."""
         before = dict(self._refuted)
         halved = self._try_first_of(variations.unanswered(self._observer, data.scaled(0.5), outputs))
@@ -198,19 +206,19 @@ class Checker:
 
     def _try_shrunk_outputs(self) -> None:
         """An optimizer's step may be within the tolerance of its weights, so that a config could skip or double it."""
-        steps = {name: share for judge in self._round.judges for name, share in judge.prefilled.small_steps.items()}
+        steps = {name: step for judge in self._round.judges for name, step in judge.prefilled.small_steps.items()}
         # A limit of the user's was chosen for values of the call's own size.
         if steps and not self._standing()[0].tolerance.is_users:
             outcome = self._try_first_of(variations.shrunk(self._observer, steps))
             self._add_findings(outcome, f"the update of {', '.join(steps)} is small beside its values")
 
-    def _add_findings(self, outcome: _Outcome | None, reason: str) -> None:
+    def _add_findings(self, outcome: Outcome | None, reason: str) -> None:
         """Take in a round on other data, which was needed for this reason."""
         first = self._revised or self._round.findings()
         if outcome:
             # Agreement on this data makes up neither for constant inputs nor for a tie.
             checked = first.checked if self._revised or first.tied else outcome.findings.checked
-            self._revised = attrs.evolve(_merged(first, outcome.findings), checked=checked)
+            self._revised = attrs.evolve(merged(first, outcome.findings), checked=checked)
         elif first.checked:
             note = f"{reason}, and no check was possible on other values"
             self._revised = attrs.evolve(first, notes=(*first.notes, note))
@@ -221,7 +229,7 @@ class Checker:
         No config has a time yet, so the search ends with no winner.
         """
         answer, lent = Expected(self._observer.observe(first)), self._observer.copies.lent
-        if (answer.is_empty or _are_all_zeros(answer.arrays().values())) and not self._is_empty():
+        if (answer.is_empty or are_all_zeros(answer.arrays().values())) and not self._is_empty():
             raise NoMemory(f"no memory for a copy of {lent}, and on its own data the answer is all zeros or no change")
 
     def _refuse_majority_of_zeros(self) -> None:
@@ -247,7 +255,7 @@ class Checker:
         faults = {**outcome.refuted, **outcome.raised}
         self._refuted.update({config: f"{own.label}, {why}" for config, why in faults.items()})
 
-    def _try_redrawn(self, names: Sequence[str]) -> _Outcome | None:
+    def _try_redrawn(self, names: Sequence[str]) -> Outcome | None:
         """If every config fails on random values, one of the inputs may be meant to hold only 0 and 1."""
         outcome = self._try_first_of(variations.redrawn(names))
         refuted = self._refuted
@@ -270,7 +278,7 @@ class Checker:
             if self._standing():
                 self._try_first_of(choices)
 
-    def _try_first_of(self, choices: Iterable[Variation]) -> _Outcome | None:
+    def _try_first_of(self, choices: Iterable[Variation]) -> Outcome | None:
         """Judge the standing configs on the first of these variations that has a sound answer."""
         with contextlib.suppress(*_NO_ROOM):  # Making a variation reads the data, which takes room too.
             for variation in choices:
@@ -287,11 +295,11 @@ class Checker:
                         return outcome
         return None
 
-    def _try(self, variation: Variation) -> _Outcome | None:
+    def _try(self, variation: Variation) -> Outcome | None:
         observer, standing, refuted, raised = self._observer, self._standing(), {}, {}
         with observer.altered(variation.changes):
             error = variation.allowance(standing)
-            trial, errors = _Round(observer, [ByBits(observer)] if variation.only_bits else self._truths()), []
+            trial, errors = Round(observer, [ByBits(observer)] if variation.only_bits else self._truths()), []
             for candidate in standing:
                 tolerance = attrs.evolve(candidate.tolerance.allowing(error), negligible=variation.negligible)
                 try:
@@ -315,79 +323,4 @@ class Checker:
             # A reference may give an answer that was worked out beforehand, for the call's own data.
             if variation.moves_answer and len(refuted) == len(standing) and trial.expects_the_same_as(self._round):
                 return None
-            return _Outcome(refuted, raised, trial.findings(), observer.written, trial.in_doubt(standing))
-
-
-@attrs.frozen
-class _Outcome:
-    """What a round on other data showed."""
-
-    refuted: Mapping[Config, str]
-    raised: Mapping[Config, str]
-    findings: Findings
-    written: set[str]
-    in_doubt: set[str]
-
-
-class _Round:
-    """The judging of candidates on one set of data, with a judge for each truth."""
-
-    def __init__(self, observer: Observer, truths: Sequence[Truth]) -> None:
-        self.judges = [Judge(observer, truth) for truth in truths]
-        self.admitted: list[Candidate] = []
-
-    def inspect(self, candidate: Candidate) -> None:
-        for judge in self.judges:
-            judge.inspect(candidate)
-        self.admitted.append(candidate)
-
-    def conclude(self) -> None:
-        for judge in self.judges:
-            with contextlib.suppress(Failure):
-                judge.truth.conclude()
-
-    def dissenters(self) -> dict[Config, str]:
-        return {config: why for judge in reversed(self.judges) for config, why in judge.dissenters().items()}
-
-    def findings(self) -> Findings:
-        return self.judges[0].truth.findings()
-
-    def in_doubt(self, candidates: Sequence[Candidate]) -> set[str]:
-        """See `PrefilledOutputs.in_doubt`."""
-        configs = {each.config for each in candidates}
-        return {name for judge in self.judges for name in judge.prefilled.in_doubt(configs)}
-
-    def largest(self) -> float:
-        """The greatest magnitude in the right answer."""
-        return data.largest(self._arrays())
-
-    def expects_the_same_as(self, other: _Round) -> bool:
-        mine, theirs = (each.judges[0].truth.expected() for each in (self, other))
-        pairs = zip(mine, theirs, strict=False)
-        return len(mine) == len(theirs) and not any(a.mismatch(b.value, Tolerance(exact=True)) for a, b in pairs)
-
-    def expects_only_zeros(self) -> bool:
-        return _are_all_zeros(self._arrays())
-
-    def expects_nothing(self) -> bool:
-        return all(expected.is_empty for expected in self.judges[0].truth.expected())
-
-    def has_nan(self) -> bool:
-        return any(bool((array != array).any()) for array in map(data.widened, self._arrays()))
-
-    def _arrays(self) -> list[Any]:
-        return [array for expected in self.judges[0].truth.expected() for array in expected.arrays().values()]
-
-
-def _merged(first: Findings, second: Findings) -> Findings:
-    """What two rounds found, of which the second had the better data."""
-    return Findings(
-        checked=second.checked,
-        left_out=tuple(dict.fromkeys((*first.left_out, *second.left_out))),
-        tied=tuple(dict.fromkeys((*first.tied, *second.tied))),
-        notes=tuple(dict.fromkeys((*first.notes, *second.notes))),
-    )
-
-
-def _are_all_zeros(tensors: Collection[Any]) -> bool:
-    return bool(tensors) and not any(bool((data.widened(each) != 0).any()) for each in tensors)
+            return Outcome(refuted, raised, trial.findings(), observer.written, trial.in_doubt(standing))

@@ -129,13 +129,14 @@ def jittered(share: float) -> Recipe:
     return lambda old, draws: old * (1 + share * (2 * draws - 1))
 
 
-def scaled(factor: float) -> Recipe:
-    return lambda old, draws: old * factor
+def scaled(factor: float, limit: float = math.inf) -> Recipe:
+    """No finite element ends up beyond the limit."""
+    return lambda old, draws: (old * factor).clamp(-limit, limit).where(old.isfinite(), old)
 
 
 def rolled(old: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
-    """Each element moves on by one place, along every axis."""
-    return old.roll([1] * old.dim(), list(range(old.dim()))) if old.dim() else old
+    """Each element moves on along every axis, by an odd number of places that is about a third of it."""
+    return old.roll([size // 3 | 1 for size in old.shape], list(range(old.dim()))) if old.dim() else old
 
 
 def far_below_zero(old: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
@@ -149,6 +150,11 @@ def within_one(old: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
 
 def junk(old: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
     return 20 + 80 * draws
+
+
+def clear(array: Any) -> None:
+    """A `Change` for an array of any type."""
+    _bits(distinct(array))[...] = 0
 
 
 def widened(tensor: torch.Tensor) -> torch.Tensor:

@@ -74,9 +74,11 @@ class Judge:
                 return
         outputs, start_changed = observer.outputs_of(run), False
         suspects = self.prefilled.suspects(outputs, observer.wanted or self.truth.awaited(outputs))
-        if suspects:
-            start_changed = self.prefilled.poison(candidate, outputs, suspects)
+        left = suspects
+        while left:
+            start_changed |= self.prefilled.poison(candidate, outputs, left)
             outputs = observer.observe(candidate)
+            left = [name for name in self.prefilled.put_off if name in (observer.wanted or self.truth.awaited(outputs))]
         try:
             start_changed |= self.truth.admit(candidate, outputs)
         except Failure as failure:

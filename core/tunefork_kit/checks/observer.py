@@ -120,15 +120,20 @@ class Observer:
             candidate.set_up()
         return self.copies.view(self.copies.slots[name])
 
-    def find_written(self, candidate: Candidate, names: Sequence[str]) -> list[str]:
-        """Those of some float arrays that it writes to, even if it puts there what they hold. It runs once more."""
+    def find_written(self, candidate: Candidate, floats: Sequence[str], integers: Sequence[str]) -> list[str]:
+        """Those of some arrays that it writes to, even if it puts there what they hold. It runs once more.
+
+        The floats are marked. Integers may be indices, and so show only by following the marked inputs.
+        """
         self.copies.restore()
-        unmarked = self.copies.mark(names)
+        unmarked = self.copies.mark(floats)
+        integers = [name for name in integers if not self.copies.differs(name)]  # One may be a view of the floats.
         try:
             candidate.launch()
         finally:
             self.copies.overrun()
-        return unmarked()
+        moved = list(filter(self.copies.differs, integers))
+        return [*unmarked(), *moved]
 
     def outputs_of(self, run: Run, poisoned: bool = False) -> dict[str, Any]:
         overrun = self.copies.overrun()

@@ -75,12 +75,12 @@ class HostObserver(Observer):
         finally:
             self._poisoned = set()
 
-    def find_written(self, candidate: Candidate, names: Sequence[str]) -> list[str]:
-        marks = {name: functools.partial(_mark, index) for index, name in enumerate(names)}
+    def find_written(self, candidate: Candidate, floats: Sequence[str], integers: Sequence[str]) -> list[str]:
+        marks = {name: functools.partial(_mark, index) for index, name in enumerate(floats)}
         # An array that refuses a mark cannot be written to by a config either.
         with contextlib.suppress(TypeError, ValueError), self.altered(marks):
             outputs = self.run(candidate, {}).values
-            return [name for name in names if name in outputs]
+            return [name for name in (*floats, *integers) if name in outputs]
         return []
 
     def original(self, name: str) -> Any:
@@ -114,7 +114,8 @@ class HostObserver(Observer):
         for name, value in named.items():
             if name in poison or (name in self._originals and self._originals[name].mismatch(_as_lists(value), _EXACT)):
                 outputs[name] = self._for_judge(value)
-        self.note_writes(outputs.keys() - poison.keys())
+        if poison.keys() <= self.copies.poisoned:  # What follows from poison in an input shows no output.
+            self.note_writes(outputs.keys() - poison.keys())
         if returned is not None:
             outputs[RETURN] = self._for_judge(returned)
         return outputs
@@ -124,8 +125,9 @@ class HostObserver(Observer):
 
 
 def _mark(index: int, array: Any) -> None:
-    """Move two elements a little, in a way that differs by `index`."""
+    """Move all elements a little, and two of them further, in a way that differs by `index`."""
     values, share = distinct(array), (1 + index % 3) / 16
+    values[...] = values * (1 - share)
     for at in marked_elements(values.shape, index):
         old = float(values[at])
         values[at] = old * (1 - share) if old and math.isfinite(old) else share

@@ -6,7 +6,7 @@ import contextlib
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tunefork._model.config import Config
 
@@ -23,6 +23,13 @@ _LITTLE = 0.06
 _CHUNK, _SAMPLE = 1 << 22, 1 << 16
 
 
+class Step(NamedTuple):
+    """The typical size of an update in place, and that of the values that it is added to."""
+
+    size: float
+    values: float
+
+
 class PrefilledOutputs:
     """Tests which outputs held the answer from the start, and has those poisoned. Each judge has one."""
 
@@ -33,8 +40,10 @@ class PrefilledOutputs:
         """The suspects that a run has left as they were, to within rounding, each with that run's config."""
         self.rewritten: set[str] = set()
         """The arrays that a config writes to without changing them."""
-        self.small_steps: dict[str, float] = {}
-        """The arrays that get a small update in place, each with the update's size as a share of its values."""
+        self.put_off: list[str] = []
+        """The integers that `poison` last left untested, as it had found an output. They may be indices."""
+        self.small_steps: dict[str, Step] = {}
+        """The arrays that get a small update in place."""
 
     def in_doubt(self, configs: Collection[Config]) -> set[str]:
         """The arrays that may hold these configs' answer from the start, and that no config has overwritten whole."""
@@ -62,8 +71,10 @@ class PrefilledOutputs:
         Of the others, note those that it leaves as they were or moves by a small step. Returns whether any is poisoned.
         """
         kept, found = self._observer.keep(outputs), False
+        self.put_off = []
         for name in suspects:
-            if found and name not in outputs and not rtol_of(self._observer.dtypes[name]):
+            if found and name not in {*outputs, *self.rewritten} and not rtol_of(self._observer.dtypes[name]):
+                self.put_off.append(name)
                 continue
             try:
                 again = self._observer.observe(candidate, (name,))
@@ -76,8 +87,8 @@ class PrefilledOutputs:
                 self._observer.note_writes([name])
                 found = True
             elif name in kept and name in again and name not in self.small_steps:
-                share = _small_step(self._observer.original(name), kept[name].value, again[name])
-                self.small_steps |= {name: share} if share else {}
+                step = _small_step(self._observer.original(name), kept[name].value, again[name])
+                self.small_steps |= {name: step} if step else {}
         # Once an output has been found, the arrays that did not change at all are taken for inputs.
         self._unchanged = {(name, config) for name, config in self._unchanged if name in kept or not found}
         for name in suspects:
@@ -105,11 +116,13 @@ class PrefilledOutputs:
 
 
 def rewritten_by(observer: Observer, candidate: Candidate) -> list[str]:
-    """The float arrays that look like inputs, as no run has changed them, though this config writes them."""
-    unchanged = (name for name in data.float_arrays(observer) if name not in observer.written)
-    if names := [name for name in unchanged if observer.is_wanted(name) and not data.is_blank(observer, name)]:
+    """The arrays that look like inputs, as no run has changed them, though this config writes them."""
+    written, floats = observer.written, data.float_arrays(observer)
+    unchanged = [name for name in observer.dtypes if name not in written and not data.is_blank(observer, name)]
+    if any(map(observer.is_wanted, unchanged)) and (marked := [name for name in unchanged if name in floats]):
+        integers = [name for name in unchanged if not rtol_of(observer.dtypes[name])]
         with contextlib.suppress(Failure):
-            return observer.find_written(candidate, names)
+            return list(filter(observer.is_wanted, observer.find_written(candidate, marked, integers)))
     return []
 
 
@@ -129,8 +142,8 @@ def _resembles(result: Any, start: Any) -> bool:
         return bool(4 * int((abs(result - start) < _LITTLE * abs(start)).sum()) > len(start))
 
 
-def _small_step(start: Any, end: Any, from_poison: Any) -> float | None:
-    """The typical update of an array as a share of its values, if that is small. An update reads what it changes."""
+def _small_step(start: Any, end: Any, from_poison: Any) -> Step | None:
+    """The update of an array, if that is small beside its values. An update reads what it changes."""
     import torch
 
     tensors = [as_tensor(each) for each in (start, end, from_poison)]
@@ -146,7 +159,7 @@ def _small_step(start: Any, end: Any, from_poison: Any) -> float | None:
             size = _median_size(old)
             # Below its normal numbers, a type rounds by more than its tolerance allows.
             step = max(step, 4 * torch.finfo(tensors[0].dtype).smallest_normal)
-            return step / size if step < _LITTLE * size else None
+            return Step(step, size) if step < _LITTLE * size else None
     return None
 
 

@@ -14,6 +14,7 @@ from ..failure import Failure
 from . import data
 from .compare import as_tensor
 from .observer import Candidate, Change, Observer
+from .prefilled import Step
 from .sensitivity import sensitivity
 from .tolerance import roundoff_of, rtol_of
 
@@ -25,6 +26,8 @@ _MAX_SIGNED = 2
 _GROSS, _TIMES_THE_MOVE = 0.01, 4
 # A tiny answer may be the difference of terms near 1. It then has their absolute error, which in fp32 is up to this.
 _NOISE = 4e-6
+# A flat buffer may hold weights of very different sizes. None is left over so many times its update.
+_TIMES_THE_STEP = 4
 # So many configs are asked, as the first ones may be wrong.
 _WITNESSES = 4
 # The shares of huge values that suit short, middling and long sums.
@@ -63,12 +66,21 @@ def unanswered(observer: Observer, recipe: data.Recipe, outputs: Collection[str]
         yield Variation("on other inputs, as an output held the answer already", data.changes(inputs, recipe))
 
 
-def shrunk(observer: Observer, steps: Mapping[str, float]) -> Iterator[Variation]:
+def unanswered_outputs(observer: Observer, outputs: Collection[str]) -> Iterator[Variation]:
+    """The call's own inputs, and outputs that no longer hold their answer. Integers cannot be given other values."""
+    floats = [name for name in data.float_arrays(observer) if name in outputs]
+    if floats and len(floats) == len(outputs):
+        yield Variation(f"with other values in {', '.join(floats)} beforehand", data.changes(floats, data.scaled(0.5)))
+
+
+def shrunk(observer: Observer, steps: Mapping[str, Step]) -> Iterator[Variation]:
     """Each of these arrays starts as small as the update that it gets, which its own rounding then no longer hides."""
     changes: dict[str, Change] = {}
-    for name, share in steps.items():
-        changes |= data.changes([name], data.scaled(share))
+    for name, step in steps.items():
+        changes |= data.changes([name], data.scaled(step.size / step.values, _TIMES_THE_STEP * step.size))
     inputs = [name for name in data.float_inputs(observer) if name not in steps and not data.is_mask(observer, name)]
+    # Nothing is computed in fp8, so its coarse steps excuse no error.
+    inputs = [name for name in inputs if "float8" not in observer.dtypes[name]]
     label = f"with smaller values in {', '.join(steps)}, which show the update"
     # An update may jump, as one by a sign does. Only a move far larger than fp32's rounding is sure to find that.
     allowance = functools.partial(_rounding_error, observer, [*inputs, *steps], least_share=2**-12)

@@ -524,3 +524,27 @@ def test_an_index_is_not_poisoned_where_the_answer_is_the_zeros_that_an_output_h
 
     assert barred(tune(gather, (torch.zeros(50), torch.arange(50), torch.zeros(50)), [1, 2])) == []
     assert [each.name for each in tmp_path.glob("lowest*")] == ["lowest row 0"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("faulty", [[], [64]], ids=["all right", "one reads half of each tile"])
+def test_a_short_last_tile_that_configs_share_does_not_make_their_parts_minima(faulty, dtype, seed):
+    def by_tile(x, out, block):
+        for index, tile in enumerate(x.split(block, 1)):
+            out[:, index] = tile[:, : 32 if block in faulty else block].logsumexp(1)
+
+    torch.manual_seed(seed)
+    args = torch.randn(8, 400), torch.full((8, 25), -torch.inf, dtype=dtype)
+    result = tune_over("block", by_tile, args, [16, 32, 64, 128])
+    assert (barred_values("block", result), result.checked) == (faulty, "vote")
+
+
+def test_the_minimum_of_each_tile_is_a_partial_result():
+    def by_tile(x, out, block):
+        for index, tile in enumerate(x.split(block, 1)):
+            out[:, index] = tile.amin(1)
+
+    torch.manual_seed(0)
+    result = tune_over("block", by_tile, (torch.randn(8, 400), torch.full((8, 25), torch.inf)), [16, 64, 256])
+    assert (barred_values("block", result), result.checked) == ([], "vote")

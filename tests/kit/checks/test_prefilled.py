@@ -296,3 +296,67 @@ def test_an_fp4_output_is_compared_by_its_bytes():
     assert barred(tune(packed, (torch.randn(50), torch.zeros(50, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)))) == [
         8
     ]
+
+
+@pytest.mark.parametrize("check", ["vote", "reference"])
+@pytest.mark.parametrize("provider", ["cpu:isolate=false", Boards()], ids=["copies", "host bench"])
+def test_a_skip_is_found_in_integers_beside_a_float_output(provider, check):
+    def quantize(x, codes, scale, block=1):
+        scale[0], count = 0.05, len(x) // block * block
+        codes[:count] = (x[:count] / 0.05).to(torch.int8)
+
+    torch.manual_seed(0)
+    quantize(*(args := (torch.randn(50), torch.zeros(50, dtype=torch.int8), torch.zeros(1))))
+    settings = {"reference": quantize} if check == "reference" else {}
+    assert barred(tune(quantize, args, [1, 2, 16], provider=provider, **settings)) == [16]
+
+
+@pytest.mark.parametrize("blocks", [[64], [64, 32]], ids=str)
+def test_a_reference_may_return_values_and_indices_that_the_outputs_hold(blocks):
+    def row_maxima(x, values, indices, block):
+        values[:], indices[:] = x.max(1)
+
+    x = torch.randn(20, 32)
+    result = tune(row_maxima, (x, *x.max(1)), blocks, reference=lambda x, *_: tuple(x.max(1)))
+    assert (barred(result), result.checked) == ([], "reference")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float8_e4m3fn], ids=str)
+def test_a_skip_is_found_in_any_rows_of_a_cache_beside_another_output(dtype):
+    def append(keys, cache, out, block=1):
+        out.copy_(2 * keys)
+        cache[16 : 16 + len(keys) // block * block] = keys[: len(keys) // block * block].to(dtype)
+
+    torch.manual_seed(0)
+    append(keys := torch.randn(10, 8), cache := torch.zeros(400, 8, dtype=dtype), torch.zeros(10, 8))
+    assert barred(tune(append, (keys, cache, torch.zeros(10, 8)), [1, 2, 8], reference=append)) == [8]
+
+
+def test_configs_may_change_nothing_where_the_reference_rounds_their_answer_anew():
+    def thirds(x, out, block):
+        count = len(x) // block * block
+        out[:count] = x[:count] * (1 / 3)
+
+    def reference(x, out):
+        out[: len(x)] = x / 3
+
+    torch.manual_seed(0)
+    thirds(*(args := (torch.randn(50), torch.zeros(64))), 1)
+    result = tune(thirds, args, [1, 2, 64, 16], reference=reference)
+    assert (barred(result), result.checked) == ([64, 16], "reference")
+    with pytest.raises(tunefork.TuningError, match="nothing was written"):
+        tune(thirds, args, [64], reference=reference)
+
+
+def test_inputs_that_belong_together_stay_so_and_a_skip_is_still_found():
+    def probabilities(x, saved, out, block):
+        count = len(x) // block * block
+        out[:count] = (x - saved).exp()[:count]
+
+    def reference(x, saved, out):
+        out[: len(x)] = x.softmax(1)
+
+    x = torch.randn(10, 32)
+    reference(*(args := (x, x.logsumexp(1, keepdim=True), torch.zeros(16, 32))))
+    result = tune(probabilities, args, [1, 2, 8], reference=reference)
+    assert (barred(result), result.checked) == ([8], "reference")

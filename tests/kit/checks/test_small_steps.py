@@ -114,3 +114,18 @@ def test_a_step_by_a_sign_may_round_the_other_way(place):
     grads = torch.randn(100_000)
     grads[place] = 0.1
     assert barred(tune(by_sign, (torch.randn(100_000), grads), reference=reference)) == []
+
+
+def test_a_skipped_step_shows_on_weights_far_larger_than_the_rest_of_their_buffer():
+    weights = torch.cat([torch.randn(1024) / 100, torch.ones(6)])
+    assert barred(tune(descend, (weights, torch.randn(1030), 1e-5), [1, 2, 64], reference=descend)) == [64]
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2], ids=str)
+def test_gradients_in_fp8_excuse_no_skipped_step(dtype):
+    def widening(weights, grads, block=1):
+        descend(weights, grads.float(), 1e-6, block)
+
+    assert barred(tune(widening, (torch.randn(1030), torch.randn(1030).to(dtype)), [1, 2, 64], reference=widening)) == [
+        64
+    ]

@@ -18,6 +18,8 @@ from .sides import Experiments, Side, between
 
 BySide = Mapping[Side, torch.Tensor]
 _Axes = tuple[int, ...]
+_Combine = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+"""Combines the parts of an output that a mask picks."""
 # The ways in which a host combines partial results, each with the value that stands for no part.
 _COMBINATIONS: list[tuple[float, Callable[[torch.Tensor, _Axes], torch.Tensor]]] = [
     (0.0, torch.sum),
@@ -88,22 +90,43 @@ def same_totals(
         return []
     moved = {} if other_data is None else experiments.values(list(used), other_data)
     rolled = functools.cache(lambda: experiments.values(list(used), data.changes(experiments.inputs, data.rolled)))
-    agree = functools.partial(_agree, roundoff_of(experiments.observer.dtypes[experiments.name]))
-    for way, combine in _combinations(next(iter(given.values())), only_sums=not moved):
+    roundoff = roundoff_of(experiments.observer.dtypes[experiments.name])
+    agree = functools.partial(_agree, roundoff)
+    for way, axes, combine in _combinations(next(iter(given.values())), only_sums=not moved):
         first = {side: combine(value, used[side]) for side, value in given.items()}
         # The other ways hardly notice a few parts more or less, and give much the same for any values of one spread.
         found = [(a, b) for a, b in pairs if way is torch.sum or _LEAST_GROWTH * counts[a] <= counts[b]]
         found = [(a, b) for a, b in found if agree(a, b, first[a], first[b])]
+        if way in (torch.amax, torch.amin):  # An extreme is one value, rounded once.
+            found = [(a, b) for a, b in found if not _differ_beyond(roundoff, first[a], first[b])]
         if found and moved:
             second = {side: combine(value, used[side]) for side, value in moved.items()}
             found = [(a, b) for a, b in found if agree(a, b, second[a], second[b])]
-            found = [(a, b) for a, b in found if not agree(a, a, first[a], second[a]) or given[a].equal(moved[a])]
+            stuck = {a for a, _ in found if agree(a, a, first[a], second[a]) and not given[a].equal(moved[a])}
+            found = [(a, b) for a, b in found if a not in stuck or _differ_beyond(roundoff, first[a], second[a])]
         if found and way is not torch.sum:  # A side that loses some parts may have kept the largest by chance.
             third = {side: combine(value, used[side]) for side, value in rolled().items()}
             found = [(a, b) for a, b in found if agree(a, b, third[a], third[b])]
+        if found and way is torch.amin:
+            found = [(a, b) for a, b in found if not _is_mostly_last(combine, axes, used[b], [given[b], rolled()[b]])]
         if found:
             return found
     return []
+
+
+def _is_mostly_last(combine: _Combine, axes: _Axes, used: torch.Tensor, values: Sequence[torch.Tensor]) -> bool:
+    """Whether last parts hold most minima. Tiles of any size may end in one short tile, whose sum is the least."""
+    inner = used
+    for axis in axes:
+        is_inner = used.flip(axis).cumsum(axis).flip(axis) > 1
+        inner = inner & is_inner if bool(is_inner.any()) else inner
+    some, whole = (torch.stack([combine(value, mask) for value in values]) for mask in (inner, used))
+    return 2 * int((some != whole).sum()) > int(whole.isfinite().sum())
+
+
+def _differ_beyond(roundoff: float, first: torch.Tensor, second: torch.Tensor) -> bool:
+    """Whether two totals of a narrow type differ by more than the rounding of their parts can make them."""
+    return roundoff > 0 and bool(((first - second).abs() > 3 * roundoff * first.abs().nan_to_num(0, 0).max()).any())
 
 
 def _is_finer_cut(fine: Side, coarse: Side, used: BySide) -> bool:
@@ -132,9 +155,7 @@ def _are_among(some: torch.Tensor, others: torch.Tensor) -> bool:
     return share_found(some.double()) > 0.9 and max(share_found(some.double() * factor) for factor in (-1, 2)) < 0.5
 
 
-def _combinations(
-    like: torch.Tensor, only_sums: bool
-) -> Iterator[tuple[object, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]]]:
+def _combinations(like: torch.Tensor, only_sums: bool) -> Iterator[tuple[object, _Axes, _Combine]]:
     """Along each axis first, as that shows a small fault better than a total of everything does."""
 
     def combined(nothing: float, way: Callable[..., torch.Tensor], axes: _Axes, *parts: torch.Tensor) -> torch.Tensor:
@@ -144,7 +165,7 @@ def _combinations(
     each_axis = [(axis,) for axis in range(like.dim()) if like.shape[axis] > 1]
     for axes in dict.fromkeys([*each_axis, tuple(range(like.dim()))]):
         for nothing, way in _COMBINATIONS[:1] if only_sums else _COMBINATIONS:
-            yield way, functools.partial(combined, nothing, way, axes)
+            yield way, axes, functools.partial(combined, nothing, way, axes)
 
 
 def _agree(roundoff: float, first: Side, second: Side, expected: torch.Tensor, actual: torch.Tensor) -> bool:
