@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 # NaN in every float type, and -1 in every signed integer.
 _POISON = 0xFF
 _CHUNK = 1 << 24
-_LAST_BITS = 2
+# The bit of a mantissa, from its top, that marks clear. A short mantissa loses its last.
+_MARKED_BIT = 11
 _BEYOND = "the memory around "
 
 
@@ -104,21 +105,21 @@ class Copies:
         for name in (*self.poisoned, *also_poison):
             self.slots[name].bytes_in(self._blocks[self.slots[name].block]).fill_(_POISON)
 
-    def mark(self, names: Sequence[str]) -> Callable[[], list[str]]:
-        """Change these float arrays a little. The result says, after a run, which of them have lost a mark.
+    def mark(self, names: Sequence[str], everywhere: bool) -> Callable[[], list[str]]:
+        """Mark these float arrays. After a run, the result says which have lost a mark, and spoils them in doing so.
 
-        Every element loses one bit of its mantissa, so it keeps its sign and does not grow. That moves the answer,
-        and shows a write to any rows. Two elements also get other last bits, which shows a write of round numbers.
-        Places and bits differ by array, so that an output which follows an input does not come out with its own marks.
+        Two elements get other last bits. With `everywhere`, each element also loses a low bit of its mantissa, about as
+        if it were rounded. That shows a write to any rows, and moves the answer. Places and bits differ by array, so
+        that an output which follows an input does not come out with its own marks.
         """
         import torch
 
         places, cleared = {}, {}
         for index, name in enumerate(names):
             slot = self.slots[name]
-            mantissa_bits = round(-math.log2(torch.finfo(getattr(torch, slot.dtype)).eps))
-            if mantissa_bits > _LAST_BITS:
-                byte, bit = divmod(max(_LAST_BITS, mantissa_bits - 2 - index % 4), 8)
+            if everywhere:
+                length = round(-math.log2(torch.finfo(getattr(torch, slot.dtype)).eps))
+                byte, bit = divmod(max(0, length - _MARKED_BIT) + index % min(3, length), 8)
                 cleared[name] = slot.bytes_in(self._blocks[slot.block])[..., byte].bitwise_and_(0xFF ^ 1 << bit), bit
             for element in marked_elements(slot.shape, index):
                 at = slot.offset + sum(map(operator.mul, element, slot.strides))
@@ -127,18 +128,21 @@ class Copies:
             last.copy_(torch.tensor([int(last) ^ (1 + names.index(name) % 3)], dtype=torch.uint8, device="cpu"))
         marks = {place: int(last) for place, last in places.items()}
 
-        def unmarked() -> list[str]:
+        def read_marks() -> list[str]:
             lost = {place[0] for place, last in places.items() if int(last) != marks[place]}
+            for last in places.values():
+                last.zero_()
             # In place, as a temporary could be large.
             lost.update(name for name, (part, bit) in cleared.items() if bool(part.bitwise_and_(1 << bit).any()))
             return [name for name in names if name in lost]
 
-        return unmarked
+        return read_marks
 
     def differs(self, name: str) -> bool:
         """Whether an array's copy holds something else than the caller's."""
         slot = self.slots[name]
-        return not slot.bytes_in(self._blocks[slot.block]).equal(slot.bytes_in(self._sources[slot.block]))
+        block, source = self._blocks[slot.block], self._sources[slot.block]
+        return not (_same(block, source) or slot.bytes_in(block).equal(slot.bytes_in(source)))
 
     @contextlib.contextmanager
     def preserved(self) -> Iterator[None]:
@@ -208,7 +212,7 @@ class Copies:
             filled = any(slot.fills(self._layout.blocks[index]) for slot in slots.values())
             for name, slot in slots.items():
                 certain = name in self.poisoned or (filled and len(slots) == 1)
-                if certain or self.differs(name):
+                if certain or not slot.bytes_in(block).equal(slot.bytes_in(source)):
                     arrays[name] = self.view(slot)
             if not filled:
                 rest = spare_copy(block)

@@ -26,12 +26,12 @@ class ByReference:
     """The `Truth` of a run that has a reference. `refer` runs that, and gives its outputs.
 
     A kernel may write to an argument what the reference returns, so this also learns which arguments hold the answer.
-    On the call's `own_data`, a config may change nothing where the reference only rounds an earlier answer anew. The
+    In the first round, a config may change nothing where the reference only rounds an earlier answer anew. The
     `Checker` then goes on to other data.
     """
 
-    def __init__(self, observer: Observer, refer: Callable[[], Mapping[str, Any]], own_data: bool) -> None:
-        self._own_data = own_data
+    def __init__(self, observer: Observer, refer: Callable[[], Mapping[str, Any]], is_first_round: bool) -> None:
+        self._is_first_round = is_first_round
         self._observer, self._refer, outputs = observer, refer, refer()
         self._writes = observer.keep(
             {n: value for n, value in outputs.items() if n != RETURN and observer.is_wanted(n)}
@@ -60,10 +60,10 @@ class ByReference:
         return self._observer.dtypes if too_few else self._writes
 
     def expect_rewrites(self, names: Collection[str]) -> None:
-        """If the reference writes in place, it may have done the same. It runs again on zeros, to show that."""
-        # It may refuse those, or there may be no room. Those arrays are then said to be left out.
+        """If the reference writes in place, it may have done the same. It runs again on junk, to show that."""
+        # It may refuse junk, or there may be no room. Those arrays are then said to be left out.
         with contextlib.suppress(TuneforkError, MemoryError, RuntimeError):
-            with self._observer.altered(dict.fromkeys(names, data.clear)):
+            with self._observer.altered(data.changes(names, data.junk)):
                 written = [name for name in self._refer() if name in names]
             self._writes.update(self._observer.keep_untouched(written))
 
@@ -208,7 +208,7 @@ class ByReference:
             # It rewrote what was already there, bit for bit.
             writes = observer.keep_untouched(observer.copies.poisoned)
         problem = observer.difference(writes, outputs, tolerance)
-        if writes and not outputs and (problem or not self._own_data):
+        if writes and not outputs and (problem or not self._is_first_round):
             raise Failure("wrong", f"nothing was written, but the reference writes {', '.join(writes)}")
         if problem:
             raise Failure("wrong", problem)

@@ -46,7 +46,7 @@ class Checker:
         zeroed: Collection[str] = (),
     ) -> None:
         self._observer, self._refer, self._clobbered, self._zeroed = observer, refer, clobbered, zeroed
-        self._round = Round(observer, self._truths(own_data=True))
+        self._round = Round(observer, self._truths(is_first_round=True))
         self._refuted: dict[Config, str] = {}
         """The configs that were right on the call's own data, and wrong on other data."""
         self._revised: Findings | None = None
@@ -111,10 +111,10 @@ class Checker:
         note = f"the winner is unchecked, and was picked on time alone: {why}"
         return attrs.evolve(findings, notes=(*findings.notes, note))
 
-    def _truths(self, own_data: bool = False) -> list[Truth]:
+    def _truths(self, is_first_round: bool = False) -> list[Truth]:
         """What outputs are held to. A new kind of check is a `Truth` that is chosen here."""
         observer, problem = self._observer, self._observer.problem
-        truths: list[Truth] = [] if problem.reference is None else [ByReference(observer, self._refer, own_data)]
+        truths: list[Truth] = [] if problem.reference is None else [ByReference(observer, self._refer, is_first_round)]
         if problem.check == "bits":
             truths.append(ByBits(observer))
         return truths or [ByWritten(observer) if problem.as_written else ByVote(observer, self._clobbered)]
@@ -176,11 +176,12 @@ class Checker:
         if not (in_doubt := self._round.in_doubt(self._standing())):
             return
         outputs = in_doubt & observer.written.union(*(judge.prefilled.rewritten for judge in self._round.judges))
-        outcome = self._try_to_move(outputs)
+        integers = in_doubt - {*data.float_arrays(observer)}
+        outcome = self._try_to_move(outputs, integers)
         # One that was written only now is an output too. The part that nobody writes may have to stay as it was.
         if outcome and (found := outcome.written - observer.written - outputs):
             outputs |= found
-            outcome = self._instead(before, lambda: self._try_to_move(outputs)) or outcome
+            outcome = self._instead(before, lambda: self._try_to_move(outputs, integers)) or outcome
         # The inputs may belong together, as a saved mean does with its data. Then only the outputs can be changed.
         if not (outcome and self._standing()):
             choices = variations.unanswered_outputs(observer, outputs)
@@ -194,13 +195,16 @@ class Checker:
             self._refuted = refuted
         return outcome
 
-    def _try_to_move(self, outputs: set[str]) -> Outcome | None:
-        """Halving keeps the inputs' order and symmetry, but a norm's answer stays. Only then are they jittered."""
+    def _try_to_move(self, outputs: set[str], integers: set[str]) -> Outcome | None:
+        """Halving keeps the inputs' symmetry, but moves no norm or argmax. If one may be left, they are jittered.
+
+        The `integers` may be outputs too.
+        """
         before = dict(self._refuted)
         halved = self._try_first_of(variations.unanswered(self._observer, data.scaled(0.5), outputs))
         if halved and not halved.written:  # An output that is not known as one was halved too.
             halved, self._refuted = None, before
-        if not self._can_compare() or (halved and outputs <= halved.written - halved.in_doubt):
+        if not self._can_compare() or (halved and outputs | integers <= halved.written - halved.in_doubt):
             return halved
         return self._try_first_of(variations.unanswered(self._observer, data.jittered(0.5), outputs)) or halved
 

@@ -152,11 +152,6 @@ def junk(old: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
     return 20 + 80 * draws
 
 
-def clear(array: Any) -> None:
-    """A `Change` for an array of any type."""
-    _bits(distinct(array))[...] = 0
-
-
 def widened(tensor: torch.Tensor) -> torch.Tensor:
     """The same values in a type that every operation takes. Only the largest of uint64 wrap around."""
     if str(tensor.dtype) in ("torch.uint16", "torch.uint32", "torch.uint64"):

@@ -120,20 +120,22 @@ class Observer:
             candidate.set_up()
         return self.copies.view(self.copies.slots[name])
 
-    def find_written(self, candidate: Candidate, floats: Sequence[str], integers: Sequence[str]) -> list[str]:
+    def find_written(
+        self, candidate: Candidate, floats: Sequence[str], integers: Sequence[str], everywhere: bool
+    ) -> list[str]:
         """Those of some arrays that it writes to, even if it puts there what they hold. It runs once more.
 
-        The floats are marked. Integers may be indices, and so show only by following the marked inputs.
+        The floats get `Copies.mark`. Integers may be indices, and so show only by following the marked inputs.
         """
         self.copies.restore()
-        unmarked = self.copies.mark(floats)
+        read_marks = self.copies.mark(floats, everywhere)
         integers = [name for name in integers if not self.copies.differs(name)]  # One may be a view of the floats.
         try:
             candidate.launch()
         finally:
             self.copies.overrun()
         moved = list(filter(self.copies.differs, integers))
-        return [*unmarked(), *moved]
+        return [*read_marks(), *moved]
 
     def outputs_of(self, run: Run, poisoned: bool = False) -> dict[str, Any]:
         overrun = self.copies.overrun()

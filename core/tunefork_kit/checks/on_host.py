@@ -75,8 +75,10 @@ class HostObserver(Observer):
         finally:
             self._poisoned = set()
 
-    def find_written(self, candidate: Candidate, floats: Sequence[str], integers: Sequence[str]) -> list[str]:
-        marks = {name: functools.partial(_mark, index) for index, name in enumerate(floats)}
+    def find_written(
+        self, candidate: Candidate, floats: Sequence[str], integers: Sequence[str], everywhere: bool
+    ) -> list[str]:
+        marks = {name: functools.partial(_mark, index, everywhere) for index, name in enumerate(floats)}
         # An array that refuses a mark cannot be written to by a config either.
         with contextlib.suppress(TypeError, ValueError), self.altered(marks):
             outputs = self.run(candidate, {}).values
@@ -124,10 +126,11 @@ class HostObserver(Observer):
         return value if self._tolerance.custom is not None else _as_lists(value)
 
 
-def _mark(index: int, array: Any) -> None:
-    """Move all elements a little, and two of them further, in a way that differs by `index`."""
+def _mark(index: int, everywhere: bool, array: Any) -> None:
+    """Move two elements a little, and `everywhere` all of them by less, in a way that differs by `index`."""
     values, share = distinct(array), (1 + index % 3) / 16
-    values[...] = values * (1 - share)
+    if everywhere:
+        values[...] = values * (1 - share / 32)
     for at in marked_elements(values.shape, index):
         old = float(values[at])
         values[at] = old * (1 - share) if old and math.isfinite(old) else share

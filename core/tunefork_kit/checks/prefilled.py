@@ -57,7 +57,9 @@ class PrefilledOutputs:
         # Poison in an index is the likeliest to do harm, so integers go last.
         for name in sorted(dtypes, key=lambda name: not rtol_of(dtypes[name])):
             is_table = name in self._copies.tables and not rtol_of(dtypes[name])
-            testable = name not in self._copies.poisoned and self._tests[name] < _TESTS and not is_table
+            # A config that changes nothing is always looked into.
+            is_due = self._tests[name] < _TESTS or (not outputs and rtol_of(dtypes[name]))
+            testable = is_due and name not in self._copies.poisoned and not is_table
             if testable and self._observer.is_wanted(name) and (name in outputs or name in awaited):
                 self._tests[name] += 1
                 start = self._observer.original(name)
@@ -73,7 +75,7 @@ class PrefilledOutputs:
         kept, found = self._observer.keep(outputs), False
         self.put_off = []
         for name in suspects:
-            if found and name not in {*outputs, *self.rewritten} and not rtol_of(self._observer.dtypes[name]):
+            if found and name not in outputs and not rtol_of(self._observer.dtypes[name]):
                 self.put_off.append(name)
                 continue
             try:
@@ -98,8 +100,12 @@ class PrefilledOutputs:
         return found
 
     def poison_by_any(self, candidates: Sequence[Candidate], names: Collection[str]) -> None:
-        """The same, with one candidate after another for as long as any of these arrays is left."""
+        """The same, with one candidate after another for as long as any of these arrays is left.
+
+        Integers are not tried, as they may be indices that it reads too.
+        """
         self.rewritten.update(names)
+        names = [name for name in names if rtol_of(self._observer.dtypes[name])]
         for candidate in candidates[:_TESTS]:
             if left := [name for name in names if name not in self._copies.poisoned]:
                 with contextlib.suppress(Failure):
@@ -121,8 +127,10 @@ def rewritten_by(observer: Observer, candidate: Candidate) -> list[str]:
     unchanged = [name for name in observer.dtypes if name not in written and not data.is_blank(observer, name)]
     if any(map(observer.is_wanted, unchanged)) and (marked := [name for name in unchanged if name in floats]):
         integers = [name for name in unchanged if not rtol_of(observer.dtypes[name])]
-        with contextlib.suppress(Failure):
-            return list(filter(observer.is_wanted, observer.find_written(candidate, marked, integers)))
+        # The code may refuse marks everywhere, as if it needs a sum of exactly 1. A full device raises a RuntimeError.
+        for everywhere in (True, False):
+            with contextlib.suppress(Failure, MemoryError, RuntimeError):
+                return list(filter(observer.is_wanted, observer.find_written(candidate, marked, integers, everywhere)))
     return []
 
 

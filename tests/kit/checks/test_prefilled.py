@@ -100,6 +100,15 @@ def test_a_config_that_refuses_a_marked_input_is_not_blamed():
     assert (barred(result), result.checked) == ([], "vote")
 
 
+def test_it_is_found_though_the_code_needs_its_input_exact():
+    def strict(x, out, top, block):
+        assert abs(float(x.sum()) - 1) < 1e-5
+        copied(x, out, top, block)
+
+    x = torch.randn(50).softmax(0)
+    assert barred(tune(strict, (x, x.clone(), torch.zeros(1)))) == [8]
+
+
 @pytest.mark.parametrize("blocks", [[64, 10, 25], [10, 25, 64], [40, 10, 25, 30]], ids=str)
 def test_it_is_found_though_the_first_or_last_config_skips_all_of_it_or_both_skip_some(blocks):
     def by_whole_tiles(x, out, top, block):
@@ -306,7 +315,7 @@ def test_a_skip_is_found_in_integers_beside_a_float_output(provider, check):
         codes[:count] = (x[:count] / 0.05).to(torch.int8)
 
     torch.manual_seed(0)
-    quantize(*(args := (torch.randn(50), torch.zeros(50, dtype=torch.int8), torch.zeros(1))))
+    quantize(*(args := (torch.randn(1000), torch.zeros(1000, dtype=torch.int8), torch.zeros(1))))
     settings = {"reference": quantize} if check == "reference" else {}
     assert barred(tune(quantize, args, [1, 2, 16], provider=provider, **settings)) == [16]
 
@@ -360,3 +369,39 @@ def test_inputs_that_belong_together_stay_so_and_a_skip_is_still_found():
     reference(*(args := (x, x.logsumexp(1, keepdim=True), torch.zeros(16, 32))))
     result = tune(probabilities, args, [1, 2, 8], reference=reference)
     assert (barred(result), result.checked) == ([8], "reference")
+
+
+def test_a_config_that_does_nothing_is_found_however_late_it_comes():
+    def decay(weights, rows, block=1):
+        if block:
+            weights[rows] *= 0.995
+
+    weights = torch.cat([torch.randn(8, 8), torch.zeros(56, 8)]).bfloat16()
+    assert barred(tune(decay, (weights, torch.arange(8)), [*range(1, 10), 0], reference=decay)) == [0]
+
+
+def test_an_index_that_is_updated_only_now_and_then_is_no_fault():
+    def assign(x, centres, nearest, distances, block):
+        distances[:], best = torch.cdist(x, centres).min(1)
+        is_better = distances < (x - centres[nearest]).norm(dim=1) - 1e-5
+        nearest[is_better] = best[is_better]
+
+    torch.manual_seed(0)
+    x, centres = torch.randn(20_000, 4), torch.randn(8, 4)
+    result = tune(assign, (x, centres, torch.cdist(x, centres).argmin(1), torch.zeros(len(x))))
+    assert (barred(result), result.checked) == ([], "vote")
+
+
+def test_a_skip_is_found_in_indices_that_halving_does_not_move():
+    def row_maxima(x, values, indices, block=1):
+        count = len(x) // block * block
+        values[: len(x)], indices[:count] = x.amax(1), x.argmax(1)[:count]
+
+    torch.manual_seed(0)
+    row_maxima(*(args := (torch.randn(31, 8), torch.zeros(64), torch.zeros(64, dtype=torch.long))))
+    assert barred(tune(row_maxima, args, [1, 16, 31], reference=row_maxima)) == [16]
+
+
+def test_a_host_bench_marks_an_fp8_input():
+    result = tune(lambda x, block: 2 * x.float(), (torch.randn(8).to(torch.float8_e4m3fn),), provider=Boards())
+    assert (barred(result), result.checked) == ([], "vote")
