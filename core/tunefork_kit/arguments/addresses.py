@@ -36,6 +36,12 @@ def find_addresses(value: Any, makes_pointers: bool) -> Iterator[tuple[int, int 
         yield value.data_ptr(), None
 
 
+def are_two_counts(value: Any, address: int) -> bool:
+    """Whether a word is two small int32 numbers. CUDA reserves the addresses from 8 GiB, which (0, 2) would spell."""
+    high, low = divmod(address, 1 << 32)
+    return str(getattr(value, "dtype", "")).endswith("int32") and high < 1 << 8 and low < 1 << 21
+
+
 def _words(tensor: Any, makes_pointers: bool) -> Any:
     """A view of a tensor as 64-bit integers, or None if it cannot be a table."""
     torch = sys.modules["torch"]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from tunefork._errors import Unrepeatable
 
-from .addresses import find_addresses
+from .addresses import are_two_counts, find_addresses
 from .layout import GUARD_BYTES, Address, Layout, Slot
 
 if TYPE_CHECKING:
@@ -179,8 +179,8 @@ class Copies:
             return
         copies = [range(block.data_ptr(), block.data_ptr() + len(block) + 1) for block in self._blocks]
         for name, slot in self.slots.items():
-            for address, _ in find_addresses(self.view(slot), makes_pointers=True):
-                if not any(address in copy for copy in copies):
+            for address, _ in find_addresses(array := self.view(slot), makes_pointers=True):
+                if not (any(address in copy for copy in copies) or are_two_counts(array, address)):
                     raise Unrepeatable(f"a hook or the grid fills {name} with addresses of memory that has no copy")
 
     def overrun(self) -> str | None:

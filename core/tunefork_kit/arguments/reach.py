@@ -15,7 +15,7 @@ from tunefork._model.device import Device
 from tunefork._model.hardware import Hardware
 from tunefork._model.problem import Problem
 
-from .addresses import find_addresses
+from .addresses import are_two_counts, find_addresses
 from .layout import Address, describe_array
 
 
@@ -43,7 +43,7 @@ def follow(problem: Problem, makes_pointers: bool, hardware: type[Hardware], tho
         for address, word in find_addresses(value, makes_pointers or thorough):
             live = live or _LiveTensors(problem.device, hardware)
             if (tensor := live.around(address)) is None:
-                if makes_pointers:
+                if makes_pointers and not are_two_counts(value, address):
                     raise Unrepeatable(f"{name} holds an address of memory that is no tensor's, and cannot be copied")
                 continue  # Most likely it is just a large number. If not, it means nothing in a worker.
             if word is None:

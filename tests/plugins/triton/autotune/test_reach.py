@@ -10,7 +10,7 @@ import triton.language as tl
 
 import tunefork
 from support.kernels.small_kernels import N, adder, blocks, grid, statuses, tensors
-from tunefork_kit.arguments import arena, backup
+from tunefork_kit.arguments import addresses, arena, backup
 
 
 def stepper(depth):
@@ -55,6 +55,21 @@ def test_a_table_of_addresses_is_not_poisoned_when_a_launch_changes_nothing(devi
     source, out = (torch.full((N,), value, dtype=torch.int32, device=device) for _ in range(2))
     copy[grid](torch.tensor([source.data_ptr()], device=device), out, N)
     assert (out.tolist(), statuses(copy)) == ([value] * N, ["ok", "ok"])
+
+
+def test_small_integers_that_spell_a_reserved_address_do_not_stop_the_tuning(monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    monkeypatch.setattr(addresses._Memory, "has", lambda self, address: address >= 2 << 32)  # As CUDA reserves them.
+
+    @tunefork.autotune(blocks(32, 64), ["n"])
+    @triton.jit
+    def gather(Table, Rows, Out, n, BLOCK: tl.constexpr):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(Out + at, tl.load(tl.load(Table).to(tl.pointer_type(tl.float32)) + tl.load(Rows + at)))
+
+    source, out = torch.randn(N), torch.zeros(N)
+    gather[grid](torch.tensor([source.data_ptr()]), torch.arange(N, dtype=torch.int32) % 4, out, N)
+    assert (out.equal(source[:4].repeat(N // 4)), statuses(gather)) == (True, ["ok", "ok"])
 
 
 def test_memory_that_is_no_tensors_is_launched_on_once(monkeypatch, caplog):
