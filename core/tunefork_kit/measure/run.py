@@ -107,7 +107,7 @@ def _search(contest: Contest, feed: Feed, problem: Problem) -> Iterator[None]:
         # A budget never costs the only chance of a result, or the config that the others are held to. Whose bits count
         # is known only once the first configs have all run or failed.
         awaits_truth = problem.check == "bits" or (problem.as_written and any(not at for _, at in pending.values()))
-        if not pending or (feed.time_left_s == 0 and contest.usable() and not awaits_truth):
+        if not pending or (feed.time_left_s == 0 and not awaits_truth and _has_checked_result(contest)):
             return
         if not started:
             bench.start()
@@ -135,6 +135,11 @@ def _search(contest: Contest, feed: Feed, problem: Problem) -> Iterator[None]:
                     by_digest[binary.digest] = entry
                 contest.screen(entry)
         yield
+
+
+def _has_checked_result(contest: Contest) -> bool:
+    """In a vote, the config that happens to compile first proves nothing until another agrees with it."""
+    return any(contest.bench.trusted(entry.config) for entry in contest.usable())
 
 
 def _next_built(built: queue.SimpleQueue[Future[Any]], has_budget: bool) -> Future[Any]:

@@ -10,6 +10,7 @@ import pytest
 from support.problems import make_problem
 from support.scripted import tune
 from tunefork import Binary, Provider, Space, kit
+from tunefork._system.slices import slices
 from tunefork.kit import Failure
 from tunefork_kit.measure.run import measure
 
@@ -67,6 +68,30 @@ def test_clear_losers_get_three_samples_but_only_against_a_checked_leader():
     checked, unchecked = Device([100, 101, 200]), Device([100, 101, 200], trust=False)
     assert checked.tune().trials[2].status == unchecked.tune().trials[2].status == "ok"
     assert (checked.samples()[2], unchecked.samples()[2], checked.closed) == (3, 6, True)
+
+
+def test_a_spent_budget_awaits_the_compiles_that_a_vote_needs_and_no_more(monkeypatch):
+    class Voting(Device):
+        """Config 2 compiles first, and each check ends another compile. It takes two to agree."""
+
+        def build(self, config, derived):
+            futures[config["x"]] = Future()
+            if len(futures) == 4:
+                futures[2].set_result((None, 0.5))
+            return futures[config["x"]]
+
+        def check(self, config):
+            self.now_s += 10
+            checked.append(config["x"])
+            futures[len(checked) - 1].set_result((None, 0.5))
+
+        def trusted(self, config):
+            return len(checked) > 1
+
+    futures, checked, device = {}, [], Voting([100] * 4, width=4)
+    monkeypatch.setattr(slices, "clock", lambda: device.now_s)
+    result = tune(Space(x=range(4)), provider=device, strategy="exhaustive", budget=1)
+    assert (checked, len(result.trials)) == ([2, 0], 2)
 
 
 def test_a_bench_is_closed_with_a_stream_that_was_never_read():
