@@ -11,8 +11,8 @@ made, and stops when the kernel's first call has ended. So it covers Helion's tr
    With `--together`, these runs of all kernels share the machine. That saves time, and can only harm tunefork.
 3. A timer that belongs to neither checks all these against PyTorch, and times them in turns.
 4. That says when tunefork first had a config within 2% of Helion's, but in hindsight, and without its final. So
-   tunefork runs afresh with that budget, and then with half as much again until its winner is within 2%. The whole
-   time of that run is the result.
+   tunefork runs afresh with that budget, and then with half as much again until its winner is checked and within 2%.
+   The whole time of that run is the result.
 """
 
 import argparse
@@ -78,7 +78,6 @@ def tune_by_tunefork(name, budget_s):
         name, make(name, autotuner_fn=tunefork_helion.Autotuner(budget=budget_s, handlers=[keeper]))
     )
     result, leaders, best_us = keeper.result, [], float("inf")
-    assert result.checked == "vote", result.notes
     for trial in sorted((each for each in result.trials if each.status == "ok"), key=lambda each: each.finished_s):
         if trial.time_us < 0.995 * best_us:
             best_us = trial.time_us
@@ -86,6 +85,7 @@ def tune_by_tunefork(name, budget_s):
     statuses = [trial.status for trial in result.trials]
     counts = {status: statuses.count(status) for status in dict.fromkeys(statuses)}
     log = [(each.finished_s, each.status, each.time_us, each.compile_s, str(each.config)) for each in result.trials]
+    outcome["checked"] = result.checked
     return {**outcome, "leaders": leaders[-MAX_LEADERS:], "trials": counts, "notes": result.notes, "log": log}
 
 
@@ -122,6 +122,7 @@ def race(name, peer, long):
     def say(label, outcome, more=""):
         print(f"{name}: {label}: {outcome['seconds']:.1f} s, {outcome['time_us']:.2f} us{more}", flush=True)
 
+    assert long["checked"] == "vote", long["notes"]
     neutral_us(name, [long, *long["leaders"], *filter(None, [peer])])
     if peer is not None:
         say("Helion", peer, f" with {peer['config']}")
@@ -136,8 +137,9 @@ def race(name, peer, long):
         attempts.append(short := in_fresh_process(tune_by_tunefork, name, level[0] * 1.5**attempt))
         neutral_us(name, [short, again := dict(peer)])
         short["of_peer"] = short["time_us"] / again["time_us"]
-        sooner = f", {peer['seconds'] / short['seconds']:.1f} times sooner" if short["of_peer"] <= WITHIN else ""
-        say("tunefork afresh", short, f", {short['of_peer']:.3f} of Helion's time{sooner}")
+        has_arrived = short["checked"] and short["of_peer"] <= WITHIN
+        sooner = f", {peer['seconds'] / short['seconds']:.1f} times sooner" if has_arrived else ""
+        say("tunefork afresh", short, f", {short['of_peer']:.3f} of Helion's time, check {short['checked']}{sooner}")
         if sooner:
             break
     else:
