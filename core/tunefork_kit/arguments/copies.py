@@ -105,6 +105,9 @@ class Copies:
         for name in (*self.poisoned, *also_poison):
             self.slots[name].bytes_in(self._blocks[self.slots[name].block]).fill_(_POISON)
 
+    def is_all_poison(self, name: str) -> bool:
+        return int(self.slots[name].bytes_in(self._blocks[self.slots[name].block]).min()) == _POISON
+
     def mark(self, names: Sequence[str], everywhere: bool) -> Callable[[], list[str]]:
         """Mark these float arrays. After a run, the result says which have lost a mark, and spoils them in doing so.
 

@@ -113,12 +113,17 @@ class Observer:
             self.copies.overrun()
             raise
 
-    def after_set_up(self, candidate: Candidate, name: str) -> Any:
+    def after_set_up(self, candidate: Candidate, name: str, also_poison: tuple[str, ...] = ()) -> Any:
         """What one of the arrays holds when only the config's hooks have run. It lasts until the next run."""
-        self.copies.restore()
+        self.copies.restore(also_poison)
         if candidate.set_up is not None:
             candidate.set_up()
         return self.copies.view(self.copies.slots[name])
+
+    def is_set_up_by(self, candidate: Candidate, name: str) -> bool:
+        """Whether the config's hooks write to an array, even if they put there what it holds."""
+        self.after_set_up(candidate, name, (name,))
+        return not self.copies.is_all_poison(name)
 
     def find_written(
         self, candidate: Candidate, floats: Sequence[str], integers: Sequence[str], everywhere: bool

@@ -14,6 +14,7 @@ from tunefork._model.result import Findings
 
 from ...arguments.copies import is_beyond
 from ...failure import Failure
+from .. import data
 from ..compare import Expected
 from ..observer import Candidate, Observer, spoken
 from ..tolerance import Tolerance
@@ -153,9 +154,10 @@ class ByVote:
         if observer.wanted is not None or name not in observer.dtypes or not any(each.set_up for _, each in groups):
             return False
         try:
-            return not any(
-                kept.strict_mismatch(observer.after_set_up(each, name), each.tolerance) for kept, each in groups
-            )
+            if any(kept.strict_mismatch(observer.after_set_up(each, name), each.tolerance) for kept, each in groups):
+                return False
+            # What no hook wrote may be an earlier answer, which the launch wrote again.
+            return data.is_blank(observer, name) or all(observer.is_set_up_by(each, name) for _, each in groups)
         except Failure:
             return False
 

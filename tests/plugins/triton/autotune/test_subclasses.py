@@ -93,7 +93,8 @@ def test_a_grid_may_fill_an_argument_for_each_config(device, through):
 
 @pytest.mark.parametrize("filler", ["grid", "hook"])
 @pytest.mark.parametrize("sizes", [(16, 32, 64), (16, 32, 16)], ids=["no majority", "a majority"])
-def test_a_table_that_is_filled_for_each_config_is_no_output(device, filler, sizes):
+@pytest.mark.parametrize("earlier", [0, 32], ids=["blank", "filled before"])
+def test_a_table_that_is_filled_for_each_config_is_no_output(device, filler, sizes, earlier):
     def fill(named):
         named["Starts"].copy_(torch.arange(16) * named["BLOCK"])
 
@@ -111,7 +112,7 @@ def test_a_table_that_is_filled_for_each_config_is_no_output(device, filler, siz
         at = tl.load(Starts + tl.program_id(0)) + tl.arange(0, BLOCK)
         tl.store(Y + at, tl.load(Y + at) + tl.load(X + at) + BUG)
 
-    (x, y), starts = tensors(device), torch.zeros(16, dtype=torch.int32, device=device)
+    (x, y), starts = tensors(device), earlier * torch.arange(16, dtype=torch.int32, device=device)
     add[grid if hook else filling](x, y, starts, N)
     (result,) = add.results.values()
     assert [trial.config["BLOCK"] for trial in result.trials if trial.status == "wrong"] == [128]
@@ -127,6 +128,23 @@ def test_an_output_that_a_hook_fills_and_one_config_leaves_so_is_voted_on(device
 
     add[grid](*tensors(device), N)
     assert statuses(add) == ["wrong", "ok", "ok"]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int32], ids=str)
+def test_so_is_one_that_held_the_answer_and_that_only_the_faulty_configs_hook_clears(device, dtype):
+    clearing = triton.Config({"BLOCK": 128}, pre_hook=lambda named: named["Y"].zero_())
+
+    @tunefork.autotune([*blocks(32, 64), clearing], ["n"])
+    @triton.jit
+    def scale(X, Y, Z, n, BLOCK: tl.constexpr):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(Y + at, 64 * tl.load(X + at), at < n * (BLOCK < 128))
+        tl.store(Z + at, tl.load(X + at))
+
+    x = torch.randn(N, device=device)
+    y = torch.cat([64 * x, x[:8] + 9]).to(dtype)
+    scale[grid](x, y, torch.zeros_like(x), N)
+    assert (statuses(scale), y[:N].equal((64 * x).to(dtype))) == (["ok", "ok", "wrong"], True)
 
 
 def test_the_post_hook_gets_tritons_own_exception(device):
