@@ -43,15 +43,22 @@ class Grid:
 
     def __call__(self, meta: Mapping[str, Any]) -> Any:
         """The grid function, as Triton calls it."""
-        try:
+        if not self._saved:
             return self._problem.grid(meta) if callable(self._problem.grid) else self._problem.grid
+        from .internals.tensors import BeforeWrites
+
+        written: list[int] = []
+        try:
+            with BeforeWrites(lambda tensor: written.append(tensor.data_ptr())):
+                return self._problem.grid(meta)
         finally:
-            copies = dict(_tensors(meta)) if self._saved else {}
+            copies = dict(_tensors(meta))
             for name, saved in self._saved.items():
                 original = self._originals[name]
-                if (copy := copies.get(name, original)).data_ptr() != original.data_ptr() and not _same(
-                    original, saved
-                ):
+                if (copy := copies.get(name, original)).data_ptr() == (start := original.data_ptr()):
+                    continue
+                # It may write what the original held already, where the copy holds something else.
+                if any(start <= each < start + original.nbytes for each in written) or not _same(original, saved):
                     copy.data.copy_(original.data)
                     original.data.copy_(saved)
 
