@@ -5,6 +5,8 @@ from __future__ import annotations
 from tunefork._model.result import Status
 
 _MAX_MESSAGE = 2000
+NO_ROOM = (MemoryError, RuntimeError)
+"""What a full device raises. PyTorch's error for that is a RuntimeError."""
 
 
 class Failure(Exception):

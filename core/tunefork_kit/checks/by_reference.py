@@ -14,7 +14,7 @@ from tunefork._model.config import Config
 from tunefork._model.result import Findings
 
 from ..arguments.copies import is_beyond
-from ..failure import Failure
+from ..failure import NO_ROOM, Failure
 from . import data
 from .compare import Expected, is_numeric_array
 from .observer import Candidate, Observer, spoken
@@ -62,7 +62,7 @@ class ByReference:
     def expect_rewrites(self, names: Collection[str]) -> None:
         """If the reference writes in place, it may have done the same. It runs again on junk, to show that."""
         # It may refuse junk, or there may be no room. Those arrays are then said to be left out.
-        with contextlib.suppress(TuneforkError, MemoryError, RuntimeError):
+        with contextlib.suppress(TuneforkError, *NO_ROOM):
             with self._observer.altered(data.changes(names, data.junk)):
                 written = [name for name in self._refer() if name in names]
             self._writes.update(self._observer.keep_untouched(written))

@@ -15,7 +15,7 @@ from tunefork._model.config import Config
 from tunefork._model.result import FAULTY, Findings
 
 from ..arguments.arena import NoMemory
-from ..failure import Failure
+from ..failure import NO_ROOM, Failure
 from . import data, variations
 from .by_default import ByBits, ByWritten
 from .by_reference import ByReference
@@ -26,9 +26,6 @@ from .prefilled import rewritten_by
 from .rounds import Outcome, Round, are_all_zeros, merged
 from .variations import Variation
 from .voting.by_vote import ByVote
-
-# PyTorch's error for a full device is a RuntimeError.
-_NO_ROOM = (MemoryError, RuntimeError)
 
 
 class Checker:
@@ -100,7 +97,7 @@ class Checker:
         return config not in self._refuted and all(judge.truth.trusted(config) for judge in self._round.judges)
 
     def findings(self) -> Findings:
-        findings = self._revised or self._round.findings()
+        findings = self._found_so_far()
         if self._round.admitted and self._is_empty():
             return Findings(idle=True)
         if findings.checked or not self._round.admitted:
@@ -110,6 +107,9 @@ class Checker:
             why = "nothing confirms its answer"
         note = f"the winner is unchecked, and was picked on time alone: {why}"
         return attrs.evolve(findings, notes=(*findings.notes, note))
+
+    def _found_so_far(self) -> Findings:
+        return self._revised or self._round.findings()
 
     def _truths(self, is_first_round: bool = False) -> list[Truth]:
         """What outputs are held to. A new kind of check is a `Truth` that is chosen here."""
@@ -218,7 +218,7 @@ class Checker:
 
     def _add_findings(self, outcome: Outcome | None, reason: str) -> None:
         """Take in a round on other data, which was needed for this reason."""
-        first = self._revised or self._round.findings()
+        first = self._found_so_far()
         if outcome:
             # Agreement on this data makes up neither for constant inputs nor for a tie.
             checked = first.checked if self._revised or first.tied else outcome.findings.checked
@@ -248,11 +248,11 @@ class Checker:
         problem, note = self._observer.problem, "no check was possible on the call's own data"
         try:
             outcome = self._try(own)
-        except (Failure, TuneforkError, *_NO_ROOM) as error:
+        except (Failure, TuneforkError, *NO_ROOM) as error:
             # The user has said what is right, so no config may run unchecked.
             if problem.reference is not None or problem.check == "bits" or problem.as_written:
                 raise TuneforkError(f"{note}: {describe(error)}") from error
-            so_far = self._revised or self._round.findings()
+            so_far = self._found_so_far()
             self._revised = attrs.evolve(so_far, checked=None, notes=(*so_far.notes, note))
             return
         assert outcome is not None
@@ -273,7 +273,7 @@ class Checker:
     def _updated_in_place(self, redrawn: Sequence[str], written: Collection[str]) -> list[str]:
         observer, standing = self._observer, self._standing() or self._round.admitted
         if names := [name for name in data.may_be_in_place(observer, written) if name not in self._zeroed]:
-            with contextlib.suppress(*_NO_ROOM), observer.altered(data.changes(redrawn, next(data.redraws()))):
+            with contextlib.suppress(*NO_ROOM), observer.altered(data.changes(redrawn, next(data.redraws()))):
                 return [name for name in names if variations.is_updated_in_place(observer, standing, name)]
         return []
 
@@ -284,14 +284,14 @@ class Checker:
 
     def _try_first_of(self, choices: Iterable[Variation]) -> Outcome | None:
         """Judge the standing configs on the first of these variations that has a sound answer."""
-        with contextlib.suppress(*_NO_ROOM):  # Making a variation reads the data, which takes room too.
+        with contextlib.suppress(*NO_ROOM):  # Making a variation reads the data, which takes room too.
             for variation in choices:
                 try:
                     outcome = self._try(variation)
                 except Failure as failure:  # If the first configs all fail so, the data is to blame.
                     if failure.status in ("crash", "timeout"):
                         return None
-                except (TuneforkError, *_NO_ROOM):  # The reference refuses it, or there is no room.
+                except (TuneforkError, *NO_ROOM):  # The reference refuses it, or there is no room.
                     pass
                 else:
                     if outcome is not None:

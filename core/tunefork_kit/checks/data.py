@@ -129,7 +129,11 @@ def jittered(share: float) -> Recipe:
     return lambda old, draws: old * (1 + share * (2 * draws - 1))
 
 
-def scaled(factor: float, limit: float = math.inf) -> Recipe:
+def scaled(factor: float) -> Recipe:
+    return lambda old, draws: old * factor
+
+
+def scaled_within(factor: float, limit: float) -> Recipe:
     """No finite element ends up beyond the limit."""
     return lambda old, draws: (old * factor).clamp(-limit, limit).where(old.isfinite(), old)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tunefork._model.config import Config
 
-from ..failure import Failure
+from ..failure import NO_ROOM, Failure
 from . import data
 from .compare import as_tensor
 from .observer import Candidate, Observer
@@ -127,9 +127,9 @@ def rewritten_by(observer: Observer, candidate: Candidate) -> list[str]:
     unchanged = [name for name in observer.dtypes if name not in written and not data.is_blank(observer, name)]
     if any(map(observer.is_wanted, unchanged)) and (marked := [name for name in unchanged if name in floats]):
         integers = [name for name in unchanged if not rtol_of(observer.dtypes[name])]
-        # The code may refuse marks everywhere, as if it needs a sum of exactly 1. A full device raises a RuntimeError.
+        # The code may refuse marks everywhere, as if it needs a sum of exactly 1.
         for everywhere in (True, False):
-            with contextlib.suppress(Failure, MemoryError, RuntimeError):
+            with contextlib.suppress(Failure, *NO_ROOM):
                 return list(filter(observer.is_wanted, observer.find_written(candidate, marked, integers, everywhere)))
     return []
 

@@ -77,7 +77,7 @@ def shrunk(observer: Observer, steps: Mapping[str, Step]) -> Iterator[Variation]
     """Each of these arrays starts as small as the update that it gets, which its own rounding then no longer hides."""
     changes: dict[str, Change] = {}
     for name, step in steps.items():
-        changes |= data.changes([name], data.scaled(step.size / step.values, _TIMES_THE_STEP * step.size))
+        changes |= data.changes([name], data.scaled_within(step.size / step.values, _TIMES_THE_STEP * step.size))
     inputs = [name for name in data.float_inputs(observer) if name not in steps and not data.is_mask(observer, name)]
     # Nothing is computed in fp8, so its coarse steps excuse no error.
     inputs = [name for name in inputs if "float8" not in observer.dtypes[name]]

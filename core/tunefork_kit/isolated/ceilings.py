@@ -10,6 +10,8 @@ from typing import Any
 from tunefork._model.hardware import Hardware
 from tunefork._model.problem import Problem
 
+from ..failure import NO_ROOM
+
 # A copy of this many times the cache's size is bound by the memory.
 _TIMES_L2 = 4
 _SIDE = 4096
@@ -34,7 +36,7 @@ def _once(hardware: Hardware, dtype: str | None, measure: Callable[[Hardware, An
     # The program may switch TF32 on or off at any time.
     if (key := (hardware.device.place, dtype)) not in _KNOWN or dtype == "float32":
         # A search does not fail for the lack of a ceiling.
-        with contextlib.suppress(MemoryError, RuntimeError):
+        with contextlib.suppress(*NO_ROOM):
             if (rate := measure(hardware, dtype)) is not None:
                 _KNOWN[key] = rate
     return _KNOWN.get(key)

@@ -530,21 +530,21 @@ def test_an_index_is_not_poisoned_where_the_answer_is_the_zeros_that_an_output_h
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("faulty", [[], [64]], ids=["all right", "one reads half of each tile"])
 def test_a_short_last_tile_that_configs_share_does_not_make_their_parts_minima(faulty, dtype, seed):
-    def by_tile(x, out, block):
-        for index, tile in enumerate(x.split(block, 1)):
-            out[:, index] = tile[:, : 32 if block in faulty else block].logsumexp(1)
+    def by_tile(x, out, way):
+        for index, tile in enumerate(x.split(way, 1)):
+            out[:, index] = tile[:, : 32 if way in faulty else way].logsumexp(1)
 
     torch.manual_seed(seed)
     args = torch.randn(8, 400), torch.full((8, 25), -torch.inf, dtype=dtype)
-    result = tune_over("block", by_tile, args, [16, 32, 64, 128])
-    assert (barred_values("block", result), result.checked) == (faulty, "vote")
+    result = tune(by_tile, args, [16, 32, 64, 128])
+    assert (barred(result), result.checked) == (faulty, "vote")
 
 
 def test_the_minimum_of_each_tile_is_a_partial_result():
-    def by_tile(x, out, block):
-        for index, tile in enumerate(x.split(block, 1)):
+    def by_tile(x, out, way):
+        for index, tile in enumerate(x.split(way, 1)):
             out[:, index] = tile.amin(1)
 
     torch.manual_seed(0)
-    result = tune_over("block", by_tile, (torch.randn(8, 400), torch.full((8, 25), torch.inf)), [16, 64, 256])
-    assert (barred_values("block", result), result.checked) == ([], "vote")
+    result = tune(by_tile, (torch.randn(8, 400), torch.full((8, 25), torch.inf)), [16, 64, 256])
+    assert (barred(result), result.checked) == ([], "vote")
