@@ -12,7 +12,7 @@ from typing import Any
 
 import attrs
 
-from .._model.contracts import Handler, Heuristic, Provider, Strategy
+from .._model.contracts import Handler
 from .._model.problem import Problem
 from .._plugins.registry import lookup
 from .settings import Settings
@@ -31,11 +31,8 @@ def inputs_of(problem: Problem, settings: Settings) -> Iterator[Path]:
             yield Path(inspect.getfile(code))  # type: ignore[arg-type]
     if settings.store is not None:
         yield settings.store
-    if settings.provider is not None:
-        yield from paths_in(lookup(Provider, settings.provider))
-    yield from paths_in(lookup(Strategy, settings.strategy))
-    for heuristic in settings.heuristics or ():
-        yield from paths_in(lookup(Heuristic, heuristic))
+    for plugin in settings.search_plugins():
+        yield from paths_in(plugin)
 
 
 def paths_in(plugin: Any) -> list[Path]:

@@ -110,15 +110,14 @@ class Settings:
     explain: bool = attrs.field(default=None, converter=read_explain)
 
     def __attrs_post_init__(self) -> None:
-        named: dict[type, list[Any]] = {
-            Strategy: [self.strategy],
-            Provider: [] if self.provider is None else [self.provider],
-            Heuristic: self.heuristics or [],
-            Handler: self.handlers,
-        }
-        for base, choices in named.items():
-            for choice in choices:
-                lookup(base, choice)
+        self.search_plugins()
+        for handler in self.handlers:
+            lookup(Handler, handler)
+
+    def search_plugins(self) -> list[Strategy | Provider | Heuristic | None]:
+        """The strategy, and the provider and heuristics that the user named."""
+        heuristics = (lookup(Heuristic, each) for each in self.heuristics or ())
+        return [lookup(Strategy, self.strategy), self.named_provider(), *heuristics]
 
     def named_provider(self) -> Provider | None:
         """The provider that the user named, if any."""
