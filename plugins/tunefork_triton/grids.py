@@ -23,8 +23,8 @@ _COMPARED_ELEMENTS = 1 << 16
 class Grid:
     """The grid of a call, for launches on copies of its arguments.
 
-    A grid function often reaches an argument through its closure, and then writes the caller's own tensor. What it
-    writes there is moved to the copy.
+    A grid function often reaches an argument through its closure, and then writes the caller's own tensor. While
+    it runs, such a tensor holds what its copy does. The copy then gets what was written, and the tensor is put back.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -43,24 +43,26 @@ class Grid:
 
     def __call__(self, meta: Mapping[str, Any]) -> Any:
         """The grid function, as Triton calls it."""
+        if not callable(self._problem.grid):
+            return self._problem.grid
         if not self._saved:
-            return self._problem.grid(meta) if callable(self._problem.grid) else self._problem.grid
-        from .internals.tensors import BeforeWrites
-
-        written: list[int] = []
+            return self._problem.grid(meta)
+        originals, copies = self._originals, dict(_tensors(meta))
+        names = [
+            name for name in self._saved if name in copies and copies[name].data_ptr() != originals[name].data_ptr()
+        ]
         try:
-            with BeforeWrites(lambda tensor: written.append(tensor.data_ptr())):
-                return self._problem.grid(meta)
+            for name in names:
+                _assign(originals[name], copies[name])
+            before = {name: originals[name].data.clone() for name in names}
+            grid = self._problem.grid(meta)
+            for name in names:
+                if not _same(originals[name], before[name]):
+                    _assign(copies[name], originals[name])
+            return grid
         finally:
-            copies = dict(_tensors(meta))
-            for name, saved in self._saved.items():
-                original = self._originals[name]
-                if (copy := copies.get(name, original)).data_ptr() == (start := original.data_ptr()):
-                    continue
-                # It may write what the original held already, where the copy holds something else.
-                if any(start <= each < start + original.nbytes for each in written) or not _same(original, saved):
-                    copy.data.copy_(original.data)
-                    original.data.copy_(saved)
+            for name in names:
+                _assign(originals[name], self._saved[name])
 
     def evaluate(
         self, config: Mapping[str, Any], arguments: Mapping[str, Any]
@@ -105,7 +107,7 @@ class Grid:
         self._saved = {**saved, **{name: before[name] for name in changed}}
         for name, content in self._saved.items():
             if not _same(originals[name], content):
-                originals[name].data.copy_(content)
+                _assign(originals[name], content)
 
 
 def _tensors(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -114,6 +116,12 @@ def _tensors(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             yield from _tensors({f"{name}[{index}]": item for index, item in enumerate(value)})
         elif hasattr(tensor := getattr(value, "base", value), "untyped_storage"):
             yield name, tensor
+
+
+def _assign(target: Any, source: Any) -> None:
+    """Copy the elements, also to an expanded tensor, which `copy_` refuses."""
+    each_once = tuple(slice(None if stride else 1) for stride in target.stride())
+    target.data[each_once].copy_(source.data[each_once])
 
 
 def _same(first: Any, second: Any) -> bool:

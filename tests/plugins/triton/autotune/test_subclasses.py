@@ -147,6 +147,60 @@ def test_so_is_one_that_held_the_answer_and_that_only_the_faulty_configs_hook_cl
     assert (statuses(scale), y[:N].equal((64 * x).to(dtype))) == (["ok", "ok", "wrong"], True)
 
 
+def test_a_table_that_only_some_configs_fill_and_read_is_no_output(device):
+    def fill(named):
+        named["Starts"].copy_(torch.arange(16) * named["BLOCK"])
+
+    tabled = [triton.Config({"BLOCK": size}, pre_hook=fill) for size in (64, 128)]
+
+    @tunefork.autotune([*blocks(16, 32), *tabled], ["n"])
+    @triton.jit
+    def add(X, Y, Starts, n, BLOCK: tl.constexpr):
+        at = (tl.load(Starts + tl.program_id(0)) if BLOCK > 32 else tl.program_id(0) * BLOCK) + tl.arange(0, BLOCK)
+        tl.store(Y + at, tl.load(Y + at) + tl.load(X + at))
+
+    x, y = tensors(device)
+    add[grid](x, y, torch.randint(10**6, (16,), dtype=torch.int32, device=device), N)
+    assert (statuses(add), y.tolist()) == (["ok"] * 4, [11] * N)
+
+
+def test_a_grid_that_clears_an_outputs_padding_hides_no_skipped_store(device):
+    @tunefork.autotune(blocks(16, 32, 128), ["n"])
+    @triton.jit
+    def double(X, Y, Z, n, BLOCK: tl.constexpr):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(Y + at, 2 * tl.load(X + at), at < n * (BLOCK < 128))
+        tl.store(Z + at, tl.load(X + at))
+
+    def clearing(meta):
+        y[N:].zero_()
+        return grid(meta)
+
+    x = torch.randn(N, device=device)
+    y = (answer := torch.cat([2 * x, x.new_zeros(8)])).clone()
+    double[clearing](x, y, torch.zeros_like(x), N)
+    assert (statuses(double), y.equal(answer)) == (["ok", "ok", "wrong"], True)
+
+
+def test_a_grid_may_fill_arguments_that_are_parts_of_one_tensor(device):
+    @tunefork.autotune([*blocks(16, 32), triton.Config({"BLOCK": 16}, num_warps=2)], ["n"])
+    @triton.jit
+    def add(X, Y, Starts, Ends, Size, n, BLOCK: tl.constexpr):
+        at = tl.load(Starts + tl.program_id(0)) + tl.arange(0, BLOCK)
+        mask = (at < tl.load(Ends + tl.program_id(0))) & (at < tl.load(Size))
+        tl.store(Y + at, tl.load(Y + at) + tl.load(X + at), mask)
+
+    def filling(meta):
+        table.copy_(meta["BLOCK"] * torch.stack([torch.arange(17), torch.arange(1, 18)]))
+        return grid(meta)
+
+    (x, y), table = tensors(device), torch.zeros(2, 17, dtype=torch.int32, device=device)
+    filling({"BLOCK": 32, "n": N})
+    add[filling](x, y, table[0], table[1], table[1, 16:].expand(4), N)
+    (result,) = add.results.values()
+    assert (statuses(add), result.checked, y.tolist()) == (["ok"] * 3, "vote", [11] * N)
+
+
 def test_the_post_hook_gets_tritons_own_exception(device):
     if device == "cpu":
         pytest.skip("the interpreter compiles nothing")
