@@ -89,6 +89,10 @@ class Ledger:
         first = next((entry for entry in self.entries if entry.usable or (patient and entry in self.open)), None)
         return first if first is not None and first.usable else None
 
+    def awaits_agreement(self) -> bool:
+        """Whether there is a vote, and no two configs have agreed in it so far."""
+        return self._voting and not any(heat.findings.checked for heat in self.heats)
+
     def only_heat(self) -> Heat | None:
         """If one heat saw every config and ran to its end, its own final and vote stand."""
         heats = {entry.heat for entry in self.entries if entry.heat is not None and entry.trial is not None}

@@ -58,8 +58,8 @@ class Race:
 
     def _search(self) -> Iterator[Trial | Findings]:
         ledger, fleet = self._ledger, self._fleet
-        # A budget never costs the only chance of a result.
-        while not (cut := self._feed.time_left_s == 0 and ledger.baseline() is not None):
+        # A budget never costs the only chance of a result, or of a check.
+        while not (cut := self._feed.time_left_s == 0 and ledger.baseline() is not None and not self._lacks_a_vote()):
             self._take_census()
             dry = self._take()
             self._start_compiles()
@@ -91,10 +91,18 @@ class Race:
         width = max(1, self._compilers.width + sum(map(self._room, self._fleet.ready)))
         self._feed.set_width(width)
         while len(self._ledger.open) < width:
-            if (config := self._feed.take()) is None:
+            config = self._feed.take()
+            if config is None and not self._ledger.open and self._feed.time_left_s == 0 and self._lacks_a_vote():
+                config = self._feed.take_overtime()
+            if config is None:
                 return True
             self._to_compile.append(self._ledger.add(config))
         return False
+
+    def _lacks_a_vote(self) -> bool:
+        """Whether to end now could leave an unchecked winner that the user did not choose."""
+        usable = (entry.config for entry in self._ledger.entries if entry.usable)
+        return self._ledger.awaits_agreement() and any(config != self._problem.default for config in usable)
 
     def _room(self, slot: DeviceSlot) -> int:
         return 1 + (min(slot.width, _PRECOMPILED_WIDTH) if self._compilers.width else slot.width)

@@ -160,6 +160,10 @@ class Feed(ABC):
     def take(self) -> Config | None:
         """The next config, or None if there is none for now. With no trial pending, None means the end."""
 
+    def take_overtime(self) -> Config | None:
+        """One of a few configs past the time budget, for a vote that has no majority yet."""
+        return None
+
     def __iter__(self) -> Iterator[Config]:
         return iter(self.take, None)
 

@@ -22,6 +22,8 @@ from .rematch import Rematch
 _MAX_USELESS = 100_000
 # It also ends once so many usable trials lack the objective, and none has it.
 _MAX_LACKING = 3
+# The most configs that a vote gets once the time is spent.
+_MAX_OVERTIME = 3
 _A_MOMENT_S = 1e-3
 
 
@@ -64,12 +66,16 @@ class RunFeed(Feed):
         )
         self._proposals, self._exhausted = self._propose(), False
         self._derived = {trial.config: trial.derived for trial in earlier}  # In the order tried.
-        self._counted = len(earlier)
+        self._counted, self._overtime = len(earlier), 0
         self._lacking: set[Config] = set()
         self._stopped: Literal["done", "budget", "max_trials", "error"] = "done"
         self.fault: Exception | None = None
 
-    def take(self) -> Config | None:
+    def take_overtime(self) -> Config | None:
+        self._overtime += 1
+        return self.take(ignores_time=self._overtime <= _MAX_OVERTIME)
+
+    def take(self, ignores_time: bool = False) -> Config | None:
         search = self._search
         if (config := self._rematch.take()) is not None:
             search.pending.add(config)
@@ -78,7 +84,7 @@ class RunFeed(Feed):
             if self._run.max_trials is not None and self._counted >= self._run.max_trials:
                 self._stopped = "max_trials"
                 return None
-            if self._derived and self._left_s() == 0:
+            if self._derived and not ignores_time and self._left_s() == 0:
                 self._stopped = "budget"
                 return None
             self._stopped = "done"

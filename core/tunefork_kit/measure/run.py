@@ -26,6 +26,8 @@ from .untimed import Repeated, Untimed
 _LOOKAHEAD = 4
 # In the background, each return from a wait costs the program a slice.
 _LONG_WAIT_S = 5.0
+# If so many configs have not agreed, more are not worth overrunning a budget.
+_ENOUGH_VOTERS = 8
 _CONTESTS = {"tune": Contest, "check": Untimed, "verify": Repeated}
 
 
@@ -90,6 +92,10 @@ def _search(contest: Contest, feed: Feed, problem: Problem) -> Iterator[None]:
         while len(pending) + len(unbuilt) + len(batch) < depth and (config := feed.take()) is not None:
             batch.append((taken, config))
             taken += 1
+        is_idle = not (pending or unbuilt or batch)
+        if is_idle and _lacks_a_vote(contest, feed, problem) and (config := feed.take_overtime()) is not None:
+            batch.append((taken, config))
+            taken += 1
         # The run's first config is its baseline. After it, compiles that take longest start first.
         unbuilt += sorted(batch, key=lambda each: (each[0] > 0, -bench.effort(each[1])))
         while unbuilt and not (pending and bench.prepares([config for _, config in unbuilt])):
@@ -107,7 +113,7 @@ def _search(contest: Contest, feed: Feed, problem: Problem) -> Iterator[None]:
         # A budget never costs the only chance of a result, or the config that the others are held to. Whose bits count
         # is known only once the first configs have all run or failed.
         awaits_truth = problem.check == "bits" or (problem.as_written and any(not at for _, at in pending.values()))
-        if not pending or (feed.time_left_s == 0 and not awaits_truth and _has_checked_result(contest)):
+        if not pending or (feed.time_left_s == 0 and not awaits_truth and _has_had_its_vote(contest)):
             return
         if not started:
             bench.start()
@@ -137,9 +143,17 @@ def _search(contest: Contest, feed: Feed, problem: Problem) -> Iterator[None]:
         yield
 
 
-def _has_checked_result(contest: Contest) -> bool:
+def _has_had_its_vote(contest: Contest) -> bool:
     """In a vote, the config that happens to compile first proves nothing until another agrees with it."""
-    return any(contest.bench.trusted(entry.config) for entry in contest.usable())
+    usable = contest.usable()
+    return len(usable) >= _ENOUGH_VOTERS or any(contest.bench.trusted(entry.config) for entry in usable)
+
+
+def _lacks_a_vote(contest: Contest, feed: Feed, problem: Problem) -> bool:
+    """Whether the time budget would leave an unchecked winner that the user did not choose."""
+    if feed.time_left_s != 0 or problem.as_written or _has_had_its_vote(contest):
+        return False
+    return any(entry.config != problem.default for entry in contest.usable())
 
 
 def _next_built(built: queue.SimpleQueue[Future[Any]], has_budget: bool) -> Future[Any]:

@@ -94,6 +94,12 @@ def test_a_spent_budget_awaits_the_compiles_that_a_vote_needs_and_no_more(monkey
     assert (checked, len(result.trials)) == ([2, 0], 2)
 
 
+def test_a_spent_budget_does_not_await_a_vote_that_never_forms(monkeypatch):
+    device = Device([100] * 30, width=4, trust=False)
+    monkeypatch.setattr(slices, "clock", lambda: device.now_s)
+    assert len(tune(Space(x=range(30)), provider=device, strategy="exhaustive", budget=0.01).trials) == 8
+
+
 def test_a_bench_is_closed_with_a_stream_that_was_never_read():
     (device := Device([100])).run(make_problem(), None).close()
     assert (device.closed, device.log) == (True, [])

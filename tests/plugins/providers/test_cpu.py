@@ -145,6 +145,33 @@ def test_an_argument_whose_tensors_cannot_be_copied_is_refused():
         tunefork.tune(lambda state, x: None, (Sealed(),), space=ONE)
 
 
+@pytest.mark.parametrize(
+    ("answers", "options", "statuses", "checked"),
+    [
+        ("rrrrrr", {}, ["ok", "ok"], "vote"),
+        ("wrrrrr", {}, ["wrong", "ok", "ok"], "vote"),
+        ("abcdef", {}, ["ok"] * 4, None),
+        ("rrrrrr", {"default": {"x": 3}}, ["ok"], None),
+        ("rrrrrr", {"reference": lambda: "r"}, ["ok"], "reference"),
+        ("rrrrrr", {"check": False}, ["ok"], None),
+        ("rrrrrr", {"max_trials": 1}, ["ok"], None),
+    ],
+)
+def test_a_spent_budget_still_gives_a_vote_a_few_configs(answers, options, statuses, checked):
+    result = tunefork.tune(lambda x: answers[x], space=Space(x=range(6)), strategy="exhaustive", budget=1e-6, **options)
+    assert ([trial.status for trial in result.trials], result.checked) == (statuses, checked)
+
+
+def test_a_spent_budget_does_not_leave_a_winner_that_writes_nothing():
+    def double(x, y, way):
+        if way:
+            y.copy_(2 * x)
+
+    arguments = torch.randn(64), torch.zeros(64)
+    result = tunefork.tune(double, arguments, space=Space(way=range(6)), strategy="exhaustive", budget=1e-6)
+    assert ([trial.status for trial in result.trials], result.checked) == (["wrong", "ok", "ok"], "vote")
+
+
 def test_a_budget_that_ends_while_a_worker_restarts_still_has_its_final(tmp_path, monkeypatch):
     def arrive():
         if crashed.exists() and not restarting.exists():

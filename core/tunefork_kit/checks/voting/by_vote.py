@@ -20,6 +20,9 @@ from ..observer import Candidate, Observer, spoken
 from ..tolerance import Tolerance
 from .vote import Vote
 
+# It takes so many configs that write nothing to believe that the call has no output.
+_MIN_IDLE_VOTERS = 4
+
 
 class ByVote:
     """The `Truth` of a run that has no reference: each output is what most configs give, unless evidence says no."""
@@ -117,8 +120,10 @@ class ByVote:
         return {**outvoted, **self._barred}
 
     def trusted(self, config: Config) -> bool:
+        if not self._vote.outputs:
+            return len(self._voters) >= _MIN_IDLE_VOTERS
         decided = self._decided()
-        return not self._vote.outputs or (bool(decided) and all(config in self._right_on(n) for n in decided))
+        return bool(decided) and all(config in self._right_on(name) for name in decided)
 
     def findings(self) -> Findings:
         decided = self._decided()
