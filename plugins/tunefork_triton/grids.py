@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import operator
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -32,6 +32,8 @@ class Grid:
         self._defaults = autotuner.defaults(autotuner.layers(problem.fn)[-1])
         self._originals = dict(_tensors(problem.arguments))
         self._saved: dict[str, Any] = {}
+        self._remembers = False
+        """Whether it skips a write that it believes done. What it writes must then stay."""
         self.may_use_device = callable(problem.grid) or any(autotuner.rules(problem.fn))
         """Whether it or the kernel's heuristics may work on tensors, as `lengths.max().item()` does."""
         if callable(problem.grid) and self._originals:
@@ -51,17 +53,19 @@ class Grid:
         names = [
             name for name in self._saved if name in copies and copies[name].data_ptr() != originals[name].data_ptr()
         ]
+        borrowed = [] if self._remembers else names
         try:
-            for name in names:
+            for name in borrowed:
                 _assign(originals[name], copies[name])
             before = {name: originals[name].data.clone() for name in names}
             grid = self._problem.grid(meta)
             for name in names:
                 if not _same(originals[name], before[name]):
                     _assign(copies[name], originals[name])
-            return grid
+            # A size may be an element of a tensor that is about to be put back.
+            return tuple(map(operator.index, grid)) if isinstance(grid, tuple | list) else grid
         finally:
-            for name in names:
+            for name in borrowed:
                 _assign(originals[name], self._saved[name])
 
     def evaluate(
@@ -80,14 +84,14 @@ class Grid:
         return added, (*map(operator.index, grid), 1, 1)[:3]
 
     def _find_written(self) -> None:
-        """Call the grid for some configs, keep what it writes as that was before, and put it back."""
+        """Call the grid for some configs, keep what it writes as that was before, and put it back if that is safe."""
         from .internals.tensors import BeforeWrites
 
         originals, saved = self._originals, {}
 
         def save(tensor: Any) -> None:
             for name, original in originals.items():
-                if name not in saved and original.untyped_storage() is tensor.untyped_storage():
+                if name not in saved and _may_overlap(original, tensor):
                     saved[name] = original.data.clone()
 
         # With other threads about, a change may be theirs.
@@ -99,15 +103,42 @@ class Grid:
         watch = BeforeWrites(save)
         for batch in (configs[:1], configs[1:]):
             with watch:
-                for config in batch:
-                    with contextlib.suppress(Exception):  # The config's trial meets the same error.
-                        self.evaluate(config, self._problem.arguments)
+                self._rehearse(batch)
             changed.update(name for name in before if not _same(originals[name], before[name]))
         self.may_use_device = watch.has_seen_any
         self._saved = {**saved, **{name: before[name] for name in changed}}
-        for name, content in self._saved.items():
-            if not _same(originals[name], content):
-                _assign(originals[name], content)
+        if not self._saved:
+            return
+        is_pure = self._is_repeatable(configs, self._saved)
+        for config in configs if is_pure else ():
+            start = self._contents()
+            self._rehearse([config])
+            is_pure = is_pure and self._is_repeatable([config], start)
+        self._remembers = not is_pure
+        if is_pure:
+            self._put(self._saved)
+
+    def _is_repeatable(self, configs: Sequence[Mapping[str, Any]], start: Mapping[str, Any]) -> bool:
+        """Whether the calls that have just been made write the same again, once that is undone."""
+        end = self._contents()
+        self._put(start)
+        self._rehearse(configs)
+        is_same = all(_same(self._originals[name], content) for name, content in end.items())
+        self._put(end)
+        return is_same
+
+    def _rehearse(self, configs: Sequence[Mapping[str, Any]]) -> None:
+        for config in configs:
+            with contextlib.suppress(Exception):  # The config's trial meets the same error.
+                self.evaluate(config, self._problem.arguments)
+
+    def _contents(self) -> dict[str, Any]:
+        return {name: self._originals[name].data.clone() for name in self._saved}
+
+    def _put(self, contents: Mapping[str, Any]) -> None:
+        for name, content in contents.items():
+            if not _same(self._originals[name], content):
+                _assign(self._originals[name], content)
 
 
 def _tensors(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -116,6 +147,15 @@ def _tensors(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             yield from _tensors({f"{name}[{index}]": item for index, item in enumerate(value)})
         elif hasattr(tensor := getattr(value, "base", value), "untyped_storage"):
             yield name, tensor
+
+
+def _may_overlap(first: Any, second: Any) -> bool:
+    def end(tensor: Any) -> int:
+        last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+        return int(tensor.data_ptr() + (last + 1) * tensor.element_size())
+
+    shares_storage = first.untyped_storage() is second.untyped_storage()
+    return bool(shares_storage and first.data_ptr() < end(second) and second.data_ptr() < end(first))
 
 
 def _assign(target: Any, source: Any) -> None:

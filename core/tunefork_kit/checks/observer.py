@@ -120,12 +120,9 @@ class Observer:
             candidate.set_up()
         return self.copies.view(self.copies.slots[name])
 
-    def is_written_only_by_launch(self, candidate: Candidate, name: str) -> bool:
-        """Whether the config's launch writes to an array, even what it holds, and its hooks do not."""
+    def is_set_up_by(self, candidate: Candidate, name: str) -> bool:
+        """Whether the config's hooks write to an array, even if they put there what it holds."""
         self.after_set_up(candidate, name, (name,))
-        if not self.copies.is_all_poison(name):
-            return False
-        self.observe(candidate, (name,))
         return not self.copies.is_all_poison(name)
 
     def find_written(

@@ -161,9 +161,8 @@ class ByVote:
         try:
             if any(kept.strict_mismatch(observer.after_set_up(each, name), each.tolerance) for kept, each in groups):
                 return False
-            # What no hook wrote may be an earlier answer, which the launch wrote again.
-            rewrites = (observer.is_written_only_by_launch(each, name) for each in self._voters.values())
-            return data.is_blank(observer, name) or not any(rewrites)
+            # What no hook wrote may be the caller's data, or an earlier answer that the launch wrote again.
+            return data.is_blank(observer, name) or all(observer.is_set_up_by(each, name) for _, each in groups)
         except Failure:
             return False
 

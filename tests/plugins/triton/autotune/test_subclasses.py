@@ -147,21 +147,65 @@ def test_so_is_one_that_held_the_answer_and_that_only_the_faulty_configs_hook_cl
     assert (statuses(scale), y[:N].equal((64 * x).to(dtype))) == (["ok", "ok", "wrong"], True)
 
 
-def test_a_table_that_only_some_configs_fill_and_read_is_no_output(device):
-    def fill(named):
-        named["Starts"].copy_(torch.arange(16) * named["BLOCK"])
+def test_a_config_whose_hook_alone_destroys_an_input_is_wrong(device):
+    clearing = triton.Config({"BLOCK": 128}, pre_hook=lambda named: named["Unused"].zero_())
 
-    tabled = [triton.Config({"BLOCK": size}, pre_hook=fill) for size in (64, 128)]
-
-    @tunefork.autotune([*blocks(16, 32), *tabled], ["n"])
+    @tunefork.autotune([*blocks(32, 64), clearing], ["n"])
     @triton.jit
-    def add(X, Y, Starts, n, BLOCK: tl.constexpr):
-        at = (tl.load(Starts + tl.program_id(0)) if BLOCK > 32 else tl.program_id(0) * BLOCK) + tl.arange(0, BLOCK)
+    def add(X, Y, Unused, n, BLOCK: tl.constexpr):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
         tl.store(Y + at, tl.load(Y + at) + tl.load(X + at))
 
-    x, y = tensors(device)
-    add[grid](x, y, torch.randint(10**6, (16,), dtype=torch.int32, device=device), N)
-    assert (statuses(add), y.tolist()) == (["ok"] * 4, [11] * N)
+    add[grid](*tensors(device), unused := torch.arange(4.0, device=device), N)
+    assert (statuses(add), unused.tolist()) == (["ok", "ok", "wrong"], [0, 1, 2, 3])
+
+
+def tabled_doubler():
+    @tunefork.autotune(blocks(16, 32, 64, 128), ["n"])
+    @triton.jit
+    def double(X, Y, Starts, n, BLOCK: tl.constexpr):
+        at = tl.load(Starts + tl.program_id(0)).to(tl.int32) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(Y + at, 2 * tl.load(X + at) + (BLOCK == 128))
+
+    return double
+
+
+@pytest.mark.parametrize("refills", [True, False], ids=["when the block changes", "once"])
+def test_a_grid_may_remember_that_it_has_filled_its_table(device, refills):
+    def filling(meta):
+        if not filled or (refills and filled[-1] != meta["BLOCK"]):
+            filled.append(meta["BLOCK"])
+            starts.copy_(torch.arange(16) % (N // meta["BLOCK"] if refills else 16))
+        return grid(meta)
+
+    x, filled, double = torch.randn(N, device=device), [], tabled_doubler()
+    y, starts = torch.zeros_like(x), torch.zeros(16, dtype=torch.int32, device=device)
+    double[filling](x, y, starts, N)
+    assert (statuses(double), y.equal(2 * x)) == (["ok", "ok", "ok", "wrong"], True)
+
+
+def test_tune_puts_back_a_table_that_the_grid_fills_for_only_some_configs(device):
+    def filling(meta):
+        if meta["BLOCK"] > 16:
+            starts[N // meta["BLOCK"] :] = 0
+        return grid(meta)
+
+    x, starts = torch.randn(N, device=device), torch.arange(16, device=device)
+    space = tunefork.Space(BLOCK=[16, 32, 64])
+    result = tunefork.tune(tabled_doubler().fn, (x, torch.zeros_like(x), starts, N), space=space, grid=filling)
+    assert (result.checked, starts.tolist()) == ("vote", [*range(16)])
+
+
+def test_a_grid_may_return_an_element_of_its_table_and_finds_the_tables_neighbours_as_they_were(device):
+    def filling(meta):
+        seen.update(x.tolist())
+        starts[:16], starts[16] = torch.arange(16), N // meta["BLOCK"]
+        return (starts.view(torch.int32)[17].copy_(starts[16]),)
+
+    seen, flat, double = set(), torch.ones(N + 18, device=device), tabled_doubler()
+    x, starts, y = flat[:N], flat[N:], torch.zeros(N, device=device)
+    double[filling](x, y, starts, N)
+    assert (statuses(double), y.tolist(), seen) == (["ok", "ok", "ok", "wrong"], [2] * N, {1})
 
 
 def test_a_grid_that_clears_an_outputs_padding_hides_no_skipped_store(device):
