@@ -252,4 +252,4 @@ def test_a_node_killed_midway_loses_no_trial_and_counts_none_twice(cluster, tmp_
 def test_a_spent_budget_does_not_let_a_wrong_first_config_win(cluster):
     result = on_cards(lambda x: ("right", 10) if x else ("wrong", 1), {"x": range(100)}, budget=1e-6)
     assert (result.trials[0].status, result.checked, result.stopped) == ("wrong", "vote", "budget")
-    assert len(result.trials) <= 4
+    assert len(result.trials) <= 5

@@ -11,6 +11,7 @@ from tunefork import BaselineRun, Config, Findings, Trial
 
 # The finalists are the best by their devices' baselines, and, as a baseline has noise too, the best by plain time.
 _BY_BASELINE, _BY_TIME = 8, 4
+_ENOUGH_VOTERS = 5
 
 
 @attrs.define(eq=False)
@@ -90,8 +91,9 @@ class Ledger:
         return first if first is not None and first.usable else None
 
     def awaits_agreement(self) -> bool:
-        """Whether there is a vote, and no two configs have agreed in it so far."""
-        return self._voting and not any(heat.findings.checked for heat in self.heats)
+        """Whether a vote is still undecided, and has so few configs that more may decide it."""
+        is_decided = any(heat.findings.checked and not heat.findings.tied for heat in self.heats)
+        return self._voting and not is_decided and sum(map(self._voted, self.entries)) < _ENOUGH_VOTERS
 
     def only_heat(self) -> Heat | None:
         """If one heat saw every config and ran to its end, its own final and vote stand."""

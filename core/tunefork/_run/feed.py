@@ -22,8 +22,8 @@ from .rematch import Rematch
 _MAX_USELESS = 100_000
 # It also ends once so many usable trials lack the objective, and none has it.
 _MAX_LACKING = 3
-# The most configs that a vote gets once the time is spent.
-_MAX_OVERTIME = 3
+# The most configs that a vote gets once the time is spent, with those that fail.
+_MAX_OVERTIME = 8
 _A_MOMENT_S = 1e-3
 
 

@@ -27,7 +27,7 @@ _LOOKAHEAD = 4
 # In the background, each return from a wait costs the program a slice.
 _LONG_WAIT_S = 5.0
 # If so many configs have not agreed, more are not worth overrunning a budget.
-_ENOUGH_VOTERS = 8
+_ENOUGH_VOTERS = 5
 _CONTESTS = {"tune": Contest, "check": Untimed, "verify": Repeated}
 
 
@@ -145,8 +145,10 @@ def _search(contest: Contest, feed: Feed, problem: Problem) -> Iterator[None]:
 
 def _has_had_its_vote(contest: Contest) -> bool:
     """In a vote, the config that happens to compile first proves nothing until another agrees with it."""
-    usable = contest.usable()
-    return len(usable) >= _ENOUGH_VOTERS or any(contest.bench.trusted(entry.config) for entry in usable)
+    bench, usable = contest.bench, contest.usable()
+    if len(usable) >= _ENOUGH_VOTERS:
+        return True
+    return any(bench.trusted(entry.config) for entry in usable) and not bench.findings().tied
 
 
 def _lacks_a_vote(contest: Contest, feed: Feed, problem: Problem) -> bool:

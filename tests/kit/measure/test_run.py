@@ -97,7 +97,7 @@ def test_a_spent_budget_awaits_the_compiles_that_a_vote_needs_and_no_more(monkey
 def test_a_spent_budget_does_not_await_a_vote_that_never_forms(monkeypatch):
     device = Device([100] * 30, width=4, trust=False)
     monkeypatch.setattr(slices, "clock", lambda: device.now_s)
-    assert len(tune(Space(x=range(30)), provider=device, strategy="exhaustive", budget=0.01).trials) == 8
+    assert len(tune(Space(x=range(30)), provider=device, strategy="exhaustive", budget=0.01).trials) == 5
 
 
 def test_a_bench_is_closed_with_a_stream_that_was_never_read():

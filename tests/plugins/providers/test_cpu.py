@@ -150,7 +150,9 @@ def test_an_argument_whose_tensors_cannot_be_copied_is_refused():
     [
         ("rrrrrr", {}, ["ok", "ok"], "vote"),
         ("wrrrrr", {}, ["wrong", "ok", "ok"], "vote"),
-        ("abcdef", {}, ["ok"] * 4, None),
+        ([("r", "w"), *[("r", "r")] * 5], {}, ["wrong", "ok", "ok"], "vote"),
+        ({0: "w", 4: "r", 5: "r"}, {}, ["wrong", *["launch_error"] * 3, "ok", "ok"], "vote"),
+        ("abcdef", {}, ["ok"] * 5, None),
         ("rrrrrr", {"default": {"x": 3}}, ["ok"], None),
         ("rrrrrr", {"reference": lambda: "r"}, ["ok"], "reference"),
         ("rrrrrr", {"check": False}, ["ok"], None),
