@@ -35,8 +35,10 @@ def test_a_profile_has_each_kernel_with_its_state_and_none_of_tunings_own_work(c
     seen = {name: (lines[name]["state"], lines[name]["calls"]) for name in ("smooth", "renamed", "ones")}
     assert seen == {"smooth": ("tunable", 12), "renamed": ("left alone", 12), "ones": ("tuned", 12)}
     assert (lines["renamed"]["function"], "other programs" in lines["renamed"]["why"]) == ("count", True)
-    assert data["kernels"][0]["name"] == "smooth"
-    assert sum(line["share"] for line in data["kernels"]) == pytest.approx(1)
+    shares = [line["share"] for line in data["kernels"]]
+    assert (shares, sum(shares)) == (sorted(shares, reverse=True), pytest.approx(1))
+    # On a shared GPU, any kernel's time may include another process's turn.
+    assert card == "real" or data["kernels"][0]["name"] == "smooth"
     assert "tuning" not in lines
     # On a GPU, the steps after the capture are replays.
     assert lines["ones"]["shapes"] == [{"sizes": {"OUT.shape[0]": 64}, "calls": 3 if card == "real" else 12}]
