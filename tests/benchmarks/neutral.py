@@ -1,7 +1,7 @@
 """What the benchmarks share: a timer that belongs to neither tuner, and fresh processes."""
 
 import contextlib
-import importlib
+import importlib.util
 import json
 import os
 import random
@@ -28,7 +28,7 @@ def in_fresh_process(function, *arguments, cores=None, first_core=0, folder=None
             "TILELANG_CACHE_DIR",
             "CUPY_CACHE_DIR",
             "CUDA_CACHE_PATH",
-            "TUNEFORK_CUDA_CACHE",
+            *(["TUNEFORK_CUDA_CACHE"] if importlib.util.find_spec("tunefork_cuda") else []),
             "TUNEFORK_STORE",
         )
         caches = {name: os.path.join(folder or empty, name.lower()) for name in variables}
