@@ -109,23 +109,22 @@ class Grid:
         self._saved = {**saved, **{name: before[name] for name in changed}}
         if not self._saved:
             return
-        is_pure = self._is_repeatable(configs, self._saved)
-        for config in configs if is_pure else ():
+        self._remembers = self._skips_a_repeat(configs, self._saved)
+        for config in configs:
             start = self._contents()
             self._rehearse([config])
-            is_pure = is_pure and self._is_repeatable([config], start)
-        self._remembers = not is_pure
-        if is_pure:
+            self._remembers |= self._skips_a_repeat([config], start)
+        if not self._remembers:
             self._put(self._saved)
 
-    def _is_repeatable(self, configs: Sequence[Mapping[str, Any]], start: Mapping[str, Any]) -> bool:
-        """Whether the calls that have just been made write the same again, once that is undone."""
+    def _skips_a_repeat(self, configs: Sequence[Mapping[str, Any]], start: Mapping[str, Any]) -> bool:
+        """Whether the calls just made, when undone and repeated, leave alone a tensor that they had changed."""
         end = self._contents()
         self._put(start)
         self._rehearse(configs)
-        is_same = all(_same(self._originals[name], content) for name, content in end.items())
+        skipped = any(_same(self._originals[n], old) and not _same(end[n], old) for n, old in start.items())
         self._put(end)
-        return is_same
+        return skipped
 
     def _rehearse(self, configs: Sequence[Mapping[str, Any]]) -> None:
         for config in configs:

@@ -1,5 +1,6 @@
 """What a library changes in Triton's autotuner keeps its meaning under tunefork."""
 
+import itertools
 import math
 import threading
 
@@ -184,16 +185,17 @@ def test_a_grid_may_remember_that_it_has_filled_its_table(device, refills):
     assert (statuses(double), y.equal(2 * x)) == (["ok", "ok", "ok", "wrong"], True)
 
 
-def test_tune_puts_back_a_table_that_the_grid_fills_for_only_some_configs(device):
+@pytest.mark.parametrize("value", [lambda: 0, itertools.count(16).__next__], ids=["the same", "another each time"])
+def test_tune_puts_back_a_table_that_the_grid_fills_for_only_some_configs(device, value):
     def filling(meta):
         if meta["BLOCK"] > 16:
-            starts[N // meta["BLOCK"] :] = 0
+            starts[N // meta["BLOCK"] :] = value()
         return grid(meta)
 
     x, starts = torch.randn(N, device=device), torch.arange(16, device=device)
     space = tunefork.Space(BLOCK=[16, 32, 64])
     result = tunefork.tune(tabled_doubler().fn, (x, torch.zeros_like(x), starts, N), space=space, grid=filling)
-    assert (result.checked, starts.tolist()) == ("vote", [*range(16)])
+    assert (result.ranked[0].status, starts.tolist()) == ("ok", [*range(16)])
 
 
 def test_a_grid_may_return_an_element_of_its_table_and_finds_the_tables_neighbours_as_they_were(device):
