@@ -109,13 +109,14 @@ class Grid:
         self._saved = {**saved, **{name: before[name] for name in changed}}
         if not self._saved:
             return
-        self._remembers = self._skips_a_repeat(configs, self._saved)
-        for config in configs:
-            start = self._contents()
-            self._rehearse([config])
-            self._remembers |= self._skips_a_repeat([config], start)
+        self._remembers = self._skips_a_repeat(configs, self._saved) or any(map(self._skips_its_second_call, configs))
         if not self._remembers:
             self._put(self._saved)
+
+    def _skips_its_second_call(self, config: Mapping[str, Any]) -> bool:
+        start = self._contents()
+        self._rehearse([config])
+        return self._skips_a_repeat([config], start)
 
     def _skips_a_repeat(self, configs: Sequence[Mapping[str, Any]], start: Mapping[str, Any]) -> bool:
         """Whether the calls just made, when undone and repeated, leave alone a tensor that they had changed."""
