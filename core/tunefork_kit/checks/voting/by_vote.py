@@ -14,7 +14,6 @@ from tunefork._model.result import Findings
 
 from ...arguments.copies import is_beyond
 from ...failure import Failure
-from .. import data
 from ..compare import Expected
 from ..observer import Candidate, Observer, spoken
 from ..tolerance import Tolerance
@@ -162,7 +161,7 @@ class ByVote:
             if any(kept.strict_mismatch(observer.after_set_up(each, name), each.tolerance) for kept, each in groups):
                 return False
             # What no hook wrote may be the caller's data, or an earlier answer that the launch wrote again.
-            return data.is_blank(observer, name) or all(observer.is_set_up_by(each, name) for _, each in groups)
+            return all(observer.is_set_up_by(each, name) for _, each in groups)
         except Failure:
             return False
 

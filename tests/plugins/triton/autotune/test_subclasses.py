@@ -148,8 +148,9 @@ def test_so_is_one_that_held_the_answer_and_that_only_the_faulty_configs_hook_cl
     assert (statuses(scale), y[:N].equal((64 * x).to(dtype))) == (["ok", "ok", "wrong"], True)
 
 
-def test_a_config_whose_hook_alone_destroys_an_input_is_wrong(device):
-    clearing = triton.Config({"BLOCK": 128}, pre_hook=lambda named: named["Unused"].zero_())
+@pytest.mark.parametrize(("values", "fill"), [([0, 1, 2, 3], 0), ([-math.inf] * 4, 0), ([0] * 4, 1)], ids=str)
+def test_a_config_whose_hook_alone_destroys_an_input_is_wrong(device, values, fill):
+    clearing = triton.Config({"BLOCK": 128}, pre_hook=lambda named: named["Unused"].fill_(fill))
 
     @tunefork.autotune([*blocks(32, 64), clearing], ["n"])
     @triton.jit
@@ -157,8 +158,8 @@ def test_a_config_whose_hook_alone_destroys_an_input_is_wrong(device):
         at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
         tl.store(Y + at, tl.load(Y + at) + tl.load(X + at))
 
-    add[grid](*tensors(device), unused := torch.arange(4.0, device=device), N)
-    assert (statuses(add), unused.tolist()) == (["ok", "ok", "wrong"], [0, 1, 2, 3])
+    add[grid](*tensors(device), unused := torch.tensor(values, dtype=torch.float32, device=device), N)
+    assert (statuses(add), unused.tolist()) == (["ok", "ok", "wrong"], values)
 
 
 def tabled_doubler():
