@@ -30,7 +30,7 @@ class Grid:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._defaults = autotuner.defaults(autotuner.layers(problem.fn)[-1])
-        self._originals = dict(_tensors(problem.arguments))
+        self._originals = dict(named_tensors(problem.arguments))
         self._saved: dict[str, Any] = {}
         self._remembers = False
         """Whether it skips a write that it believes done. What it writes must then stay."""
@@ -49,24 +49,24 @@ class Grid:
             return self._problem.grid
         if not self._saved:
             return self._problem.grid(meta)
-        originals, copies = self._originals, dict(_tensors(meta))
+        originals, copies = self._originals, dict(named_tensors(meta))
         names = [
             name for name in self._saved if name in copies and copies[name].data_ptr() != originals[name].data_ptr()
         ]
         borrowed = [] if self._remembers else names
         try:
             for name in borrowed:
-                _assign(originals[name], copies[name])
+                assign(originals[name], copies[name])
             before = {name: originals[name].data.clone() for name in names}
             grid = self._problem.grid(meta)
             for name in names:
-                if not _same(originals[name], before[name]):
-                    _assign(copies[name], originals[name])
+                if not same_bytes(originals[name], before[name]):
+                    assign(copies[name], originals[name])
             # A size may be an element of a tensor that is about to be put back.
             return tuple(map(operator.index, grid)) if isinstance(grid, tuple | list) else grid
         finally:
             for name in borrowed:
-                _assign(originals[name], self._saved[name])
+                assign(originals[name], self._saved[name])
 
     def evaluate(
         self, config: Mapping[str, Any], arguments: Mapping[str, Any]
@@ -104,7 +104,7 @@ class Grid:
         for batch in (configs[:1], configs[1:]):
             with watch:
                 self._rehearse(batch)
-            changed.update(name for name in before if not _same(originals[name], before[name]))
+            changed.update(name for name in before if not same_bytes(originals[name], before[name]))
         self.may_use_device = watch.has_seen_any
         self._saved = {**saved, **{name: before[name] for name in changed}}
         if not self._saved:
@@ -123,7 +123,7 @@ class Grid:
         end = self._contents()
         self._put(start)
         self._rehearse(configs)
-        skipped = any(_same(self._originals[n], old) and not _same(end[n], old) for n, old in start.items())
+        skipped = any(same_bytes(self._originals[n], old) and not same_bytes(end[n], old) for n, old in start.items())
         self._put(end)
         return skipped
 
@@ -137,14 +137,14 @@ class Grid:
 
     def _put(self, contents: Mapping[str, Any]) -> None:
         for name, content in contents.items():
-            if not _same(self._originals[name], content):
-                _assign(self._originals[name], content)
+            if not same_bytes(self._originals[name], content):
+                assign(self._originals[name], content)
 
 
-def _tensors(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+def named_tensors(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, value in values.items():
         if isinstance(value, tuple):
-            yield from _tensors({f"{name}[{index}]": item for index, item in enumerate(value)})
+            yield from named_tensors({f"{name}[{index}]": item for index, item in enumerate(value)})
         elif hasattr(tensor := getattr(value, "base", value), "untyped_storage"):
             yield name, tensor
 
@@ -158,15 +158,24 @@ def _may_overlap(first: Any, second: Any) -> bool:
     return bool(shares_storage and first.data_ptr() < end(second) and second.data_ptr() < end(first))
 
 
-def _assign(target: Any, source: Any) -> None:
+def each_once(tensor: Any) -> Any:
+    """A tensor's memory, without the repeats of an expanded one. It can be written even if inference mode made it."""
+    return tensor.data[tuple(slice(None if stride else 1) for stride in tensor.stride())].data
+
+
+def assign(target: Any, source: Any) -> None:
     """Copy the elements, also to an expanded tensor, which `copy_` refuses."""
-    each_once = tuple(slice(None if stride else 1) for stride in target.stride())
-    target.data[each_once].copy_(source.data[each_once])
+    memory = each_once(target)
+    memory.copy_(source.data[tuple(map(slice, memory.shape))])
 
 
-def _same(first: Any, second: Any) -> bool:
-    """Byte for byte, so that a NaN equals itself."""
+def bytes_of(tensor: Any) -> Any:
     import torch
 
-    dense = (each.data.reshape(-1).clone(memory_format=torch.contiguous_format) for each in (first, second))
-    return bool(torch.equal(*(each.view(torch.uint8) for each in dense)))
+    flat = tensor.data.reshape(-1)
+    return (flat if flat.stride() == (1,) else flat.clone(memory_format=torch.contiguous_format)).view(torch.uint8)
+
+
+def same_bytes(first: Any, second: Any) -> bool:
+    """Byte for byte, so that a NaN equals itself."""
+    return bool(bytes_of(first).equal(bytes_of(second)))

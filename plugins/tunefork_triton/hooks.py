@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import triton
 
 from tunefork import Config, Problem
-from tunefork.kit import Failure
+from tunefork.kit import Failure, Unrepeatable, find_addresses
 
+from .closures import is_closed
 from .configs import common_hook, to_triton
-from .grids import Grid
+from .grids import Grid, assign, bytes_of, each_once, named_tensors, same_bytes
 from .internals import autotuner
+
+# A hook has to skip a write so many times in a row, as one that draws may hit the old value by chance.
+_REPEATS = 24
 
 
 class Hooks:
@@ -28,16 +34,18 @@ class Hooks:
         self._otherwise = common_hook(self._tuner.configs) if self._tuner else None
         self._tunables = {*problem.space.tunables, *(problem.default or ())}
         self._before_run = list(getattr(autotuner.layers(problem.fn)[-1], "pre_run_hooks", ()))
+        around = (self._tuner.pre_hook, self._tuner.post_hook) if self._tuner else ()
+        self._surrounding = [hook for hook in around if autotuner.is_users(hook)]
+        self._met: set[Config] = set()
         self.grid = Grid(problem)
 
     def steps(self) -> dict[str, Any]:
         """Fields of a `Program`."""
         tuner = self._tuner
         sets_up = self._otherwise or any(self._hooks.values()) or self._before_run or self.grid.writes
-        surrounds = tuner and any(autotuner.is_users(hook) for hook in (tuner.pre_hook, tuner.post_hook))
         return {
             "set_up": self._set_up if sets_up else None,
-            "around": self._around if surrounds else None,
+            "around": self._around if self._surrounding else None,
             "launch_leaves_device_idle": not self.grid.may_use_device,
             "user_timer": self._time_us,
             "clobbered": tuple(tuner.restore_value) if tuner else (),
@@ -58,16 +66,51 @@ class Hooks:
         return {**named, **self._launch_kwargs(kwargs), **to_triton(config, kwargs).all_kwargs()}
 
     def _set_up(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self._refuse_if_they_remember(config, args, kwargs)
+        self._before_launch(config, args, kwargs)
+        if self.grid.writes:
+            self.grid.evaluate(config, {**dict(zip(self._problem.parameters, args, strict=False)), **kwargs})
+
+    def _before_launch(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         if (hook := self.of(config)) is not None:
             with autotuner.called_with(self._tuner, args) if self._tuner else contextlib.nullcontext():
                 hook(self._named(config, args, kwargs))
         for hook in self._before_run:
             hook(*args, **kwargs, **config)
-        if self.grid.writes:
-            self.grid.evaluate(config, {**dict(zip(self._problem.parameters, args, strict=False)), **kwargs})
+
+    def _refuse_if_they_remember(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """A hook that fills a table only once fills a copy. Give the caller's table that write, and end the search."""
+        if config in self._met:
+            return
+        self._met.add(config)
+        problem = self._problem
+        if all(is_closed(hook, self._tuner) for hook in (self.of(config), *self._before_run, *self._surrounding)):
+            return
+        originals = _memory_of(problem.arguments)
+        given = _memory_of({**dict(zip(problem.parameters, args, strict=False)), **kwargs})
+        copies = {name: given[name] for name in originals if given[name].data_ptr() != originals[name].data_ptr()}
+        if not copies or not (once := _written_once(functools.partial(self._rehearse, config, args, kwargs), copies)):
+            return
+        # A hook that keeps a note for each address does write to the caller's tensor, and must not do so twice.
+        own = _writes(functools.partial(self._rehearse, config, problem.args, problem.kwargs), originals)
+        for name, content in once.items():
+            if name in own:
+                assign(originals[name], own[name])
+            elif same_bytes(copies[name], originals[name]) and not any(find_addresses(content, makes_pointers=True)):
+                assign(originals[name], content)
+        raise Unrepeatable(f"a hook wrote {', '.join(once)} once and then skipped it, so it cannot run on copies")
+
+    def _rehearse(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        args, kwargs = _alias(tuple(args)), {name: _alias(value) for name, value in kwargs.items()}
+        with contextlib.suppress(Exception):  # The config's trial meets the same error.
+            self._before_launch(config, args, kwargs)
+            if self._surrounding:
+                with self._around(config, args, kwargs):
+                    pass
 
     @contextlib.contextmanager
     def _around(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[None]:
+        self._refuse_if_they_remember(config, args, kwargs)
         tuner, named, error = self._tuner, self._named(config, args, kwargs), None
         tuner.pre_hook(named)
         try:
@@ -81,6 +124,7 @@ class Hooks:
                 tuner.post_hook(named, exception=error)
 
     def _time_us(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> float:
+        self._refuse_if_they_remember(config, args, kwargs)
         fn, own = self._problem.fn, to_triton(config, kwargs, self.of(config))
         if self._tuner is not None and self._tuner is not fn:
             raise Failure("launch_error", "the timer user needs the autotuner to be the outermost decorator")
@@ -89,3 +133,53 @@ class Hooks:
         if math.isinf(time_ms := autotuner.time_ms(tuner, own, args, self._launch_kwargs(others))):
             raise Failure("launch_error", "it does not compile, or does not fit the device")
         return 1000 * time_ms
+
+
+def _memory_of(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: each_once(tensor) for name, tensor in named_tensors(arguments)}
+
+
+def _written_once(step: Callable[[], None], tensors: Mapping[str, Any]) -> dict[str, Any]:
+    """The tensors as a step's first call leaves them, of those in which later calls leave a part of that undone."""
+    import torch
+
+    try:
+        suspects = _writes(step, tensors)
+        for _ in range(_REPEATS):
+            if not suspects:
+                break
+            later = {**tensors, **_writes(step, tensors)}
+            suspects = {name: first for name, first in suspects.items() if _skips(tensors[name], first, later[name])}
+    except torch.OutOfMemoryError:
+        return {}
+    return suspects
+
+
+def _writes(step: Callable[[], None], tensors: Mapping[str, Any]) -> dict[str, Any]:
+    """The new contents of the tensors that a step changes. They are then put back."""
+    before = {name: each.clone() for name, each in tensors.items()}
+    try:
+        step()
+        before = {name: content for name, content in before.items() if not same_bytes(tensors[name], content)}
+        return {name: tensors[name].clone() for name in before}
+    finally:
+        for name, content in before.items():
+            assign(tensors[name], content)
+
+
+def _skips(before: Any, first: Any, later: Any) -> bool:
+    """Whether a later call's result differs from the first's, and only by what it has left as it was."""
+    if same_bytes(first, later):
+        return False
+    before, first, later = map(bytes_of, (before, first, later))
+    return bool(((later == first) | (later == before)).all())
+
+
+def _alias(value: Any) -> Any:
+    """Another object over the same memory, as a hook may change a tensor's shape or a descriptor's block."""
+    if isinstance(value, tuple):
+        items = map(_alias, value)
+        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+    for _, tensor in named_tensors({"": value}):
+        return copy.deepcopy(value, {id(tensor): tensor.data})
+    return value

@@ -6,11 +6,6 @@ call's values, and a hook that zeroes a tensor of its own would do so in the mid
 
 from __future__ import annotations
 
-import dis
-import enum
-import functools
-import sys
-import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,22 +15,16 @@ from tunefork import Problem
 from tunefork.kit import Call, Snapshot, Unrepeatable
 
 from .. import record, sources
+from ..closures import frozen, is_closed
 from ..grids import Grid
 from ..internals import autotuner, jit, source_keys
-
-_LIBRARIES = frozenset({"numpy", "torch", "triton", *sys.stdlib_module_names})
-_IMMUTABLE = (type(None), bool, int, float, complex, str, bytes, range, enum.Enum)
-_NAMED_IMMUTABLE = ("dtype", "device", "constexpr")
-# What the hooks that Triton makes use of their autotuner.
-_OF_HOOKS = frozenset({"reset_to_zero", "restore_value", "restore_copies"})
-_MAX_DEPTH = 6
 
 
 def detach(call: Call, widest: Call, problem: Problem) -> Callable[[], Call]:
     """See `Tuner.detach`. `widest` is the call with every config that may be tried."""
     kernel = autotuner.layers(call.fn)[-1]
     for role, function in (*users_hooks(widest), ("reference", problem.reference)):
-        if not _is_closed(function, call.fn):
+        if not is_closed(function, call.fn):
             raise Unrepeatable(f"its {role} uses more than its arguments")
     grid, is_compiled = _frozen_grid(widest, problem), not jit.is_interpreted(kernel)
     memory: list[Any] = []
@@ -96,22 +85,11 @@ def users_hooks(call: Call) -> Iterator[tuple[str, Any]]:
     yield from (("pre-run hook", hook) for hook in getattr(autotuner.layers(owner)[-1], "pre_run_hooks", ()))
 
 
-def _is_closed(function: Any, owner: Any) -> bool:
-    """Whether it reaches nothing of the program's. A hook may use its autotuner as Triton's own hooks do."""
-    is_method = isinstance(function, types.MethodType) and function.__self__ is owner
-    if type(plain := function.__func__ if is_method else function) is not types.FunctionType:
-        return _frozen(function) is not None
-    named = {step.argval for step in _instructions(plain.__code__) if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
-    if any(hasattr(owner, name) for name in named - _OF_HOOKS):
-        return _frozen(function) is not None
-    return _frozen_function(plain, 0, allowed=owner) is not None
-
-
 def _frozen_grid(call: Call, problem: Problem) -> Any:
     """A grid that will give what the call's gives now: a copy of the function, or else a table of its values."""
     if not callable(call.grid):
         return tuple(int(size) for size in call.grid)
-    if (copy := _frozen(call.grid)) is not None:
+    if (copy := frozen(call.grid)) is not None:
         return copy[0]
     if Grid(problem).writes:
         raise Unrepeatable("its grid function writes to a tensor")
@@ -119,65 +97,3 @@ def _frozen_grid(call: Call, problem: Problem) -> Any:
         return record.rebuild_grid(record.note_grid(call))
     except Exception as error:
         raise Unrepeatable(f"its grid cannot be worked out for every config: {error}") from None
-
-
-def _frozen(value: Any, depth: int = 0) -> tuple[Any] | None:
-    """A copy that nothing can change and that reaches nothing of the program's, in a tuple. None if there is none."""
-    if isinstance(value, _IMMUTABLE) or type(value).__name__ in _NAMED_IMMUTABLE or _is_librarys(value):
-        return (value,)
-    if depth > _MAX_DEPTH:
-        return None
-    if type(value) is list and value and all(type(each) is str for each in value):  # The names of arguments.
-        return (list(value),)
-    if isinstance(value, tuple | frozenset):
-        return (value,) if all(_frozen(each, depth + 1) is not None for each in value) else None
-    if type(value) is functools.partial:
-        is_closed = _frozen((value.args, tuple(value.keywords.values())), depth + 1) is not None
-        function = _frozen(value.func, depth + 1) if is_closed else None
-        return function and (functools.partial(function[0], *value.args, **value.keywords),)
-    return _frozen_function(value, depth) if type(value) is types.FunctionType else None
-
-
-def _frozen_function(function: Any, depth: int, allowed: object = None) -> tuple[Any] | None:
-    steps = list(_instructions(function.__code__))
-    outer = {"STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME"}
-    if any(step.opname in outer or step.argval == "distributed" for step in steps):
-        return None
-    if any(step.opname == "STORE_DEREF" and step.argval in function.__code__.co_freevars for step in steps):
-        return None
-    names = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"} & function.__globals__.keys()
-    try:
-        values = [cell.cell_contents for cell in function.__closure__ or ()]
-    except ValueError:  # A variable that is not set yet.
-        return None
-    cells = [(each,) if each is allowed else _frozen(each, depth + 1) for each in values]
-    scope = {name: _frozen(function.__globals__[name], depth + 1) for name in names}
-    defaults = _frozen((function.__defaults__, tuple((function.__kwdefaults__ or {}).values())), depth + 1)
-    if defaults is None or any(each is None for each in (*cells, *scope.values())):
-        return None
-    namespace = {"__builtins__": function.__builtins__, **{name: each[0] for name, each in scope.items() if each}}
-    closure = tuple(types.CellType(each[0]) for each in cells if each)
-    copy = types.FunctionType(function.__code__, namespace, function.__name__, function.__defaults__, closure)
-    copy.__kwdefaults__ = function.__kwdefaults__
-    return (copy,)
-
-
-def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _instructions(constant)
-
-
-def _is_librarys(value: Any) -> bool:
-    """Whether it is a module, a class or a free function of a library that keeps nothing of the program's."""
-    if isinstance(value, types.ModuleType):
-        name = value.__name__
-    elif jit.is_jitted(value):
-        name = value.fn.__module__
-    elif isinstance(value, types.BuiltinFunctionType):
-        name = value.__module__ or ""  # A method of an object has none.
-    else:
-        is_free = isinstance(value, type) or (type(value) is types.FunctionType and not value.__closure__)
-        name = str(value.__module__) if is_free else ""
-    return name.partition(".")[0] in _LIBRARIES and name != "__main__" and "distributed" not in name

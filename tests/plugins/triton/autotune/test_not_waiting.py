@@ -11,7 +11,7 @@ import tunefork
 from support.kernels.small_kernels import N, adder, blocks, grid, statuses, tensors
 from support.processes import wait_until
 from tunefork import kit
-from tunefork_triton.autotune.detaching import _frozen, _is_closed
+from tunefork_triton.closures import frozen, is_closed
 
 
 @pytest.fixture(autouse=True)
@@ -73,10 +73,10 @@ def test_only_a_function_that_reaches_nothing_of_the_programs_counts_as_closed()
         count += 1
 
     closed = [lambda named: [named[name].zero_() for name in names], functools.partial(grid), lambda x: torch.relu(x)]
-    assert all(map(_frozen, closed))
+    assert all(map(frozen, closed))
     reaching = [lambda named: tensor, tensor.zero_, log.append, lambda _: log, counting, lambda _, own=tensor: 0]
     reaching += [functools.partial(grid, tensor), lambda _: torch.distributed.barrier(), lambda _: tunefork.wait()]
-    assert not any(map(_frozen, reaching))
+    assert not any(map(frozen, reaching))
 
 
 def test_a_hook_may_keep_copies_on_its_autotuner_as_flas_do_but_reach_no_tensor_through_it():
@@ -86,7 +86,7 @@ def test_a_hook_may_keep_copies_on_its_autotuner_as_flas_do_but_reach_no_tensor_
     def keep(named, reset_only=False):
         owner.restore_copies = {name: named[name].clone() for name in owner.restore_value}
 
-    assert (_is_closed(keep, owner), _is_closed(lambda named: owner.workspace.zero_(), owner)) == (True, False)
+    assert (is_closed(keep, owner), is_closed(lambda named: owner.workspace.zero_(), owner)) == (True, False)
 
 
 def test_a_first_step_in_compile_ahead_is_real_and_the_next_tunes_without_resetting(device):

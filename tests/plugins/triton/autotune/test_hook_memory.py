@@ -1,0 +1,144 @@
+"""A hook may keep notes from call to call. What it believes written must be in the caller's tensor."""
+
+import itertools
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+import tunefork
+from support.kernels.small_kernels import N, grid, statuses
+
+pytestmark = pytest.mark.usefixtures("device")
+
+
+def doubler():
+    @triton.jit
+    def double(X, Y, Order, n, BLOCK: tl.constexpr):
+        at = tl.load(Order + tl.program_id(0)).to(tl.int32) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(Y + at, 2 * tl.load(X + at))
+
+    return double
+
+
+def configs(hook=None):
+    return [triton.Config({"BLOCK": size}, pre_hook=hook) for size in (16, 32, 64)]
+
+
+def arguments(device):
+    x = torch.randn(N, device=device)
+    return x, torch.zeros_like(x), torch.zeros(16, dtype=torch.int32, device=device), N
+
+
+def fill(order, count=16):
+    order.copy_(torch.arange(16) % count)
+
+
+def when_new(note_of, write):
+    def hook(named, reset_only=False):
+        if notes[-1] != (note := note_of(named)):
+            notes.append(note)
+            write(named)
+
+    notes = [None]
+    return hook
+
+
+def once(write=lambda named: fill(named["Order"])):
+    return when_new(lambda named: "done", write)
+
+
+def by_block(note_of):
+    return when_new(note_of, lambda named: fill(named["Order"], N // named["BLOCK"]))
+
+
+def with_pre_run_hook():
+    kernel, hook = doubler(), once(fill)
+    kernel.add_pre_run_hook(lambda x, y, order, n, **kwargs: hook(order))
+    return tunefork.autotune(configs(), ["n"])(kernel)
+
+
+def with_hook(hook):
+    return tunefork.autotune(configs(hook), ["n"])(doubler())
+
+
+REMEMBERING = {
+    "once": lambda: with_hook(once()),
+    "for each block": lambda: with_hook(by_block(lambda named: named["BLOCK"])),
+    "for each address": lambda: with_hook(by_block(lambda named: (named["Order"].data_ptr(), named["BLOCK"]))),
+    "the autotuner's": lambda: tunefork.autotune(configs(), ["n"], pre_hook=once())(doubler()),
+    "the kernel's": with_pre_run_hook,
+}
+
+
+@pytest.mark.parametrize("make", REMEMBERING.values(), ids=REMEMBERING)
+def test_a_hook_that_skips_a_write_has_filled_the_callers_table(device, make, caplog):
+    kernel, (x, y, order, _) = make(), arguments(device)
+    for n in (N, N // 2):
+        kernel[grid](x, y.zero_(), order, n)
+        assert y[:n].equal(2 * x[:n])
+    assert "a hook wrote Order once and then skipped it" in caplog.text
+
+
+def test_tune_refuses_such_a_hook_and_keeps_only_what_it_would_not_write_again(device):
+    def hook(named):
+        named["X"].mul_(2)
+        filling(named)
+
+    filling, args = once(), arguments(device)
+    x = args[0].clone()
+    with pytest.raises(tunefork.UsageError, match="a hook wrote Order once"):
+        tunefork.tune(doubler(), args, space=configs(hook), grid=grid)
+    assert (args[0].equal(x), args[2].tolist()) == (True, list(range(16)))
+
+
+@pytest.mark.parametrize("value", [lambda: 0, itertools.count().__next__], ids=["the same", "another each time"])
+def test_a_hook_that_keeps_notes_and_always_writes_is_tuned_and_undone(device, value):
+    def hook(named):
+        seen.append(named["BLOCK"])
+        fill(named["Order"], N // named["BLOCK"])
+        named["Y"].unsqueeze_(0).data.fill_(value())
+
+    seen, (x, _, order, n) = [], arguments(device)
+    with torch.inference_mode():
+        y = torch.full_like(x, -1)
+    result = tunefork.tune(doubler(), (x, y, order, n), space=configs(hook), grid=grid)
+    assert [trial.status for trial in result.trials] == ["ok"] * 3
+    assert (y.tolist(), order.tolist(), order._version) == ([-1] * N, [0] * 16, 0)
+
+
+def test_a_hook_that_scales_each_tensor_once_does_not_scale_the_callers_twice(device):
+    def hook(named):
+        if (address := named["X"].data_ptr()) not in scaled:
+            scaled.add(address)
+            named["X"].mul_(4)
+
+    scaled, (x, y, order, n) = set(), arguments(device)
+    expected = 8 * x
+    fill(order)
+    with_hook(hook)[grid](x, y, order, n)
+    assert y.equal(expected)
+
+
+@pytest.mark.parametrize("values", [[1, 0, 0, 0], [1, *[2] * 99]], ids=["the old value at times", "one, then another"])
+def test_a_hook_that_always_writes_runs_only_on_copies(device, values):
+    def hook(named):
+        seen.add(named["Y"].data_ptr())
+        fill(named["Order"], N // named["BLOCK"])
+        named["Y"].fill_(next(coming))
+
+    seen, coming, args = set(), itertools.cycle(values), arguments(device)
+    result = tunefork.tune(doubler(), args, space=configs(hook), grid=grid)
+    assert (result.checked, args[1].data_ptr() in seen) == ("vote", False)
+
+
+def test_a_hook_may_keep_its_note_on_the_tensor(device):
+    def hook(named):
+        if getattr(order := named["Order"], "filled_for", None) != named["BLOCK"]:
+            fill(order, N // named["BLOCK"])
+            order.filled_for = filled[0] = named["BLOCK"]
+
+    filled, args = [None], arguments(device)
+    (kernel := with_hook(hook))[grid](*args)
+    assert (statuses(kernel), args[1].equal(2 * args[0])) == (["ok"] * 3, True)
