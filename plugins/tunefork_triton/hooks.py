@@ -18,6 +18,7 @@ from .closures import is_closed
 from .configs import common_hook, to_triton
 from .grids import Grid, assign, bytes_of, each_once, named_tensors, same_bytes
 from .internals import autotuner
+from .sources import makes_pointers
 
 # A hook has to skip a write so many times in a row, as one that draws may hit the old value by chance.
 _REPEATS = 24
@@ -93,10 +94,11 @@ class Hooks:
             return
         # A hook that keeps a note for each address does write to the caller's tensor, and must not do so twice.
         own = _writes(functools.partial(self._rehearse, config, problem.args, problem.kwargs), originals)
+        follows_numbers = makes_pointers(autotuner.layers(problem.fn)[-1])
         for name, content in once.items():
             if name in own:
                 assign(originals[name], own[name])
-            elif same_bytes(copies[name], originals[name]) and not any(find_addresses(content, makes_pointers=True)):
+            elif same_bytes(copies[name], originals[name]) and not any(find_addresses(content, follows_numbers)):
                 assign(originals[name], content)
         raise Unrepeatable(f"a hook wrote {', '.join(once)} once and then skipped it, so it cannot run on copies")
 
