@@ -17,7 +17,7 @@ from tunefork.kit import Failure, Unrepeatable, find_addresses
 from .closures import is_closed
 from .configs import common_hook, to_triton
 from .grids import Grid, assign, bytes_of, each_once, named_tensors, same_bytes
-from .internals import autotuner
+from .internals import autotuner, jit
 from .sources import makes_pointers
 
 # A hook has to skip a write so many times in a row, as one that draws may hit the old value by chance.
@@ -62,15 +62,17 @@ class Hooks:
     def _launch_kwargs(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
         return {"grid": self.grid if self.grid.writes else self._problem.grid, "warmup": False, **kwargs}
 
+    def _arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        return {**dict(zip(self._problem.parameters, args, strict=False)), **kwargs}
+
     def _named(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        named = dict(zip(self._problem.parameters, args, strict=False))
-        return {**named, **self._launch_kwargs(kwargs), **to_triton(config, kwargs).all_kwargs()}
+        return {**self._arguments(args, self._launch_kwargs(kwargs)), **to_triton(config, kwargs).all_kwargs()}
 
     def _set_up(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self._refuse_if_they_remember(config, args, kwargs)
         self._before_launch(config, args, kwargs)
         if self.grid.writes:
-            self.grid.evaluate(config, {**dict(zip(self._problem.parameters, args, strict=False)), **kwargs})
+            self.grid.evaluate(config, self._arguments(args, kwargs))
 
     def _before_launch(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         if (hook := self.of(config)) is not None:
@@ -88,7 +90,7 @@ class Hooks:
         if all(is_closed(hook, self._tuner) for hook in (self.of(config), *self._before_run, *self._surrounding)):
             return
         originals = _memory_of(problem.arguments)
-        given = _memory_of({**dict(zip(problem.parameters, args, strict=False)), **kwargs})
+        given = _memory_of(self._arguments(args, kwargs))
         copies = {name: given[name] for name in originals if given[name].data_ptr() != originals[name].data_ptr()}
         if not copies or not (once := _written_once(functools.partial(self._rehearse, config, args, kwargs), copies)):
             return
@@ -142,7 +144,7 @@ def _memory_of(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _written_once(step: Callable[[], None], tensors: Mapping[str, Any]) -> dict[str, Any]:
-    """The tensors as a step's first call leaves them, of those in which later calls leave a part of that undone."""
+    """The tensors in which only a step's first call makes some write, with their contents after that call."""
     import torch
 
     try:
@@ -180,8 +182,7 @@ def _skips(before: Any, first: Any, later: Any) -> bool:
 def _alias(value: Any) -> Any:
     """Another object over the same memory, as a hook may change a tensor's shape or a descriptor's block."""
     if isinstance(value, tuple):
-        items = map(_alias, value)
-        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+        return jit.tuple_like(value, map(_alias, value))
     for _, tensor in named_tensors({"": value}):
         return copy.deepcopy(value, {id(tensor): tensor.data})
     return value

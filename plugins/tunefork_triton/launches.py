@@ -181,8 +181,7 @@ def _pickled(unit: Unit) -> bytes:
 def _own_constants(original: Any, copy: Any) -> Any:
     """The copy of whatever points to memory, and else the original: a constant may count by its identity."""
     if isinstance(original, tuple):
-        items = map(_own_constants, original, copy)
-        return type(original)(*items) if hasattr(original, "_fields") else tuple(items)
+        return jit.tuple_like(original, map(_own_constants, original, copy))
     is_copied = type(original) is int or hasattr(getattr(original, "base", original), "data_ptr")
     return copy if is_copied else original
 

@@ -58,7 +58,7 @@ class _Copied:
 def _split(value: Any, memory: list[Any]) -> Any:
     """The value, less what may point to memory. Its constants stay the same objects, as they may count by identity."""
     if isinstance(value, tuple):
-        return _like(value, [_split(item, memory) for item in value])
+        return jit.tuple_like(value, [_split(item, memory) for item in value])
     if type(value) is int or (hasattr(getattr(value, "base", value), "data_ptr") and not isinstance(value, type)):
         memory.append(value)
         return _Copied(len(memory) - 1)
@@ -67,12 +67,8 @@ def _split(value: Any, memory: list[Any]) -> Any:
 
 def _joined(value: Any, copies: Any) -> Any:
     if isinstance(value, tuple):
-        return _like(value, [_joined(item, copies) for item in value])
+        return jit.tuple_like(value, [_joined(item, copies) for item in value])
     return copies[value.index] if isinstance(value, _Copied) else value
-
-
-def _like(model: tuple[Any, ...], items: list[Any]) -> tuple[Any, ...]:
-    return type(model)(*items) if hasattr(model, "_fields") else tuple(items)
 
 
 def users_hooks(call: Call) -> Iterator[tuple[str, Any]]:

@@ -12,6 +12,8 @@ from typing import Any
 
 from tunefork.kit import boundary
 
+from ..internals import jit
+
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 _MAX_VARIANTS = 64
 
@@ -53,8 +55,7 @@ class _Outline:
 
 def _outline(value: Any) -> Any:
     if isinstance(value, tuple):
-        items = map(_outline, value)
-        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+        return jit.tuple_like(value, map(_outline, value))
     if hasattr(value, "new_empty_strided"):
         return _Outline(value)
     if hasattr(getattr(value, "base", value), "data_ptr"):

@@ -10,7 +10,7 @@ import importlib
 import inspect
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import triton
@@ -255,3 +255,8 @@ def compile_error_text(error: BaseException) -> str:
     lines = (getattr(root, "error_message", None) or str(root)).strip().splitlines()
     cause = next((line for line in lines if "error" in line.lower() and "ptxas " in line), lines[0] if lines else "")
     return f"{type(root).__name__}: {cause}".rstrip(": ") + (f"\n{error}" if str(error).strip() != cause else "")
+
+
+def tuple_like(model: tuple[Any, ...], items: Iterable[Any]) -> tuple[Any, ...]:
+    """A tuple argument with other items. A named tuple keeps its type, as a kernel may read its fields."""
+    return type(model)(*items) if hasattr(model, "_fields") else tuple(items)

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 import tunefork
-from support.kernels.small_kernels import N, grid, statuses
+from support.kernels.small_kernels import N, blocks, grid, statuses
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -23,7 +23,7 @@ def doubler():
 
 
 def configs(hook=None):
-    return [triton.Config({"BLOCK": size}, pre_hook=hook) for size in (16, 32, 64)]
+    return blocks(16, 32, 64, pre_hook=hook)
 
 
 def arguments(device):
