@@ -20,35 +20,38 @@ _OF_HOOKS = frozenset({"reset_to_zero", "restore_value", "restore_copies"})
 _MAX_DEPTH = 6
 
 
-def is_closed(function: Any, owner: Any) -> bool:
-    """Whether it reaches nothing of the program's. A hook may use its autotuner as Triton's own hooks do."""
+def is_closed(function: Any, owner: Any, lists: bool = True) -> bool:
+    """Whether it reaches nothing of the program's. A hook may use its autotuner as Triton's own hooks do.
+
+    With `lists`, it may hold lists of strings. Those are usually names of arguments, but it could keep notes in them.
+    """
     is_method = isinstance(function, types.MethodType) and function.__self__ is owner
     if type(plain := function.__func__ if is_method else function) is not types.FunctionType:
-        return frozen(function) is not None
+        return frozen(function, 0, lists) is not None
     named = {step.argval for step in _instructions(plain.__code__) if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
     if any(hasattr(owner, name) for name in named - _OF_HOOKS):
-        return frozen(function) is not None
-    return _frozen_function(plain, 0, allowed=owner) is not None
+        return frozen(function, 0, lists) is not None
+    return _frozen_function(plain, 0, lists, allowed=owner) is not None
 
 
-def frozen(value: Any, depth: int = 0) -> tuple[Any] | None:
+def frozen(value: Any, depth: int = 0, lists: bool = True) -> tuple[Any] | None:
     """A copy that nothing can change and that reaches nothing of the program's, in a tuple. None if there is none."""
     if isinstance(value, _IMMUTABLE) or type(value).__name__ in _NAMED_IMMUTABLE or _is_librarys(value):
         return (value,)
     if depth > _MAX_DEPTH:
         return None
-    if type(value) is list and value and all(type(each) is str for each in value):  # The names of arguments.
+    if lists and type(value) is list and value and all(type(each) is str for each in value):
         return (list(value),)
     if isinstance(value, tuple | frozenset):
-        return (value,) if all(frozen(each, depth + 1) is not None for each in value) else None
+        return (value,) if all(frozen(each, depth + 1, lists) is not None for each in value) else None
     if type(value) is functools.partial:
-        is_bound_safely = frozen((value.args, tuple(value.keywords.values())), depth + 1) is not None
-        function = frozen(value.func, depth + 1) if is_bound_safely else None
+        is_bound_safely = frozen((value.args, tuple(value.keywords.values())), depth + 1, lists) is not None
+        function = frozen(value.func, depth + 1, lists) if is_bound_safely else None
         return function and (functools.partial(function[0], *value.args, **value.keywords),)
-    return _frozen_function(value, depth) if type(value) is types.FunctionType else None
+    return _frozen_function(value, depth, lists) if type(value) is types.FunctionType else None
 
 
-def _frozen_function(function: Any, depth: int, allowed: object = None) -> tuple[Any] | None:
+def _frozen_function(function: Any, depth: int, lists: bool, allowed: object = None) -> tuple[Any] | None:
     steps = list(_instructions(function.__code__))
     outer = {"STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME"}
     if any(step.opname in outer or step.argval == "distributed" for step in steps):
@@ -60,9 +63,9 @@ def _frozen_function(function: Any, depth: int, allowed: object = None) -> tuple
         values = [cell.cell_contents for cell in function.__closure__ or ()]
     except ValueError:  # A variable that is not set yet.
         return None
-    cells = [(each,) if each is allowed else frozen(each, depth + 1) for each in values]
-    scope = {name: frozen(function.__globals__[name], depth + 1) for name in names}
-    defaults = frozen((function.__defaults__, tuple((function.__kwdefaults__ or {}).values())), depth + 1)
+    cells = [(each,) if each is allowed else frozen(each, depth + 1, lists) for each in values]
+    scope = {name: frozen(function.__globals__[name], depth + 1, lists) for name in names}
+    defaults = frozen((function.__defaults__, tuple((function.__kwdefaults__ or {}).values())), depth + 1, lists)
     if defaults is None or any(each is None for each in (*cells, *scope.values())):
         return None
     namespace = {"__builtins__": function.__builtins__, **{name: each[0] for name, each in scope.items() if each}}

@@ -86,8 +86,8 @@ class Hooks:
         if config in self._met:
             return
         self._met.add(config)
-        problem = self._problem
-        if all(is_closed(hook, self._tuner) for hook in (self.of(config), *self._before_run, *self._surrounding)):
+        problem, hooks = self._problem, (self.of(config), *self._before_run, *self._surrounding)
+        if all(is_closed(hook, self._tuner, lists=False) for hook in hooks):
             return
         originals = _memory_of(problem.arguments)
         given = _memory_of(self._arguments(args, kwargs))

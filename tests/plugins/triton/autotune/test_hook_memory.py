@@ -53,6 +53,16 @@ def by_block(note_of):
     return when_new(note_of, lambda named: fill(named["Order"], N // named["BLOCK"]))
 
 
+def with_a_list_of_strings():
+    def hook(named):
+        if notes[0] != "filled":
+            notes[0] = "filled"
+            fill(named["Order"])
+
+    notes = ["empty"]
+    return with_hook(hook)
+
+
 def with_pre_run_hook():
     kernel, hook = doubler(), once(fill)
     kernel.add_pre_run_hook(lambda x, y, order, n, **kwargs: hook(order))
@@ -67,6 +77,7 @@ REMEMBERING = {
     "once": lambda: with_hook(once()),
     "for each block": lambda: with_hook(by_block(lambda named: named["BLOCK"])),
     "for each address": lambda: with_hook(by_block(lambda named: (named["Order"].data_ptr(), named["BLOCK"]))),
+    "in a list of strings": with_a_list_of_strings,
     "the autotuner's": lambda: tunefork.autotune(configs(), ["n"], pre_hook=once())(doubler()),
     "the kernel's": with_pre_run_hook,
 }
