@@ -5,7 +5,7 @@ in a worker. An *autotuner* is Triton's own object, and *stock* means as Triton 
 
     adapter             what the core asks for. Read it first.
     launches, runtime   each config's launch in the caller, and its compile and run in a worker
-    hooks, grids        the user's code that runs before a launch
+    hooks/              the user's code that runs before a launch
     closures            what that code reaches besides its arguments
     configs, sources    `triton.Config`s as a space, and a kernel's source as the store identifies it
     autotune/           the drop-in

@@ -61,7 +61,7 @@ class TritonAdapter(Adapter):
         return [*rules, *(autotuner.own_timers(owner) if is_timed_by_user else ())]
 
     def is_idle(self, problem: Problem) -> bool:
-        from .grids import Grid
+        from .hooks.grids import Grid
 
         with contextlib.suppress(Exception):  # A search meets the same error.
             return 0 in Grid(problem).evaluate(next(iter(problem.space)), problem.arguments)[1]
@@ -206,7 +206,7 @@ class TritonAdapter(Adapter):
         return reduce(value)
 
     def program(self, problem: Problem) -> Program:
-        from .hooks import Hooks
+        from .hooks.steps import Hooks
         from .internals import autotuner, jit
         from .last_launches import LastLaunch
         from .launches import Launches

@@ -19,7 +19,7 @@ from tunefork import Launch, Problem
 from tunefork.kit import Failure, Unrepeatable
 
 from .configs import OPTIONS
-from .hooks import Hooks
+from .hooks.steps import Hooks
 from .internals import autotuner, jit, source_keys
 from .internals.back_end import Unit, build_launcher, compile_unit
 from .internals.build_key import BuildKey

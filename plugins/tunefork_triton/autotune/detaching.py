@@ -16,7 +16,7 @@ from tunefork.kit import Call, Snapshot, Unrepeatable
 
 from .. import record, sources
 from ..closures import frozen, is_closed
-from ..grids import Grid
+from ..hooks.grids import Grid
 from ..internals import autotuner, jit, source_keys
 
 

@@ -23,6 +23,7 @@ from tunefork.kit import (
 )
 
 from .. import configs, last_launches, record, sources
+from ..hooks.skipped_writes import LostWrite
 from ..internals import autotuner, jit
 from ..launches import effort_of, start_launcher
 from .detaching import detach, users_hooks
@@ -138,6 +139,9 @@ class KernelTuner(Tuner):
         """The keyword arguments that the owner's kernel gets for a choice."""
         derived = choice.derive(call.args, call.kwargs) if choice.derive else {}
         return {**call.kwargs, **self.to_triton(call, choice.config).all_kwargs(), **derived}
+
+    def must_raise(self, error: TuneforkError) -> bool:
+        return isinstance(error, LostWrite) or super().must_raise(error)
 
     def attempts(self, call: Call) -> list[Attempt]:
         """On copies. Then, by why that failed: on copies of whole storages, on copies with no check, or in place."""

@@ -153,3 +153,56 @@ def test_a_hook_may_keep_its_note_on_the_tensor(device):
     filled, args = [None], arguments(device)
     (kernel := with_hook(hook))[grid](*args)
     assert (statuses(kernel), args[1].equal(2 * args[0])) == (["ok"] * 3, True)
+
+
+@pytest.mark.parametrize(
+    "writes",
+    [lambda call: call % 2 == 0, lambda call: call % 7 == 0, lambda call: call < 10],
+    ids=["2nd", "7th", "first"],
+)
+def test_a_hook_that_writes_only_on_some_calls_has_filled_the_callers_table(device, writes, caplog):
+    def hook(named):
+        if writes(next(calls)):
+            fill(named["Order"])
+
+    calls, (x, y, order, n) = itertools.count(), arguments(device)
+    with_hook(hook)[grid](x, y, order, n)
+    assert (y.equal(2 * x), "a hook wrote Order once" in caplog.text) == (True, True)
+
+
+def test_a_launch_raises_if_the_callers_table_cannot_take_the_write(device):
+    @triton.jit
+    def double(X, Y, Table, n, BLOCK: tl.constexpr):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(Y + at, 2 * tl.load(tl.load(Table).to(tl.pointer_type(tl.float32)) + at))
+
+    x, y, _, n = arguments(device)
+    stale = torch.ones_like(x)
+    table = torch.tensor([stale.data_ptr()], device=device)
+    hook = once(lambda named: named["Table"].fill_(named["X"].data_ptr()))
+    with pytest.raises(tunefork.UsageError, match="a hook wrote Table once, in a copy"):
+        tunefork.autotune(configs(hook), ["n"])(double)[grid](x, y, table, n)
+    assert (y.any().item(), table.item()) == (False, stale.data_ptr())
+
+
+def full(*args, **kwargs):
+    raise torch.OutOfMemoryError("scripted")
+
+
+def test_with_no_memory_to_repeat_a_hook_it_runs_only_on_the_callers_tensors(device, monkeypatch, caplog):
+    def new_empty(tensor, size, **kwargs):
+        return full() if size else torch.empty(0, **{"dtype": tensor.dtype, **kwargs})
+
+    monkeypatch.setattr(torch.Tensor, "new_empty", new_empty)
+    x, y, order, n = arguments(device)
+    with_hook(once())[grid](x, y, order, n)
+    assert (y.equal(2 * x), "no memory to see whether its hooks write" in caplog.text) == (True, True)
+
+
+def test_a_launch_raises_if_memory_runs_out_once_a_hook_has_run(device, monkeypatch):
+    def fill_table_and_memory(named):
+        fill(named["Order"])
+        monkeypatch.setattr(torch.Tensor, "clone", full)
+
+    with pytest.raises(tunefork.UsageError, match="no memory is left"):
+        with_hook(once(fill_table_and_memory))[grid](*arguments(device))

@@ -6,7 +6,7 @@ import contextlib
 import copy
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import triton
@@ -14,14 +14,12 @@ import triton
 from tunefork import Config, Problem
 from tunefork.kit import Failure, Unrepeatable, find_addresses
 
-from .closures import is_closed
-from .configs import common_hook, to_triton
-from .grids import Grid, assign, bytes_of, each_once, named_tensors, same_bytes
-from .internals import autotuner, jit
-from .sources import makes_pointers
-
-# A hook has to skip a write so many times in a row, as one that draws may hit the old value by chance.
-_REPEATS = 24
+from ..closures import is_closed
+from ..configs import common_hook, to_triton
+from ..internals import autotuner, jit
+from ..sources import makes_pointers
+from .grids import Grid, assign, each_once, named_tensors, same_bytes
+from .skipped_writes import LostWrite, Tensors, require_room, writes, written_once
 
 
 class Hooks:
@@ -83,6 +81,8 @@ class Hooks:
 
     def _refuse_if_they_remember(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """A hook that fills a table only once fills a copy. Give the caller's table that write, and end the search."""
+        import torch
+
         if config in self._met:
             return
         self._met.add(config)
@@ -92,17 +92,36 @@ class Hooks:
         originals = _memory_of(problem.arguments)
         given = _memory_of(self._arguments(args, kwargs))
         copies = {name: given[name] for name in originals if given[name].data_ptr() != originals[name].data_ptr()}
-        if not copies or not (once := _written_once(functools.partial(self._rehearse, config, args, kwargs), copies)):
+        if not copies:
             return
+        require_room(list(copies.values()))
+        try:
+            if not (once := written_once(functools.partial(self._rehearse, config, args, kwargs), copies)):
+                return
+            lost = self._pass_on(config, once, copies, originals)
+        except torch.OutOfMemoryError:
+            raise LostWrite("a hook has run on copies, and no memory is left to see whether it writes again") from None
+        if lost:
+            raise LostWrite(
+                f"a hook wrote {', '.join(lost)} once, in a copy, and your tensor cannot be given that write: "
+                "have the hook write on every call"
+            )
+        raise Unrepeatable(f"a hook wrote {', '.join(once)} once and then skipped it, so it cannot run on copies")
+
+    def _pass_on(self, config: Config, once: Tensors, copies: Tensors, originals: Tensors) -> list[str]:
+        """Give the caller's tensors what only their copies got. Returns the names of those that cannot take it."""
+        problem, lost = self._problem, []
         # A hook that keeps a note for each address does write to the caller's tensor, and must not do so twice.
-        own = _writes(functools.partial(self._rehearse, config, problem.args, problem.kwargs), originals)
+        own = writes(functools.partial(self._rehearse, config, problem.args, problem.kwargs), originals)
         follows_numbers = makes_pointers(autotuner.layers(problem.fn)[-1])
         for name, content in once.items():
             if name in own:
                 assign(originals[name], own[name])
             elif same_bytes(copies[name], originals[name]) and not any(find_addresses(content, follows_numbers)):
                 assign(originals[name], content)
-        raise Unrepeatable(f"a hook wrote {', '.join(once)} once and then skipped it, so it cannot run on copies")
+            elif not same_bytes(originals[name], content):
+                lost.append(name)
+        return lost
 
     def _rehearse(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         args, kwargs = _alias(tuple(args)), {name: _alias(value) for name, value in kwargs.items()}
@@ -141,42 +160,6 @@ class Hooks:
 
 def _memory_of(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {name: each_once(tensor) for name, tensor in named_tensors(arguments)}
-
-
-def _written_once(step: Callable[[], None], tensors: Mapping[str, Any]) -> dict[str, Any]:
-    """The tensors in which only a step's first call makes some write, with their contents after that call."""
-    import torch
-
-    try:
-        suspects = _writes(step, tensors)
-        for _ in range(_REPEATS):
-            if not suspects:
-                break
-            later = {**tensors, **_writes(step, tensors)}
-            suspects = {name: first for name, first in suspects.items() if _skips(tensors[name], first, later[name])}
-    except torch.OutOfMemoryError:
-        return {}
-    return suspects
-
-
-def _writes(step: Callable[[], None], tensors: Mapping[str, Any]) -> dict[str, Any]:
-    """The new contents of the tensors that a step changes. They are then put back."""
-    before = {name: each.clone() for name, each in tensors.items()}
-    try:
-        step()
-        before = {name: content for name, content in before.items() if not same_bytes(tensors[name], content)}
-        return {name: tensors[name].clone() for name in before}
-    finally:
-        for name, content in before.items():
-            assign(tensors[name], content)
-
-
-def _skips(before: Any, first: Any, later: Any) -> bool:
-    """Whether a later call's result differs from the first's, and only by what it has left as it was."""
-    if same_bytes(first, later):
-        return False
-    before, first, later = map(bytes_of, (before, first, later))
-    return bool(((later == first) | (later == before)).all())
 
 
 def _alias(value: Any) -> Any:

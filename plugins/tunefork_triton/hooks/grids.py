@@ -12,7 +12,7 @@ from typing import Any
 from tunefork import Problem
 from tunefork.kit import Failure
 
-from .internals import autotuner
+from ..internals import autotuner
 
 # The grid is tried for so many configs, to see whether it writes.
 _TRIED_CONFIGS = 64
@@ -85,7 +85,7 @@ class Grid:
 
     def _find_written(self) -> None:
         """Call the grid for some configs, keep what it writes as that was before, and put it back if that is safe."""
-        from .internals.tensors import BeforeWrites
+        from ..internals.tensors import BeforeWrites
 
         originals, saved = self._originals, {}
 
