@@ -116,6 +116,8 @@ class Program:
     """Surrounds a launch during tuning only. What it writes as it ends is undone before the outputs are judged."""
     user_timer: Callable[[Config, Sequence[Any], Mapping[str, Any]], float] | None = None
     """The timer `user`: times a config in the caller's process, hooks and all, in microseconds."""
+    before_in_place: Callable[[], object] | None = None
+    """Asked before configs run on the caller's own arguments. It raises `Unrepeatable` if undoing that is not safe."""
 
 
 class Runtime(ABC):

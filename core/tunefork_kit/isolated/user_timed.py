@@ -43,6 +43,8 @@ class UserTimes:
         try:
             with workspace.turns.take(), workspace.randomness.apart():
                 time_us = self._timer(workspace.completed(config), args, kwargs)
+        except Unrepeatable:
+            raise
         except Exception as error:
             raise Failure.of("launch_error", error) from None
         if not math.isfinite(time_us):
@@ -87,6 +89,9 @@ class InPlaceBench(Bench):
         self._compiles = Compiles(workspace, own_call, launcher=None)
         self.width = self._compiles.width
         self._times = UserTimes(workspace, own_call)
+        if workspace.program.before_in_place is not None:
+            with workspace.randomness.apart():
+                workspace.program.before_in_place()
         self._backup = Backup()
         workspace.cleanup.callback(self._backup.restore)
         try:

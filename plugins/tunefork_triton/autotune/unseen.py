@@ -6,8 +6,11 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from tunefork import Adapter, Device, Problem, Space, lookup
 from tunefork.kit import Backup, Randomness, Unrepeatable, boundary, find_addresses, is_capturing, warn_once
 
+from ..hooks.skipped_writes import LostWrite
+from ..hooks.steps import Hooks
 from ..internals import autotuner
 
 
@@ -28,7 +31,10 @@ def time_as_triton(owner: Any, config: Any, args: Sequence[Any], kwargs: Mapping
         try:
             if any(find_addresses(values, makes_pointers=True)):
                 raise Unrepeatable("its arguments hold addresses")
+            _make_skipped_writes(owner, config, args, kwargs)
             backup.cover(values)
+        except LostWrite:
+            raise
         except Unrepeatable as error:
             warn_once(f"{owner.base_fn.__name__} is launched with its first config: {error}")
             return [1.0] * 3
@@ -36,3 +42,19 @@ def time_as_triton(owner: Any, config: Any, args: Sequence[Any], kwargs: Mapping
             return autotuner.STOCK_BENCH(owner, *args, config=config, **kwargs)
         finally:
             backup.restore()
+
+
+def _make_skipped_writes(owner: Any, config: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    """What a config's hooks and grid write only once must be there before the backup, or it is undone for good."""
+    problem = Problem(
+        name=owner.base_fn.__name__,
+        fn=owner,
+        adapter=lookup(Adapter, "triton"),
+        space=Space.of([config]),
+        device=Device("unknown"),  # There may be no provider to describe it, and hooks do not ask.
+        args=tuple(args),
+        kwargs={name: value for name, value in kwargs.items() if name not in ("grid", "warmup")},
+        parameters=tuple(owner.arg_names),
+        grid=kwargs.get("grid"),
+    )
+    Hooks(problem).make_skipped_writes(next(iter(problem.space)))

@@ -32,7 +32,7 @@ class Grid:
         self._defaults = autotuner.defaults(autotuner.layers(problem.fn)[-1])
         self._originals = dict(named_tensors(problem.arguments))
         self._saved: dict[str, Any] = {}
-        self._remembers = False
+        self.remembers = False
         """Whether it skips a write that it believes done. What it writes must then stay."""
         self.may_use_device = callable(problem.grid) or any(autotuner.rules(problem.fn))
         """Whether it or the kernel's heuristics may work on tensors, as `lengths.max().item()` does."""
@@ -53,7 +53,7 @@ class Grid:
         names = [
             name for name in self._saved if name in copies and copies[name].data_ptr() != originals[name].data_ptr()
         ]
-        borrowed = [] if self._remembers else names
+        borrowed = [] if self.remembers else names
         try:
             for name in borrowed:
                 assign(originals[name], copies[name])
@@ -109,8 +109,8 @@ class Grid:
         self._saved = {**saved, **{name: before[name] for name in changed}}
         if not self._saved:
             return
-        self._remembers = self._skips_a_repeat(configs, self._saved) or any(map(self._skips_its_second_call, configs))
-        if not self._remembers:
+        self.remembers = self._skips_a_repeat(configs, self._saved) or any(map(self._skips_its_second_call, configs))
+        if not self.remembers:
             self._put(self._saved)
 
     def _skips_its_second_call(self, config: Mapping[str, Any]) -> bool:

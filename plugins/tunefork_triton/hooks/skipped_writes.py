@@ -1,9 +1,10 @@
-"""Finds the writes that a hook skips as it believes them done, though they went to a copy."""
+"""Finds the writes that a hook skips as it believes them done, though they went to a copy or were undone."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tunefork.kit import Unrepeatable
@@ -22,15 +23,20 @@ class LostWrite(Unrepeatable):
     """A hook believes that it has written to the caller's tensor, and has not. No config may be launched."""
 
 
-def require_room(tensors: Sequence[Any]) -> None:
-    """Refuse while no hook has run, and the first config can still be launched."""
+@contextlib.contextmanager
+def room_to_repeat(tensors: Tensors) -> Iterator[None]:
+    """For a block that repeats hooks. It refuses while none has run, and the first config can still be launched."""
     import torch
 
-    sizes = [each.nbytes for each in tensors]
+    sizes = [each.nbytes for each in tensors.values()]
     try:
-        tensors[0].new_empty(sum(sizes) + _SPARE_COPIES * max(sizes), dtype=torch.uint8)
+        next(iter(tensors.values())).new_empty(sum(sizes) + _SPARE_COPIES * max(sizes), dtype=torch.uint8)
     except torch.OutOfMemoryError:
         raise Unrepeatable("there is no memory to see whether its hooks write on every call") from None
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise LostWrite("a hook has run for tuning, and no memory is left to see whether it writes again") from None
 
 
 def written_once(step: Callable[[], None], tensors: Tensors) -> dict[str, Any]:

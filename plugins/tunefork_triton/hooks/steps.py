@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -19,7 +20,7 @@ from ..configs import common_hook, to_triton
 from ..internals import autotuner, jit
 from ..sources import makes_pointers
 from .grids import Grid, assign, each_once, named_tensors, same_bytes
-from .skipped_writes import LostWrite, Tensors, require_room, writes, written_once
+from .skipped_writes import LostWrite, Tensors, room_to_repeat, writes, written_once
 
 
 class Hooks:
@@ -47,6 +48,7 @@ class Hooks:
             "around": self._around if self._surrounding else None,
             "launch_leaves_device_idle": not self.grid.may_use_device,
             "user_timer": self._time_us,
+            "before_in_place": self._refuse_to_be_undone,
             "clobbered": tuple(tuner.restore_value) if tuner else (),
             "zeroed": tuple(tuner.reset_to_zero) if tuner else (),
         }
@@ -56,6 +58,29 @@ class Hooks:
         if not self._hooks:
             return self._otherwise
         return self._hooks.get(Config({k: v for k, v in config.items() if k in self._tunables}), self._otherwise)
+
+    def make_skipped_writes(self, config: Config) -> list[str]:
+        """Repeat the hooks on the caller's tensors, and leave there only what they then skip. Returns its names."""
+        problem = self._problem
+        if not self._may_remember(config) or not (originals := _memory_of(problem.arguments)):
+            return []
+        with room_to_repeat(originals):
+            once = written_once(functools.partial(self._rehearse, config, problem.args, problem.kwargs), originals)
+            for name, content in once.items():
+                assign(originals[name], content)
+        return list(once)
+
+    def _refuse_to_be_undone(self) -> None:
+        """Putting the caller's tensors back would undo a write that a hook or the grid believes done."""
+        if self.grid.remembers:
+            raise Unrepeatable("its grid function skips a write that it has made before")
+        for config in self._hooks or itertools.islice(self._problem.space, 1):
+            if once := self.make_skipped_writes(config):
+                raise Unrepeatable(f"a hook wrote {', '.join(once)} once and then skipped it, so it cannot be undone")
+
+    def _may_remember(self, config: Config) -> bool:
+        hooks = (self.of(config), *self._before_run, *self._surrounding)
+        return not all(is_closed(hook, self._tuner, lists=False) for hook in hooks)
 
     def _launch_kwargs(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
         return {"grid": self.grid if self.grid.writes else self._problem.grid, "warmup": False, **kwargs}
@@ -81,26 +106,20 @@ class Hooks:
 
     def _refuse_if_they_remember(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """A hook that fills a table only once fills a copy. Give the caller's table that write, and end the search."""
-        import torch
-
         if config in self._met:
             return
         self._met.add(config)
-        problem, hooks = self._problem, (self.of(config), *self._before_run, *self._surrounding)
-        if all(is_closed(hook, self._tuner, lists=False) for hook in hooks):
+        if not self._may_remember(config):
             return
-        originals = _memory_of(problem.arguments)
+        originals = _memory_of(self._problem.arguments)
         given = _memory_of(self._arguments(args, kwargs))
         copies = {name: given[name] for name in originals if given[name].data_ptr() != originals[name].data_ptr()}
         if not copies:
             return
-        require_room(list(copies.values()))
-        try:
+        with room_to_repeat(copies):
             if not (once := written_once(functools.partial(self._rehearse, config, args, kwargs), copies)):
                 return
             lost = self._pass_on(config, once, copies, originals)
-        except torch.OutOfMemoryError:
-            raise LostWrite("a hook has run on copies, and no memory is left to see whether it writes again") from None
         if lost:
             raise LostWrite(
                 f"a hook wrote {', '.join(lost)} once, in a copy, and your tensor cannot be given that write: "

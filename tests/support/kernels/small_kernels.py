@@ -32,3 +32,13 @@ def tensors(device, dtype=torch.float32):
 
 def statuses(kernel):
     return [trial.status for trial in list(kernel.results.values())[-1].trials]
+
+
+class Unknown(triton.KernelInterface):
+    """A decorator that leaves its kernel to Triton's own timing."""
+
+    def __init__(self, fn):
+        self.fn, self.arg_names = fn, fn.arg_names
+
+    def run(self, *args, **kwargs):
+        return self.fn.run(*args, **kwargs)

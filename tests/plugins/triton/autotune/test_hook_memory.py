@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 import tunefork
-from support.kernels.small_kernels import N, blocks, grid, statuses
+from support.kernels.small_kernels import N, Unknown, blocks, grid, statuses
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -191,8 +191,9 @@ def full(*args, **kwargs):
 
 def test_with_no_memory_to_repeat_a_hook_it_runs_only_on_the_callers_tensors(device, monkeypatch, caplog):
     def new_empty(tensor, size, **kwargs):
-        return full() if size else torch.empty(0, **{"dtype": tensor.dtype, **kwargs})
+        return full() if size else stock(tensor, size, **kwargs)
 
+    stock = torch.Tensor.new_empty
     monkeypatch.setattr(torch.Tensor, "new_empty", new_empty)
     x, y, order, n = arguments(device)
     with_hook(once())[grid](x, y, order, n)
@@ -206,3 +207,34 @@ def test_a_launch_raises_if_memory_runs_out_once_a_hook_has_run(device, monkeypa
 
     with pytest.raises(tunefork.UsageError, match="no memory is left"):
         with_hook(once(fill_table_and_memory))[grid](*arguments(device))
+
+
+def on_the_tensor(named):
+    if getattr(order := named["Order"], "filled_for", None) != named["BLOCK"]:
+        fill(order, N // named["BLOCK"])
+        order.filled_for = named["BLOCK"]
+
+
+@pytest.mark.parametrize("in_place", [True, False], ids=["in place", "left to Triton"])
+@pytest.mark.parametrize("place", ["hook", "grid"])
+@pytest.mark.parametrize(
+    "make",
+    [once, lambda: by_block(lambda named: named["BLOCK"]), lambda: on_the_tensor],
+    ids=["once", "for each block", "on the tensor"],
+)
+def test_a_skipped_write_outlasts_timing_on_the_callers_own_tensors(device, in_place, place, make):
+    def filling_grid(meta):
+        write({**meta, "Order": order})
+        return grid(meta)
+
+    def each_sooner(call, quantiles):
+        call()
+        return [1 / next(turns)] * 3
+
+    write, turns, (x, y, order, n) = make(), itertools.count(1), arguments(device)
+    listed, how = configs(write if place == "hook" else None), {"timer": "user:copies=false"} if in_place else {}
+    kernel = tunefork.autotune(listed, ["n"], do_bench=each_sooner, **how)(
+        doubler() if in_place else Unknown(doubler())
+    )
+    kernel[grid if place == "hook" else filling_grid](x, y, order, n)
+    assert y.equal(2 * x)

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 import tunefork
-from support.kernels.small_kernels import N, adder, blocks, grid, statuses, tensors
+from support.kernels.small_kernels import N, Unknown, adder, blocks, grid, statuses, tensors
 from tunefork_kit.arguments import addresses, arena, backup
 
 
@@ -158,13 +158,6 @@ def test_a_table_that_mixes_addresses_and_sizes_is_followed_however_the_pointer_
 
 @pytest.mark.parametrize("decorate", [tunefork.autotune, triton.autotune], ids=["decorator", "installed"])
 def test_what_is_left_to_tritons_own_timing_is_undone_too(device, installed, decorate):
-    class Unknown(triton.KernelInterface):
-        def __init__(self, fn):
-            self.fn, self.arg_names = fn, fn.arg_names
-
-        def run(self, *args, **kwargs):
-            return self.fn.run(*args, **kwargs)
-
     kernel, (x, y) = decorate(blocks(64, 128), ["n"], do_bench=timer)(Unknown(adder())), tensors(device)
     kernel[grid](x, y, N)
     assert (y.tolist(), len(kernel.configs_timings)) == ([11] * N, 2)
