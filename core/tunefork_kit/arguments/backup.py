@@ -17,8 +17,6 @@ class Backup:
     def __init__(self) -> None:
         self._saved: list[tuple[Any, Any]] = []
         self._covered: dict[int, Any] = {}
-        self._attributes: list[tuple[dict[str, Any], dict[str, Any]]] = []
-        """Each tensor's own, and a copy. A hook may note there what it has written."""
         self._bytes = 0
 
     def cover(self, values: Iterable[Any]) -> None:
@@ -30,7 +28,6 @@ class Backup:
             raise Unrepeatable(f"it may write to {size >> 20} MiB of arguments, and there is no room for a copy")
         self._bytes = size
         self._covered.update(tensors)
-        self._attributes += [(vars(each), dict(vars(each))) for each in tensors.values()]
         self._saved += [(part, part.to("cpu", copy=True)) for part in parts]
 
     def restore(self) -> None:
@@ -38,10 +35,6 @@ class Backup:
         for part, content in reversed(self._saved):
             if not part.cpu().equal(content):
                 part.copy_(content)
-        for attributes, earlier in self._attributes:
-            for name in attributes.keys() - earlier.keys():
-                del attributes[name]
-            attributes.update(earlier)
 
 
 def tensors_in(values: Iterable[Any]) -> Iterator[Any]:

@@ -177,5 +177,5 @@ def bytes_of(tensor: Any) -> Any:
 
 
 def same_bytes(first: Any, second: Any) -> bool:
-    """Byte for byte, so that a NaN equals itself."""
-    return bool(bytes_of(first).equal(bytes_of(second)))
+    """Byte for byte, so that a NaN equals itself. They are compared where the second is."""
+    return bool(bytes_of(first.data.to(second.device)).equal(bytes_of(second)))

@@ -7,8 +7,8 @@ import copy
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn
 
 import triton
 
@@ -20,7 +20,7 @@ from ..configs import common_hook, to_triton
 from ..internals import autotuner, jit
 from ..sources import makes_pointers
 from .grids import Grid, assign, each_once, named_tensors, same_bytes
-from .skipped_writes import LostWrite, Tensors, room_to_repeat, writes, written_once
+from .skipped_writes import Keep, LostWrite, Tensors, repeating, writes, written_once
 
 
 class Hooks:
@@ -62,10 +62,12 @@ class Hooks:
     def make_skipped_writes(self, config: Config) -> list[str]:
         """Repeat the hooks on the caller's tensors, and leave there only what they then skip. Returns its names."""
         problem = self._problem
-        if not self._may_remember(config) or not (originals := _memory_of(problem.arguments)):
+        # Even a hook that reaches nothing else may keep a note on one of these tensors.
+        if not any(self._all_of(config)) or not (originals := _memory_of(problem.arguments)):
             return []
-        with room_to_repeat(originals):
-            once = written_once(functools.partial(self._rehearse, config, problem.args, problem.kwargs), originals)
+        with repeating(originals) as keep:
+            step = functools.partial(self._rehearse, config, problem.args, problem.kwargs)
+            once = written_once(step, originals, keep)
             for name, content in once.items():
                 assign(originals[name], content)
         return list(once)
@@ -78,9 +80,8 @@ class Hooks:
             if once := self.make_skipped_writes(config):
                 raise Unrepeatable(f"a hook wrote {', '.join(once)} once and then skipped it, so it cannot be undone")
 
-    def _may_remember(self, config: Config) -> bool:
-        hooks = (self.of(config), *self._before_run, *self._surrounding)
-        return not all(is_closed(hook, self._tuner, lists=False) for hook in hooks)
+    def _all_of(self, config: Config) -> tuple[Any, ...]:
+        return self.of(config), *self._before_run, *self._surrounding
 
     def _launch_kwargs(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
         return {"grid": self.grid if self.grid.writes else self._problem.grid, "warmup": False, **kwargs}
@@ -109,17 +110,27 @@ class Hooks:
         if config in self._met:
             return
         self._met.add(config)
-        if not self._may_remember(config):
+        if all(is_closed(hook, self._tuner, lists=False) for hook in self._all_of(config)):
             return
         originals = _memory_of(self._problem.arguments)
         given = _memory_of(self._arguments(args, kwargs))
         copies = {name: given[name] for name in originals if given[name].data_ptr() != originals[name].data_ptr()}
         if not copies:
             return
-        with room_to_repeat(copies):
-            if not (once := written_once(functools.partial(self._rehearse, config, args, kwargs), copies)):
+        reshapes: list[bool] = []
+
+        def step() -> None:
+            reshapes.append(self._rehearse_apart(config, args, kwargs))
+
+        with repeating(copies) as keep:
+            once = written_once(step, copies, keep)
+            if reshapes == [True]:
+                writes(step, copies, keep)
+            if reshapes[0] and not all(reshapes):
+                self._refuse_lost_reshaping(config, once, originals, keep)
+            if not once:
                 return
-            lost = self._pass_on(config, once, copies, originals)
+            lost = self._pass_on(config, once, copies, originals, keep)
         if lost:
             raise LostWrite(
                 f"a hook wrote {', '.join(lost)} once, in a copy, and your tensor cannot be given that write: "
@@ -127,11 +138,21 @@ class Hooks:
             )
         raise Unrepeatable(f"a hook wrote {', '.join(once)} once and then skipped it, so it cannot run on copies")
 
-    def _pass_on(self, config: Config, once: Tensors, copies: Tensors, originals: Tensors) -> list[str]:
+    def _refuse_lost_reshaping(self, config: Config, once: Tensors, originals: Tensors, keep: Keep) -> NoReturn:
+        """For a hook that has changed an argument's object only once. It may yet do that for each address."""
+        problem, cause = self._problem, "a hook changed a tensor's layout or a descriptor once"
+        before = _layouts(problem.arguments.values())
+        if not once:
+            writes(functools.partial(self._rehearse, config, problem.args, problem.kwargs), originals, keep)
+            if _layouts(problem.arguments.values()) != before:
+                raise Unrepeatable(f"{cause} and then skipped it, so it cannot run on copies")
+        raise LostWrite(f"{cause}, in a copy: have the hook do that on every call")
+
+    def _pass_on(self, config: Config, once: Tensors, copies: Tensors, originals: Tensors, keep: Keep) -> list[str]:
         """Give the caller's tensors what only their copies got. Returns the names of those that cannot take it."""
         problem, lost = self._problem, []
         # A hook that keeps a note for each address does write to the caller's tensor, and must not do so twice.
-        own = writes(functools.partial(self._rehearse, config, problem.args, problem.kwargs), originals)
+        own = writes(functools.partial(self._rehearse_apart, config, problem.args, problem.kwargs), originals, keep)
         follows_numbers = makes_pointers(autotuner.layers(problem.fn)[-1])
         for name, content in once.items():
             if name in own:
@@ -142,8 +163,14 @@ class Hooks:
                 lost.append(name)
         return lost
 
-    def _rehearse(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    def _rehearse_apart(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        """Rehearse on other objects over the same memory. Returns whether the hooks change those objects."""
         args, kwargs = _alias(tuple(args)), {name: _alias(value) for name, value in kwargs.items()}
+        before = _layouts((*args, *kwargs.values()))
+        self._rehearse(config, args, kwargs)
+        return _layouts((*args, *kwargs.values())) != before
+
+    def _rehearse(self, config: Config, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         with contextlib.suppress(Exception):  # The config's trial meets the same error.
             self._before_launch(config, args, kwargs)
             if self._surrounding:
@@ -179,6 +206,19 @@ class Hooks:
 
 def _memory_of(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {name: each_once(tensor) for name, tensor in named_tensors(arguments)}
+
+
+def _layouts(values: Iterable[Any]) -> list[Any]:
+    """What a kernel learns from tensors and descriptors, apart from their contents."""
+    found: list[Any] = []
+    for value in values:
+        if isinstance(value, tuple):
+            found += _layouts(value)
+            continue
+        for _, tensor in named_tensors({"": value}):
+            described = [tuple(getattr(value, name, None) or ()) for name in ("shape", "strides", "block_shape")]
+            found.append((tensor.data_ptr(), tensor.dtype, tensor.stride(), described))
+    return found
 
 
 def _alias(value: Any) -> Any:

@@ -23,6 +23,11 @@ class BeforeWrites(TorchDispatchMode):
         """Or else the first operation would import the compiler."""
         return False
 
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Or else a compiled function that is called meanwhile would stay uncompiled for good."""
+        return True
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, self.has_seen_any = kwargs or {}, True
         for position, parameter in enumerate(func._schema.arguments):

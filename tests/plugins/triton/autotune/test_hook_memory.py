@@ -189,21 +189,24 @@ def full(*args, **kwargs):
     raise torch.OutOfMemoryError("scripted")
 
 
-def test_with_no_memory_to_repeat_a_hook_it_runs_only_on_the_callers_tensors(device, monkeypatch, caplog):
+@pytest.mark.parametrize(("host_bytes", "warning"), [(1 << 20, "a hook wrote Order once"), (0, "no memory to see")])
+def test_a_full_card_has_a_hook_repeated_on_the_host_or_not_at_all(device, monkeypatch, caplog, host_bytes, warning):
     def new_empty(tensor, size, **kwargs):
         return full() if size else stock(tensor, size, **kwargs)
 
     stock = torch.Tensor.new_empty
     monkeypatch.setattr(torch.Tensor, "new_empty", new_empty)
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    monkeypatch.setattr("tunefork_triton.hooks.skipped_writes._MAX_HOST_BYTES", host_bytes)
     x, y, order, n = arguments(device)
     with_hook(once())[grid](x, y, order, n)
-    assert (y.equal(2 * x), "no memory to see whether its hooks write" in caplog.text) == (True, True)
+    assert (y.equal(2 * x), warning in caplog.text) == (True, True)
 
 
 def test_a_launch_raises_if_memory_runs_out_once_a_hook_has_run(device, monkeypatch):
     def fill_table_and_memory(named):
         fill(named["Order"])
-        monkeypatch.setattr(torch.Tensor, "clone", full)
+        monkeypatch.setattr(torch.Tensor, "equal", full)
 
     with pytest.raises(tunefork.UsageError, match="no memory is left"):
         with_hook(once(fill_table_and_memory))[grid](*arguments(device))
@@ -238,3 +241,50 @@ def test_a_skipped_write_outlasts_timing_on_the_callers_own_tensors(device, in_p
     )
     kernel[grid if place == "hook" else filling_grid](x, y, order, n)
     assert y.equal(2 * x)
+
+
+@pytest.mark.parametrize("in_place", [True, False], ids=["in place", "left to Triton"])
+def test_a_hook_that_replaces_a_tensors_data_once_does_that_to_the_callers(device, in_place):
+    def replace(named):
+        named["X"].data = 4 * named["X"].data
+
+    def bench(call, quantiles):
+        call()
+        return [1.0] * 3
+
+    (x, y, order, n), how = arguments(device), {"timer": "user:copies=false"} if in_place else {}
+    expected = 8 * x
+    fill(order)
+    tuned = tunefork.autotune(configs(once(replace)), ["n"], do_bench=bench, **how)
+    tuned(doubler() if in_place else Unknown(doubler()))[grid](x, y, order, n)
+    assert y.equal(expected)
+
+
+def test_a_compiled_function_that_a_hook_or_grid_calls_stays_compiled(device):
+    def counting(graph, inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    graphs, args, length = [], arguments(device), torch.tensor([N])
+    filling = torch.compile(lambda order: order.copy_(torch.arange(16)), backend=counting, fullgraph=True)
+    longest = torch.compile(lambda lengths: lengths.max(), backend=counting, fullgraph=True)
+    with_hook(lambda named: filling(named["Order"]))[lambda meta: (int(longest(length)) // meta["BLOCK"],)](*args)
+    assert (args[1].equal(2 * args[0]), len(graphs) >= 2) == (True, True)
+
+
+def test_on_copies_such_a_hook_raises_unless_it_does_that_for_each_address(device):
+    def replace(named):
+        named["X"].data = 4 * named["X"].data
+
+    def for_each_address(named):
+        if (address := named["X"].data_ptr()) not in seen:
+            replace(named)
+            seen.update({address, named["X"].data_ptr()})
+
+    seen, (x, y, order, n) = set(), arguments(device)
+    expected = 8 * x
+    fill(order)
+    with pytest.raises(tunefork.UsageError, match="a hook changed a tensor's layout"):
+        with_hook(once(replace))[grid](x, y, order, n)
+    with_hook(for_each_address)[grid](x, y, order, n)
+    assert y.equal(expected)
