@@ -34,6 +34,12 @@ def statuses(kernel):
     return [trial.status for trial in list(kernel.results.values())[-1].trials]
 
 
+def timer(call, quantiles):
+    """A `do_bench` that launches once, and gives every config the same time."""
+    call()
+    return [1.0] * 3
+
+
 class Unknown(triton.KernelInterface):
     """A decorator that leaves its kernel to Triton's own timing."""
 

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 import tunefork
-from support.kernels.small_kernels import N, Unknown, blocks, grid, statuses
+from support.kernels.small_kernels import N, Unknown, blocks, grid, statuses, timer
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -212,6 +212,16 @@ def test_a_launch_raises_if_memory_runs_out_once_a_hook_has_run(device, monkeypa
         with_hook(once(fill_table_and_memory))[grid](*arguments(device))
 
 
+def timed_on_own_tensors(hook, in_place, do_bench=timer):
+    if in_place:
+        return tunefork.autotune(configs(hook), ["n"], do_bench=do_bench, timer="user:copies=false")(doubler())
+    return tunefork.autotune(configs(hook), ["n"], do_bench=do_bench)(Unknown(doubler()))
+
+
+def replace_data(named):
+    named["X"].data = 4 * named["X"].data
+
+
 def on_the_tensor(named):
     if getattr(order := named["Order"], "filled_for", None) != named["BLOCK"]:
         fill(order, N // named["BLOCK"])
@@ -235,28 +245,17 @@ def test_a_skipped_write_outlasts_timing_on_the_callers_own_tensors(device, in_p
         return [1 / next(turns)] * 3
 
     write, turns, (x, y, order, n) = make(), itertools.count(1), arguments(device)
-    listed, how = configs(write if place == "hook" else None), {"timer": "user:copies=false"} if in_place else {}
-    kernel = tunefork.autotune(listed, ["n"], do_bench=each_sooner, **how)(
-        doubler() if in_place else Unknown(doubler())
-    )
+    kernel = timed_on_own_tensors(write if place == "hook" else None, in_place, each_sooner)
     kernel[grid if place == "hook" else filling_grid](x, y, order, n)
     assert y.equal(2 * x)
 
 
 @pytest.mark.parametrize("in_place", [True, False], ids=["in place", "left to Triton"])
 def test_a_hook_that_replaces_a_tensors_data_once_does_that_to_the_callers(device, in_place):
-    def replace(named):
-        named["X"].data = 4 * named["X"].data
-
-    def bench(call, quantiles):
-        call()
-        return [1.0] * 3
-
-    (x, y, order, n), how = arguments(device), {"timer": "user:copies=false"} if in_place else {}
+    x, y, order, n = arguments(device)
     expected = 8 * x
     fill(order)
-    tuned = tunefork.autotune(configs(once(replace)), ["n"], do_bench=bench, **how)
-    tuned(doubler() if in_place else Unknown(doubler()))[grid](x, y, order, n)
+    timed_on_own_tensors(once(replace_data), in_place)[grid](x, y, order, n)
     assert y.equal(expected)
 
 
@@ -273,18 +272,15 @@ def test_a_compiled_function_that_a_hook_or_grid_calls_stays_compiled(device):
 
 
 def test_on_copies_such_a_hook_raises_unless_it_does_that_for_each_address(device):
-    def replace(named):
-        named["X"].data = 4 * named["X"].data
-
     def for_each_address(named):
         if (address := named["X"].data_ptr()) not in seen:
-            replace(named)
+            replace_data(named)
             seen.update({address, named["X"].data_ptr()})
 
     seen, (x, y, order, n) = set(), arguments(device)
     expected = 8 * x
     fill(order)
     with pytest.raises(tunefork.UsageError, match="a hook changed a tensor's layout"):
-        with_hook(once(replace))[grid](x, y, order, n)
+        with_hook(once(replace_data))[grid](x, y, order, n)
     with_hook(for_each_address)[grid](x, y, order, n)
     assert y.equal(expected)

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 import tunefork
-from support.kernels.small_kernels import N, Unknown, adder, blocks, grid, statuses, tensors
+from support.kernels.small_kernels import N, Unknown, adder, blocks, grid, statuses, tensors, timer
 from tunefork_kit.arguments import addresses, arena, backup
 
 
@@ -113,11 +113,6 @@ def no_room(monkeypatch):
         raise arena.NoMemory("no memory for copies")
 
     monkeypatch.setattr(arena.Arena, "__init__", refuse)
-
-
-def timer(call, quantiles):
-    call()
-    return [1.0] * 3
 
 
 def test_tuning_in_place_puts_back_the_arguments_and_nothing_else(device, no_room):
